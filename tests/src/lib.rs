@@ -1,0 +1,1 @@
+//! Part of the cuda-safe workspace.
