@@ -1,0 +1,36 @@
+//! What can go wrong in parsing and in running.
+
+/// Text that is not well-formed PTX. It displays as a compiler's log.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("ptx input, line {line}; fatal : {message}")]
+pub struct ParseError {
+    /// The line, counted from 1.
+    pub line: u32,
+    /// What is wrong there.
+    pub message: String,
+}
+
+/// Why a launch stopped early.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// An access outside the memory that the kernel can reach, or through a bad texture or surface handle.
+    #[error("illegal access at address {0:#x}")]
+    IllegalAddress(u64),
+    /// An access whose address is not a multiple of its size.
+    #[error("misaligned access at address {0:#x}")]
+    MisalignedAddress(u64),
+    /// The kernel ran `trap`.
+    #[error("the kernel trapped")]
+    Trap,
+    /// A limit of the interpreter, and no fault of the kernel.
+    #[error("the interpreter does not implement `{instruction}` (line {line})")]
+    Unsupported {
+        /// The line of the instruction, counted from 1.
+        line: u32,
+        /// The instruction's name and modifiers.
+        instruction: String,
+    },
+    /// The [`Launch`](crate::Launch) does not fit the kernel.
+    #[error("invalid launch: {0}")]
+    InvalidLaunch(String),
+}
