@@ -1,2 +1,28 @@
-//! Project tasks.
-fn main() {}
+//! Project tasks: run `cargo xtask --help`.
+
+mod fetch;
+mod workspace;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Tasks for working on cuda-safe.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Prints the path of a release's cuda.h and of libclang, fetching them if need be.
+    Fetch {
+        /// A CUDA release, such as 13.2.
+        release: String,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Fetch { release } => {
+            println!("{}", fetch::headers(&release)?.display());
+            println!("{}", fetch::libclang()?.display());
+            Ok(())
+        }
+    }
+}
