@@ -1,6 +1,7 @@
 //! Project tasks: run `cargo xtask --help`.
 
 mod fetch;
+mod kernels;
 mod workspace;
 
 use anyhow::Result;
@@ -10,6 +11,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Kernels(kernels::Args),
     /// Prints the path of a release's cuda.h and of libclang, fetching them if need be.
     Fetch {
         /// A CUDA release, such as 13.2.
@@ -19,6 +21,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Kernels(args) => kernels::run(&args),
         Task::Fetch { release } => {
             println!("{}", fetch::headers(&release)?.display());
             println!("{}", fetch::libclang()?.display());
