@@ -1,0 +1,18 @@
+//! What xtask and a bundle's `run` share: choosing drivers, running built programs on them, and
+//! counting the results. It builds nothing and loads no driver itself.
+
+pub mod bundle;
+mod driver;
+mod launch;
+mod libtest;
+mod matrix;
+pub mod process;
+mod report;
+mod site;
+
+pub use driver::Driver;
+pub use launch::{Launch, doctor};
+pub use libtest::run_tests;
+pub use matrix::{Matrix, TestArgs};
+pub use report::{HOST, Outcome, Report};
+pub use site::{BENCH, CUBLAS, DEMO, PROBE, SUITES, Shipped, Site};

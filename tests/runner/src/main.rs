@@ -1,0 +1,45 @@
+//! A bundle's `run`: xtask's commands, for a GPU node that has no Rust and no network.
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use cuda_safe_runner::{BENCH, DEMO, Launch, Matrix, Report, TestArgs, bundle, doctor, process};
+
+/// Runs the programs of this bundle.
+#[derive(Parser)]
+enum Task {
+    /// Runs the suites, the examples and the cuBLAS client on each driver.
+    Test(TestArgs),
+    /// Runs the halo example.
+    Demo(Launch),
+    /// Runs the benchmarks; `--json FILE` saves the figures.
+    Bench(Launch),
+    /// Describes the driver and the devices.
+    Doctor {
+        /// The driver to describe, as for `test` [default: system].
+        #[arg(long, value_name = "NAME")]
+        driver: Option<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    process::exit(run(Task::parse()))
+}
+
+/// Carries out `task` with the bundle that this program lies in.
+fn run(task: Task) -> Result<ExitCode> {
+    let program = env::current_exe()?;
+    let site = bundle::open(program.parent().context("this program is in no folder")?)?;
+    match task {
+        Task::Test(args) => {
+            let mut report = Report::default();
+            Matrix::open(&site, &args, true, &mut report).run(&mut report);
+            Ok(report.finish())
+        }
+        Task::Demo(launch) => launch.run(site.command(DEMO)?, &launch.open(&site)?),
+        Task::Bench(launch) => launch.run(site.command(BENCH)?, &launch.open(&site)?),
+        Task::Doctor { driver } => doctor(&site, driver.as_deref()),
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs the suites, the examples and the cuBLAS client on every chosen driver.
+
+use std::time::Instant;
+
+use crate::driver::SYSTEM;
+use crate::{CUBLAS, DEMO, Driver, HOST, Report, SUITES, Site, process, run_tests};
+
+/// Each example with its arguments. An example checks its own result.
+const EXAMPLES: [(&str, &[&str]); 3] = [
+    (DEMO, &["--small"]),
+    (DEMO, &["--small", "--graph"]),
+    ("pipeline", &["--small"]),
+];
+
+/// The arguments of `test`.
+#[derive(clap::Args, Default)]
+pub struct TestArgs {
+    /// Runs one suite, or a module or test in it such as `copies::batch`.
+    pub suite: Option<String>,
+    /// A driver to test: `system`, `sim-X.Y`, a bundle's `compat-X.Y`, or a folder. Repeats.
+    #[arg(long = "driver", value_name = "NAME")]
+    pub drivers: Vec<String>,
+    /// Prints every test's result.
+    #[arg(long, short)]
+    pub verbose: bool,
+    /// Arguments for the suites' harness, such as a filter or `--nocapture`.
+    #[arg(last = true, value_name = "HARNESS ARGS")]
+    pub harness: Vec<String>,
+}
+
+impl TestArgs {
+    /// Returns whether the group of checks `name` is to run.
+    pub fn wants(&self, name: &str) -> bool {
+        self.suite.as_ref().is_none_or(|suite| suite == name)
+    }
+}
+
+/// The drivers of a run, and what to run on them.
+pub struct Matrix<'a> {
+    site: &'a Site,
+    args: &'a TestArgs,
+    /// The drivers that were asked for and work.
+    pub drivers: Vec<Driver>,
+}
+
+impl<'a> Matrix<'a> {
+    /// The names that [`run`](Self::run) knows beside those of the suites.
+    pub const GROUPS: [&'static str; 2] = ["examples", "cublas"];
+
+    /// Opens the drivers in `args`, or else the shipped ones and the system's.
+    ///
+    /// One that does not work is a failure in `report`, but for a system driver that is neither
+    /// asked for nor `needs_gpu`.
+    pub fn open(site: &'a Site, args: &'a TestArgs, needs_gpu: bool, report: &mut Report) -> Self {
+        let mut names: Vec<&str> = args.drivers.iter().map(String::as_str).collect();
+        let by_default = names.is_empty();
+        if by_default {
+            names.extend(site.shipped.iter().map(|shipped| shipped.name.as_str()));
+            names.push(SYSTEM);
+        }
+        let mut drivers = Vec::new();
+        for name in names {
+            match Driver::open(site, name) {
+                Ok(driver) => drivers.push(driver),
+                Err(_) if by_default && name == SYSTEM && !needs_gpu => {
+                    println!("no GPU here; `cargo xtask doctor` says why");
+                }
+                Err(error) => report.check("(drivers)", name, "the driver works", Err(error)),
+            }
+        }
+        Self {
+            site,
+            args,
+            drivers,
+        }
+    }
+
+    /// Runs what the arguments choose among the suites and [`GROUPS`](Self::GROUPS).
+    pub fn run(&self, report: &mut Report) {
+        let suite = self.args.suite.as_deref();
+        for driver in &self.drivers {
+            let kind = if driver.simulated {
+                "simulated"
+            } else {
+                "real"
+            };
+            println!("== {}: {kind} CUDA {}", driver.name, driver.release);
+            let start = Instant::now();
+            if suite.is_none_or(|suite| !Self::GROUPS.contains(&suite)) {
+                self.suites(driver, report);
+            }
+            if self.args.wants("examples") {
+                for (example, arguments) in EXAMPLES {
+                    self.program("examples", example, arguments, driver, report);
+                }
+            }
+            if self.args.wants("cublas") && !driver.simulated {
+                self.program("cublas", CUBLAS, &[], driver, report);
+            }
+            println!("   {:.1} s", start.elapsed().as_secs_f64());
+        }
+        if self.args.wants("cublas") && self.drivers.iter().all(|driver| driver.simulated) {
+            report.skip("cublas", HOST, CUBLAS, "needs a GPU");
+        }
+    }
+
+    /// Runs the suites in one go, so that on a real driver they share their processes.
+    fn suites(&self, driver: &Driver, report: &mut Report) {
+        let mut results = Vec::new();
+        let ran = self.site.command(SUITES).and_then(|mut command| {
+            command.args(self.args.suite.iter().flat_map(|suite| ["--suite", suite]));
+            driver.apply(&mut command).args(&self.args.harness);
+            run_tests(&mut command, self.args.verbose, |test, outcome| {
+                results.push((test.to_owned(), outcome));
+            })
+        });
+        results.sort_by(|a, b| a.0.cmp(&b.0));
+        for (test, outcome) in results {
+            let suite = test
+                .split_once("::")
+                .map_or("(harness)", |(suite, _)| suite);
+            report.add(suite, &driver.name, &test, outcome);
+        }
+        if ran.is_err() {
+            report.check("(harness)", &driver.name, "the suites run", ran);
+        }
+    }
+
+    /// Runs a program that checks its own result.
+    fn program(&self, suite: &str, name: &str, args: &[&str], on: &Driver, report: &mut Report) {
+        let command = self.site.command(name);
+        let result = command.and_then(|mut command| process::check(on.apply(command.args(args))));
+        report.check(suite, &on.name, &[&[name], args].concat().join(" "), result);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Matrix, Report, Site, TestArgs};
+
+    /// The last line of a run on a site that has no driver at all.
+    fn totals(drivers: &[&str], needs_gpu: bool) -> String {
+        let args = TestArgs {
+            drivers: drivers.iter().map(ToString::to_string).collect(),
+            ..TestArgs::default()
+        };
+        let mut report = Report::default();
+        Matrix::open(&Site::default(), &args, needs_gpu, &mut report).run(&mut report);
+        report.to_string().lines().last().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_missing_driver_that_was_asked_for_is_a_failure() {
+        let asked = ["system", "sim-9.9"];
+        assert_eq!(totals(&asked, false), "0 passed, 2 failed, 1 skipped");
+    }
+
+    #[test]
+    fn a_missing_gpu_is_a_failure_only_where_one_is_needed() {
+        assert_eq!(totals(&[], false), "0 passed, 0 failed, 1 skipped");
+        assert_eq!(totals(&[], true), "0 passed, 1 failed, 1 skipped");
+    }
+}

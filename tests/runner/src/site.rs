@@ -1,0 +1,46 @@
+//! The programs and drivers at hand, in a checkout or in a bundle.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+/// The test binary that holds every suite.
+pub const SUITES: &str = "suites";
+/// The program that loads a driver and describes it.
+pub const PROBE: &str = "cuda-safe-probe";
+/// The example that `demo` runs.
+pub const DEMO: &str = "halo";
+/// The benchmarks.
+pub const BENCH: &str = "cuda-safe-bench";
+/// The cuBLAS client.
+pub const CUBLAS: &str = "cuda-safe-cublas-client";
+
+/// The programs and drivers at hand.
+#[derive(Default)]
+pub struct Site {
+    /// Executables by name.
+    pub programs: BTreeMap<String, PathBuf>,
+    /// The drivers that come with the programs: simulators, or a compatibility driver.
+    pub shipped: Vec<Shipped>,
+}
+
+/// A driver that comes with the programs.
+pub struct Shipped {
+    /// Its name for `--driver`, such as `sim-13.2`.
+    pub name: String,
+    /// The release that it must report.
+    pub release: String,
+    /// Its library, or the folder that holds it.
+    pub path: PathBuf,
+}
+
+impl Site {
+    /// A command that runs the program `name`.
+    pub fn command(&self, name: &str) -> Result<Command> {
+        let path = self.programs.get(name);
+        path.map(Command::new)
+            .with_context(|| format!("the program `{name}` was not built"))
+    }
+}

@@ -1,0 +1,177 @@
+//! Tests the harness: runs it on tests that go wrong in each way, and reads its report.
+
+use std::process::{Command, ExitCode};
+use std::{env, ptr, thread};
+
+use cuda_safe_tests::{TestResult, child, skip, tests};
+
+/// Makes this binary run [`samples`] in place of its own tests.
+const RUN_SAMPLES: &str = "HARNESS_RUNS_SAMPLES";
+
+tests![
+    every_kind_of_failure_is_reported_with_its_cause,
+    a_skip_is_counted_with_its_reason,
+    marks_take_effect,
+    a_driver_that_does_not_load_fails_the_run,
+    a_scenario_has_its_own_status_and_output,
+    greets.scenario(),
+];
+
+fn main() -> ExitCode {
+    cuda_safe_tests::main(match env::var_os(RUN_SAMPLES) {
+        Some(_) => samples::listed_tests(),
+        None => listed_tests(),
+    })
+}
+
+/// The command that runs the samples that match `filter`.
+fn harness(filter: &str) -> TestResult<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.env(RUN_SAMPLES, "1").arg(filter);
+    command.env_remove("CUDA_SAFE_TEST_TIMEOUT");
+    // Without this variable the samples run on the simulator, whichever driver this test has.
+    command.env_remove("CUDA_SYS_DRIVER");
+    Ok(command)
+}
+
+/// Checks whether the samples that match `filter` pass, and that the report has each of `parts`.
+fn check(filter: &str, passes: bool, parts: &[&str]) -> TestResult {
+    let output = harness(filter)?.output()?;
+    let report = String::from_utf8(output.stdout)?;
+    assert_eq!(output.status.success(), passes, "{report}");
+    for part in parts {
+        assert!(report.contains(part), "no `{part}` in:\n{report}");
+    }
+    Ok(())
+}
+
+fn every_kind_of_failure_is_reported_with_its_cause() -> TestResult {
+    for (sample, cause) in [
+        ("returns_an_error", "the cause"),
+        ("panics", "the message"),
+        ("aborts", "ended during the test"),
+        ("exits_early", "ended during the test"),
+        ("hangs", "hung"),
+        ("leaks_memory", "saw a leak"),
+        ("frees_twice", "saw a fault"),
+    ] {
+        check(sample, false, &["0 passed; 1 failed", cause])?;
+    }
+    Ok(())
+}
+
+fn a_skip_is_counted_with_its_reason() -> TestResult {
+    let parts = ["ignored, 2 GPUs", "ignored, needs a GPU", "2 ignored"];
+    check("skipped", true, &parts)
+}
+
+fn marks_take_effect() -> TestResult {
+    check("marked", true, &["2 passed; 0 failed"])
+}
+
+fn a_driver_that_does_not_load_fails_the_run() -> TestResult {
+    let missing = env::current_exe()?.with_extension("missing");
+    let output = harness("marked")?
+        .env("CUDA_SYS_DRIVER", missing)
+        .output()?;
+    assert!(!output.status.success());
+    Ok(())
+}
+
+fn a_scenario_has_its_own_status_and_output() -> TestResult {
+    let output = child(greets).output()?;
+    assert_eq!(output.status.code(), Some(7));
+    assert_eq!(output.stdout, b"hello\n");
+    assert_eq!(output.stderr, b"");
+    Ok(())
+}
+
+fn greets() -> TestResult {
+    println!("hello");
+    std::process::exit(7)
+}
+
+/// Tests for the harness under test to run.
+mod samples {
+    use super::{TestResult, env, ptr, skip, tests, thread};
+
+    tests![
+        returns_an_error,
+        panics,
+        aborts,
+        exits_early,
+        hangs.timeout(1),
+        leaks_memory.sim_only(),
+        frees_twice.sim_only().may_leak(),
+        skipped_at_run_time,
+        skipped_on_the_simulator.real_only(),
+        marked_with_a_setting.env("SAMPLE_SETTING", "on"),
+        marked_as_leaking.may_leak(),
+    ];
+
+    fn returns_an_error() -> TestResult {
+        anyhow::bail!("the cause")
+    }
+
+    fn panics() -> TestResult {
+        panic!("the message")
+    }
+
+    fn aborts() -> TestResult {
+        std::process::abort()
+    }
+
+    fn exits_early() -> TestResult {
+        std::process::exit(0)
+    }
+
+    fn hangs() -> TestResult {
+        loop {
+            thread::park();
+        }
+    }
+
+    fn leaks_memory() -> TestResult {
+        allocate().map(drop)
+    }
+
+    fn frees_twice() -> TestResult {
+        let memory = allocate()?;
+        for _ in 0..2 {
+            // SAFETY: the driver is the simulator, which reports a second free and does nothing.
+            let _ = unsafe { cuda_sys::cuMemFree_v2(memory) }?;
+        }
+        Ok(())
+    }
+
+    fn skipped_at_run_time() -> TestResult {
+        skip!("{} GPUs", 2)
+    }
+
+    fn skipped_on_the_simulator() -> TestResult {
+        panics()
+    }
+
+    fn marked_with_a_setting() -> TestResult {
+        assert_eq!(env::var("SAMPLE_SETTING")?, "on");
+        Ok(())
+    }
+
+    fn marked_as_leaking() -> TestResult {
+        leaks_memory()
+    }
+
+    fn allocate() -> TestResult<cuda_sys::CUdeviceptr> {
+        let (mut context, mut memory) = (ptr::null_mut(), 0);
+        // SAFETY: each pointer is to a local variable of the type that the call writes.
+        let results = unsafe {
+            [
+                cuda_sys::cuInit(0)?,
+                cuda_sys::cuCtxCreate_v2(&mut context, 0, 0)?,
+                cuda_sys::cuMemAlloc_v2(&mut memory, 64)?,
+            ]
+        };
+        assert_eq!(results, [cuda_sys::CUresult::CUDA_SUCCESS; 3]);
+        Ok(memory)
+    }
+}

@@ -1,0 +1,3 @@
+//! The suite `contexts`.
+
+cuda_safe_tests::suite![];

@@ -1,0 +1,3 @@
+//! The suite `copies`.
+
+cuda_safe_tests::suite![];

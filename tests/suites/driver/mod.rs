@@ -1,0 +1,3 @@
+//! The suite `driver`.
+
+cuda_safe_tests::suite![];

@@ -1,0 +1,3 @@
+//! The suite `kernels`.
+
+cuda_safe_tests::suite![];

@@ -1,0 +1,3 @@
+//! The suite `loading`.
+
+cuda_safe_tests::suite![];

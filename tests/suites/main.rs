@@ -1,0 +1,35 @@
+//! The suites: one binary that tests the public API on whichever driver it is given.
+//!
+//! Each suite is behind the cargo feature of its name, so that it can be built alone.
+
+#[cfg(feature = "contexts")]
+mod contexts;
+#[cfg(feature = "copies")]
+mod copies;
+#[cfg(feature = "driver")]
+mod driver;
+#[cfg(feature = "kernels")]
+mod kernels;
+#[cfg(feature = "loading")]
+mod loading;
+#[cfg(feature = "ordering")]
+mod ordering;
+
+cuda_safe_tests::suite![
+    #[cfg(feature = "driver")]
+    driver,
+    #[cfg(feature = "loading")]
+    loading,
+    #[cfg(feature = "contexts")]
+    contexts,
+    #[cfg(feature = "copies")]
+    copies,
+    #[cfg(feature = "ordering")]
+    ordering,
+    #[cfg(feature = "kernels")]
+    kernels,
+];
+
+fn main() -> std::process::ExitCode {
+    cuda_safe_tests::main(listed_tests())
+}

@@ -1,0 +1,3 @@
+//! The suite `ordering`.
+
+cuda_safe_tests::suite![];
