@@ -67,11 +67,20 @@ fn open() -> Result<Driver, LoadError> {
         let cause = "these bindings are for 64-bit programs".into();
         return Err(fail(&tried, LoadErrorKind::CannotOpen { cause }));
     }
-    if is_named && fs::metadata(&tried).is_ok_and(|file| file.is_file() && file.len() == 0) {
-        return Err(fail(&tried, LoadErrorKind::NotADriver));
-    }
-    let library =
-        Library::open(&tried).map_err(|cause| fail(&tried, LoadErrorKind::CannotOpen { cause }))?;
+    let library = Library::open(&tried).map_err(|cause| {
+        // The file at which a search stopped is known only from the start of the system's message.
+        let file = if is_named {
+            &tried
+        } else {
+            Path::new(cause.split(": ").next().unwrap_or_default())
+        };
+        if file.is_absolute()
+            && fs::metadata(file).is_ok_and(|file| file.is_file() && file.len() == 0)
+        {
+            return fail(file, LoadErrorKind::NotADriver);
+        }
+        fail(&tried, LoadErrorKind::CannotOpen { cause })
+    })?;
     let path = library.path().unwrap_or(tried);
     let version = version_of(&library).map_err(|kind| fail(&path, kind))?;
     Ok(Driver {

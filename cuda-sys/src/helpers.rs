@@ -55,13 +55,18 @@ impl CUmemLocation {
     }
 
     /// The device's ordinal or the NUMA node, for the kinds that have one.
-    ///
-    /// Begin with [`new`](Self::new) or `default`, not with a literal of the inner union: its
-    /// shorter members leave part of the id undefined.
     #[inline]
     pub fn id(&self) -> i32 {
-        // SAFETY: a `Location` fits at the start, as asserted above. `new`, `default` and the
-        // driver all write the whole id.
-        unsafe { (*(&raw const *self).cast::<Location>()).id }
+        let mut copy = *self;
+        let location = (&raw mut copy).cast::<Location>();
+        // Safe code can fill the union with a shorter member, which leaves part of the id undefined.
+        // The compiler must assume that this block wrote it.
+        // SAFETY: the block has no instructions.
+        #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+        unsafe {
+            std::arch::asm!("/* {0} */", in(reg) location, options(nostack, preserves_flags));
+        }
+        // SAFETY: a `Location` fits at the start, as asserted above, and its bytes are now defined.
+        unsafe { (*location).id }
     }
 }
