@@ -1,9 +1,10 @@
 //! A parsed module, its kernels and its variables.
 
-use crate::{Fault, Memory, ParseError};
+use crate::code::{Code, Op};
+use crate::{Fault, Memory, ParseError, parse, run};
 
 /// A parsed PTX module.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Module {
     pub(crate) version: (u32, u32),
     pub(crate) target: u32,
@@ -17,10 +18,7 @@ impl Module {
     /// # Errors
     /// If the text is malformed. An instruction that the interpreter lacks fails only when it runs.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
-        Err(ParseError {
-            line: 1,
-            message: format!("no parser for these {} bytes", text.len()),
-        })
+        parse::module(text)
     }
 
     /// The major and minor number of the `.version` directive.
@@ -76,6 +74,7 @@ pub struct Kernel {
     pub(crate) max_threads: Option<u32>,
     pub(crate) required_block: Option<[u32; 3]>,
     pub(crate) required_cluster: Option<[u32; 3]>,
+    pub(crate) code: Code,
 }
 
 impl Kernel {
@@ -119,16 +118,20 @@ impl Kernel {
         self.required_cluster
     }
 
+    /// The line and the name of each of its instructions that would be a [`Fault::Unsupported`].
+    pub fn unsupported(&self) -> impl Iterator<Item = (u32, &str)> {
+        self.code.ops.iter().filter_map(|op| match op {
+            Op::Unsupported { line, instruction } => Some((*line, &**instruction)),
+            _ => None,
+        })
+    }
+
     /// Runs every thread of a launch to its end.
     ///
     /// # Errors
     /// The first fault. What was stored before it stays stored.
     pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Result<(), Fault> {
-        let _ = (launch, memory);
-        Err(Fault::Unsupported {
-            line: 1,
-            instruction: self.name.clone(),
-        })
+        run::launch(self, launch, memory)
     }
 }
 
