@@ -14,7 +14,7 @@ mod thresholds;
 pub(crate) use thresholds::{Side, batch_beats_driver, beats_driver};
 
 /// The entry points of `kernels.ptx`, indexed by [`Launch::kernel`].
-pub(crate) const NAMES: [&CStr; 14] = [
+pub(crate) const NAMES: [&CStr; 15] = [
     c"copy_1",
     c"copy_2",
     c"copy_4",
@@ -25,6 +25,7 @@ pub(crate) const NAMES: [&CStr; 14] = [
     c"tile_4",
     c"tile_8",
     c"tile_16",
+    c"copy_huge",
     c"copy_rows",
     c"batch",
     c"fill",
@@ -32,10 +33,11 @@ pub(crate) const NAMES: [&CStr; 14] = [
 ];
 const COPY: usize = 0;
 const TILE: usize = 5;
-const COPY_ROWS: usize = 10;
-const BATCH: usize = 11;
-const FILL: usize = 12;
-const FILL_ROWS: usize = 13;
+const COPY_HUGE: usize = 10;
+const COPY_ROWS: usize = 11;
+const BATCH: usize = 12;
+const FILL: usize = 13;
+const FILL_ROWS: usize = 14;
 
 /// The most outer axes that one launch takes.
 pub(crate) const MAX_RANK: usize = 6;
@@ -49,6 +51,9 @@ const WARP: u32 = 32;
 const ITEMS: u32 = 4;
 const TILE_ITEMS: u32 = 8;
 const ROW_PIECE: u64 = 4096;
+
+/// The bytes that the memory system moves at once.
+const SECTOR: usize = 32;
 
 /// An outer axis: length, destination stride and source stride.
 type Outer = (usize, isize, isize);
@@ -75,7 +80,8 @@ pub(crate) struct Params {
     extent: [u64; 2],
     pattern: [u8; 16],
     rank: u32,
-    log2: [u32; 3],
+    sparse: u32,
+    log2: [u32; 2],
     axes: [Axis; MAX_RANK + 1],
 }
 
@@ -90,11 +96,11 @@ struct Axis {
 }
 
 impl Axis {
-    /// Sets up `n / len == (high_half(n * magic) + n) >> shift`, which is exact for `n < 2^63`.
-    fn prepare_division(&mut self) {
+    /// Sets up `n / len == ((n * magic >> bits) + n) >> shift`, exact for `n < 1 << (bits - 1)`.
+    fn prepare_division(&mut self, bits: u32) {
         self.shift = ceil_log2(self.len).into();
-        let excess = (1u128 << self.shift) - u128::from(self.len);
-        self.magic = ((excess << 64) / u128::from(self.len)) as u64 + 1;
+        let excess = (1u64 << self.shift) - self.len;
+        self.magic = ((u128::from(excess) << bits) / u128::from(self.len)) as u64 + 1;
     }
 }
 
@@ -114,14 +120,10 @@ impl Launch {
         }
     }
 
-    /// Adds an axis outside the others. The outermost is never divided by, so it needs no magic.
+    /// Adds an axis outside the others.
     fn push(&mut self, (len, dst, src): Outer) {
         let params = &mut self.params;
-        let rank = params.rank as usize;
-        if let Some(inner) = params.axes[..rank].last_mut() {
-            inner.prepare_division();
-        }
-        let axis = &mut params.axes[rank];
+        let axis = &mut params.axes[params.rank as usize];
         (axis.len, axis.dst, axis.src) = (len as u64, dst as i64, src as i64);
         params.count *= axis.len;
         params.rank += 1;
@@ -136,10 +138,18 @@ impl Launch {
         }
     }
 
-    /// Sizes the grid for `threads` in all, in blocks of a power of two that is at least `least`.
+    /// Prepares the kernel's divisions. It never divides by the outermost axis.
+    fn prepare_divisions(&mut self) {
+        let bits = if self.kernel < TILE { 32 } else { 64 };
+        for axis in &mut self.params.axes[..self.params.rank as usize - 1] {
+            axis.prepare_division(bits);
+        }
+    }
+
+    /// Sizes the grid for `threads` in all, in blocks of a power of two from `least` to `most`.
     /// Small jobs get small blocks, so that they reach every multiprocessor.
-    fn spread(&mut self, threads: u64, least: u32, sms: u32) {
-        let mut block = THREADS;
+    fn spread(&mut self, threads: u64, least: u32, most: u32, sms: u32) {
+        let mut block = most;
         while block > least && threads < u64::from(block) * u64::from(sms) * 2 {
             block /= 2;
         }
@@ -160,7 +170,9 @@ impl Launch {
         let row = (width >> bits > 1).then_some((width >> bits, unit, unit));
         self.push_all(row.into_iter().chain(axes.iter().copied()));
         self.params.log2[0] = bits;
-        self.spread(self.params.count.div_ceil(ITEMS.into()), WARP, sms);
+        // On an H200, 16-byte units move 3% faster in blocks of 64 than in larger ones.
+        let most = if bits == 4 { 64 } else { 128 };
+        self.spread(self.params.count.div_ceil(ITEMS.into()), WARP, most, sms);
     }
 
     /// Gives each warp up to [`ROW_PIECE`] bytes of one row.
@@ -168,7 +180,7 @@ impl Launch {
         self.params.extent[0] = width as u64;
         self.push((width.div_ceil(ROW_PIECE as usize), 0, 0));
         self.push_all(axes.iter().copied());
-        self.spread(self.params.count * u64::from(WARP), WARP, sms);
+        self.spread(self.params.count * u64::from(WARP), WARP, THREADS, sms);
     }
 
     /// Gives each block a tile that spans the innermost axis and axis `across`.
@@ -183,11 +195,11 @@ impl Launch {
         let x_bits = x_bits.clamp(area - longest, longest);
         let y_bits = area - x_bits;
         self.params.extent = [x.0 as u64, y.0 as u64];
-        self.params.log2 = [x_bits, y_bits, 0];
+        self.params.log2 = [x_bits, y_bits];
         self.push((x.0.div_ceil(1 << x_bits), x.1, x.2));
         self.push((y.0.div_ceil(1 << y_bits), y.1, y.2));
         self.push_all(axes[1..across].iter().chain(&axes[across + 1..]).copied());
-        self.spread(self.params.count * u64::from(THREADS), THREADS, 0);
+        self.spread(self.params.count * u64::from(THREADS), THREADS, THREADS, 0);
     }
 }
 
@@ -202,18 +214,20 @@ fn unit_bits(dst: u64, src: u64, width: usize, axes: &[Outer]) -> u32 {
 }
 
 /// Returns whether rows are long enough to gain from 16-byte accesses between ragged ends.
+/// On an H200 a warp per row catches up at 128 to 192 units, and is 4 times faster at 1,024 bytes.
 fn ragged(bits: u32, width: usize) -> bool {
     bits < 3 && width >> bits >= 192
 }
 
 /// Returns the axis along which the source is densest, if tiles over it would pay.
-fn tile_axis(axes: &[Outer]) -> Option<usize> {
+fn tile_axis(width: usize, axes: &[Outer]) -> Option<usize> {
     let moving = axes.iter().enumerate().filter(|(_, axis)| axis.2 != 0);
     let (across, y) = moving.min_by_key(|(_, axis)| axis.2.unsigned_abs())?;
     let x = axes[0];
-    // Reads gain only where neighbours share a cache line, and a tile must be reasonably full.
-    let pays = x.2 != 0 && y.2.unsigned_abs() <= 32 && x.0 >= 16 && x.0 * y.0 >= 512;
-    (across != 0 && pays).then_some(across)
+    let shares_sectors = across != 0 && x.2 != 0 && y.2.unsigned_abs() <= SECTOR;
+    // A tile's sides are at least 8. Splitting pairs of bytes in tiles takes twice as long.
+    let full_enough = x.0 >= 8 && (y.0 >= 6 || y.0 * width >= 12);
+    (shares_sectors && full_enough && x.0 * y.0 >= 512).then_some(across)
 }
 
 /// Plans a strided copy on a device with `sms` multiprocessors.
@@ -223,12 +237,21 @@ pub(crate) fn copy(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -
     if ragged(bits, width) {
         launch.kernel = COPY_ROWS;
         launch.by_rows(width, axes, sms);
-    } else if let Some(across) = (width == 1 << bits).then(|| tile_axis(axes)).flatten() {
+    } else if let Some(across) = (width == 1 << bits)
+        .then(|| tile_axis(width, axes))
+        .flatten()
+    {
         launch.kernel = TILE + bits as usize;
         launch.by_tiles(axes, across);
     } else {
         launch.by_units(bits, width, axes, sms);
+        let far_apart = |axis: &Outer| axis.2.unsigned_abs() >= 4 * SECTOR;
+        launch.params.sparse = (width <= SECTOR && axes.iter().all(far_apart)).into();
+        if launch.params.count >= 1 << 31 {
+            launch.kernel = COPY_HUGE;
+        }
     }
+    launch.prepare_divisions();
     launch
 }
 
@@ -245,12 +268,14 @@ pub(crate) fn fill(dst: u64, width: usize, axes: &[Outer], pattern: [u8; 16], sm
     } else {
         launch.by_units(bits, width, axes, sms);
     }
+    launch.prepare_divisions();
     launch
 }
 
 /// Plans `count` flat copies. `list` is the device address, aligned to 8, of their
 /// `[dst, src, bytes]` triples of `u64`, each of at most [`BATCH_PIECE`] bytes.
 pub(crate) fn batch(list: u64, count: usize, total_bytes: usize, sms: u32) -> Launch {
+    // A warp per entry up to 4 KiB, where it is fastest, and a whole block from 32 KiB.
     let mean = (total_bytes / count.max(1)) as u64;
     let lanes = (mean / 128)
         .clamp(WARP.into(), THREADS.into())
@@ -258,6 +283,6 @@ pub(crate) fn batch(list: u64, count: usize, total_bytes: usize, sms: u32) -> La
     let mut launch = Launch::new(BATCH, 0, list);
     launch.params.count = count as u64;
     launch.params.log2[0] = lanes.ilog2();
-    launch.spread(count as u64 * lanes, lanes as u32, sms);
+    launch.spread(count as u64 * lanes, lanes as u32, THREADS, sms);
     launch
 }

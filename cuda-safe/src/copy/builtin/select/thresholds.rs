@@ -1,6 +1,13 @@
 //! Where a kernel is faster than the driver's own copy.
+//!
+//! The figures come from a sweep on an H200 with driver 580. A ratio is the kernel's time over the
+//! driver's, from the call to the end of a synchronize. A tie goes to the driver, as the first
+//! kernel in a context has to be compiled.
 
 use super::Outer;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
 
 /// Where one side of a copy lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +28,41 @@ pub(crate) fn beats_driver(
     src_side: Side,
 ) -> bool {
     let rows: usize = axes.iter().map(|axis| axis.0).product();
-    let any_device = dst_side == Side::Device || src_side == Side::Device;
-    any_device && width >> super::unit_bits(dst, src, width, axes) <= 16 && rows >= 4096
+    match (dst_side, src_side) {
+        // A flat copy is a tie, unless it is large and its sides are out of step: 0.7 to 0.8.
+        (Side::Device, Side::Device) if axes.is_empty() => {
+            width >= 16 * MIB && (dst ^ src) & 3 != 0
+        }
+        // The driver pays for each row: 0.8 at 4,096 narrow rows, and down to 0.01 beyond. Wide
+        // rows give 0.8 to 1.0 at 2 MiB, and 0.4 to 0.85 from 16 MiB.
+        (Side::Device, Side::Device) => rows >= 4096 || rows * width >= 2 * MIB,
+        (Side::Pinned, Side::Device) => pays_over_bus(width, axes, rows, |axis| axis.1),
+        (Side::Device, Side::Pinned) => pays_over_bus(width, axes, rows, |axis| axis.2),
+        // The bytes would cross the bus twice.
+        (Side::Pinned, Side::Pinned) => false,
+    }
+}
+
+/// Over the bus a kernel starts 3 to 4 µs behind the copy engines and stays 4% slower. It gains only
+/// by joining many short rows into long transfers, which needs a host side without gaps.
+fn pays_over_bus(
+    width: usize,
+    axes: &[Outer],
+    rows: usize,
+    host_stride: fn(&Outer) -> isize,
+) -> bool {
+    let mut run = width;
+    for axis in axes {
+        if host_stride(axis) != run as isize && run < 4 * KIB {
+            return false;
+        }
+        run *= axis.0;
+    }
+    // 0.1 to 0.5 up to 32 bytes, 0.6 to 0.95 up to 100, and above 1 at 256.
+    let short_rows = (width <= 32 && rows >= 8192) || (width <= 112 && rows >= 32768);
+    // A slice costs the driver as much as several rows: 0.1 to 0.7 for many small ones.
+    let small_slices = matches!(axes, [inner, outer] if inner.0 * width <= 256 && outer.0 >= 2048);
+    short_rows || small_slices
 }
 
 /// Returns whether to use a kernel for `count` flat copies, counted before they are cut into pieces.
@@ -32,7 +72,14 @@ pub(crate) fn batch_beats_driver(
     dst_side: Side,
     src_side: Side,
 ) -> bool {
-    (dst_side, src_side) == (Side::Device, Side::Device)
-        && count >= 4
-        && total_bytes / count <= 1 << 20
+    let mean = total_bytes / count.max(1);
+    let many_small = count >= 16 && mean <= 4 * KIB;
+    match (dst_side, src_side) {
+        // The driver takes 4 to 5 µs an entry: 0.65 to 0.8 at three. Entries of 32 MiB are a tie.
+        (Side::Device, Side::Device) => count >= 3 && mean <= 8 * MIB,
+        // Its entries over the bus are cheaper: 1.2 at eight small ones and 0.5 to 0.9 at 16.
+        (Side::Pinned, Side::Pinned) => many_small,
+        // 0.5 to 0.9 at 64 entries of 32 KiB. Those of 256 KiB are a tie.
+        _ => many_small || (count >= 64 && mean <= 32 * KIB),
+    }
 }
