@@ -34,8 +34,13 @@ impl<'a> Builder<'a> {
                 self.emit(Op::Move { dst, src });
             }
             [dst, src] => {
-                let (dst, src) = (self.destination(dst)?, self.source(src, ty)?);
-                self.emit(Op::Move { dst, src });
+                let start = self.here();
+                let (to, src) = (self.destination(dst)?, self.source(src, ty)?);
+                // Every thread begins by reading special registers, so those skip the temporary.
+                match &mut self.kernel.code.ops[start..] {
+                    [Op::Special { dst, .. }] => *dst = to,
+                    _ => self.emit(Op::Move { dst: to, src }),
+                }
             }
         }
         Ok(())
