@@ -1,7 +1,7 @@
 //! Tests the harness: runs it on tests that go wrong in each way, and reads its report.
 
 use std::process::{Command, ExitCode};
-use std::{env, ptr, thread};
+use std::{env, fs, ptr, thread};
 
 use cuda_safe_tests::{TestResult, child, skip, tests};
 
@@ -15,6 +15,7 @@ tests![
     a_driver_that_does_not_load_fails_the_run,
     a_scenario_has_its_own_status_and_output,
     greets.scenario(),
+    on_a_real_driver_plain_tests_share_a_process_until_one_fails,
 ];
 
 fn main() -> ExitCode {
@@ -86,6 +87,40 @@ fn a_scenario_has_its_own_status_and_output() -> TestResult {
     Ok(())
 }
 
+fn on_a_real_driver_plain_tests_share_a_process_until_one_fails() -> TestResult {
+    // Any driver that is not the simulator counts as real.
+    let driver = format!("{}/two-functions.so", env!("CARGO_TARGET_TMPDIR"));
+    let source = format!("{driver}.c");
+    let code =
+        "int cuInit() { return 0; } int cuDriverGetVersion(int *v) { *v = 13000; return 0; }";
+    fs::write(&source, code)?;
+    let flags = ["-shared", "-fPIC", "-o", &driver, &source];
+    assert!(Command::new("cc").args(flags).status()?.success());
+
+    let mut harness = harness("placed")?;
+    harness.args(["--test-threads=1", "--nocapture"]);
+    let report = String::from_utf8(harness.env("CUDA_SYS_DRIVER", driver).output()?.stdout)?;
+    let lines = |start| -> Vec<&str> {
+        report
+            .lines()
+            .filter_map(|l| l.strip_prefix(start))
+            .collect()
+    };
+    let order = ["first", "failing", "after", "isolated", "exclusive"];
+    for (line, name) in lines("test samples::placed_").iter().zip(order) {
+        assert!(line.starts_with(name), "{report}");
+    }
+    let mut processes = lines("    process ");
+    assert_eq!(
+        (processes.len(), processes[0]),
+        (5, processes[1]),
+        "{report}"
+    );
+    processes.dedup();
+    assert_eq!(processes.len(), 4, "{report}");
+    Ok(())
+}
+
 fn greets() -> TestResult {
     println!("hello");
     std::process::exit(7)
@@ -107,6 +142,11 @@ mod samples {
         skipped_on_the_simulator.real_only(),
         marked_with_a_setting.env("SAMPLE_SETTING", "on"),
         marked_as_leaking.may_leak(),
+        placed_exclusive.exclusive(),
+        placed_isolated.isolated(),
+        placed_first,
+        placed_failing,
+        placed_after,
     ];
 
     fn returns_an_error() -> TestResult {
@@ -159,6 +199,27 @@ mod samples {
 
     fn marked_as_leaking() -> TestResult {
         leaks_memory()
+    }
+
+    fn placed_first() -> TestResult {
+        println!("process {}", std::process::id());
+        Ok(())
+    }
+
+    fn placed_failing() -> TestResult {
+        placed_first().and_then(|()| returns_an_error())
+    }
+
+    fn placed_after() -> TestResult {
+        placed_first()
+    }
+
+    fn placed_isolated() -> TestResult {
+        placed_first()
+    }
+
+    fn placed_exclusive() -> TestResult {
+        placed_first()
     }
 
     fn allocate() -> TestResult<cuda_sys::CUdeviceptr> {

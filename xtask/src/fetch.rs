@@ -20,6 +20,23 @@ const PINNED_HEADERS: [(&str, &str); 6] = [
 
 const LIBCLANG_VERSION: &str = "18.1.1";
 
+/// Prints the path of a release's cuda.h, or of libclang's folder, and fetches it if need be.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A CUDA release such as 13.2, or `libclang`.
+    what: String,
+}
+
+/// Runs the task.
+pub fn run(args: &Args) -> Result<()> {
+    let path = match args.what.as_str() {
+        "libclang" => libclang()?,
+        release => headers(release)?,
+    };
+    println!("{}", path.display());
+    Ok(())
+}
+
 /// Returns the folder `name` of the cache, and has `fill` make its contents if it is not there.
 ///
 /// The folder appears in one rename, so an interrupted or concurrent run never leaves half of it.
@@ -101,14 +118,33 @@ pub fn find(dir: &Path, wanted: &dyn Fn(&str) -> bool) -> Option<PathBuf> {
     })
 }
 
+/// Installs a conda-forge package as the new environment `prefix`.
+pub fn conda(prefix: &Path, package: &str) -> Result<()> {
+    let tool = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find(|tool| Command::new(tool).arg("--version").output().is_ok())
+        .with_context(|| format!("fetching {package} takes micromamba, mamba or conda on PATH"))?;
+    eprintln!("fetching {package} from conda-forge with {tool}");
+    let mut create = Command::new(tool);
+    create.args(["create", "--yes", "--quiet", "--override-channels"]);
+    create.args(["--channel", "conda-forge", package, "--prefix"]);
+    output(create.arg(prefix)).map(drop)
+}
+
+/// The major number of a release such as `13.2`. Anything else is an error.
+pub fn major(release: &str) -> Result<u32> {
+    match release
+        .split_once('.')
+        .map(|(major, minor)| (major.parse(), minor.parse::<u32>()))
+    {
+        Some((Ok(major), Ok(_))) => Ok(major),
+        _ => bail!("`{release}` is not a CUDA release; write it like 13.2"),
+    }
+}
+
 /// The package and version that hold the headers of `release`.
 fn header_wheel(release: &str) -> Result<(String, String)> {
-    let numbers = release
-        .split_once('.')
-        .map(|(major, minor)| (major.parse::<u32>(), minor.parse::<u32>()));
-    let Some((Ok(major), Ok(_))) = numbers else {
-        bail!("`{release}` is not a CUDA release; write it like 13.2");
-    };
+    let major = major(release)?;
     // NVIDIA dropped the suffix from its package names with CUDA 13.
     let package = match major {
         ..13 => format!("nvidia-cuda-runtime-cu{major}"),

@@ -36,8 +36,18 @@ impl Launch {
     }
 }
 
-/// Describes the driver `name`, or the system's, whether or not it works.
-pub fn doctor(site: &Site, name: Option<&str>) -> Result<ExitCode> {
-    let env = environment(site, name.unwrap_or(SYSTEM))?;
-    process::hand_over(site.command(PROBE)?.arg("doctor").envs(env))
+/// The arguments of `doctor`.
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// The driver to describe, as for `test`.
+    #[arg(long, value_name = "NAME", default_value = SYSTEM)]
+    driver: String,
+}
+
+impl DoctorArgs {
+    /// Describes the driver, whether or not it works.
+    pub fn run(&self, site: &Site) -> Result<ExitCode> {
+        let env = environment(site, &self.driver)?;
+        process::hand_over(site.command(PROBE)?.arg("doctor").envs(env))
+    }
 }

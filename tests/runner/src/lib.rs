@@ -11,7 +11,7 @@ mod report;
 mod site;
 
 pub use driver::Driver;
-pub use launch::{Launch, doctor};
+pub use launch::{DoctorArgs, Launch};
 pub use libtest::run_tests;
 pub use matrix::{Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};

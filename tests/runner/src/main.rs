@@ -5,7 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use cuda_safe_runner::{BENCH, DEMO, Launch, Matrix, Report, TestArgs, bundle, doctor, process};
+use cuda_safe_runner::{
+    BENCH, DEMO, DoctorArgs, Launch, Matrix, Report, TestArgs, bundle, process,
+};
 
 /// Runs the programs of this bundle.
 #[derive(Parser)]
@@ -17,11 +19,7 @@ enum Task {
     /// Runs the benchmarks; `--json FILE` saves the figures.
     Bench(Launch),
     /// Describes the driver and the devices.
-    Doctor {
-        /// The driver to describe, as for `test` [default: system].
-        #[arg(long, value_name = "NAME")]
-        driver: Option<String>,
-    },
+    Doctor(DoctorArgs),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +38,6 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Demo(launch) => launch.run(site.command(DEMO)?, &launch.open(&site)?),
         Task::Bench(launch) => launch.run(site.command(BENCH)?, &launch.open(&site)?),
-        Task::Doctor { driver } => doctor(&site, driver.as_deref()),
+        Task::Doctor(args) => args.run(&site),
     }
 }

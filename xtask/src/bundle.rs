@@ -1,0 +1,187 @@
+//! `cargo xtask bundle`: packs programs for a GPU node that has no Rust and no network.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
+use cuda_safe_runner::{BENCH, CUBLAS, PROBE, SUITES};
+
+use crate::compile::{WORKSPACE, programs};
+use crate::fetch;
+use crate::workspace::{output, root};
+
+/// The most that a bundle may weigh.
+const LIMIT_BYTES: u64 = 48 << 20;
+
+/// The package of `run`.
+const RUNNER: &str = "cuda-safe-runner";
+
+/// Packs the suites, the examples and the benchmarks for a GPU node.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write: a new or empty one, or an earlier bundle, which is replaced.
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Adds NVIDIA's forward-compatibility driver of this release, such as 13.2.
+    #[arg(long, value_name = "X.Y")]
+    compat: Option<String>,
+    /// Packs only these parts, which builds faster.
+    #[arg(long, value_name = "PARTS", value_delimiter = ',')]
+    only: Vec<Part>,
+}
+
+/// What a bundle can hold beside `run` and the probe.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Suites,
+    Examples,
+    Bench,
+    Cublas,
+}
+
+/// Runs the task.
+pub fn run(args: &Args) -> Result<()> {
+    let old = entries_to_replace(&args.out)?;
+    let compat = args.compat.as_deref().map(compat_driver).transpose()?;
+    let wants = |part| args.only.is_empty() || args.only.contains(&part);
+
+    let mut selection = [
+        &WORKSPACE[..],
+        &["--release", "--bin", "run", "--bin", PROBE],
+    ]
+    .concat();
+    for (part, targets) in [
+        (Part::Suites, &["--test", SUITES][..]),
+        (Part::Examples, &["--examples"]),
+        (Part::Bench, &["--bin", BENCH]),
+        (Part::Cublas, &["--bin", CUBLAS]),
+    ] {
+        if wants(part) {
+            selection.extend(targets);
+        }
+    }
+    let built = programs(&selection)?;
+
+    for path in old {
+        fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;
+    }
+    let bin = args.out.join(PROGRAMS);
+    fs::create_dir_all(&bin).with_context(|| format!("cannot create {}", bin.display()))?;
+    for (name, path) in built {
+        let copy = if name == RUNNER {
+            args.out.join("run")
+        } else {
+            bin.join(name)
+        };
+        output(Command::new("strip").arg("-o").arg(copy).arg(path))?;
+    }
+    if wants(Part::Bench) {
+        for script in files(&root().join("tests/bench"))? {
+            if script
+                .extension()
+                .is_some_and(|extension| extension == "py")
+            {
+                copy_into(&script, &bin)?;
+            }
+        }
+    }
+    if let Some(archive) = compat {
+        copy_into(&archive, &args.out)?;
+    }
+
+    let mut bytes = 0;
+    for file in [files(&args.out)?, files(&bin)?].concat() {
+        bytes += file.metadata()?.len();
+    }
+    let size = format!(
+        "{} is {:.1} MiB",
+        args.out.display(),
+        bytes as f64 / 1_048_576.0
+    );
+    ensure!(
+        bytes < LIMIT_BYTES,
+        "{size}, over the limit of {} MiB",
+        LIMIT_BYTES >> 20
+    );
+    println!("{size}; on the GPU node, start with its `run test`");
+    Ok(())
+}
+
+/// What an earlier bundle left in `dir`. A folder that holds anything else is refused.
+fn entries_to_replace(dir: &Path) -> Result<Vec<PathBuf>> {
+    if !dir.exists() {
+        return Ok(Vec::new());
+    }
+    let entries = files(dir)?;
+    let is_bundle = dir.join(PROGRAMS).join(PROBE).is_file();
+    ensure!(
+        is_bundle || entries.is_empty(),
+        "{} holds files and is not a bundle; name a new or empty folder",
+        dir.display()
+    );
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name == "run" || name == PROGRAMS || name.starts_with(COMPAT)
+    };
+    Ok(entries.into_iter().filter(is_ours).collect())
+}
+
+/// The packed compatibility driver of `release`: the driver, and the JIT compiler that loads PTX.
+fn compat_driver(release: &str) -> Result<PathBuf> {
+    fetch::major(release)?;
+    let name = format!("{COMPAT}{release}");
+    let archive = format!("{name}{ARCHIVE}");
+    let dir = fetch::cached(&name, |dir| {
+        let scratch = tempfile::tempdir_in(dir)?;
+        let prefix = scratch.path().join("env");
+        fetch::conda(&prefix, &format!("cuda-compat={release}.0"))?;
+        let driver = fetch::find(&prefix, &|name| name == "libcuda.so.1")
+            .context("the package cuda-compat has no libcuda.so.1")?;
+        let folder = driver.parent().context("the driver is in no folder")?;
+        let needed = files(folder)?.into_iter().filter_map(|path| {
+            let name = path.file_name()?.to_str()?;
+            let starts = ["libcuda.so", "libnvidia-ptxjitcompiler.so"];
+            starts
+                .iter()
+                .any(|start| name.starts_with(start))
+                .then(|| name.to_owned())
+        });
+        eprintln!("packing the driver with xz, which takes a minute, once");
+        let mut tar = Command::new("tar");
+        tar.env("XZ_OPT", "-T0").current_dir(folder);
+        output(tar.arg("-cJf").arg(dir.join(&archive)).args(needed)).map(drop)
+    })?;
+    Ok(dir.join(archive))
+}
+
+/// The entries of a folder.
+fn files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Copies a file into a folder.
+fn copy_into(file: &Path, dir: &Path) -> Result<()> {
+    fs::copy(file, dir.join(file.file_name().context("no file name")?))?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PROBE, PROGRAMS, entries_to_replace, fs};
+
+    #[test]
+    fn only_a_bundles_own_files_are_replaced() {
+        let dir = tempfile::tempdir().unwrap();
+        let bin = dir.path().join(PROGRAMS);
+        fs::create_dir(&bin).unwrap();
+        fs::write(dir.path().join("results.json"), "").unwrap();
+        assert!(entries_to_replace(dir.path()).is_err());
+
+        fs::write(bin.join(PROBE), "").unwrap();
+        assert_eq!(entries_to_replace(dir.path()).unwrap(), [bin]);
+    }
+}

@@ -1,0 +1,96 @@
+//! `cargo xtask test`: every check of the project, counted in one report.
+
+mod cross;
+mod mpi;
+mod outside;
+mod unit;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, SUITES, Site, TestArgs};
+
+use crate::compile::{WORKSPACE, build, newest_simulator, probe_site, programs, site};
+use crate::workspace::{cargo, root};
+use crate::{bindings_checks, kernels};
+
+/// Runs the task.
+pub fn run(args: &TestArgs) -> Result<ExitCode> {
+    let mut report = Report::default();
+    let site = prepare(args.suite.as_deref(), &mut report)?;
+    let simulator = newest_simulator(&site);
+    let starts = |group| {
+        let wanted = args.wants(group);
+        if wanted {
+            println!("== {group}");
+        }
+        wanted
+    };
+
+    if starts("unit") {
+        unit::run(simulator, args.verbose, &mut report);
+    }
+    if starts("bindings") {
+        for (name, check) in bindings_checks::all() {
+            report.check("bindings", HOST, &name, check());
+        }
+    }
+    if starts("ptx") {
+        report.check("ptx", HOST, "the PTX matches its source", kernels::check());
+    }
+    if starts("package") {
+        outside::package(simulator, &mut report);
+    }
+    if starts("mpi") {
+        mpi::run(simulator, &mut report);
+    }
+    if starts("cross") {
+        cross::run(&mut report);
+    }
+    if !args.suite.as_deref().is_some_and(is_host_group) {
+        let matrix = Matrix::open(&site, args, false, &mut report);
+        if starts("readme") {
+            outside::readme(&matrix.drivers, &mut report);
+        }
+        if args.suite.as_deref() != Some("readme") {
+            matrix.run(&mut report);
+        }
+    }
+    Ok(report.finish())
+}
+
+/// Whether `name` is a group of checks that does not depend on `--driver`.
+fn is_host_group(name: &str) -> bool {
+    ["unit", "bindings", "ptx", "package", "mpi", "cross"].contains(&name)
+}
+
+/// Builds what `suite` needs and no more, so that work on one is not held up by another.
+fn prepare(suite: Option<&str>, report: &mut Report) -> Result<Site> {
+    let with_probe = |selection: &[&str]| site(programs(&[selection, &["--bin", PROBE]].concat())?);
+    match suite {
+        None => {
+            let targets = ["--bins", "--tests", "--examples", "--keep-going"];
+            let built = build(cargo().arg("build").args(WORKSPACE).args(targets))?;
+            report.check("build", HOST, "the workspace builds", built.result);
+            site(built.programs)
+        }
+        Some("examples") => with_probe(&[&WORKSPACE[..], &["--examples"]].concat()),
+        Some("cublas") => with_probe(&[&WORKSPACE[..], &["--bin", CUBLAS]].concat()),
+        Some(group) if group == "readme" || is_host_group(group) => probe_site(),
+        Some(path) => {
+            let suite = path.split_once("::").map_or(path, |(suite, _)| suite);
+            anyhow::ensure!(
+                root()
+                    .join("tests/suites")
+                    .join(suite)
+                    .join("mod.rs")
+                    .is_file(),
+                "there is no suite `{suite}`; docs/testing.md lists them"
+            );
+            let feature = format!("--features=cuda-safe-tests/{suite}");
+            let packages = ["--package", "cuda-safe-tests", "--package", PROBE];
+            let suites = ["--test", SUITES, "--no-default-features", &feature];
+            with_probe(&[packages, suites].concat())
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs the MPI client on two and four ranks, on the simulator.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use cuda_safe_runner::process::check;
+use cuda_safe_runner::{HOST, Report, Shipped};
+
+use super::outside;
+use crate::fetch;
+use crate::workspace::{cargo, output, root};
+
+/// Open MPI needs these to start more ranks than there are cores, and to run in a container,
+/// where everyone is root. Other implementations ignore them.
+const OPEN_MPI: [(&str, &str); 4] = [
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+];
+
+/// Builds and runs the client, or counts skips if there is no MPI.
+pub fn run(simulator: &Shipped, report: &mut Report) {
+    let tests = ["2", "4"].map(|ranks| (ranks, format!("halo on {ranks} ranks")));
+    let is_missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
+    if let Some(tool) = ["mpirun", "mpicc"].into_iter().find(is_missing) {
+        for (_, test) in tests {
+            report.skip(
+                "mpi",
+                HOST,
+                &test,
+                &format!("needs an MPI: {tool} is not on PATH"),
+            );
+        }
+        return;
+    }
+    let client = match client() {
+        Ok(client) => client,
+        Err(error) => return report.check("mpi", HOST, "the MPI client builds", Err(error)),
+    };
+    for (ranks, test) in tests {
+        let mut mpirun = Command::new("mpirun");
+        mpirun.args(["-n", ranks]).arg(&client).envs(OPEN_MPI);
+        mpirun.envs(library_path().map(|path| ("LD_LIBRARY_PATH", path)));
+        let result = check(mpirun.env("CUDA_SYS_DRIVER", &simulator.path));
+        report.check("mpi", HOST, &test, result);
+    }
+}
+
+/// The library path with the folders that `mpicc` links from, which may be outside the system's.
+fn library_path() -> Option<OsString> {
+    let flags = output(Command::new("mpicc").arg("-show")).ok()?;
+    let linked = flags
+        .split_whitespace()
+        .filter_map(|flag| flag.strip_prefix("-L"));
+    let mut folders: Vec<PathBuf> = linked.map(PathBuf::from).collect();
+    folders.extend(
+        env::var_os("LD_LIBRARY_PATH")
+            .iter()
+            .flat_map(env::split_paths),
+    );
+    env::join_paths(folders).ok()
+}
+
+/// Builds the client. The `mpi` crate runs bindgen, so it gets the fetched libclang.
+fn client() -> Result<PathBuf> {
+    // That libclang comes without `stddef.h`, which the C compiler has.
+    let headers = output(Command::new("cc").arg("-print-file-name=include"))?;
+    let mut cargo = cargo();
+    cargo.env("LIBCLANG_PATH", fetch::libclang()?);
+    cargo.env(
+        "BINDGEN_EXTRA_CLANG_ARGS",
+        format!("-isystem {}", headers.trim_end()),
+    );
+    outside::program(&mut cargo, &root().join("tests/clients/mpi"))
+}

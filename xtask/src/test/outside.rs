@@ -1,0 +1,116 @@
+//! Runs the README's program as a user would: in a crate of its own, outside the workspace.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow};
+use cuda_safe_runner::process::check;
+use cuda_safe_runner::{Driver, HOST, Report, Shipped};
+use serde_json::json;
+
+use crate::compile::build;
+use crate::workspace::{cargo, output, root, target_dir};
+
+/// The version of both published crates, which is the workspace's.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Runs the program on each driver, built against the checkout.
+pub fn readme(drivers: &[Driver], report: &mut Report) {
+    let dependency = format!("{{ path = {} }}", json!(root().join("cuda-safe")));
+    // A fixed folder lets cargo reuse the last build.
+    let program = match compile(&target_dir().join("readme"), "readme", &dependency) {
+        Ok(program) => program,
+        Err(error) => return report.check("readme", HOST, "the README builds", Err(error)),
+    };
+    for driver in drivers {
+        let result = check(driver.apply(&mut Command::new(&program)));
+        report.check("readme", &driver.name, "the README's program", result);
+    }
+}
+
+/// Packages both crates, and runs the program from the packages and from a git URL.
+pub fn package(simulator: &Shipped, report: &mut Report) {
+    let run = |name, dependency: &dyn Fn(&Path) -> Result<String>| {
+        let dir = tempfile::tempdir()?;
+        let program = compile(&dir.path().join(name), name, &dependency(dir.path())?)?;
+        check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path))
+    };
+    let result = run("from-packages", &unpack_packages);
+    report.check("package", HOST, "the README from the packages", result);
+
+    let test = "the README from a git URL";
+    if root().join(".git").exists() {
+        let url = json!(format!("file://{}", root().display()));
+        let result = run("from-git", &|_| Ok(format!("{{ git = {url} }}")));
+        report.check("package", HOST, test, result);
+    } else {
+        report.skip("package", HOST, test, "needs a git checkout");
+    }
+}
+
+/// Unpacks fresh packages into `dir`, and returns the dependency that leads to them.
+fn unpack_packages(dir: &Path) -> Result<String> {
+    let packages = ["cuda-safe", "cuda-safe-sys"];
+    // Cargo's own verification would only repeat the build that follows.
+    let mut package = cargo();
+    package.args(["package", "--allow-dirty", "--no-verify"]);
+    output(package.args(packages.map(|name| format!("--package={name}"))))?;
+    let mut patches = String::new();
+    for name in packages {
+        let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
+        output(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(archive)
+                .arg("-C")
+                .arg(dir),
+        )?;
+        let folder = json!(dir.join(format!("{name}-{VERSION}")));
+        patches += &format!("{name} = {{ path = {folder} }}\n");
+    }
+    Ok(format!("\"={VERSION}\"\n[patch.crates-io]\n{patches}"))
+}
+
+/// Builds the README's program in `dir` as the crate `name`, with `cuda-safe = dependency`.
+fn compile(dir: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
+    let readme = fs::read_to_string(root().join("README.md")).context("cannot read README.md")?;
+    let source = first_rust_block(&readme).context("README.md has no Rust block")?;
+    let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[workspace]");
+    let manifest = format!("{package}\n[dependencies]\ncuda-safe = {dependency}\n");
+    fs::create_dir_all(dir.join("src"))?;
+    fs::write(dir.join("src/main.rs"), source)?;
+    fs::write(dir.join("Cargo.toml"), manifest)?;
+    // The same versions as the workspace's need no new download.
+    fs::copy(root().join("Cargo.lock"), dir.join("Cargo.lock"))?;
+    program(&mut cargo(), dir)
+}
+
+/// Builds the crate in `dir`, which is not of the workspace, and returns its one program.
+pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
+    // This matches how the workspace builds dependencies, so those are shared.
+    cargo.args(["build", "--config=profile.dev.debug=false"]);
+    let mut built = build(cargo.current_dir(dir))?;
+    built.result?;
+    let first = built.programs.pop_first().map(|(_, path)| path);
+    first.ok_or_else(|| anyhow!("{} has no program", dir.display()))
+}
+
+/// The code of the first block that is marked as Rust.
+fn first_rust_block(markdown: &str) -> Option<&str> {
+    let (_, rest) = markdown.split_once("\n```rust")?;
+    let (_, code) = rest.split_once('\n')?;
+    Some(code.split_once("\n```")?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::first_rust_block;
+
+    #[test]
+    fn the_first_rust_block_is_taken_whatever_comes_before() {
+        let text = "# A\n```sh\nls\n```\n```rust,no_run\na\nb\n```\n```rust\nc\n```\n";
+        assert_eq!(first_rust_block(text), Some("a\nb"));
+        assert_eq!(first_rust_block("# A\n```sh\nls\n```\n"), None);
+    }
+}
