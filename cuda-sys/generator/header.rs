@@ -60,7 +60,8 @@ impl Header {
             .iter()
             .filter(|name| name.starts_with(function.base))
             .map(|name| SymbolName::split(name))
-            .filter(|name| name.is_form_of(function))
+            // A few typedefs of some releases have no number.
+            .filter(|name| name.is_form_of(function) && name.number >= 1000)
             .map(|name| Release(name.number))
             .collect();
         releases.sort();

@@ -38,15 +38,14 @@ pub fn api(header: &Header, rust: &str) -> Result<Api> {
 
 fn add_item(api: &mut Api, item: &Item) -> Result<()> {
     match item {
-        Item::Const(item) if item.ident.to_string().starts_with("CU") => {
-            api.constants.push(Constant {
-                name: item.ident.to_string(),
-                ty: type_text(&item.ty)?,
-                value: integer(&item.expr)?.to_string(),
-            });
+        Item::Const(item) => {
+            let name = item.ident.to_string();
+            // The other macros are the header's own helpers, and no declaration depends on one.
+            if let (true, Ok(value)) = (name.starts_with("CU"), integer(&item.expr)) {
+                let (ty, value) = (type_text(&item.ty)?, value.to_string());
+                api.constants.push(Constant { name, ty, value });
+            }
         }
-        // The header's private helper macros.
-        Item::Const(_) => {}
         Item::Type(item) => api.aliases.push(typed(&item.ident, &item.ty)?),
         Item::Use(item) => api.aliases.push(renaming(&item.tree)?),
         Item::Struct(item) => match &item.fields {
