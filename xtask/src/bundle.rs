@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
 use cuda_safe_runner::{BENCH, CUBLAS, PROBE, SUITES};
 
-use crate::compile::{WORKSPACE, programs};
+use crate::compile::{WORKSPACE, one_suite, programs};
 use crate::fetch;
 use crate::workspace::{output, root};
 
@@ -31,6 +31,9 @@ pub struct Args {
     /// Packs only these parts, which builds faster.
     #[arg(long, value_name = "PARTS", value_delimiter = ',')]
     only: Vec<Part>,
+    /// Packs only this suite.
+    #[arg(long, value_name = "NAME", conflicts_with = "only")]
+    suite: Option<String>,
 }
 
 /// What a bundle can hold beside `run` and the probe.
@@ -46,24 +49,7 @@ enum Part {
 pub fn run(args: &Args) -> Result<()> {
     let old = entries_to_replace(&args.out)?;
     let compat = args.compat.as_deref().map(compat_driver).transpose()?;
-    let wants = |part| args.only.is_empty() || args.only.contains(&part);
-
-    let mut selection = [
-        &WORKSPACE[..],
-        &["--release", "--bin", "run", "--bin", PROBE],
-    ]
-    .concat();
-    for (part, targets) in [
-        (Part::Suites, &["--test", SUITES][..]),
-        (Part::Examples, &["--examples"]),
-        (Part::Bench, &["--bin", BENCH]),
-        (Part::Cublas, &["--bin", CUBLAS]),
-    ] {
-        if wants(part) {
-            selection.extend(targets);
-        }
-    }
-    let built = programs(&selection)?;
+    let built = programs(&selection(args)?)?;
 
     for path in old {
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;
@@ -78,7 +64,7 @@ pub fn run(args: &Args) -> Result<()> {
         };
         output(Command::new("strip").arg("-o").arg(copy).arg(path))?;
     }
-    if wants(Part::Bench) {
+    if bin.join(BENCH).exists() {
         for script in files(&root().join("tests/bench"))? {
             if script
                 .extension()
@@ -108,6 +94,26 @@ pub fn run(args: &Args) -> Result<()> {
     );
     println!("{size}; on the GPU node, start with its `run test`");
     Ok(())
+}
+
+/// Cargo's arguments for the programs of the bundle.
+fn selection(args: &Args) -> Result<Vec<&str>> {
+    let always = ["--release", "--bin", "run", "--bin", PROBE];
+    if let Some(suite) = &args.suite {
+        return Ok([&one_suite(suite)?[..], &["--package", RUNNER], &always].concat());
+    }
+    let mut selection = [&WORKSPACE[..], &always].concat();
+    for (part, targets) in [
+        (Part::Suites, &["--test", SUITES][..]),
+        (Part::Examples, &["--examples"]),
+        (Part::Bench, &["--bin", BENCH]),
+        (Part::Cublas, &["--bin", CUBLAS]),
+    ] {
+        if args.only.is_empty() || args.only.contains(&part) {
+            selection.extend(targets);
+        }
+    }
+    Ok(selection)
 }
 
 /// What an earlier bundle left in `dir`. A folder that holds anything else is refused.

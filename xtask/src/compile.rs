@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use cuda_safe_runner::{PROBE, Shipped, Site};
+use cuda_safe_runner::{PROBE, SUITES, Shipped, Site};
 use serde_json::Value;
 
-use crate::workspace::{cargo, output};
+use crate::workspace::{cargo, output, root};
 
 /// Selects the same features for every build, so that they share their dependencies.
 pub const WORKSPACE: [&str; 2] = ["--workspace", "--all-features"];
@@ -37,6 +37,25 @@ pub fn build(command: &mut Command) -> Result<Built> {
 pub fn programs(selection: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
     let built = build(cargo().arg("build").args(selection))?;
     built.result.map(|()| built.programs)
+}
+
+/// Selects the suites' binary with one suite in it, which builds while another is broken, and the
+/// package of the probe.
+pub fn one_suite(suite: &str) -> Result<Vec<&str>> {
+    let module = root().join("tests/suites").join(suite).join("mod.rs");
+    ensure!(
+        module.is_file(),
+        "there is no suite `{suite}`; docs/testing.md lists them"
+    );
+    let packages = ["--package", "cuda-safe-tests", "--package", PROBE];
+    let binary = [
+        "--test",
+        SUITES,
+        "--no-default-features",
+        "--features",
+        suite,
+    ];
+    Ok([&packages[..], &binary].concat())
 }
 
 /// The programs, which include the probe, together with the simulators.

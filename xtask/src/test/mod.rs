@@ -8,10 +8,10 @@ mod unit;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, SUITES, Site, TestArgs};
+use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, Site, TestArgs};
 
-use crate::compile::{WORKSPACE, build, newest_simulator, probe_site, programs, site};
-use crate::workspace::{cargo, root};
+use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, probe_site, programs, site};
+use crate::workspace::cargo;
 use crate::{bindings_checks, kernels};
 
 /// Runs the task.
@@ -79,18 +79,7 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<Site> {
         Some(group) if group == "readme" || is_host_group(group) => probe_site(),
         Some(path) => {
             let suite = path.split_once("::").map_or(path, |(suite, _)| suite);
-            anyhow::ensure!(
-                root()
-                    .join("tests/suites")
-                    .join(suite)
-                    .join("mod.rs")
-                    .is_file(),
-                "there is no suite `{suite}`; docs/testing.md lists them"
-            );
-            let feature = format!("--features=cuda-safe-tests/{suite}");
-            let packages = ["--package", "cuda-safe-tests", "--package", PROBE];
-            let suites = ["--test", SUITES, "--no-default-features", &feature];
-            with_probe(&[packages, suites].concat())
+            with_probe(&one_suite(suite)?)
         }
     }
 }
