@@ -4,7 +4,7 @@
 //! driver's, from the call to the end of a synchronize. A tie goes to the driver, as the first
 //! kernel in a context has to be compiled.
 
-use super::Outer;
+use super::{Outer, unit_bits};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -36,8 +36,8 @@ pub(crate) fn beats_driver(
         // The driver pays for each row: 0.8 at 4,096 narrow rows, and down to 0.01 beyond. Wide
         // rows give 0.8 to 1.0 at 2 MiB, and 0.4 to 0.85 from 16 MiB.
         (Side::Device, Side::Device) => rows >= 4096 || rows * width >= 2 * MIB,
-        (Side::Pinned, Side::Device) => pays_over_bus(width, axes, rows, |axis| axis.1),
-        (Side::Device, Side::Pinned) => pays_over_bus(width, axes, rows, |axis| axis.2),
+        (Side::Pinned, Side::Device) => pays_over_bus(dst, src, width, axes, rows, |axis| axis.1),
+        (Side::Device, Side::Pinned) => pays_over_bus(src, dst, width, axes, rows, |axis| axis.2),
         // The bytes would cross the bus twice.
         (Side::Pinned, Side::Pinned) => false,
     }
@@ -46,6 +46,8 @@ pub(crate) fn beats_driver(
 /// Over the bus a kernel starts 3 to 4 µs behind the copy engines and stays 4% slower. It gains only
 /// by joining many short rows into long transfers, which needs a host side without gaps.
 fn pays_over_bus(
+    host: u64,
+    device: u64,
     width: usize,
     axes: &[Outer],
     rows: usize,
@@ -58,11 +60,14 @@ fn pays_over_bus(
         }
         run *= axis.0;
     }
-    // 0.1 to 0.5 up to 32 bytes, 0.6 to 0.95 up to 100, and above 1 at 256.
-    let short_rows = (width <= 32 && rows >= 8192) || (width <= 112 && rows >= 32768);
+    let bits = unit_bits(host, device, width, axes);
+    // At most 0.9 at 8,192 rows, and 0.5 to 0.01 beyond. Single bytes cross at less than half speed.
+    let narrow = width <= 32 && width >> bits <= 16 && rows >= 8192;
+    // 0.6 to 0.95 at 64 and 100 bytes and a tie at 128, which leaves no room for poor alignment.
+    let short = width <= 100 && bits >= 2 && host.is_multiple_of(128) && rows >= 32768;
     // A slice costs the driver as much as several rows: 0.1 to 0.7 for many small ones.
     let small_slices = matches!(axes, [inner, outer] if inner.0 * width <= 256 && outer.0 >= 2048);
-    short_rows || small_slices
+    narrow || short || small_slices
 }
 
 /// Returns whether to use a kernel for `count` flat copies, counted before they are cut into pieces.
