@@ -73,8 +73,12 @@ fn entry_point(index: usize, function: &Function) -> String {
     } else {
         "GivesBack::Nothing"
     };
+    let body = match arguments.is_empty() {
+        true => format!("super::{module}::{name}"),
+        false => format!("|call| super::{module}::{name}(call{arguments})"),
+    };
     format!(
         "extern \"C\" fn {name}({parameters}) -> CUresult {{\n    \
-         enter({index}, {gives_back}, &|call| super::{module}::{name}(call{arguments}))\n}}\n"
+         enter({index}, {gives_back}, {body})\n}}\n"
     )
 }

@@ -3,8 +3,16 @@
 //! [`library`] gives the file to name in `CUDA_SYS_DRIVER`, and [`Sim::attach`] reaches the simulator behind that
 //! file. `README.md` describes what is simulated.
 
+// The side that a test program links.
 mod control;
 mod library;
+
+// The side that runs in the shared library.
+mod api;
+mod model;
+mod race;
+mod remote;
+mod sys;
 
 pub use control::{BadAccess, Launch, Mark, Scalar, Sim};
 pub use library::{RELEASES, install, library};

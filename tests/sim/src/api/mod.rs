@@ -1,1 +1,41 @@
-//! The driver functions.
+//! The driver's functions.
+//!
+//! To add one, write `pub(super) fn cuName(call: &mut Call, ...) -> Outcome` in any file here, with the C parameters
+//! after `call`. The build script exports it from every release, or from the one in a last doc line `Since 12.8.`
+//! A null `Out` or reference fails the call before it gets here.
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+mod array;
+mod batch;
+mod context;
+mod copy;
+mod device;
+mod entry;
+mod event;
+mod function;
+mod graph;
+mod host;
+mod launch;
+mod memory;
+mod module;
+mod operand;
+mod pointer;
+mod pool;
+mod stream;
+mod texture;
+
+pub(crate) use entry::{NAMES, address};
+
+/// What nearly every file here needs, and every type that a signature names.
+mod prelude {
+    pub(super) use std::ffi::{c_char, c_void};
+
+    pub(super) use super::pointer::{List, Out, Text};
+    pub(super) use crate::model::failure::{INVALID_VALUE, Outcome, ensure, misuse, valid};
+    pub(super) use crate::model::lock::Call;
+    pub(super) use crate::model::table::Handle;
+    pub(super) use crate::sys::*;
+
+    pub(super) const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
+    pub(super) const INVALID_HANDLE: CUresult = CUresult::CUDA_ERROR_INVALID_HANDLE;
+}

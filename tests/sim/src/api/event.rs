@@ -1,0 +1,147 @@
+//! Events, and waits for them.
+
+use super::prelude::*;
+use crate::model::context::Site;
+use crate::model::queue::Point;
+use crate::model::stream::{Event, Record, Role};
+
+const CAPTURED_EVENT: CUresult = CUresult::CUDA_ERROR_CAPTURED_EVENT;
+
+fn site_of(call: &Call, event: Handle) -> Outcome<Site> {
+    call.site(call.events.slot(event)?.owner)
+}
+
+/// The point at which an event was recorded, if it was.
+fn recorded(call: &mut Call, event: Handle) -> Outcome<Option<Point>> {
+    match call.events.get(event)?.record.clone() {
+        Some(Record::Captured(place)) => {
+            call.spoil(&[place.capture], CAPTURED_EVENT).map(|()| None)
+        }
+        Some(Record::Queued(point)) => Ok(Some(point)),
+        None => Ok(None),
+    }
+}
+
+fn poll(call: &mut Call, event: Handle, point: &Point) -> Outcome {
+    let site = site_of(call, event)?;
+    let asked = &mut call.events.get_mut(event)?.asked;
+    *asked = asked.saturating_add(1);
+    let asked = *asked;
+    call.query(site, point, asked)
+}
+
+pub(super) fn cuEventCreate(call: &mut Call, event: Out<Handle>, flags: u32) -> Outcome {
+    let context = call.current()?.context;
+    valid(flags < 8)?;
+    let created = Event {
+        timed: flags & CUevent_flags::CU_EVENT_DISABLE_TIMING.0 == 0,
+        record: None,
+        asked: 0,
+    };
+    event.set(call.events.insert(context, created))
+}
+
+pub(super) fn cuEventDestroy_v2(call: &mut Call, event: Handle) -> Outcome {
+    site_of(call, event)?;
+    call.events.remove(event).map(drop)
+}
+
+pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> Outcome {
+    let stream = call.target(stream)?;
+    ensure(
+        site_of(call, event)?.context == stream.site.context,
+        INVALID_HANDLE,
+    )?;
+    let record = match stream.capture {
+        Some(_) => Record::Captured(call.branch(stream)?.0.end.clone()),
+        None => Record::Queued(call.end_of(stream)?),
+    };
+    let event = call.events.get_mut(event)?;
+    (event.record, event.asked) = (Some(record), 0);
+    Ok(())
+}
+
+pub(super) fn cuEventQuery(call: &mut Call, event: Handle) -> Outcome {
+    let point = recorded(call, event)?.unwrap_or_default();
+    call.forbid_unseen_call()?;
+    poll(call, event, &point)
+}
+
+pub(super) fn cuEventSynchronize(call: &mut Call, event: Handle) -> Outcome {
+    let site = site_of(call, event)?;
+    let point = recorded(call, event)?.unwrap_or_default();
+    call.forbid_unseen_call()?;
+    call.synchronize(&point);
+    call.healthy(site.device)
+}
+
+pub(super) fn cuEventElapsedTime(
+    call: &mut Call,
+    milliseconds: Out<f32>,
+    start: Handle,
+    end: Handle,
+) -> Outcome {
+    ensure(
+        site_of(call, start)?.context == site_of(call, end)?.context,
+        INVALID_HANDLE,
+    )?;
+    ensure(
+        call.events.get(start)?.timed && call.events.get(end)?.timed,
+        INVALID_HANDLE,
+    )?;
+    let from = recorded(call, start)?.ok_or(INVALID_HANDLE)?;
+    let to = recorded(call, end)?.ok_or(INVALID_HANDLE)?;
+    poll(call, start, &from)?;
+    poll(call, end, &to)?;
+    milliseconds.set(((to.time as f64 - from.time as f64) / 1e6) as f32)
+}
+
+/// Since 12.8.
+pub(super) fn cuEventElapsedTime_v2(
+    call: &mut Call,
+    milliseconds: Out<f32>,
+    start: Handle,
+    end: Handle,
+) -> Outcome {
+    cuEventElapsedTime(call, milliseconds, start, end)
+}
+
+pub(super) fn cuStreamWaitEvent(
+    call: &mut Call,
+    stream: Handle,
+    event: Handle,
+    flags: u32,
+) -> Outcome {
+    let stream = call.target(stream)?;
+    site_of(call, event)?;
+    ensure(flags == 0, NOT_SUPPORTED)?;
+    let ignored = call.ignore_waits;
+    match (call.events.get(event)?.record.clone(), stream.capture) {
+        (None, _) => Ok(()),
+        (Some(Record::Queued(_)), None) if ignored => Ok(()),
+        (Some(Record::Queued(point)), None) => call.wait_for(stream, &point),
+        (Some(Record::Queued(_)), Some(own)) => {
+            call.spoil(&[own], CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+        }
+        (Some(Record::Captured(place)), _) if !call.captures.contains_key(&place.capture) => {
+            call.spoil(stream.capture.as_slice(), CAPTURED_EVENT)?;
+            Err(CAPTURED_EVENT.into())
+        }
+        (Some(Record::Captured(place)), None) if stream.role == Role::Legacy => call.spoil(
+            &[place.capture],
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+        ),
+        (Some(Record::Captured(place)), None) => call.join_capture(stream, place),
+        (Some(Record::Captured(place)), Some(own)) if place.capture != own => call.spoil(
+            &[own, place.capture],
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_MERGE,
+        ),
+        (Some(Record::Captured(place)), Some(_)) => {
+            let (branch, _) = call.branch(stream)?;
+            if !ignored {
+                branch.end.clock.join(&place.clock);
+            }
+            Ok(())
+        }
+    }
+}

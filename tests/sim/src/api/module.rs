@@ -1,0 +1,201 @@
+//! Loading PTX, and finding what a module holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::prelude::*;
+use crate::model::context::Site;
+use crate::model::memory::Kind;
+use crate::model::module::{Code, Function, Module};
+use crate::model::settings::release;
+
+const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
+const INVALID_PTX: CUresult = CUresult::CUDA_ERROR_INVALID_PTX;
+
+/// How a cubin and a fatbin begin.
+const BINARY_MAGIC: [&[u8]; 2] = [b"\x7fELF", &0xba55_ed50_u32.to_le_bytes()];
+
+fn newest_ptx() -> (u32, u32) {
+    match release() {
+        ..12_000 => (7, 8),
+        12_000..12_080 => (8, 0),
+        12_080..13_000 => (8, 7),
+        13_000..13_020 => (9, 0),
+        _ => (9, 2),
+    }
+}
+
+/// The version that the text declares, and its line. Text of a later version need not parse.
+fn declared_version(text: &str) -> Option<((u32, u32), usize)> {
+    text.lines().zip(1..).find_map(|(line, number)| {
+        let rest = line.trim_start().strip_prefix(".version")?;
+        let (major, minor) = rest.split_whitespace().next()?.split_once('.')?;
+        Some(((major.parse().ok()?, minor.parse().ok()?), number))
+    })
+}
+
+/// A failure comes with the compiler's log.
+fn compile(image: &[u8]) -> Result<cuda_safe_ptx::Module, (CUresult, String)> {
+    if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
+        return Err((CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, String::new()));
+    }
+    if image.is_empty() {
+        return Err((CUresult::CUDA_ERROR_INVALID_IMAGE, String::new()));
+    }
+    let (text, newest) = (String::from_utf8_lossy(image), newest_ptx());
+    if let Some((version, line)) = declared_version(&text).filter(|&(version, _)| version > newest)
+    {
+        let log = format!(
+            "ptx input, line {line}; fatal : Unsupported .version {}.{}; current version is '{}.{}'",
+            version.0, version.1, newest.0, newest.1
+        );
+        return Err((CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION, log));
+    }
+    let module =
+        cuda_safe_ptx::Module::parse(&text).map_err(|error| (INVALID_PTX, error.to_string()))?;
+    match module.target() {
+        ..=90 => Ok(module),
+        target => Err((
+            INVALID_PTX,
+            format!("fatal : .target sm_{target} is newer than this device's sm_90"),
+        )),
+    }
+}
+
+fn install(call: &mut Call, site: Site, ptx: cuda_safe_ptx::Module) -> Outcome<Handle> {
+    let mut globals = Vec::new();
+    for global in ptx.globals() {
+        let size = global.size.max(1) as u64;
+        let base = call.allocate(site, size, Kind::Internal).inspect_err(|_| {
+            globals.iter().for_each(|&base| drop(call.unmap(base)));
+        })?;
+        let storage = &mut call.memory.get_mut(base)?.storage;
+        storage.fill(0, size, 0);
+        storage.write(0, &global.initial);
+        globals.push(base);
+    }
+    let module = Module {
+        code: Arc::new(Code { ptx, globals }),
+        functions: BTreeMap::new(),
+        users: Default::default(),
+    };
+    Ok(call.modules.insert(site.context, module))
+}
+
+pub(super) fn cuModuleLoadData(call: &mut Call, module: Out<Handle>, image: Text) -> Outcome {
+    let site = call.current()?;
+    let ptx = compile(image.bytes()?).map_err(|(code, _)| code)?;
+    module.set(install(call, site, ptx)?)
+}
+
+pub(super) fn cuModuleLoadDataEx(
+    call: &mut Call,
+    module: Out<Handle>,
+    image: Text,
+    count: u32,
+    options: List<CUjit_option>,
+    mut values: List<usize>,
+) -> Outcome {
+    use CUjit_option as O;
+    let site = call.current()?;
+    let compiled = compile(image.bytes()?);
+    let errors = compiled.as_ref().err().map_or("", |(_, log)| log);
+    let options = options.take(count as usize)?;
+    for (buffer, size, log) in [
+        (
+            O::CU_JIT_INFO_LOG_BUFFER,
+            O::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+            "",
+        ),
+        (
+            O::CU_JIT_ERROR_LOG_BUFFER,
+            O::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            errors,
+        ),
+    ] {
+        let find = |wanted| options.iter().position(|&option| option == wanted);
+        if let (Some(buffer), Some(size)) = (find(buffer), find(size)) {
+            let given = values.take(options.len())?;
+            let written = List::at(given[buffer]).put_text(log, given[size] as u32 as usize)?;
+            values.put(size, written)?;
+        }
+    }
+    module.set(install(call, site, compiled.map_err(|(code, _)| code)?)?)
+}
+
+pub(super) fn cuModuleUnload(call: &mut Call, handle: Handle) -> Outcome {
+    call.modules.check_owner(handle, call.current()?.context)?;
+    call.forbid_unseen_call()?;
+    call.calls.blocking += 1;
+    let module = call.modules.remove(handle)?;
+    call.check_unused("module", handle, &module.users);
+    for &function in module.functions.values() {
+        call.functions.remove(function)?;
+    }
+    let mut globals = module.code.globals.iter();
+    globals.try_for_each(|&base| call.release(base, &Default::default()))
+}
+
+/// The code of a module of the current context.
+fn code_of(call: &Call, module: Handle) -> Outcome<Arc<Code>> {
+    call.modules.check_owner(module, call.current()?.context)?;
+    Ok(call.modules.get(module)?.code.clone())
+}
+
+/// Keeps one copy of each kernel's name for good, since reports name kernels whose module is gone.
+fn intern(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = names
+        .get(name)
+        .copied()
+        .unwrap_or_else(|| name.to_owned().leak());
+    names.insert(kept);
+    kept
+}
+
+pub(super) fn cuModuleGetFunction(
+    call: &mut Call,
+    function: Out<Handle>,
+    module: Handle,
+    name: Text,
+) -> Outcome {
+    let (code, name) = (code_of(call, module)?, name.bytes()?);
+    let mut kernels = code.ptx.kernels().iter();
+    let index = kernels
+        .position(|kernel| kernel.name().as_bytes() == name)
+        .ok_or(NOT_FOUND)?;
+    if let Some(&known) = call.modules.get(module)?.functions.get(&index) {
+        return function.set(known);
+    }
+    let found = Function {
+        name: intern(code.ptx.kernels()[index].name()),
+        module,
+        code,
+        index,
+        attributes: BTreeMap::new(),
+    };
+    let context = call.top();
+    let handle = call.functions.insert(context, found);
+    call.modules
+        .get_mut(module)?
+        .functions
+        .insert(index, handle);
+    function.set(handle)
+}
+
+pub(super) fn cuModuleGetGlobal_v2(
+    call: &mut Call,
+    address: Option<Out<u64>>,
+    size: Option<Out<usize>>,
+    module: Handle,
+    name: Text,
+) -> Outcome {
+    let (code, name) = (code_of(call, module)?, name.bytes()?);
+    let mut globals = code.ptx.globals().iter().zip(&code.globals);
+    let (global, &base) = globals
+        .find(|(global, _)| global.name.as_bytes() == name)
+        .ok_or(NOT_FOUND)?;
+    address.map_or(Ok(()), |address| address.set(base))?;
+    size.map_or(Ok(()), |size| size.set(global.size))
+}

@@ -1,0 +1,256 @@
+//! Runs a kernel against the memory that it may reach, and records what it touched.
+
+use std::sync::Arc;
+
+use cuda_safe_ptx::{Fault, Image, Memory};
+
+use super::State;
+use super::failure::{Failure, INVALID_VALUE, Outcome, misuse};
+use super::memory::{Block, dead_address};
+use super::module::Code;
+use super::queue::Work;
+use super::storage::Storage;
+use super::table::Handle;
+use crate::control::protocol::{BadAccess, Kernel, Running};
+use crate::race::{Access, Ranges};
+use crate::sys::CUresult;
+
+/// Tests make a kernel fault on purpose with an address below this. That is not reported as a misuse.
+const WILD_ADDRESSES: u64 = 1 << 32;
+
+pub(crate) struct Launch {
+    pub name: &'static str,
+    pub module: Handle,
+    pub code: Arc<Code>,
+    pub index: usize,
+    /// Runs in place of the PTX.
+    pub host_kernel: Option<Kernel>,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub cluster: [u32; 3],
+    pub shared_bytes: usize,
+    pub arguments: Vec<u8>,
+}
+
+impl Launch {
+    pub fn threads(&self) -> u64 {
+        let sizes = self.grid.iter().chain(&self.block);
+        sizes.fold(1, |threads, &size| threads.saturating_mul(size.into()))
+    }
+
+    fn kernel(&self) -> &cuda_safe_ptx::Kernel {
+        &self.code.ptx.kernels()[self.index]
+    }
+}
+
+/// A block that is taken out of the state while the kernel runs, which saves a search for each access.
+struct Touched {
+    block: Box<Block>,
+    /// For reading and for writing.
+    allowed: [bool; 2],
+    ranges: [Ranges; 2],
+}
+
+struct Run<'a> {
+    state: &'a mut State,
+    launch: &'a Launch,
+    work: &'a Work,
+    access: Access<'a>,
+    touched: Vec<Touched>,
+    /// Why an access failed.
+    failure: Option<Failure>,
+}
+
+impl Run<'_> {
+    /// Returns the place of the block at `address` in `touched`.
+    fn take(&mut self, address: u64) -> Outcome<usize> {
+        let holds = |each: &Touched| address.wrapping_sub(each.block.base) < each.block.capacity;
+        if let Some(index) = self.touched.iter().position(holds) {
+            return Ok(index);
+        }
+        let base = self.state.memory.get(address)?.base;
+        let block = self.state.memory.blocks.remove(&base);
+        let block = block.ok_or_else(|| dead_address(address))?;
+        self.touched.push(Touched {
+            allowed: [false, true].map(|write| self.state.reaches(self.work.site, &block, write)),
+            ranges: Default::default(),
+            block,
+        });
+        Ok(self.touched.len() - 1)
+    }
+
+    fn check(&mut self, address: u64, length: u64, write: bool) -> Outcome<(usize, u64)> {
+        let index = self.take(address)?;
+        let Touched {
+            block,
+            allowed,
+            ranges,
+        } = &mut self.touched[index];
+        let offset = block.offset(block.running, self.work.ticket, address, length)?;
+        if !allowed[usize::from(write)] {
+            let remedy = "it needs peer access, pool access or a mapped registration";
+            let line = format!("wrong context: no access to the memory at {address:#x}; {remedy}");
+            return Err(misuse(INVALID_VALUE, line));
+        }
+        if length > 0 {
+            ranges[usize::from(write)].add(offset..offset + length);
+        }
+        Ok((index, offset))
+    }
+
+    fn illegal(&mut self, address: u64, failure: Failure) -> Fault {
+        self.failure = (address >= WILD_ADDRESSES).then_some(failure);
+        Fault::IllegalAddress(address)
+    }
+
+    fn reach(
+        &mut self,
+        address: u64,
+        length: usize,
+        write: bool,
+    ) -> Result<(&mut Storage, u64), Fault> {
+        match self.check(address, length as u64, write) {
+            Ok((index, offset)) => Ok((&mut self.touched[index].block.storage, offset)),
+            Err(failure) => Err(self.illegal(address, failure)),
+        }
+    }
+
+    fn use_image(&mut self, handle: Handle) -> Outcome<&super::array::Image> {
+        self.state
+            .images
+            .check_owner(handle, self.work.site.context)?;
+        let image = self.state.images.get_as_of(handle, self.work.ticket)?;
+        image
+            .users
+            .raise(self.access.stamp.lane, self.access.stamp.number);
+        Ok(image)
+    }
+
+    fn texel_address(&mut self, handle: Handle, level: u32, at: [usize; 3]) -> Result<u64, Fault> {
+        let address = self.use_image(handle).and_then(|image| {
+            let layout = image.levels.get(level as usize).ok_or(INVALID_VALUE)?;
+            Ok(layout.address + layout.offset(at.map(|each| each as u64))?)
+        });
+        address.map_err(|failure| self.illegal(handle, failure))
+    }
+
+    fn execute(&mut self) -> Result<(), Fault> {
+        let launch = self.launch;
+        if let Some(kernel) = launch.host_kernel {
+            return kernel(self).map_err(|BadAccess| Fault::IllegalAddress(0));
+        }
+        let shape = cuda_safe_ptx::Launch {
+            grid: launch.grid,
+            block: launch.block,
+            cluster: launch.cluster,
+            dynamic_shared_bytes: launch.shared_bytes,
+            params: &launch.arguments,
+            globals: &launch.code.globals,
+        };
+        launch.kernel().run(&shape, self)
+    }
+}
+
+impl Memory for Run<'_> {
+    fn load(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
+        let (storage, offset) = self.reach(address, bytes.len(), false)?;
+        storage.read(offset, bytes);
+        Ok(())
+    }
+
+    fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+        let (storage, offset) = self.reach(address, bytes.len(), true)?;
+        storage.write(offset, bytes);
+        Ok(())
+    }
+
+    fn image(&mut self, handle: u64) -> Result<Image, Fault> {
+        let description = self.use_image(handle).map(|image| image.description);
+        description.map_err(|failure| self.illegal(handle, failure))
+    }
+
+    fn load_image(
+        &mut self,
+        handle: u64,
+        level: u32,
+        at: [usize; 3],
+        bytes: &mut [u8],
+    ) -> Result<(), Fault> {
+        let address = self.texel_address(handle, level, at)?;
+        self.load(address, bytes)
+    }
+
+    fn store_image(&mut self, handle: u64, at: [usize; 3], bytes: &[u8]) -> Result<(), Fault> {
+        let address = self.texel_address(handle, 0, at)?;
+        self.store(address, bytes)
+    }
+}
+
+impl Running for Run<'_> {
+    fn grid(&self) -> [u32; 3] {
+        self.launch.grid
+    }
+
+    fn block(&self) -> [u32; 3] {
+        self.launch.block
+    }
+
+    fn argument(&self, index: usize) -> Option<&[u8]> {
+        let param = self.launch.kernel().params().get(index)?;
+        self.launch
+            .arguments
+            .get(param.offset..param.offset + param.size)
+    }
+
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), BadAccess> {
+        self.load(address, bytes).or(Err(BadAccess))
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), BadAccess> {
+        self.store(address, bytes).or(Err(BadAccess))
+    }
+}
+
+impl State {
+    pub fn run_kernel(&mut self, launch: &Launch, work: &Work, access: Access<'_>) -> Outcome {
+        let module = self.modules.get_as_of(launch.module, work.ticket)?;
+        module.users.raise(access.stamp.lane, access.stamp.number);
+
+        let mut run = Run {
+            state: self,
+            launch,
+            work,
+            access,
+            touched: Vec::new(),
+            failure: None,
+        };
+        let ended = run.execute();
+        let Run {
+            touched,
+            mut failure,
+            ..
+        } = run;
+        for Touched {
+            mut block, ranges, ..
+        } in touched
+        {
+            for (ranges, write) in ranges.into_iter().zip([false, true]) {
+                let ranges = &mut ranges.finish().into_iter();
+                block.record(ranges, write, access, self.queue.epoch, &mut self.faults);
+            }
+            self.memory.blocks.insert(block.base, block);
+        }
+        if let Err(fault) = ended {
+            self.devices[work.site.device].fault = Some(match fault {
+                Fault::IllegalAddress(_) => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+                Fault::MisalignedAddress(_) => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+                Fault::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
+                limit => {
+                    failure = Some(misuse(INVALID_VALUE, limit.to_string()));
+                    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+                }
+            });
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}

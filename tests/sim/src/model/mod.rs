@@ -1,0 +1,85 @@
+//! The state of the simulated driver, and how queued work changes it.
+
+pub(crate) mod array;
+pub(crate) mod calls;
+pub(crate) mod capture;
+pub(crate) mod context;
+pub(crate) mod failure;
+pub(crate) mod kernel;
+mod leaks;
+pub(crate) mod lock;
+pub(crate) mod memory;
+pub(crate) mod module;
+pub(crate) mod pool;
+mod progress;
+pub(crate) mod queue;
+pub(crate) mod settings;
+mod space;
+pub(crate) mod storage;
+pub(crate) mod stream;
+pub(crate) mod table;
+pub(crate) mod transfer;
+
+use std::collections::BTreeMap;
+
+use crate::control::protocol::Kernel;
+use table::{Handle, Table};
+
+/// Everything that the driver knows, behind one lock.
+pub(crate) struct State {
+    pub settings: settings::Settings,
+    pub calls: calls::Calls,
+    pub faults: failure::Faults,
+    /// Whether this is the child of a process that had called `cuInit`.
+    pub forked: bool,
+    pub ignore_waits: bool,
+    pub host_kernels: BTreeMap<String, Kernel>,
+    /// Empty until `cuInit`.
+    pub devices: Vec<context::Device>,
+    /// Only the threads that are not in their initial state.
+    pub threads: BTreeMap<u64, context::Thread>,
+    pub queue: queue::Queue,
+    pub memory: memory::Memory,
+    pub captures: BTreeMap<u64, capture::Capture>,
+    pub contexts: Table<context::Context>,
+    pub streams: Table<stream::Stream>,
+    pub events: Table<stream::Event>,
+    pub pools: Table<pool::Pool>,
+    pub arrays: Table<array::Array>,
+    /// The array of each level.
+    pub mipmaps: Table<Vec<Handle>>,
+    pub images: Table<array::Image>,
+    pub modules: Table<module::Module>,
+    pub functions: Table<module::Function>,
+    pub graphs: Table<capture::Graph>,
+    pub executables: Table<capture::Executable>,
+}
+
+impl State {
+    fn new() -> Self {
+        State {
+            settings: Default::default(),
+            calls: Default::default(),
+            faults: Default::default(),
+            forked: false,
+            ignore_waits: false,
+            host_kernels: BTreeMap::new(),
+            devices: Vec::new(),
+            threads: BTreeMap::new(),
+            queue: queue::Queue::new(),
+            memory: Default::default(),
+            captures: BTreeMap::new(),
+            contexts: Table::new("context", 1),
+            streams: Table::new("stream", 2),
+            events: Table::new("event", 3),
+            pools: Table::new("pool", 4),
+            arrays: Table::new("array", 5),
+            mipmaps: Table::new("mipmapped array", 6),
+            images: Table::new("texture or surface", 7),
+            modules: Table::new("module", 8),
+            functions: Table::new("function", 9),
+            graphs: Table::new("graph", 10),
+            executables: Table::new("executable graph", 11),
+        }
+    }
+}

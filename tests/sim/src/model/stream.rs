@@ -1,0 +1,188 @@
+//! Streams, the default ones among them, and events.
+
+use super::State;
+use super::capture::Place;
+use super::context::{Site, thread_id};
+use super::failure::Outcome;
+use super::lock::Call;
+use super::queue::{Action, Point, Work};
+use super::table::Handle;
+use crate::sys::CUresult;
+
+pub(crate) const LEGACY: Handle = 1;
+pub(crate) const PER_THREAD: Handle = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Legacy,
+    PerThread,
+    Blocking,
+    NonBlocking,
+}
+
+pub(crate) struct Stream {
+    pub lane: usize,
+    pub role: Role,
+    pub priority: i32,
+    pub capture: Option<Branch>,
+    /// Queries since the last new work.
+    pub asked: u32,
+}
+
+/// A stream's part in a capture.
+pub(crate) struct Branch {
+    pub index: usize,
+    pub end: Place,
+}
+
+pub(crate) struct Event {
+    pub timed: bool,
+    pub record: Option<Record>,
+    /// Queries since the last record.
+    pub asked: u32,
+}
+
+#[derive(Clone)]
+pub(crate) enum Record {
+    Queued(Point),
+    Captured(Place),
+}
+
+/// A live stream. The handle is the real one, also for a default stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub handle: Handle,
+    pub site: Site,
+    pub lane: usize,
+    pub role: Role,
+    pub capture: Option<u64>,
+}
+
+impl State {
+    pub fn create_stream(&mut self, context: Handle, role: Role, priority: i32) -> Handle {
+        let stream = Stream {
+            lane: self.queue.open_lane(),
+            role,
+            priority,
+            capture: None,
+            asked: 0,
+        };
+        self.streams.insert(context, stream)
+    }
+
+    pub fn destroy_stream(&mut self, handle: Handle) -> Outcome {
+        let stream = self.streams.remove(handle)?;
+        self.queue.close_lane(stream.lane);
+        if let Some(Branch { index: 0, end }) = stream.capture {
+            self.close_capture(end.capture)?;
+        }
+        Ok(())
+    }
+
+    /// `thread` is zero for the legacy stream.
+    fn default_stream(&mut self, context: Handle, thread: u64, role: Role) -> Outcome<Handle> {
+        if let Some(&stream) = self.contexts.get(context)?.default_streams.get(&thread) {
+            return Ok(stream);
+        }
+        let stream = self.create_stream(context, role, 0);
+        let streams = &mut self.contexts.get_mut(context)?.default_streams;
+        streams.insert(thread, stream);
+        Ok(stream)
+    }
+
+    pub fn legacy_stream(&mut self, context: Handle) -> Outcome<Target> {
+        let handle = self.default_stream(context, 0, Role::Legacy)?;
+        self.target(handle)
+    }
+
+    /// Finds the stream that a caller means by `handle`.
+    pub fn target(&mut self, handle: Handle) -> Outcome<Target> {
+        let handle = match handle {
+            0 | LEGACY => return self.legacy_stream(self.current()?.context),
+            PER_THREAD => {
+                self.default_stream(self.current()?.context, thread_id(), Role::PerThread)?
+            }
+            created => created,
+        };
+        let slot = self.streams.slot(handle)?;
+        Ok(Target {
+            handle,
+            site: self.site(slot.owner)?,
+            lane: slot.value.lane,
+            role: slot.value.role,
+            capture: slot.value.capture.as_ref().map(|branch| branch.end.capture),
+        })
+    }
+
+    /// Like [`State::target`], for the calls that also need some current context.
+    pub fn work_target(&mut self, handle: Handle) -> Outcome<Target> {
+        self.current()?;
+        self.target(handle)
+    }
+
+    /// Adds the order that the legacy stream implies, before a use of a stream outside a capture.
+    pub fn open(&mut self, stream: Target) -> Outcome {
+        let context = self.contexts.get(stream.site.context)?;
+        let implied = match (stream.role, context.default_streams.get(&0)) {
+            (Role::Legacy, _) => {
+                let blocking_work = context.blocking_work.clone();
+                let captures = self.captures_in(stream.site.context, true);
+                self.spoil(&captures, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)?;
+                blocking_work
+            }
+            (Role::NonBlocking, _) | (_, None) => return Ok(()),
+            (_, Some(&legacy)) => self.queue.lanes[self.streams.get(legacy)?.lane].end.clone(),
+        };
+        self.queue.lanes[stream.lane].end.join(&implied);
+        Ok(())
+    }
+
+    /// Makes a stream's new end known to its context.
+    pub fn publish(&mut self, stream: Target) -> Outcome {
+        self.streams.get_mut(stream.handle)?.asked = 0;
+        let end = &self.queue.lanes[stream.lane].end;
+        let context = self.contexts.get_mut(stream.site.context)?;
+        context.all_work.join(end);
+        if stream.role != Role::NonBlocking {
+            context.blocking_work.join(end);
+        }
+        Ok(())
+    }
+
+    /// The point that a stream's next work would follow. Asking for it spoils a capture on the stream.
+    pub fn end_of(&mut self, stream: Target) -> Outcome<Point> {
+        self.forbid_capture(stream)?;
+        self.open(stream)?;
+        self.queue.follow_host(stream.lane);
+        Ok(self.queue.lanes[stream.lane].end.clone())
+    }
+
+    pub fn wait_for(&mut self, stream: Target, point: &Point) -> Outcome {
+        self.open(stream)?;
+        self.queue.lanes[stream.lane].end.join(point);
+        self.publish(stream)
+    }
+}
+
+impl Call {
+    /// Queues an action on a stream, or adds it to the stream's capture.
+    pub fn submit(&mut self, stream: Target, action: Action) -> Outcome {
+        let name = match &action {
+            Action::Launch(launch) => launch.name,
+            _ => self.name,
+        };
+        let work = Work::new(name, stream.site, action);
+        if stream.capture.is_some() {
+            return self.add_node(stream, work);
+        }
+        self.open(stream)?;
+        self.enqueue(stream.lane, stream.handle, work);
+        self.publish(stream)
+    }
+
+    pub fn synchronize_stream(&mut self, stream: Target) -> Outcome {
+        let end = self.end_of(stream)?;
+        self.synchronize(&end);
+        self.healthy(stream.site.device)
+    }
+}
