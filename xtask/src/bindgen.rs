@@ -21,7 +21,7 @@ const SNAPSHOT: &str = "cuda-sys/snapshot/bindings.rs";
 const BASELINE: &str = "cuda-sys/snapshot/baseline.txt";
 
 /// Regenerates the snapshot of the bindings, and lists what changed.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The release whose header to fetch [default: the snapshot's own].
     #[arg(long, value_name = "X.Y", conflicts_with = "header")]

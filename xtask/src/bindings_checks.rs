@@ -67,6 +67,7 @@ pub fn all() -> Vec<Check> {
         workspace_compiles_from_the_snapshot_and_stays_built,
         toolkit_of_11_8_gives_the_snapshot,
         toolkit_without_headers_builds,
+        missing_typedefs_give_the_snapshot,
         missing_libclang_gives_the_snapshot,
         search_finds_toolkits_and_environments_in_order,
         unusable_explicit_header_is_an_error_that_says_why
@@ -156,6 +157,13 @@ fn toolkit_without_headers_builds() -> Result<()> {
         return Ok(());
     }
     expect_snapshot(&outcome, "no cuda.h")
+}
+
+fn missing_typedefs_give_the_snapshot() -> Result<()> {
+    let toolkit = tempdir()?;
+    let header = install_headers(&toolkit.path().join("include"), LATEST, &[])?;
+    std::fs::remove_file(header.with_file_name("cudaTypedefs.h"))?;
+    expect_snapshot(&build(&[("CUDA_PATH", &toolkit.path())])?, "cudaTypedefs.h")
 }
 
 fn missing_libclang_gives_the_snapshot() -> Result<()> {
