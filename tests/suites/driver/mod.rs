@@ -1,3 +1,45 @@
-//! The suite `driver`.
+//! The suite `driver`: what the real driver does, through `cuda-sys` alone, and what the simulator adds to it.
 
-cuda_safe_tests::suite![];
+/// Calls a driver function and gives its result.
+macro_rules! status {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: the tests pass live handles and valid pointers. Those that do not run on the simulator alone,
+        // which checks them, or rest on a measured behaviour of the real driver.
+        unsafe { cuda_sys::$function($($argument),*) }?
+    };
+}
+
+/// Calls a driver function that must succeed, or must give the named result.
+macro_rules! call {
+    ($function:ident $arguments:tt) => {
+        call!($function $arguments => CUDA_SUCCESS)
+    };
+    ($function:ident $arguments:tt => $expected:ident) => {
+        assert_eq!(status!($function $arguments), cuda_sys::CUresult::$expected, stringify!($function))
+    };
+}
+
+/// Calls a driver function whose first parameter is where its result goes, and gives that result.
+macro_rules! get {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        let mut result = Default::default();
+        call!($function(&mut result $(, $argument)*));
+        result
+    }};
+}
+
+mod attributes;
+mod capture;
+mod contexts;
+mod control;
+mod copies;
+mod devices;
+mod kernels;
+mod misuse;
+mod races;
+mod streams;
+mod support;
+
+cuda_safe_tests::suite![
+    attributes, capture, contexts, control, copies, devices, kernels, misuse, races, streams
+];
