@@ -150,6 +150,8 @@ fn marks_show_who_waited() -> TestResult {
 }
 
 fn waiting_host_function_holds_up_only_its_stream() -> TestResult {
+    /// # Safety
+    /// `gate` is a boxed receiver, which this takes.
     unsafe extern "C" fn wait(gate: *mut c_void) {
         // SAFETY: the test passes a boxed receiver, and the driver calls this once.
         let _ = unsafe { Box::from_raw(gate.cast::<Receiver<()>>()) }.recv();

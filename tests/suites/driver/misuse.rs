@@ -95,7 +95,7 @@ fn unloading_under_a_kernel_is_reported() -> TestResult {
 }
 
 fn call_in_a_host_function_is_reported() -> TestResult {
-    unsafe extern "C" fn count_devices(_: *mut c_void) {
+    extern "C" fn count_devices(_: *mut c_void) {
         // SAFETY: the pointer is to an integer.
         let _ = unsafe { cuDeviceGetCount(&mut 0) };
     }

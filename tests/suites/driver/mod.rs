@@ -36,10 +36,12 @@ mod copies;
 mod devices;
 mod kernels;
 mod misuse;
+mod queries;
 mod races;
 mod streams;
 mod support;
 
 cuda_safe_tests::suite![
-    attributes, capture, contexts, control, copies, devices, kernels, misuse, races, streams
+    attributes, capture, contexts, control, copies, devices, kernels, misuse, queries, races,
+    streams
 ];

@@ -119,6 +119,8 @@ fn pool_keeps_freed_memory_until_trimmed() -> TestResult {
 }
 
 fn host_function_runs_while_the_host_only_waits() -> TestResult {
+    /// # Safety
+    /// `sender` is a boxed sender, which this takes.
     unsafe extern "C" fn signal(sender: *mut c_void) {
         // SAFETY: the test passes a boxed sender, and the driver calls this once.
         let _ = unsafe { Box::from_raw(sender.cast::<Sender<()>>()) }.send(());
