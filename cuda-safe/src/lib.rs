@@ -1,1 +1,82 @@
-//! Part of the cuda-safe workspace.
+//! A safe, fast library over the CUDA driver API.
+//!
+//! ```
+//! # cuda_safe_sim::install();
+//! use cuda_safe::Device;
+//!
+//! let device = Device::get(0)?;
+//! let (a, b) = (device.primary_context()?, device.create_context()?);
+//! let (on_a, on_b) = (a.new_stream()?, b.new_stream()?);
+//!
+//! let field = on_a.upload(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0])?;
+//! let mut ghost = on_b.zeroed::<f64>(2)?;
+//!
+//! // Strided, between contexts, and ordered after the upload.
+//! on_b.copy(&mut ghost, field.view([2, 3])?.slice((.., 2..))?)?;
+//! assert_eq!(on_b.download(&ghost)?, [2.0, 5.0]);
+//! # Ok::<(), cuda_safe::Error>(())
+//! ```
+//!
+//! The destination comes first, and sizes count elements. No context has to be made current, and no
+//! event placed: a shared borrow is a read, a mutable borrow is a write, and streams wait for each
+//! other where those conflict.
+//!
+//! | To | See |
+//! |---|---|
+//! | start | [`Device`], [`Context`], [`Stream`] |
+//! | allocate | [`Stream::zeroed`], [`Stream::upload`], [`Context::zeroed_pinned`], [`Stream::zeroed_pitched`], [`Stream::zeroed_array`], [`Pool`] |
+//! | name a part | [`ContextRegion`], [`View`], [`ViewCell`], [`Layout`] |
+//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`] |
+//! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
+//! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`] |
+//! | work with other libraries | [`Stream::lend`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
+//! | order by hand | [`without_ordering`] |
+//!
+//! The driver is loaded at run time, and any from 11.8 on will do. Building needs no toolkit.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `bindgen` (default) | bindings from this machine's `cuda.h` where it is new enough, in place of the packaged ones |
+//! | `nvrtc` | compiling CUDA C++ at run time |
+//! | `ndarray` | its arrays and views as sources and destinations |
+//! | `half` | `f16` and `bf16` elements |
+
+mod context;
+mod copy;
+mod device;
+mod driver;
+mod error;
+mod event;
+mod future;
+mod graph;
+mod kernel;
+mod layout;
+mod memory;
+mod order;
+mod stream;
+mod tuples;
+
+/// Plain data, for which any bytes are a valid value: what GPU memory can hold. Derive it with the
+/// `bytemuck` crate.
+#[doc(no_inline)]
+pub use bytemuck::Pod;
+/// The raw driver API.
+pub use cuda_sys as sys;
+
+pub use context::{Context, ContextGuard};
+pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
+pub use device::Device;
+pub use driver::driver_version;
+pub use error::{Error, Result};
+pub use event::Event;
+pub use future::Completion;
+pub use graph::{CaptureStreams, Graph};
+pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
+pub use layout::{Layout, Ranges};
+pub use memory::{
+    AddressMode, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut, Destination,
+    DeviceBuffer, Lend, MipmappedArray, PinnedBuffer, PinnedRead, PinnedWrite, PitchedBuffer, Pool,
+    PoolUsage, Source, Surface, Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
+};
+pub use order::{Buffers, Visitor, without_ordering};
+pub use stream::Stream;

@@ -1,0 +1,128 @@
+//! The thread's stack of current contexts.
+
+use super::Context;
+use crate::Result;
+use crate::driver::{call, check, fetch, persist};
+use cuda_sys::CUcontext;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::rc::{Rc, Weak};
+
+/// Proof that a context is current for the length of one of our calls.
+pub(crate) struct Current {
+    pushed: bool,
+    _this_thread: PhantomData<*mut ()>,
+}
+
+impl Current {
+    /// # Safety
+    /// `raw` must be alive, and stay so until the result is dropped.
+    #[inline]
+    pub(crate) unsafe fn ensure(raw: CUcontext) -> Result<Self> {
+        // SAFETY: the only argument is the result's place.
+        let before: CUcontext = unsafe { fetch!(|out| cuCtxGetCurrent(out)) }?;
+        let pushed = before != raw;
+        if pushed {
+            // SAFETY: the caller vouches for the handle.
+            unsafe { call!(cuCtxPushCurrent_v2(raw)) }?;
+        }
+        Ok(Self {
+            pushed,
+            _this_thread: PhantomData,
+        })
+    }
+
+    /// # Safety
+    /// The caller must have pushed the context that is on top of this thread's stack.
+    pub(super) unsafe fn pushed() -> Self {
+        Self {
+            pushed: true,
+            _this_thread: PhantomData,
+        }
+    }
+}
+
+impl Drop for Current {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pushed {
+            pop();
+        }
+    }
+}
+
+/// Not through `call!`: a guard may be dropped inside `Stream::lend`.
+fn pop() {
+    // SAFETY: the driver checks that the stack is not empty, and the pointer is valid for the call.
+    let pop = || {
+        check("cuCtxPopCurrent_v2", unsafe {
+            cuda_sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut())
+        })
+    };
+    if let Err(error) = persist(pop)
+        && !error.is_final()
+    {
+        log::warn!("could not restore the current context: {error}");
+    }
+}
+
+thread_local! {
+    /// The guards of this thread, oldest first.
+    static GUARDS: RefCell<Vec<Weak<Context>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps a context current on this thread until it is dropped. See [`Context::make_current`].
+///
+/// Guards may be dropped in any order: the newest one that remains is the current one.
+#[derive(Debug)]
+#[must_use = "the context is only current while the guard lives"]
+pub struct ContextGuard {
+    /// Owned, so that a forgotten guard cannot leave a destroyed context current.
+    context: Rc<Context>,
+}
+
+impl Context {
+    /// Makes the context current on this thread, for other libraries that expect one. It also spares
+    /// each of our own calls a push and a pop.
+    #[doc(alias("cuCtxPushCurrent", "cuCtxSetCurrent"))]
+    pub fn make_current(&self) -> Result<ContextGuard> {
+        self.check()?;
+        // SAFETY: the check has shown that the context is alive, and the guard keeps it so.
+        unsafe { call!(cuCtxPushCurrent_v2(self.as_raw())) }?;
+        let context = Rc::new(self.clone());
+        // The list is gone while the thread exits, and guards then pop in the order that they drop.
+        let _ = GUARDS.try_with(|guards| guards.borrow_mut().push(Rc::downgrade(&context)));
+        Ok(ContextGuard { context })
+    }
+}
+
+impl Drop for ContextGuard {
+    fn drop(&mut self) {
+        let newer = GUARDS.try_with(|guards| {
+            let mut guards = guards.borrow_mut();
+            let at = guards
+                .iter()
+                .rposition(|guard| guard.as_ptr() == Rc::as_ptr(&self.context))?;
+            guards.remove(at);
+            Some(
+                guards[at..]
+                    .iter()
+                    .filter_map(Weak::upgrade)
+                    .collect::<Vec<_>>(),
+            )
+        });
+        let newer = newer.ok().flatten().unwrap_or_default();
+        (0..=newer.len()).for_each(|_| pop());
+        for context in newer {
+            // SAFETY: its guard holds the handle.
+            let push = || {
+                check("cuCtxPushCurrent_v2", unsafe {
+                    cuda_sys::cuCtxPushCurrent_v2(context.as_raw())
+                })
+            };
+            if let Err(error) = persist(push) {
+                log::warn!("could not keep {context:?} current: {error}");
+            }
+        }
+    }
+}

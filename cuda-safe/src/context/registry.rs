@@ -1,0 +1,210 @@
+//! Every way to obtain a context. Only these consult the registry, so that all handles to one
+//! context share its state.
+
+use super::shared::{Identity, Kind, Shared};
+use super::{Context, Current, Owned, WeakContext};
+use crate::driver::{self, call, fetch, lock, scope};
+use crate::error::invalid;
+use crate::{Device, Error, Result};
+use cuda_sys::{CUcontext, Version};
+use std::sync::{Arc, Mutex};
+
+struct Entry {
+    key: u64,
+    device: Device,
+    context: WeakContext,
+}
+
+static REGISTRY: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+
+fn find(entries: &[Entry], identity: Identity) -> Option<Context> {
+    entries
+        .iter()
+        .filter(|entry| entry.key == identity.key())
+        .find_map(|entry| entry.context.upgrade())
+}
+
+fn on_device(device: Device) -> Vec<WeakContext> {
+    lock(&REGISTRY)
+        .iter()
+        .filter(|entry| entry.device == device)
+        .map(|entry| entry.context.clone())
+        .collect()
+}
+
+/// Wraps a hold on a context. The hold is given up if that fails, or if the context is known.
+///
+/// # Safety
+/// The caller must have a hold of this kind on `raw`, and passes it on.
+unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context> {
+    let build = || {
+        // SAFETY: the hold moves into the same struct as the identity.
+        let identity = unsafe { Identity::of(raw) }?;
+        let limits = device.limits()?;
+        let mut entries = lock(&REGISTRY);
+        if let Some(known) = find(&entries, identity) {
+            return Ok((known, false));
+        }
+        let (slots, captures, life) = Default::default();
+        let shared = Shared {
+            identity,
+            device,
+            kind,
+            limits,
+            slots,
+            captures,
+            life,
+        };
+        let context = Context {
+            shared: Arc::new(Owned::new(shared)),
+        };
+        entries.retain(|entry| !entry.context.has_ended());
+        entries.push(Entry {
+            key: identity.key(),
+            device,
+            context: context.downgrade(),
+        });
+        Ok((context, true))
+    };
+    let built = build();
+    if matches!(built, Ok((_, true))) {
+        return built.map(|(context, _)| context);
+    }
+    // SAFETY: nothing took the hold. A known context has its own.
+    let given_up = unsafe { kind.give_up(device, raw) };
+    built.and_then(|(context, _)| given_up.map(|()| context))
+}
+
+/// Returns the device of a context, and the primary context if that is what it is.
+fn classify(identity: Identity) -> Result<(Device, Option<Context>)> {
+    let device = {
+        let _current = identity.enter()?;
+        // SAFETY: a context is current.
+        Device::from_raw(unsafe { fetch!(|out| cuCtxGetDevice(out)) }?)?
+    };
+    // SAFETY: the driver checks the device, and both pointers are valid for the call.
+    let active: i32 =
+        unsafe { fetch!(|out| cuDevicePrimaryCtxGetState(device.as_raw(), &mut 0, out)) }?;
+    // Retaining an inactive primary context would create it, only to find that it is another one.
+    let primary = (active != 0)
+        .then(|| device.primary_context())
+        .transpose()?;
+    Ok((
+        device,
+        primary.filter(|primary| primary.shared.identity.key() == identity.key()),
+    ))
+}
+
+impl Device {
+    /// Returns the context that the CUDA runtime and most libraries share on this GPU. Use this one
+    /// unless you need isolation.
+    #[doc(alias = "cuDevicePrimaryCtxRetain")]
+    pub fn primary_context(self) -> Result<Context> {
+        // SAFETY: the driver checks the device.
+        let raw = unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw())) }?;
+        // SAFETY: the retain is ours.
+        unsafe { register(self, raw, Kind::Primary) }
+    }
+
+    /// Creates a context of its own on this GPU.
+    #[doc(alias = "cuCtxCreate")]
+    pub fn create_context(self) -> Result<Context> {
+        // SAFETY: the driver checks the device, and 0 asks for the default flags.
+        let raw = unsafe { fetch!(|out| cuCtxCreate_v2(out, 0, self.as_raw())) }?;
+        // SAFETY: creation has pushed the context on this thread's stack.
+        drop(unsafe { Current::pushed() });
+        // SAFETY: the context is ours.
+        unsafe { register(self, raw, Kind::Created) }
+    }
+
+    /// Destroys the primary context's state: every allocation, stream and module in it.
+    ///
+    /// Afterwards the old handles return [`Error::ContextDestroyed`] and drop harmlessly, and
+    /// [`primary_context`](Self::primary_context) gives a new context. Created contexts are untouched.
+    ///
+    /// # Safety
+    /// - While this runs, no other thread may use or drop anything that belongs to the primary
+    ///   context, or any memory that one of its streams has used.
+    /// - No unfinished work of another context may use the primary context's memory, pinned memory
+    ///   included.
+    /// - Other libraries must never again use what they made in the primary context.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] before 12.0, where old handles could not be told from new ones.
+    /// [`Error::Capture`] inside a capture.
+    #[doc(alias = "cuDevicePrimaryCtxReset")]
+    pub unsafe fn reset(self) -> Result<()> {
+        driver::init()?;
+        scope::check_may_block()?;
+        if !cuda_sys::symbol::cuCtxGetId.is_available() {
+            let remedy = "use Device::create_context, and drop that context instead";
+            return Err(driver::too_old("a reset", Version::new(12, 0), remedy));
+        }
+        // The caller cannot see our own threads, so cannot promise that they are done.
+        on_device(self)
+            .iter()
+            .for_each(WeakContext::wait_for_errands);
+        // SAFETY: the caller's promise covers work in progress, and ids protect what comes later.
+        unsafe { call!(cuDevicePrimaryCtxReset_v2(self.as_raw())) }
+    }
+}
+
+impl Context {
+    /// Returns this thread's current context, if it has one.
+    ///
+    /// # Errors
+    /// [`Error::ForeignContext`] unless it is a primary context or one from
+    /// [`Device::create_context`]: nothing could keep any other alive.
+    #[doc(alias = "cuCtxGetCurrent")]
+    pub fn current() -> Result<Option<Self>> {
+        if Device::all()?.is_empty() {
+            return Ok(None);
+        }
+        // SAFETY: the only argument is the result's place.
+        let raw: CUcontext = unsafe { fetch!(|out| cuCtxGetCurrent(out)) }?;
+        if raw.is_null() {
+            return Ok(None);
+        }
+        // SAFETY: null names the current context, whose destruction the driver reports as an error.
+        let mut identity = unsafe { Identity::of(std::ptr::null_mut()) }?;
+        identity.raw.0 = raw;
+        let known = find(&lock(&REGISTRY), identity);
+        let context = match known {
+            Some(known) => Some(known).filter(|known| known.shared.kind != Kind::Borrowed),
+            None => classify(identity)?.1,
+        };
+        context.map(Some).ok_or(Error::ForeignContext)
+    }
+
+    /// Borrows a context that another library made. It is never destroyed by this crate.
+    ///
+    /// # Safety
+    /// `raw` must be a live context. Unless it is a primary context or one of ours, which the result
+    /// keeps alive by itself, it must not be destroyed before the result, its clones and everything
+    /// made from them have been dropped.
+    pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
+        driver::init()?;
+        if raw.is_null() {
+            return Err(invalid!("the context handle is null"));
+        }
+        // SAFETY: the caller keeps the context alive.
+        let identity = unsafe { Identity::of(raw) }?;
+        let known = find(&lock(&REGISTRY), identity);
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        match classify(identity)? {
+            (_, Some(primary)) => Ok(primary),
+            // SAFETY: the caller's promise is the hold.
+            (device, None) => unsafe { register(device, raw, Kind::Borrowed) },
+        }
+    }
+
+    /// Returns every context of ours on this one's GPU, itself included.
+    pub(crate) fn siblings(&self) -> Vec<Self> {
+        on_device(self.device())
+            .iter()
+            .filter_map(WeakContext::upgrade)
+            .collect()
+    }
+}

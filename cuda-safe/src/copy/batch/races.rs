@@ -1,0 +1,109 @@
+//! Finding two copies of a batch that would race. Pure.
+
+#![forbid(unsafe_code)]
+
+#[cfg(test)]
+mod tests;
+
+use crate::layout::Footprint;
+use std::ops::Range;
+
+/// One side of one copy.
+pub(super) struct Touch {
+    pub(super) copy: usize,
+    pub(super) writes: bool,
+    /// Only addresses in the same space can meet.
+    pub(super) space: usize,
+    pub(super) footprint: Footprint,
+}
+
+/// Returns two touches of the same bytes of which one writes. For flat copies it takes O(n log n):
+/// of the earlier touches that reach a new one, the first that conflicts ends the search.
+pub(super) fn find(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
+    touches.sort_unstable_by_key(|touch| (touch.space, touch.footprint.hull().start));
+    let (mut writes, mut reads) = (Vec::<&Touch>::new(), Vec::<&Touch>::new());
+    for touch in &*touches {
+        let start = touch.footprint.hull().start;
+        for earlier in [Some(&mut writes), touch.writes.then_some(&mut reads)]
+            .into_iter()
+            .flatten()
+        {
+            earlier
+                .retain(|other| other.space == touch.space && other.footprint.hull().end > start);
+            if let Some(other) = earlier
+                .iter()
+                .find(|other| other.footprint.overlaps(&touch.footprint))
+            {
+                return Some((other, touch));
+            }
+        }
+        if touch.writes {
+            &mut writes
+        } else {
+            &mut reads
+        }
+        .push(touch);
+    }
+    None
+}
+
+/// Returns the ranges that hold all destinations and all sources of `[dst, src, bytes]` copies.
+pub(super) fn hulls(copies: &[[u64; 3]]) -> [Range<u64>; 2] {
+    let (mut starts, mut ends) = ([u64::MAX; 2], [0; 2]);
+    for copy in copies {
+        for side in 0..2 {
+            starts[side] = starts[side].min(copy[side]);
+            ends[side] = ends[side].max(copy[side] + copy[2]);
+        }
+    }
+    [starts[0]..ends[0], starts[1]..ends[1]]
+}
+
+/// Returns `true` only if no two of the copies race. It takes O(n), with one bit for each page, so
+/// it proves that for the pages of a cache and gives up on irregular or far-flung pieces.
+pub(super) fn pages_are_apart(copies: &[[u64; 3]]) -> bool {
+    let [written, read] = hulls(copies);
+    let Some(edges) = copies
+        .iter()
+        .map(|[dst, _, bytes]| (dst - written.start) | bytes)
+        .reduce(|a, b| a | b)
+    else {
+        return true;
+    };
+    let shift = edges.trailing_zeros();
+    let words = ((written.end - written.start) >> shift).div_ceil(64) as usize;
+    if words > 16 * copies.len() {
+        return false;
+    }
+    let mut bits = vec![0u64; words];
+    // Calls `each` with the words and masks of the pages that a range touches, until it says no.
+    let mut all_words = |bytes: Range<u64>, each: fn(&mut u64, u64) -> bool| {
+        let (first, last) = (
+            (bytes.start - written.start) >> shift,
+            (bytes.end - 1 - written.start) >> shift,
+        );
+        (first / 64..last / 64 + 1).all(|word| {
+            let (low, high) = (first.saturating_sub(word * 64), (last - word * 64).min(63));
+            each(
+                &mut bits[word as usize],
+                (u64::MAX << low) & (u64::MAX >> (63 - high)),
+            )
+        })
+    };
+    let claim: fn(&mut u64, u64) -> bool =
+        |word, mask| std::mem::replace(word, *word | mask) & mask == 0;
+    if !copies
+        .iter()
+        .all(|&[dst, _, bytes]| all_words(dst..dst + bytes, claim))
+    {
+        return false;
+    }
+    let within =
+        |&[_, src, bytes]: &[u64; 3]| src.max(written.start)..(src + bytes).min(written.end);
+    let elsewhere = read.end <= written.start || written.end <= read.start;
+    elsewhere
+        || copies
+            .iter()
+            .map(within)
+            .all(|bytes| bytes.is_empty() || all_words(bytes, |word, mask| *word & mask == 0))
+}

@@ -1,0 +1,248 @@
+//! Checking, ordering and queueing a batch.
+
+use super::races::{self, Touch};
+use super::{CopyBatch, Entry};
+use crate::copy::builtin::{self, Kernels, select};
+use crate::copy::plan::{Distance, Engine};
+use crate::copy::run::{self, Manner, Plan};
+use crate::copy::{attributes, direct};
+use crate::layout::Footprint;
+use crate::order::{Claim, Mode, Purpose};
+use crate::stream::{Kind, Queue};
+use crate::{Error, Result, Stream};
+use std::borrow::Cow;
+
+/// A batch that touches one buffer in more places than this is ordered as one range of it.
+const EXACT_CLAIMS: usize = 32;
+
+impl Stream {
+    /// Queues all copies of a batch as one operation, in no order among themselves.
+    ///
+    /// Many small flat copies go to one kernel. What is left to the driver goes in one call from
+    /// 12.8 on, and one by one before that, in a capture, on the legacy stream and between GPUs.
+    ///
+    /// # Errors
+    /// [`Error::Overlap`] if one copy writes what another reads or writes, and whatever
+    /// [`copy_with`](Self::copy_with) would refuse one of them for. Nothing is queued then.
+    #[doc(alias("cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"))]
+    pub fn copy_batch(&self, batch: &CopyBatch<'_>) -> Result<()> {
+        batch.check_races()?;
+        let queue = self.enter()?;
+        let kernels = batch.kernels_for_flats(&queue);
+        let flats = kernels
+            .is_none()
+            .then(|| batch.flat_entries().map(Cow::Owned));
+        let mut planned = Vec::new();
+        for entry in batch
+            .others
+            .iter()
+            .map(Cow::Borrowed)
+            .chain(flats.into_iter().flatten())
+        {
+            let plan = run::plan(&queue, &entry.transfer, entry.options)?;
+            match entry.transfer.is_empty() {
+                true => run::check_contexts(&queue, &entry.transfer)?,
+                false => planned.push((entry, plan)),
+            }
+        }
+        if kernels.is_none() && planned.is_empty() {
+            return Ok(());
+        }
+
+        let reads_ahead = planned.iter().any(|(_, plan)| plan.reads_ahead());
+        let purpose = if reads_ahead {
+            Purpose::ReadAhead
+        } else {
+            Purpose::Plain
+        };
+        let mut must_drain = false;
+        let queued = queue.ordered(&batch.claims(), purpose, |may_read_ahead| {
+            must_drain = planned
+                .iter()
+                .any(|(entry, plan)| plan.holds_caller(&entry.transfer));
+            kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
+            send(&queue, &planned, may_read_ahead)
+        });
+        if must_drain {
+            queued.and(queue.drain())
+        } else {
+            queued
+        }
+    }
+}
+
+fn send(
+    queue: &Queue<'_>,
+    planned: &[(Cow<'_, Entry<'_>>, Plan)],
+    may_read_ahead: bool,
+) -> Result<()> {
+    let has_call = attributes::available()
+        && !queue.is_capturing()
+        && queue.stream().timeline().kind() != Kind::Legacy;
+    let joins = |plan: &Plan| {
+        let by_driver = matches!(
+            plan.engine,
+            Engine::Driver | Engine::Peer | Engine::Attributes
+        );
+        has_call
+            && by_driver
+            && plan.route.distance() != Distance::OtherGpu
+            && !plan.route.is_host_to_host()
+    };
+    let is_row = |entry: &Entry<'_>| {
+        entry.transfer.geometry.axes.is_empty() && direct::is_linear(&entry.transfer)
+    };
+    let as_boxes = planned
+        .iter()
+        .any(|(entry, plan)| joins(plan) && !is_row(entry));
+    let mut list = attributes::List::default();
+    for (entry, plan) in planned {
+        match joins(plan) {
+            true => list.push(
+                queue,
+                &entry.transfer,
+                plan.effective(may_read_ahead),
+                as_boxes,
+            )?,
+            false => drop(plan.execute(queue, &entry.transfer, may_read_ahead, Manner::Queued)?),
+        }
+    }
+    list.send(queue, false)
+}
+
+impl<'a> CopyBatch<'a> {
+    fn entries(&self) -> impl Iterator<Item = Cow<'_, Entry<'a>>> {
+        let others = self
+            .others
+            .iter()
+            .filter(|entry| !entry.transfer.is_empty());
+        others
+            .map(Cow::Borrowed)
+            .chain(self.flat_entries().map(Cow::Owned))
+    }
+
+    fn check_races(&self) -> Result<()> {
+        if self.others.is_empty() && races::pages_are_apart(&self.flats) {
+            return Ok(());
+        }
+        let mut touches = Vec::with_capacity(2 * self.len());
+        for entry in self.entries() {
+            let (copy, transfer) = (entry.index, &entry.transfer);
+            touches.push(Touch {
+                copy,
+                writes: true,
+                space: transfer.dst.space(),
+                footprint: transfer.geometry.dst_footprint(),
+            });
+            touches.push(Touch {
+                copy,
+                writes: false,
+                space: transfer.src.space(),
+                footprint: transfer.geometry.src_footprint(),
+            });
+        }
+        let Some((first, second)) = races::find(&mut touches) else {
+            return Ok(());
+        };
+        let describe = |touch: &Touch| {
+            let entry = self.entries().find(|entry| entry.index == touch.copy);
+            let memory = entry.map(|entry| {
+                if touch.writes {
+                    entry.transfer.dst
+                } else {
+                    entry.transfer.src
+                }
+            });
+            let base = memory
+                .and_then(|memory| memory.resource())
+                .map_or(first.footprint.hull().start, |resource| resource.base);
+            format!(
+                "copy {} {} {}",
+                touch.copy,
+                if touch.writes { "writes" } else { "reads" },
+                touch.footprint.from(base)
+            )
+        };
+        Err(Error::Overlap(format!(
+            "two copies of the batch would race: {}, and {}",
+            describe(first),
+            describe(second)
+        )))
+    }
+
+    /// Returns the kernels, if they should take the flat copies.
+    fn kernels_for_flats<'q>(&self, queue: &Queue<'q>) -> Option<&'q Kernels> {
+        // A replay would need the list for as long as the graph lives.
+        if self.flats.is_empty() || queue.is_capturing() {
+            return None;
+        }
+        let mut sides = [select::Side::Device; 2];
+        for run in &self.runs {
+            let route = run::route(queue, run.dst, run.src);
+            for (slowest, (side, memory)) in sides
+                .iter_mut()
+                .zip([(route.dst, run.dst), (route.src, run.src)])
+            {
+                // The list holds the addresses that the host sees.
+                if side.for_kernel().filter(|_| memory.for_kernel(0) == 0)? == select::Side::Pinned
+                {
+                    *slowest = select::Side::Pinned;
+                }
+            }
+        }
+        let bytes = self.flats.iter().map(|copy| copy[2] as usize).sum();
+        let pays = select::batch_beats_driver(self.flats.len(), bytes, sides[0], sides[1]);
+        pays.then(|| builtin::kernels(queue.stream().context(), queue.current()))
+            .flatten()
+    }
+
+    fn claims(&self) -> Vec<Claim<'a>> {
+        let others = self
+            .others
+            .iter()
+            .filter(|entry| !entry.transfer.is_empty());
+        let mut claims: Vec<_> = others
+            .flat_map(|entry| entry.transfer.claims())
+            .flatten()
+            .collect();
+        for run in &self.runs {
+            let copies = &self.flats[run.flats.clone()];
+            for part in copies.chunks(if copies.len() > EXACT_CLAIMS {
+                copies.len()
+            } else {
+                1
+            }) {
+                let [written, read] = races::hulls(part).map(Footprint::range);
+                claims.extend(
+                    [
+                        run.dst.claim(Mode::Write, || written),
+                        run.src.claim(Mode::Read, || read),
+                    ]
+                    .into_iter()
+                    .flatten(),
+                );
+            }
+        }
+        let key = |claim: &Claim<'_>| (claim.address(), claim.mode);
+        claims.sort_unstable_by_key(key);
+        let mut bounded = Vec::new();
+        for group in claims.chunk_by(|a, b| key(a) == key(b)) {
+            for part in group.chunks(if group.len() > EXACT_CLAIMS {
+                group.len()
+            } else {
+                1
+            }) {
+                let footprint = part[1..]
+                    .iter()
+                    .fold(part[0].footprint.clone(), |hull, claim| {
+                        hull.join(&claim.footprint)
+                    });
+                bounded.push(Claim {
+                    footprint,
+                    ..part[0]
+                });
+            }
+        }
+        bounded
+    }
+}

@@ -1,0 +1,87 @@
+//! Handing a list of flat copies to the batch kernel.
+
+use super::Kernels;
+use super::select::{self, BATCH_PIECE};
+use crate::Result;
+use crate::context::{Current, Slot};
+use crate::copy::bounce::Bounce;
+use crate::driver::lock;
+use crate::stream::Queue;
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::{ptr, slice};
+
+/// The size of a list, which the kernel reads in place. A longer batch takes several.
+const LIST_BYTES: usize = 256 << 10;
+const ENTRIES: usize = LIST_BYTES / size_of::<[u64; 3]>();
+
+/// With this many in flight, the host waits for the oldest.
+const MOST_LISTS: usize = 64;
+
+/// The lists that no thread is filling, oldest first.
+#[derive(Default)]
+struct Lists(Mutex<VecDeque<Bounce>>);
+
+impl Slot for Lists {
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Bounce::release_all(lock(&self.0).drain(..), current) }
+    }
+}
+
+impl Lists {
+    fn take(&self, current: &Current) -> Result<Bounce> {
+        let mut lists = lock(&self.0);
+        let full = lists.len() >= MOST_LISTS;
+        let reusable = lists
+            .front_mut()
+            .is_some_and(|oldest| full || oldest.is_idle(current));
+        let oldest = reusable.then(|| lists.pop_front()).flatten();
+        drop(lists);
+        oldest.map_or_else(|| Bounce::new(LIST_BYTES, current), Ok)
+    }
+}
+
+impl Kernels {
+    /// Queues flat copies of `[dst, src, bytes]` that do not depend on each other.
+    pub(in crate::copy) fn batch(&self, queue: &Queue<'_>, copies: &[[u64; 3]]) -> Result<()> {
+        let lists = queue.stream().context().slot::<Lists>();
+        // The copies that remain, and how much of the first is done.
+        let mut rest = (copies, 0);
+        while !rest.0.is_empty() {
+            let mut list = lists.take(queue.current())?;
+            let queued = self.send_list(queue, &mut list, &mut rest);
+            lock(&lists.0).push_back(list);
+            queued?;
+        }
+        Ok(())
+    }
+
+    fn send_list(
+        &self,
+        queue: &Queue<'_>,
+        list: &mut Bounce,
+        (copies, done): &mut (&[[u64; 3]], u64),
+    ) -> Result<()> {
+        list.wait(queue.current())?;
+        let first = ptr::with_exposed_provenance_mut::<[u64; 3]>(list.pages.address() as usize);
+        // SAFETY: the pages are aligned, initialized and this long, and neither the GPU nor another thread has them.
+        let entries = unsafe { slice::from_raw_parts_mut(first, ENTRIES) };
+        let (mut count, mut total) = (0, 0);
+        while let ([[dst, src, bytes], later @ ..], Some(entry)) = (*copies, entries.get_mut(count))
+        {
+            let piece = (bytes - *done).min(BATCH_PIECE as u64);
+            *entry = [dst + *done, src + *done, piece];
+            (count, total, *done) = (count + 1, total + piece as usize, *done + piece);
+            if *done == *bytes {
+                (*copies, *done) = (later, 0);
+            }
+        }
+        self.launch(
+            queue.raw(),
+            select::batch(list.pages.for_kernel, count, total, self.multiprocessors),
+        )?;
+        // SAFETY: the queue's stream is alive, and the list is from its context.
+        unsafe { list.used_on(queue.raw(), queue.current()) }
+    }
+}

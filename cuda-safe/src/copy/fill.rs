@@ -1,0 +1,227 @@
+//! Setting every element to one value, and the arrays that start as zeros.
+
+use super::chunks::Chunks;
+use super::run::{self, Manner};
+use super::transfer::Transfer;
+use super::{builtin, host, zeroed_vec};
+use crate::driver::call;
+use crate::layout::Geometry;
+use crate::memory::{ArrayKind, Dims, Operand, Read};
+use crate::order::{Mode, Purpose};
+use crate::stream::Queue;
+use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
+use bytemuck::Pod;
+
+/// The most memory that a fill by copying takes for its pattern.
+const PATTERN_BYTES: usize = 16 << 20;
+
+impl Stream {
+    /// Sets every element of `dst` to `value`, ordered like a [`copy`](Self::copy).
+    ///
+    /// # Errors
+    /// [`Error::Capture`](crate::Error::Capture) during a capture, for ordinary host memory, an
+    /// array, or another GPU's memory without peer access.
+    #[doc(alias("memset", "cuMemsetD8Async", "cuMemsetD32Async"))]
+    pub fn fill<T: Pod>(&self, dst: impl Destination<T>, value: T) -> Result<()> {
+        fill(self, &dst.into_destination(), value, Manner::Queued)
+    }
+
+    /// Allocates a zeroed [`Array`] of one, two or three axes.
+    ///
+    /// # Errors
+    /// Those of [`zeroed`](Self::zeroed), and [`Error::InvalidArgument`](crate::Error::InvalidArgument)
+    /// for a shape that is empty or beyond the GPU's limits.
+    #[doc(alias("cuArrayCreate", "cuArray3DCreate"))]
+    pub fn zeroed_array<T: Texel, const N: usize>(&self, shape: [usize; N]) -> Result<Array<T, N>> {
+        self.zeroed_array_of(shape, ArrayKind::Plain)
+    }
+
+    /// Like [`zeroed_array`](Self::zeroed_array), where the first of two or three axes counts layers.
+    pub fn zeroed_layered_array<T: Texel, const N: usize>(
+        &self,
+        shape: [usize; N],
+    ) -> Result<Array<T, N>> {
+        const {
+            assert!(
+                N >= 2,
+                "a layered array has its layers and at least one more axis"
+            )
+        };
+        self.zeroed_array_of(shape, ArrayKind::Layered)
+    }
+
+    /// Like [`zeroed_array`](Self::zeroed_array), with `levels` levels that each halve every axis,
+    /// down to a length of 1.
+    #[doc(alias = "cuMipmappedArrayCreate")]
+    pub fn zeroed_mipmap<T: Texel, const N: usize>(
+        &self,
+        shape: [usize; N],
+        levels: usize,
+    ) -> Result<MipmappedArray<T, N>> {
+        let mut mipmap = MipmappedArray::allocate(self, shape, levels)?;
+        mipmap
+            .levels_mut()
+            .try_for_each(|level| fill(self, &level.operand(), T::zeroed(), Manner::Initialize))?;
+        Ok(mipmap)
+    }
+
+    fn zeroed_array_of<T: Texel, const N: usize>(
+        &self,
+        shape: [usize; N],
+        kind: ArrayKind,
+    ) -> Result<Array<T, N>> {
+        let array = Array::allocate(self, shape, kind)?;
+        fill(self, &array.operand(), T::zeroed(), Manner::Initialize).map(|()| array)
+    }
+}
+
+/// Describes runs of `width` bytes at each element of `dst`, which is not empty. The source's
+/// strides are the destination's times `src_scale`.
+fn geometry(dst: &Operand<'_>, address: u64, width: usize, src_scale: isize) -> Geometry {
+    let flat = [(dst.dims.len(), dst.element as isize)];
+    let axes = if let Dims::Shaped(axes) = &dst.dims {
+        &axes[..]
+    } else {
+        &flat
+    };
+    Geometry::collapse(
+        address,
+        address,
+        width,
+        axes.iter()
+            .map(|&(len, stride)| (len, stride, stride.wrapping_mul(src_scale))),
+    )
+}
+
+/// Fills a host slice.
+pub(super) fn on_host<T: Pod>(dst: &Operand<'_>, value: &T) {
+    if dst.dims.len() > 0 {
+        let src = std::ptr::from_ref(value).expose_provenance() as u64;
+        // SAFETY: the destination is borrowed exclusively, and every run reads the one value.
+        unsafe {
+            host::copy(&Geometry {
+                src,
+                ..geometry(dst, dst.address, dst.element, 0)
+            })
+        };
+    }
+}
+
+pub(super) fn fill<T: Pod>(
+    stream: &Stream,
+    dst: &Operand<'_>,
+    value: T,
+    manner: Manner,
+) -> Result<()> {
+    let queue = stream.enter()?;
+    let Some(resource) = dst.memory.resource() else {
+        return queue.check_may_block().map(|()| on_host(dst, &value));
+    };
+    queue.check_context_of(resource)?;
+    if dst.dims.len() == 0 {
+        return Ok(());
+    }
+    let in_reach = run::route(&queue, dst.memory, dst.memory)
+        .dst
+        .for_kernel()
+        .is_some();
+    if in_reach && let Some(queued) = in_place(&queue, dst, bytemuck::bytes_of(&value)) {
+        return queued;
+    }
+    queue.refuse_in_capture("this memory is filled from a temporary buffer, so that cannot be captured; copy from a buffer")?;
+    drop(queue);
+
+    // Anything can be copied to. The pattern comes from the host where the kernels did not load.
+    let len = dst.dims.len().min((PATTERN_BYTES / dst.element).max(1));
+    if in_reach {
+        let mut pattern = zeroed_vec(len)?;
+        pattern.fill(value);
+        by_copies(stream, dst, &(&pattern).into_source(), manner)
+    } else {
+        // SAFETY: the fill writes every element before the copies read it.
+        let mut pattern = unsafe { stream.uninit(len) }?;
+        stream.fill(&mut pattern, value)?;
+        by_copies(stream, dst, &pattern.operand(), manner)
+    }
+}
+
+fn by_copies(
+    stream: &Stream,
+    dst: &Operand<'_>,
+    pattern: &Operand<'_>,
+    manner: Manner,
+) -> Result<()> {
+    let element = dst.element;
+    let chunks = Chunks::new(
+        &geometry(dst, dst.address, element, 1),
+        pattern.dims.len() * element,
+        |axis| axis.1,
+    );
+    (0..chunks.count()).try_for_each(|index| {
+        let geometry = chunks.get(index, pattern.address).1;
+        run::copy(
+            stream,
+            &Transfer {
+                dst: dst.memory,
+                src: pattern.memory,
+                geometry,
+                element,
+            },
+            None,
+            manner,
+        )
+    })
+}
+
+/// Fills by a memset or a kernel. `None` means that neither can do it.
+fn in_place(queue: &Queue<'_>, dst: &Operand<'_>, value: &[u8]) -> Option<Result<()>> {
+    let (context, stream) = (queue.stream().context(), queue.raw());
+    let address = dst.memory.for_kernel(dst.address);
+    // The widest unit, up to 16 bytes, at which every element starts and ends.
+    let unit = 1 << (address | value.len() as u64 | 16).trailing_zeros();
+    let repeats =
+        |&period: &usize| period <= unit && value.iter().zip(&value[period..]).all(|(a, b)| a == b);
+    let period = [1, 2, 4, 8, 16].into_iter().find(repeats);
+    let pattern =
+        |bytes: &[u8]| std::array::from_fn::<u8, 16, _>(|index| bytes[index % bytes.len()]);
+    let whole = geometry(dst, address, value.len(), 1);
+    let claim = [dst.claim(Mode::Write)?];
+
+    if let Some(period @ ..=4) = period
+        && whole.axes.is_empty()
+        && dst.memory.gpu_context() == Some(context)
+    {
+        let ([a, b, c, d, ..], count) = (pattern(&value[..period]), whole.width / period);
+        // SAFETY: the range is the claimed destination, and is aligned to the period.
+        return Some(queue.ordered(&claim, Purpose::Plain, |_| unsafe {
+            match period {
+                1 => call!(cuMemsetD8Async(whole.dst, a, count, stream)),
+                2 => call!(cuMemsetD16Async(
+                    whole.dst,
+                    u16::from_ne_bytes([a, b]),
+                    count,
+                    stream
+                )),
+                _ => call!(cuMemsetD32Async(
+                    whole.dst,
+                    u32::from_ne_bytes([a, b, c, d]),
+                    count,
+                    stream
+                )),
+            }
+        }));
+    }
+    let kernels = builtin::kernels(context, queue.current())?;
+    Some(queue.ordered(&claim, Purpose::Plain, |_| {
+        match period {
+            Some(period) => kernels.fill(stream, &whole, pattern(&value[..period])),
+            // One pass for each unit of the element.
+            None => value
+                .chunks(unit)
+                .zip((address..).step_by(unit))
+                .try_for_each(|(part, address)| {
+                    kernels.fill(stream, &geometry(dst, address, unit, 1), pattern(part))
+                }),
+        }
+    }))
+}

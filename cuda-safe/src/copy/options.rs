@@ -1,0 +1,107 @@
+//! What a caller can ask of a copy.
+
+use crate::Device;
+
+/// When a copy may read its source. None of them lets safe code race: a source with an unfinished
+/// writer is always read in stream order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "CUmemcpySrcAccessOrder")]
+pub enum SourceOrder {
+    /// After the earlier work on the stream.
+    #[default]
+    Stream,
+    /// Before the call returns. It blocks wherever the driver cannot be trusted to do that by itself,
+    /// and needs a 12.8 driver.
+    DuringCall,
+    /// Whenever the driver likes, also ahead of the stream.
+    Any,
+}
+
+/// Where memory that can move is expected to be. The driver ignores the hint for any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "CUmemLocation")]
+pub enum Location {
+    /// On this GPU.
+    Device(Device),
+    /// Anywhere on the host.
+    Host,
+    /// On this NUMA node of the host.
+    HostNuma(u16),
+}
+
+/// Options for flat, strided and batched copies. A copy with options runs on the driver's engines.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// use cuda_safe::{CopyOptions, Device, SourceOrder};
+///
+/// let stream = Device::get(0)?.primary_context()?.new_stream()?;
+/// let mut buffer = stream.zeroed::<u8>(3)?;
+///
+/// let options = CopyOptions::new().source_order(SourceOrder::Any).overlap_with_compute();
+/// stream.copy_with(&mut buffer, &[1, 2, 3], options)?;
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[doc(alias = "CUmemcpyAttributes")]
+pub struct CopyOptions {
+    pub(super) attributes: Option<Attributes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Attributes {
+    pub(super) order: SourceOrder,
+    pub(super) overlap: bool,
+    pub(super) src_hint: Option<Location>,
+    pub(super) dst_hint: Option<Location>,
+}
+
+impl Default for CopyOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl CopyOptions {
+    /// Returns options with the source read in stream order, and no hint.
+    pub fn new() -> Self {
+        Self {
+            attributes: Some(Attributes::default()),
+        }
+    }
+
+    /// Returns options that only keep the copy on the driver's plain calls, with no built-in kernel
+    /// and no staging. Until another option is set, they also work in a capture and on the legacy stream.
+    pub fn driver_only() -> Self {
+        Self { attributes: None }
+    }
+
+    /// Sets when the source may be read.
+    pub fn source_order(self, order: SourceOrder) -> Self {
+        self.with(|attributes| attributes.order = order)
+    }
+
+    /// Asks the driver to leave the multiprocessors to kernels, even if that makes the copy slower.
+    pub fn overlap_with_compute(self) -> Self {
+        self.with(|attributes| attributes.overlap = true)
+    }
+
+    /// Says where the source is expected to be.
+    pub fn source_hint(self, location: Location) -> Self {
+        self.with(|attributes| attributes.src_hint = Some(location))
+    }
+
+    /// Says where the destination is expected to be.
+    pub fn destination_hint(self, location: Location) -> Self {
+        self.with(|attributes| attributes.dst_hint = Some(location))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Attributes)) -> Self {
+        change(self.attributes.get_or_insert_default());
+        self
+    }
+}

@@ -1,0 +1,151 @@
+//! The one place where a `CUresult` becomes an [`Error`].
+
+pub(crate) mod scope;
+
+use crate::{Error, Result};
+use cuda_sys::{CUresult, Unavailable, Version};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// Calls a driver function, unless this thread is in a scope that forbids it.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        match $crate::driver::scope::check_open() {
+            Ok(()) => $crate::driver::check(stringify!($function), cuda_sys::$function($($argument),*)),
+            Err(refused) => Err(refused),
+        }
+    };
+}
+
+/// Calls a driver function whose argument `out` is a pointer to its result, and returns the result.
+macro_rules! fetch {
+    (|$out:ident| $function:ident($($argument:expr),* $(,)?)) => {{
+        let mut value = Default::default();
+        let $out = &raw mut value;
+        $crate::driver::call!($function($($argument),*)).map(|()| value)
+    }};
+}
+pub(crate) use {call, fetch};
+
+#[inline]
+pub(crate) fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) -> Result<()> {
+    match outcome {
+        Ok(CUresult::CUDA_SUCCESS) => Ok(()),
+        failure => Err(classify(call, failure)),
+    }
+}
+
+/// The codes after which `cuda.h` says that the context cannot be used.
+const FATAL: [CUresult; 15] = [
+    CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
+    CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE,
+    CUresult::CUDA_ERROR_CONTAINED,
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    CUresult::CUDA_ERROR_ASSERT,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_INVALID_PC,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
+    CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
+];
+
+/// The process that initialized the driver. Only a failed call looks at it.
+static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
+
+#[cold]
+fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error {
+    let forked = || {
+        INITIALIZED_IN
+            .get()
+            .is_some_and(|&id| id != std::process::id())
+    };
+    match failure {
+        Err(missing) => Error::unavailable(missing),
+        Ok(_) if forked() => Error::Forked,
+        // The driver is deinitialized while the process exits, and takes every context with it.
+        Ok(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED | CUresult::CUDA_ERROR_DEINITIALIZED) => {
+            Error::ContextDestroyed
+        }
+        Ok(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::OutOfMemory { call, bytes: None },
+        Ok(code) if FATAL.contains(&code) => Error::Fault { call, code },
+        Ok(code) => Error::Driver { call, code },
+    }
+}
+
+/// Loads and initializes the driver.
+pub(crate) fn init() -> Result<()> {
+    // SAFETY: `cuInit` may be called any number of times, and 0 is its only flag.
+    unsafe { call!(cuInit(0)) }?;
+    INITIALIZED_IN.get_or_init(std::process::id);
+    Ok(())
+}
+
+/// Returns the CUDA release that the driver implements, such as 13.2.
+///
+/// # Errors
+/// [`Error::NoDriver`] if there is none.
+#[doc(alias = "cuDriverGetVersion")]
+pub fn driver_version() -> Result<Version> {
+    cuda_sys::load()
+        .map(cuda_sys::Driver::version)
+        .map_err(Error::NoDriver)
+}
+
+/// Describes something that this driver is too old for.
+pub(crate) fn too_old(what: &'static str, needs: Version, remedy: &'static str) -> Error {
+    match driver_version() {
+        Ok(found) => Error::Unsupported {
+            what,
+            needs,
+            found,
+            remedy,
+        },
+        Err(error) => error,
+    }
+}
+
+/// Turns the outcome of a query into "has it finished?".
+pub(crate) fn ready(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(error) if error.is(CUresult::CUDA_ERROR_NOT_READY) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+/// Runs a repeatable clean-up step, and once more if it fails: a drop has no caller to try again.
+pub(crate) fn persist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    step().or_else(|error| if error.is_final() { Err(error) } else { step() })
+}
+
+/// Locks a mutex. Everything under our locks stays valid when a caller's closure panics.
+#[inline]
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A driver handle that may be kept in a type which crosses threads.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Handle<T>(pub(crate) *mut T);
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+// SAFETY: the pointer is never dereferenced here, and the driver takes handles on any thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`. Graphs, whose handles are not thread-safe, are only used under a lock.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// Reads the text that the driver wrote into a buffer.
+pub(crate) fn text(buffer: &[u8]) -> String {
+    let written = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(written).trim_end().to_owned()
+}

@@ -1,0 +1,185 @@
+//! The one error type.
+
+use cuda_sys::{CUresult, LoadError, Unavailable, Version};
+
+/// The result of a call into this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong.
+///
+/// Bad input is refused before any work is queued. Any call on a handle can also fail with
+/// [`ContextDestroyed`](Self::ContextDestroyed), [`Fault`](Self::Fault), [`Forked`](Self::Forked),
+/// [`Reentrant`](Self::Reentrant) or [`Driver`](Self::Driver), so the `# Errors` sections leave those
+/// out.
+///
+/// `Debug` prints the same sentence as `Display`, so that an error returned from `main` is readable.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No usable driver was found.
+    #[error(transparent)]
+    NoDriver(&'static LoadError),
+
+    /// The driver is too old for what was asked.
+    #[error("{what} needs a CUDA {needs} driver and this one is {found}; {remedy}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The feature or the driver function.
+        what: &'static str,
+        /// The first release that has it.
+        needs: Version,
+        /// The driver's release.
+        found: Version,
+        /// What to do instead.
+        remedy: &'static str,
+    },
+
+    /// A driver call failed. The context is still usable.
+    #[error("{call} failed with {code}")]
+    #[non_exhaustive]
+    Driver {
+        /// The driver function.
+        call: &'static str,
+        /// What it returned.
+        code: CUresult,
+    },
+
+    /// The GPU faulted. Nothing in this context will work again.
+    #[error(
+        "{call} reported {code}, a fatal GPU fault that may come from earlier work; \
+         restart the process, and run it under compute-sanitizer to find the kernel"
+    )]
+    #[non_exhaustive]
+    Fault {
+        /// The driver function that noticed the fault.
+        call: &'static str,
+        /// The kind of fault.
+        code: CUresult,
+    },
+
+    /// There is not enough memory, even after idle pool memory was given back. The context is still
+    /// usable.
+    #[error("out of memory in {call}{}", .bytes.map(|n| format!(" for {n} bytes")).unwrap_or_default())]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// What asked for the memory.
+        call: &'static str,
+        /// How much, where that is known.
+        bytes: Option<usize>,
+    },
+
+    /// The context of a handle was reset or destroyed.
+    #[error("the context was reset or destroyed; get a new context and create this handle again")]
+    ContextDestroyed,
+
+    /// The current context belongs to another library, so this crate cannot keep it alive.
+    #[error(
+        "the current context was created by another library, which could destroy it at any time; \
+         adopt it with Context::from_raw"
+    )]
+    ForeignContext,
+
+    /// The process is a fork of one that had used CUDA.
+    #[error(
+        "CUDA cannot be used in a forked child of a process that has used it; \
+         fork before the first CUDA call, or exec a new program"
+    )]
+    Forked,
+
+    /// The call was made inside a host callback, or inside the closure of [`Stream::lend`](crate::Stream::lend).
+    #[error("cuda-safe cannot be called inside {0}; make the call before or after it")]
+    Reentrant(&'static str),
+
+    /// The call cannot be combined with a graph capture. The capture goes on.
+    #[error("{0}")]
+    Capture(&'static str),
+
+    /// A graph would touch pinned memory on which the host holds a conflicting guard.
+    #[error(
+        "the graph uses a pinned buffer that the host is using; drop the guard before the replay"
+    )]
+    HostGuard,
+
+    /// The two sides of a copy differ in shape.
+    #[error("cannot copy shape {src:?} into shape {dst:?}")]
+    #[non_exhaustive]
+    ShapeMismatch {
+        /// The destination's shape.
+        dst: Vec<usize>,
+        /// The source's shape.
+        src: Vec<usize>,
+    },
+
+    /// A range, a slice or a layout reaches outside its memory.
+    #[error("{0}")]
+    OutOfBounds(String),
+
+    /// Memory would be written while the same operation also reads or writes it elsewhere.
+    #[error("{0}")]
+    Overlap(String),
+
+    /// Any other bad argument.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// GPU code could not be compiled or loaded.
+    #[error("{reason}{}{log}", if log.is_empty() { "" } else { ":\n" })]
+    #[non_exhaustive]
+    Compile {
+        /// What went wrong, and the remedy if there is one.
+        reason: String,
+        /// The compiler's output.
+        log: String,
+    },
+
+    /// The operating system refused something, such as reading a file.
+    #[error("cannot {what}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// What was tried.
+        what: String,
+        /// The operating system's error.
+        cause: std::io::Error,
+    },
+}
+
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+impl Error {
+    /// Returns whether this is an ordinary driver failure with that code.
+    pub(crate) fn is(&self, wanted: CUresult) -> bool {
+        matches!(self, Self::Driver { code, .. } if *code == wanted)
+    }
+
+    /// Returns whether the context can run nothing more, so that trying again is pointless.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(
+            self,
+            Self::ContextDestroyed | Self::Fault { .. } | Self::Forked
+        )
+    }
+
+    pub(crate) fn unavailable(missing: Unavailable) -> Self {
+        match cuda_sys::load() {
+            Err(error) => Self::NoDriver(error),
+            Ok(driver) => Self::Unsupported {
+                what: missing.function(),
+                needs: missing.needs(),
+                found: driver.version(),
+                remedy: "update the driver",
+            },
+        }
+    }
+}
+
+/// Builds an [`Error::InvalidArgument`] from a format string.
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        $crate::Error::InvalidArgument(format!($($message)*))
+    };
+}
+pub(crate) use invalid;

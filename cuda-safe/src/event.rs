@@ -1,0 +1,219 @@
+//! Points in a stream's work.
+
+use crate::context::{Current, Life, Owned, Release};
+use crate::driver::{Handle, call, fetch, persist, ready, scope};
+use crate::error::invalid;
+use crate::stream::Timeline;
+use crate::{Context, Error, Result, Stream};
+use cuda_sys::{CUevent, CUevent_flags, CUevent_st};
+use std::any::Any;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// A point in a stream's work, to wait for, to await or to time. Ordering needs none.
+///
+/// An event is recorded once, when it is made. A clone is cheap.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
+/// let mut buffer = stream.zeroed::<f32>(1 << 16)?;
+///
+/// let start = stream.record_timing_event()?;
+/// stream.fill(&mut buffer, 1.0)?;
+/// let end = stream.record_timing_event()?;
+/// println!("the fill took {:?}", end.elapsed_since(&start)?);
+/// assert!(end.is_done()?);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Event {
+    inner: Arc<Owned<Inner>>,
+}
+
+struct Inner {
+    context: Context,
+    raw: Handle<CUevent_st>,
+    timed: bool,
+    timeline: Arc<Timeline>,
+    /// The last operation before the event.
+    seq: u64,
+    capture: AssertUnwindSafe<Option<Weak<dyn Any + Send + Sync>>>,
+}
+
+impl Stream {
+    /// Returns an event that completes with the work queued so far.
+    #[doc(alias("cuEventCreate", "cuEventRecord"))]
+    pub fn record_event(&self) -> Result<Event> {
+        self.record(false)
+    }
+
+    /// Like [`record_event`](Self::record_event), and the GPU also notes the time, for
+    /// [`Event::elapsed_since`].
+    pub fn record_timing_event(&self) -> Result<Event> {
+        self.record(true)
+    }
+
+    fn record(&self, timed: bool) -> Result<Event> {
+        let queue = self.enter()?;
+        let timing = if timed {
+            0
+        } else {
+            CUevent_flags::CU_EVENT_DISABLE_TIMING.0
+        };
+        // Without this flag the driver spins while it waits, and so would a future.
+        let flags = timing | CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
+        // SAFETY: the context is current.
+        let raw = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;
+        let inner = Owned::new(Inner {
+            context: self.context().clone(),
+            raw: Handle(raw),
+            timed,
+            timeline: self.timeline().clone(),
+            seq: self.timeline().queued(),
+            capture: AssertUnwindSafe(self.capture().map(Arc::downgrade)),
+        });
+        // SAFETY: the event and the stream are alive, and in the same context.
+        unsafe { call!(cuEventRecord(raw, queue.raw())) }?;
+        Ok(Event {
+            inner: Arc::new(inner),
+        })
+    }
+
+    /// Makes later work on this stream wait for `event`, which may be of another context. The host
+    /// does not block.
+    ///
+    /// # Errors
+    /// [`Error::Capture`] unless both are in the same capture or in none.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        let queue = self.enter()?;
+        event.context().check()?;
+        let ours = self.capture().map(|state| Arc::as_ptr(state).addr());
+        if ours
+            != event
+                .inner
+                .capture
+                .as_ref()
+                .map(|state| state.as_ptr().addr())
+        {
+            return Err(Error::Capture(
+                "an event cannot cross the edge of a capture; wait for it before the replay",
+            ));
+        }
+        // SAFETY: both contexts have been checked.
+        unsafe { call!(cuStreamWaitEvent(queue.raw(), event.as_raw(), 0)) }?;
+        self.timeline()
+            .note_seen(&event.inner.timeline, event.inner.seq);
+        queue.queued(false);
+        Ok(())
+    }
+}
+
+impl Event {
+    /// Returns the context of the stream that recorded it.
+    pub fn context(&self) -> &Context {
+        &self.inner.context
+    }
+
+    /// Returns the driver's handle, which stays valid while `self` lives. Do not record it again.
+    pub fn as_raw(&self) -> CUevent {
+        self.inner.raw.0
+    }
+
+    fn enter(&self) -> Result<Current> {
+        let current = self.context().enter()?;
+        match *self.inner.capture {
+            None => Ok(current),
+            Some(_) => Err(Error::Capture(
+                "an event recorded in a capture never completes; record one after the replay",
+            )),
+        }
+    }
+
+    /// Returns whether all the work before this event has finished.
+    ///
+    /// # Errors
+    /// [`Error::Capture`] if it was recorded in a capture.
+    #[doc(alias = "cuEventQuery")]
+    pub fn is_done(&self) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
+        let done = ready(unsafe { call!(cuEventQuery(self.as_raw())) })?;
+        if done {
+            self.inner.timeline.note_finished(self.inner.seq);
+        }
+        Ok(done)
+    }
+
+    /// Sleeps until all the work before this event has finished.
+    ///
+    /// # Errors
+    /// [`Error::Capture`] during a capture, or if it was recorded in one.
+    #[doc(alias = "cuEventSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let _current = self.enter()?;
+        scope::check_may_block()?;
+        // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
+        unsafe { call!(cuEventSynchronize(self.as_raw())) }?;
+        self.inner.timeline.note_finished(self.inner.seq);
+        Ok(())
+    }
+
+    /// Waits for both events, and returns the GPU's time from `earlier` to this one: zero if this
+    /// one came first. The resolution is about half a microsecond.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless both come from [`Stream::record_timing_event`] in one context.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
+        let _current = self.enter()?;
+        if !(self.inner.timed && earlier.inner.timed) {
+            return Err(invalid!(
+                "only events from Stream::record_timing_event have a time"
+            ));
+        }
+        earlier.context().check()?;
+        if self.context() != earlier.context() {
+            return Err(invalid!(
+                "the times of events in different contexts cannot be compared"
+            ));
+        }
+        earlier.synchronize()?;
+        self.synchronize()?;
+        // SAFETY: both events are alive, as their context is.
+        let millis: f32 =
+            unsafe { fetch!(|out| cuEventElapsedTime(out, earlier.as_raw(), self.as_raw())) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
+    }
+
+    /// Drops this handle, and returns any failure that a drop would only log.
+    pub fn close(self) -> Result<()> {
+        Owned::close_shared(self.inner)
+    }
+}
+
+impl Release for Inner {
+    const NAME: &str = "event";
+
+    fn life(&self) -> &Arc<Life> {
+        self.context.life()
+    }
+
+    fn release(self) -> Result<()> {
+        let _current = persist(|| self.context.enter())?;
+        // SAFETY: the event is ours and its context alive. The driver lets a pending one complete.
+        unsafe { call!(cuEventDestroy_v2(self.raw.0)) }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("stream", &self.inner.timeline.id())
+            .field("timed", &self.inner.timed)
+            .finish()
+    }
+}

@@ -1,0 +1,213 @@
+//! A kernel of a module, and what is known about it.
+
+use super::{LaunchConfig, Module};
+use crate::context::Owned;
+use crate::driver::{Handle, call, fetch};
+use crate::error::invalid;
+use crate::order::Resource;
+use crate::{Context, Result};
+use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+/// A kernel, for [`Stream::launch`](crate::Stream::launch). It keeps its module loaded.
+#[derive(Clone)]
+pub struct Function {
+    pub(super) module: Arc<Resource>,
+    raw: Handle<CUfunc_st>,
+    pub(super) name: Box<str>,
+    /// The size of each parameter, where the driver tells.
+    pub(super) parameters: Option<Box<[usize]>>,
+    pub(super) max_threads: u32,
+    best_block: OnceLock<u32>,
+    max_shared: OnceLock<u32>,
+}
+
+impl Module {
+    /// Returns the kernel with this name.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there is none.
+    #[doc(alias = "cuModuleGetFunction")]
+    pub fn function(&self, name: &str) -> Result<Function> {
+        // SAFETY: `find` has checked the context, and the name ends in a NUL.
+        let raw = self.find("kernel", name, |name| unsafe {
+            fetch!(|out| cuModuleGetFunction(out, self.as_raw(), name.as_ptr()))
+        })?;
+        let mut function = Function {
+            module: self.resource.clone(),
+            raw: Handle(raw),
+            name: name.into(),
+            parameters: None,
+            max_threads: 0,
+            best_block: OnceLock::new(),
+            max_shared: OnceLock::new(),
+        };
+        function.max_threads = function
+            .attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
+            as u32;
+        function.parameters = cuda_sys::symbol::cuFuncGetParamInfo
+            .is_available()
+            .then(|| function.read_parameters())
+            .transpose()?;
+        Ok(function)
+    }
+}
+
+impl Function {
+    fn read_parameters(&self) -> Result<Box<[usize]>> {
+        let _current = self.context().enter()?;
+        let mut sizes = Vec::new();
+        loop {
+            // SAFETY: the module is alive, and both pointers are valid for the call.
+            match unsafe {
+                fetch!(|out| cuFuncGetParamInfo(self.as_raw(), sizes.len(), &mut 0, out))
+            } {
+                Err(past_the_last) if past_the_last.is(CUresult::CUDA_ERROR_INVALID_VALUE) => {
+                    return Ok(sizes.into());
+                }
+                size => sizes.push(size?),
+            }
+        }
+    }
+
+    /// Returns the kernel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Returns the context that the kernel is loaded in.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.module.context
+    }
+
+    /// Returns the driver's handle, which stays valid while `self` lives.
+    #[inline]
+    pub fn as_raw(&self) -> CUfunction {
+        self.raw.0
+    }
+
+    /// Returns any of the driver's attributes, such as the number of registers.
+    #[doc(alias = "cuFuncGetAttribute")]
+    pub fn attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
+        let _current = self.context().enter()?;
+        // SAFETY: the module is alive, and the driver checks the attribute.
+        unsafe { fetch!(|out| cuFuncGetAttribute(out, attribute, self.as_raw())) }
+    }
+
+    /// Sets one of the driver's attributes, such as the share of the cache that is shared memory.
+    #[doc(alias = "cuFuncSetAttribute")]
+    pub fn set_attribute(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
+        let _current = self.context().enter()?;
+        // SAFETY: the module is alive, and the driver checks the attribute and the value.
+        unsafe { call!(cuFuncSetAttribute(self.as_raw(), attribute, value)) }
+    }
+
+    /// Returns a launch with at least `threads` threads along x, in blocks of the size that keeps the
+    /// most of them on the GPU at once. The kernel must leave out those past the end.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if no grid is that large.
+    #[doc(alias("cuOccupancyMaxPotentialBlockSize", "for_num_elems"))]
+    pub fn config_for(&self, threads: usize) -> Result<LaunchConfig> {
+        let block = once(&self.best_block, || {
+            let _current = self.context().enter()?;
+            // SAFETY: the module is alive, and both pointers are valid for the call.
+            let best: i32 = unsafe {
+                fetch!(|out| cuOccupancyMaxPotentialBlockSize(
+                    &mut 0,
+                    out,
+                    self.as_raw(),
+                    None,
+                    0,
+                    0
+                ))
+            }?;
+            Ok(best.max(1) as u32)
+        })?;
+        match i32::try_from(threads.div_ceil(block as usize)) {
+            Ok(grid) => Ok(LaunchConfig::new(grid as u32, block)),
+            Err(_) => Err(invalid!(
+                "{threads} threads need more than {} blocks of {block}; loop in the kernel",
+                i32::MAX
+            )),
+        }
+    }
+
+    /// Returns how many blocks of `threads` threads and `shared_memory` dynamic bytes the whole GPU
+    /// runs at once.
+    #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
+    pub fn max_resident_blocks(&self, threads: u32, shared_memory: u32) -> Result<u32> {
+        self.check_block([threads, 1, 1])?;
+        self.allow_shared(shared_memory)?;
+        let _current = self.context().enter()?;
+        let (raw, threads, shared) = (self.as_raw(), threads as i32, shared_memory as usize);
+        // SAFETY: the module is alive, and the driver checks the numbers.
+        let each: i32 = unsafe {
+            fetch!(|out| cuOccupancyMaxActiveBlocksPerMultiprocessor(out, raw, threads, shared))
+        }?;
+        Ok(each as u32 * self.context().limits().multiprocessors)
+    }
+
+    /// Drops this handle, and returns any failure that a drop would only log.
+    pub fn close(self) -> Result<()> {
+        Owned::close_shared(self.module)
+    }
+
+    #[inline]
+    pub(super) fn check_block(&self, block: [u32; 3]) -> Result<()> {
+        match block.into_iter().fold(1, u32::saturating_mul) {
+            threads if (1..=self.max_threads).contains(&threads) => Ok(()),
+            _ => Err(invalid!(
+                "a block of {} has 1 to {} threads, not {block:?}",
+                self.name,
+                self.max_threads
+            )),
+        }
+    }
+
+    /// Raises the kernel's limit on dynamic shared memory. It goes straight to the most that the GPU
+    /// has, so that handles on different threads cannot lower it for each other.
+    #[inline]
+    pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let most = once(&self.max_shared, || {
+            let device = self.context().device();
+            let most = device.attribute(
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )? - self
+                .attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+            self.set_attribute(
+                CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                most,
+            )?;
+            Ok(most as u32)
+        })?;
+        match bytes <= most {
+            true => Ok(()),
+            false => Err(invalid!(
+                "{} can have {most} bytes of dynamic shared memory on this GPU, not {bytes}",
+                self.name
+            )),
+        }
+    }
+}
+
+fn once(cell: &OnceLock<u32>, find: impl FnOnce() -> Result<u32>) -> Result<u32> {
+    match cell.get() {
+        Some(&known) => Ok(known),
+        None => find().map(|found| *cell.get_or_init(|| found)),
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Function")
+            .field("name", &self.name)
+            .field("parameter_sizes", &self.parameters)
+            .finish()
+    }
+}

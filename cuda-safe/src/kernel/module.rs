@@ -1,0 +1,213 @@
+//! Loaded GPU code, and its globals.
+
+use super::image;
+use crate::context::Owned;
+use crate::driver::{self, Handle, call, fetch, scope};
+use crate::error::invalid;
+use crate::order::{Origin, Place, Resource};
+use crate::{Context, ContextRegionMut, Error, Result};
+use bytemuck::Pod;
+use cuda_sys::{CUjit_option, CUmod_st, CUmodule, CUresult};
+use std::ffi::{CString, c_void};
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+/// Kernels and their globals, loaded into one context.
+///
+/// Its [`Function`](crate::Function)s keep it loaded. The last drop blocks until its last kernel has
+/// finished.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// const PTX: &str = "
+///     .version 7.0
+///     .target sm_52
+///     .address_size 64
+///     .visible .global .align 4 .u32 answer = 42;";
+///
+/// let context = cuda_safe::Device::get(0)?.primary_context()?;
+/// let module = context.load_ptx(PTX)?;
+/// assert_eq!(context.new_stream()?.download(&module.global::<u32>("answer")?)?, [42]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+pub struct Module {
+    /// One tracker for the code and all its globals, so that a launch is ordered against them.
+    pub(super) resource: Arc<Resource>,
+    raw: Handle<CUmod_st>,
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|cause| Error::Io {
+        what: format!("read {}", path.display()),
+        cause,
+    })
+}
+
+impl Context {
+    /// Compiles PTX for this context's GPU, and loads it. Line ends, a byte-order mark and a final
+    /// NUL make no difference.
+    ///
+    /// # Errors
+    /// [`Error::Compile`], with the compiler's log. [`Error::InvalidArgument`] if it is not text.
+    #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
+    pub fn load_ptx(&self, ptx: impl AsRef<[u8]>) -> Result<Module> {
+        let text = image::ptx_text(ptx.as_ref())?;
+        // SAFETY: the text ends in a NUL, and cannot be taken for a binary image.
+        unsafe { self.load(text.as_ptr().cast(), image::ptx_version(&text)) }
+    }
+
+    /// Like [`load_ptx`](Self::load_ptx), from a file.
+    #[doc(alias = "cuModuleLoad")]
+    pub fn load_ptx_file(&self, path: impl AsRef<Path>) -> Result<Module> {
+        self.load_ptx(read(path.as_ref())?)
+    }
+
+    /// Loads a cubin or a fatbin.
+    ///
+    /// # Safety
+    /// The image must be what one of NVIDIA's tools wrote, or the start of that. The driver trusts
+    /// the offsets inside it, of which only the outermost are checked here.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it is truncated or of another format. [`Error::Compile`] if it
+    /// has no code for this GPU.
+    #[doc(alias = "cuModuleLoadFatBinary")]
+    pub unsafe fn load_image(&self, image: impl AsRef<[u8]>) -> Result<Module> {
+        image::check_binary(image.as_ref())?;
+        // The driver reads its headers in place, and `include_bytes!` aligns nothing.
+        let aligned: Vec<u128> = bytemuck::pod_collect_to_vec(image.as_ref());
+        // SAFETY: the image is whole, and the caller vouches for the rest.
+        unsafe { self.load(aligned.as_ptr().cast(), None) }
+    }
+
+    /// Like [`load_image`](Self::load_image), from a file.
+    ///
+    /// # Safety
+    /// That of [`load_image`](Self::load_image), for the file's contents.
+    pub unsafe fn load_image_file(&self, path: impl AsRef<Path>) -> Result<Module> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.load_image(read(path.as_ref())?) }
+    }
+
+    /// # Safety
+    /// `code` must be PTX that ends in a NUL, or a well-formed image.
+    unsafe fn load(&self, code: *const c_void, ptx_version: Option<&str>) -> Result<Module> {
+        let _current = self.enter()?;
+        scope::check_may_block()?;
+        let mut log = vec![0u8; 64 << 10];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [
+            log.as_mut_ptr().cast(),
+            ptr::without_provenance_mut(log.len()),
+        ];
+        // SAFETY: the caller vouches for the code. There are two options, and the log has the size given.
+        let loaded = unsafe {
+            fetch!(|out| cuModuleLoadDataEx(
+                out,
+                code,
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr()
+            ))
+        };
+        let raw =
+            Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), ptx_version))?);
+        let resource = Resource::track(self, Place::Device(Origin::Plain), 0, move |current| {
+            let raw = raw;
+            // SAFETY: the module is ours, its context is alive, and no work uses it.
+            current.map_or(Ok(()), |_| unsafe { call!(cuModuleUnload(raw.0)) })
+        });
+        Ok(Module { resource, raw })
+    }
+
+    fn explain(&self, error: Error, log: String, ptx_version: Option<&str>) -> Error {
+        let Error::Driver { code, .. } = error else {
+            return error;
+        };
+        let reason = match code {
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| {
+                let ptx = ptx_version.map_or("the PTX".into(), |version| format!("PTX version {version}"));
+                format!("{ptx} is too new for this CUDA {driver} driver; update the driver, or compile with CUDA {driver} or older")
+            }),
+            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => self.device().compute_capability().map(|(major, minor)| {
+                format!("there is no code for this GPU; compile for sm_{major}{minor}, or include PTX")
+            }),
+            CUresult::CUDA_ERROR_INVALID_PTX | CUresult::CUDA_ERROR_INVALID_IMAGE | CUresult::CUDA_ERROR_INVALID_SOURCE => {
+                Ok(format!("the code did not compile ({code})"))
+            }
+            _ if log.is_empty() => return error,
+            _ => Ok(format!("the code did not load ({code})")),
+        };
+        reason.map_or(error, |reason| Error::Compile { reason, log })
+    }
+}
+
+impl Module {
+    /// Returns the context that the code is loaded in.
+    pub fn context(&self) -> &Context {
+        &self.resource.context
+    }
+
+    /// Returns the driver's handle, which stays valid while `self` lives.
+    pub fn as_raw(&self) -> CUmodule {
+        self.raw.0
+    }
+
+    /// Returns a `__device__` or `__constant__` variable as a region.
+    ///
+    /// Copies to and from it are ordered against every launch of the module's kernels. Two launches
+    /// are ordered by it only if one of them takes it as an argument.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if there is no such variable, or if it is not a whole number of `T`.
+    #[doc(alias = "cuModuleGetGlobal")]
+    pub fn global<T: Pod>(&self, name: &str) -> Result<ContextRegionMut<'_, T>> {
+        let mut bytes = 0;
+        // SAFETY: `find` has checked the context, and every pointer is valid for the call.
+        let get = |name: &CString| unsafe {
+            fetch!(|out| cuModuleGetGlobal_v2(out, &mut bytes, self.as_raw(), name.as_ptr()))
+        };
+        let address = self.find("global", name, get)?;
+        // Two such regions may alias: the host cannot touch them, and the tracker orders the rest.
+        ContextRegionMut::<u8>::new(&self.resource, address, bytes).cast()
+    }
+
+    pub(super) fn find<R>(
+        &self,
+        kind: &str,
+        name: &str,
+        get: impl FnOnce(&CString) -> Result<R>,
+    ) -> Result<R> {
+        let missing = || {
+            invalid!(
+                "the module has no {kind} named {name:?}; C++ names are mangled unless declared extern \"C\""
+            )
+        };
+        let _current = self.context().enter()?;
+        let found = get(&CString::new(name).map_err(|_| missing())?);
+        found.map_err(|error| {
+            if error.is(CUresult::CUDA_ERROR_NOT_FOUND) {
+                missing()
+            } else {
+                error
+            }
+        })
+    }
+
+    /// Drops this handle, and returns any failure that a drop would only log.
+    pub fn close(self) -> Result<()> {
+        Owned::close_shared(self.resource)
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Module")
+            .field("context", self.context())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,119 @@
+//! The two sides of a copy, reduced to as few axes as possible.
+
+use super::Footprint;
+use smallvec::SmallVec;
+
+/// An axis of a copy: its length, and the destination's and the source's stride in bytes.
+pub(crate) type Axis = (usize, isize, isize);
+
+/// Runs of `width` bytes, repeated along `axes`. Never empty.
+///
+/// The axes come innermost first, by ascending destination stride. That stride is positive, and no
+/// axis has length 1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub(crate) dst: u64,
+    pub(crate) src: u64,
+    pub(crate) width: usize,
+    pub(crate) axes: SmallVec<[Axis; 4]>,
+}
+
+impl Geometry {
+    #[inline]
+    pub(crate) fn flat(dst: u64, src: u64, bytes: usize) -> Self {
+        Self {
+            dst,
+            src,
+            width: bytes,
+            axes: SmallVec::new(),
+        }
+    }
+
+    /// Orders `axes`, given in any order, and joins those that continue each other on both sides.
+    pub(crate) fn collapse(
+        dst: u64,
+        src: u64,
+        width: usize,
+        axes: impl IntoIterator<Item = Axis>,
+    ) -> Self {
+        let mut this = Self::flat(dst, src, width);
+        let mut sorted = SmallVec::<[Axis; 6]>::new();
+        for (len, dst, src) in axes.into_iter().filter(|axis| axis.0 > 1) {
+            if dst < 0 {
+                this.advance((len, dst, src), len - 1);
+                sorted.push((len, -dst, -src));
+            } else {
+                sorted.push((len, dst, src));
+            }
+        }
+        sorted.sort_unstable_by_key(|axis| axis.1);
+        for (len, dst, src) in sorted {
+            let continues = |&(inner, inner_dst, inner_src): &Axis| {
+                inner_dst.checked_mul(inner as isize) == Some(dst)
+                    && inner_src.checked_mul(inner as isize) == Some(src)
+            };
+            match this.axes.last_mut() {
+                None if continues(&(this.width, 1, 1)) => this.width *= len,
+                Some(inner) if continues(inner) => inner.0 *= len,
+                _ => this.axes.push((len, dst, src)),
+            }
+        }
+        this
+    }
+
+    /// Moves both sides `steps` along `axis`.
+    pub(crate) fn advance(&mut self, (_, dst, src): Axis, steps: usize) {
+        self.dst = self.dst.wrapping_add_signed(dst as i64 * steps as i64);
+        self.src = self.src.wrapping_add_signed(src as i64 * steps as i64);
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.axes
+            .iter()
+            .fold(self.width, |bytes, axis| bytes * axis.0)
+    }
+
+    #[inline]
+    pub(crate) fn dst_footprint(&self) -> Footprint {
+        Footprint::new(
+            self.dst,
+            self.width,
+            self.axes.iter().map(|axis| (axis.0, axis.1)),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn src_footprint(&self) -> Footprint {
+        Footprint::new(
+            self.src,
+            self.width,
+            self.axes.iter().map(|axis| (axis.0, axis.2)),
+        )
+    }
+
+    /// Returns the destination's and the source's address at every index of the `outer` axes.
+    pub(crate) fn starts<'a>(
+        &self,
+        outer: &'a [Axis],
+    ) -> impl Iterator<Item = (u64, u64)> + use<'a> {
+        let mut index = SmallVec::<[usize; 4]>::from_elem(0, outer.len());
+        let mut next = Some((self.dst, self.src));
+        std::iter::from_fn(move || {
+            let current = next.take()?;
+            let (mut dst, mut src) = current;
+            for (at, &(len, dst_stride, src_stride)) in index.iter_mut().zip(outer) {
+                let carries = *at + 1 == len;
+                let steps = if carries { -(*at as i64) } else { 1 };
+                dst = dst.wrapping_add_signed(dst_stride as i64 * steps);
+                src = src.wrapping_add_signed(src_stride as i64 * steps);
+                *at = if carries { 0 } else { *at + 1 };
+                if !carries {
+                    next = Some((dst, src));
+                    break;
+                }
+            }
+            Some(current)
+        })
+    }
+}

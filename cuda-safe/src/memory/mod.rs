@@ -1,0 +1,35 @@
+//! Memory of every kind, and the borrows through which operations reach it.
+
+mod allocate;
+mod array;
+mod array_region;
+mod buffer;
+mod lend;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod operand;
+mod pages;
+mod peer;
+mod pinned;
+mod pitched;
+mod pool;
+mod region;
+mod texel;
+mod texture;
+mod view;
+
+pub use array::{Array, MipmappedArray};
+pub(crate) use array::{ArrayKind, Level};
+pub use array_region::{ArrayRegion, ArrayRegionMut};
+pub use buffer::DeviceBuffer;
+pub use lend::Lend;
+pub use operand::{Destination, Source};
+pub(crate) use operand::{Dims, Memory, Operand, Read, Write};
+pub(crate) use pages::Pages;
+pub use pinned::{PinnedBuffer, PinnedRead, PinnedWrite};
+pub use pitched::PitchedBuffer;
+pub use pool::{Pool, PoolUsage};
+pub use region::{ContextRegion, ContextRegionMut};
+pub use texel::Texel;
+pub use texture::{AddressMode, Surface, Texture, TextureOptions};
+pub use view::{View, ViewCell, ViewMut};

@@ -1,0 +1,26 @@
+//! The arrays and views of `ndarray` as host operands.
+
+use super::operand::{Read, Write, operands};
+use super::{Destination, Memory, Operand, Source};
+use ::ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
+use bytemuck::Pod;
+
+fn operand<'a, T>(first: *const T, shape: &[usize], strides: &[isize]) -> Operand<'a> {
+    let axes = shape.iter().copied().zip(strides.iter().copied());
+    Operand::shaped::<T>(Memory::Host, first.expose_provenance() as u64, axes)
+}
+
+operands! {
+    Source, Read, into_source, |array| operand(array.as_ptr(), array.shape(), array.strides());
+    [T: Pod, D: Dimension] ArrayView<'_, T, D>,
+    [T: Pod, S: Data<Elem = T>, D: Dimension] &ArrayBase<S, D>,
+}
+operands! {
+    Destination, Write, into_destination, |array| {
+        // A shared array gets its own copy here, which may have other strides.
+        let mut view = ArrayViewMut::from(array);
+        operand(view.as_mut_ptr(), view.shape(), view.strides())
+    };
+    [T: Pod, D: Dimension] ArrayViewMut<'_, T, D>,
+    [T: Pod, S: DataMut<Elem = T>, D: Dimension] &mut ArrayBase<S, D>,
+}

@@ -1,0 +1,233 @@
+//! What can be a side of a copy, with its type erased.
+
+use super::{
+    Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut, DeviceBuffer, Level,
+    PinnedBuffer, PitchedBuffer, Texel, View, ViewCell, ViewMut,
+};
+use crate::Context;
+use crate::layout::{Footprint, element_size};
+use crate::order::{Claim, Mode, Place, Resource};
+use bytemuck::Pod;
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// Anything that can be read by a copy, as elements of `T`.
+///
+/// | Where | Types |
+/// |---|---|
+/// | Ordinary host memory | `&[T]`, `&[T; N]`, `&Vec<T>`; with the feature `ndarray`, its arrays and views |
+/// | Buffers | `&`[`DeviceBuffer`], `&`[`PinnedBuffer`], `&`[`PitchedBuffer`] |
+/// | Parts | [`ContextRegion`], [`View`], [`ViewCell`], and a shared borrow of their mutable twins |
+/// | CUDA arrays | `&`[`Array`], [`ArrayRegion`] |
+pub trait Source<T>: sealed::Read<T> {}
+
+/// Anything that can be written by a copy or a fill: the mutable twin of each [`Source`], by value
+/// or as `&mut`, and [`ViewCell`].
+pub trait Destination<T>: sealed::Write<T> {}
+
+mod sealed {
+    use super::Operand;
+
+    pub trait Read<T> {
+        fn into_source<'a>(self) -> Operand<'a>
+        where
+            Self: 'a;
+    }
+
+    pub trait Write<T> {
+        fn into_destination<'a>(self) -> Operand<'a>
+        where
+            Self: 'a;
+    }
+}
+pub(crate) use sealed::{Read, Write};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Memory<'a> {
+    /// A borrowed slice, which nothing may use after the call.
+    Host,
+    /// Device or pinned memory.
+    Linear(&'a Arc<Resource>),
+    Array(&'a Level),
+}
+
+impl<'a> Memory<'a> {
+    #[inline]
+    pub(crate) fn resource(self) -> Option<&'a Arc<Resource>> {
+        match self {
+            Self::Host => None,
+            Self::Linear(resource) => Some(resource),
+            Self::Array(level) => Some(&level.resource),
+        }
+    }
+
+    /// Returns the context, unless the memory is on the host.
+    #[inline]
+    pub(crate) fn gpu_context(self) -> Option<&'a Context> {
+        let on_gpu = |resource: &&Arc<Resource>| !matches!(resource.place, Place::Pinned { .. });
+        self.resource()
+            .filter(on_gpu)
+            .map(|resource| &resource.context)
+    }
+
+    /// Returns `address` as a kernel must be given it.
+    #[inline]
+    pub(crate) fn for_kernel(self, address: u64) -> u64 {
+        match self.resource().map(|resource| resource.place) {
+            Some(Place::Pinned { shift }) => address.wrapping_add(shift),
+            _ => address,
+        }
+    }
+
+    /// Returns which addresses this memory's can be compared with: real ones, or one array's.
+    #[inline]
+    pub(crate) fn space(self) -> usize {
+        match self {
+            Self::Array(level) => Arc::as_ptr(&level.resource).addr(),
+            Self::Host | Self::Linear(_) => 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn claim(
+        self,
+        mode: Mode,
+        footprint: impl FnOnce() -> Footprint,
+    ) -> Option<Claim<'a>> {
+        self.resource().map(|resource| Claim {
+            resource,
+            mode,
+            footprint: footprint(),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Dims {
+    /// So many elements in a row. They take the other side's shape, in C order.
+    Flat(usize),
+    /// Each axis's length, and its stride in bytes.
+    Shaped(SmallVec<[(usize, isize); 4]>),
+}
+
+impl Dims {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Flat(len) => *len,
+            Self::Shaped(axes) => axes
+                .iter()
+                .fold(1, |count, axis| count.saturating_mul(axis.0)),
+        }
+    }
+
+    pub(crate) fn shape(&self) -> Vec<usize> {
+        match self {
+            Self::Flat(len) => vec![*len],
+            Self::Shaped(axes) => axes.iter().map(|axis| axis.0).collect(),
+        }
+    }
+}
+
+/// Elements that lie within their memory and are borrowed for `'a`: exclusively, if it was made from
+/// a [`Destination`] other than a [`ViewCell`].
+#[derive(Clone)]
+pub struct Operand<'a> {
+    pub(crate) memory: Memory<'a>,
+    pub(crate) address: u64,
+    pub(crate) element: usize,
+    pub(crate) dims: Dims,
+}
+
+impl<'a> Operand<'a> {
+    #[inline]
+    pub(super) fn flat<T>(memory: Memory<'a>, address: u64, len: usize) -> Self {
+        Self {
+            memory,
+            address,
+            element: element_size::<T>(),
+            dims: Dims::Flat(len),
+        }
+    }
+
+    /// `axes` are lengths, and strides in elements.
+    #[inline]
+    pub(super) fn shaped<T>(
+        memory: Memory<'a>,
+        address: u64,
+        axes: impl Iterator<Item = (usize, isize)>,
+    ) -> Self {
+        let element = element_size::<T>();
+        // The stride of an axis that is never stepped along may be anything.
+        let axes = axes.map(|(len, stride)| (len, stride.wrapping_mul(element as isize)));
+        Self {
+            memory,
+            address,
+            element,
+            dims: Dims::Shaped(axes.collect()),
+        }
+    }
+
+    /// Returns the access, unless there is no element or the memory is not tracked.
+    #[inline]
+    pub(crate) fn claim(&self, mode: Mode) -> Option<Claim<'a>> {
+        if self.dims.len() == 0 {
+            return None;
+        }
+        self.memory.claim(mode, || match &self.dims {
+            Dims::Flat(len) => {
+                Footprint::range(self.address..self.address + (len * self.element) as u64)
+            }
+            Dims::Shaped(axes) => Footprint::new(self.address, self.element, axes.iter().copied()),
+        })
+    }
+}
+
+/// Implements `Source` or `Destination` for each type, by an expression that gives its operand.
+macro_rules! operands {
+    ($public:ident, $sealed:ident, $method:ident, |$this:ident| $operand:expr; $([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+        impl<$($generics)*> $public<T> for $type {}
+
+        impl<$($generics)*> $sealed<T> for $type {
+            #[inline]
+            fn $method<'a>(self) -> Operand<'a>
+            where
+                Self: 'a,
+            {
+                let $this = self;
+                $operand
+            }
+        }
+    )*};
+}
+#[cfg(feature = "ndarray")]
+pub(super) use operands;
+
+operands! {
+    Source, Read, into_source,
+    |slice| Operand::flat::<T>(Memory::Host, slice.as_ptr().expose_provenance() as u64, slice.len());
+    [T: Pod] &[T], [T: Pod] &Vec<T>, [T: Pod, const N: usize] &[T; N],
+}
+operands! {
+    Destination, Write, into_destination,
+    |slice| Operand::flat::<T>(Memory::Host, slice.as_mut_ptr().expose_provenance() as u64, slice.len());
+    [T: Pod] &mut [T], [T: Pod] &mut Vec<T>, [T: Pod, const N: usize] &mut [T; N],
+}
+operands! {
+    Source, Read, into_source, |this| this.operand();
+    [T: Pod] &DeviceBuffer<T>, [T: Pod] &PinnedBuffer<T>, [T: Pod, const N: usize] &PitchedBuffer<T, N>,
+    [T: Pod] ContextRegion<'_, T>, [T: Pod] &ContextRegionMut<'_, T>,
+    [T: Pod, const N: usize] View<'_, T, N>, [T: Pod, const N: usize] &ViewMut<'_, T, N>,
+    [T: Pod, const N: usize] ViewCell<'_, T, N>,
+    [T: Texel, const N: usize] &Array<T, N>,
+    [T: Texel, const N: usize] ArrayRegion<'_, T, N>, [T: Texel, const N: usize] &ArrayRegionMut<'_, T, N>,
+}
+operands! {
+    Destination, Write, into_destination, |this| this.operand();
+    [T: Pod] &mut DeviceBuffer<T>, [T: Pod] &mut PinnedBuffer<T>, [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
+    [T: Pod] ContextRegionMut<'_, T>, [T: Pod] &mut ContextRegionMut<'_, T>,
+    [T: Pod, const N: usize] ViewMut<'_, T, N>, [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
+    [T: Pod, const N: usize] ViewCell<'_, T, N>,
+    [T: Texel, const N: usize] &mut Array<T, N>,
+    [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>, [T: Texel, const N: usize] &mut ArrayRegionMut<'_, T, N>,
+}

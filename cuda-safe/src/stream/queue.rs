@@ -1,0 +1,117 @@
+//! A stream that has been checked and is ready to take work.
+
+use super::{Kind, Stream};
+use crate::context::Current;
+use crate::driver::{fetch, lock, scope};
+use crate::{Error, Result};
+use cuda_sys::{CUstream, CUstreamCaptureStatus};
+use std::sync::MutexGuard;
+use std::thread::{self, ThreadId};
+
+/// Proof that a stream's context is alive and current.
+pub(crate) struct Queue<'s> {
+    stream: &'s Stream,
+    _turn: Option<MutexGuard<'s, Option<ThreadId>>>,
+    current: Current,
+}
+
+impl Stream {
+    /// Starts a call on the stream. It must not be called again until the result is dropped.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Queue<'_>> {
+        let current = self.context().enter()?;
+        let foreign = self.timeline().kind().is_foreign();
+        let turn = if foreign {
+            self.enter_foreign(&current)?
+        } else {
+            None
+        };
+        Ok(Queue {
+            stream: self,
+            _turn: turn,
+            current,
+        })
+    }
+
+    fn enter_foreign(&self, current: &Current) -> Result<Option<MutexGuard<'_, Option<ThreadId>>>> {
+        // SAFETY: the context is current, and the lender keeps the stream alive.
+        let status: CUstreamCaptureStatus =
+            unsafe { fetch!(|out| cuStreamIsCapturing(self.as_raw(), out)) }?;
+        if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Err(Error::Capture(
+                "another library is capturing this stream, and its replays would not be ordered; use Graph::capture",
+            ));
+        }
+        let timeline = self.timeline();
+        if timeline.kind() != Kind::PerThread {
+            return Ok(None);
+        }
+        // The handle means another stream on each thread. Chaining them makes it one timeline.
+        let mut turn = lock(&self.inner.turn);
+        let me = Some(thread::current().id());
+        if *turn != me {
+            timeline.wait_for(timeline, timeline.queued(), current)?;
+            *turn = me;
+        }
+        Ok(Some(turn))
+    }
+}
+
+impl<'s> Queue<'s> {
+    #[inline]
+    pub(crate) fn stream(&self) -> &'s Stream {
+        self.stream
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
+        self.stream.as_raw()
+    }
+
+    #[inline]
+    pub(crate) fn current(&self) -> &Current {
+        &self.current
+    }
+
+    #[inline]
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.stream.capture().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn refuse_in_capture(&self, why: &'static str) -> Result<()> {
+        if self.is_capturing() {
+            Err(Error::Capture(why))
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_may_block(&self) -> Result<()> {
+        self.refuse_in_capture(scope::BLOCKS_IN_CAPTURE)
+            .and_then(|()| scope::check_may_block())
+    }
+
+    /// Numbers the operation that was just queued, and records an event after it if `mark`.
+    #[inline]
+    pub(crate) fn queued(&self, mark: bool) -> u64 {
+        let timeline = self.stream.timeline();
+        let seq = timeline.tick();
+        if (mark || timeline.kind().is_foreign())
+            && let Err(error) = timeline.cover(seq, &self.current)
+        {
+            // The work is queued, and whatever stopped this will fail the next call too.
+            log::debug!(
+                "could not record an event on stream {}: {error}",
+                timeline.id()
+            );
+        }
+        seq
+    }
+
+    /// Blocks until the stream has stopped using all memory, also when this fails.
+    pub(crate) fn drain(&self) -> Result<()> {
+        self.stream.timeline().drain(&self.current)
+    }
+}
