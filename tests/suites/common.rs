@@ -1,0 +1,82 @@
+//! What the suites of the library share.
+
+// Each suite can be built alone, and none uses all of this.
+#![allow(dead_code)]
+
+use cuda_safe::{Context, Device, Function, LaunchConfig, Module, Result, Stream};
+use cuda_safe_tests::is_simulated;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+/// The kernels of `tests/kernels/common.cu`.
+pub const PTX: &str = include_str!("../kernels/common.ptx");
+
+/// A context, a stream in it, and the shared kernels.
+pub struct Gpu {
+    pub context: Context,
+    pub stream: Stream,
+    pub module: Module,
+}
+
+impl Gpu {
+    pub fn new(context: Context) -> Result<Self> {
+        Ok(Self {
+            stream: context.new_stream()?,
+            module: context.load_ptx(PTX)?,
+            context,
+        })
+    }
+
+    /// In the primary context of the first GPU.
+    pub fn primary() -> Result<Self> {
+        static KEPT: OnceLock<Context> = OnceLock::new();
+        let context = Device::get(0)?.primary_context()?;
+        if !is_simulated() {
+            // Starting a real context takes a third of a second, so a process keeps its own.
+            KEPT.get_or_init(|| context.clone());
+        }
+        Self::new(context)
+    }
+
+    /// In a created context on the first GPU. On a real driver, a process's tests share it.
+    pub fn second() -> Result<Self> {
+        static KEPT: OnceLock<Context> = OnceLock::new();
+        if let Some(context) = KEPT.get() {
+            return Self::new(context.clone());
+        }
+        let context = Device::get(0)?.create_context()?;
+        if !is_simulated() {
+            KEPT.get_or_init(|| context.clone());
+        }
+        Self::new(context)
+    }
+
+    pub fn kernel(&self, name: &str) -> Result<Function> {
+        self.module.function(name)
+    }
+
+    /// Keeps `stream` busy for a while. On the simulator that takes no time.
+    pub fn spin(&self, stream: &Stream, time: Duration) -> Result<()> {
+        let (spin, nanos) = (self.kernel("spin")?, time.as_nanos() as u64);
+        // SAFETY: the kernel takes a time, and touches no memory.
+        unsafe { stream.launch(&spin, LaunchConfig::new(1, 1), (nanos,)) }
+    }
+}
+
+/// Returns the message of the error that a call must have failed with.
+#[track_caller]
+pub fn refusal<T>(outcome: Result<T>) -> String {
+    match outcome {
+        Ok(_) => panic!("the call should have been refused"),
+        Err(error) => error.to_string(),
+    }
+}
+
+/// Checks that a call failed with a message that has each of `parts`.
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, parts: &[&str]) {
+    let message = refusal(outcome);
+    for part in parts {
+        assert!(message.contains(part), "{part:?} is not in {message:?}");
+    }
+}
