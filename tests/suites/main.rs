@@ -3,6 +3,8 @@
 //! Each suite is behind the cargo feature of its name, so that it can be built alone.
 
 #[cfg(feature = "library")]
+mod allocations;
+#[cfg(feature = "library")]
 mod common;
 #[cfg(feature = "contexts")]
 mod contexts;
