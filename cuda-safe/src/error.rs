@@ -20,6 +20,10 @@ pub enum Error {
     #[error(transparent)]
     NoDriver(&'static LoadError),
 
+    /// No usable NVRTC was found. The message lists what was tried.
+    #[error("{0}")]
+    NoCompiler(String),
+
     /// The driver is too old for what was asked.
     #[error("{what} needs a CUDA {needs} driver and this one is {found}; {remedy}")]
     #[non_exhaustive]

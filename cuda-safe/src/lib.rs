@@ -37,7 +37,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `bindgen` (default) | bindings from this machine's `cuda.h` where it is new enough, in place of the packaged ones |
-//! | `nvrtc` | compiling CUDA C++ at run time |
+//! | `nvrtc` | `Context::compile`, for CUDA C++ at run time |
 //! | `ndarray` | its arrays and views as sources and destinations |
 //! | `half` | `f16` and `bf16` elements |
 
@@ -71,6 +71,8 @@ pub use error::{Error, Result};
 pub use event::Event;
 pub use future::Completion;
 pub use graph::{CaptureStreams, Graph};
+#[cfg(feature = "nvrtc")]
+pub use kernel::{CompileOptions, Compiled};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
 pub use layout::{Layout, Ranges};
 pub use memory::{

@@ -138,7 +138,8 @@ impl Context {
 impl PartialEq for Context {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.shared.identity.key() == other.shared.identity.key()
+        Arc::ptr_eq(&self.shared, &other.shared)
+            || self.shared.identity.key() == other.shared.identity.key()
     }
 }
 

@@ -167,34 +167,47 @@ impl List {
             self.firsts.as_mut_ptr(),
             self.boxes.as_mut_ptr(),
         );
+        macro_rules! send {
+            ($count:expr, $function:ident $arguments:tt) => {{
+                log::trace!("queueing {} copies with {}", $count, stringify!($function));
+                call!($function $arguments)
+            }};
+        }
         // SAFETY: each list has the length that is passed with it, and its copies are pieces of
         // claimed and borrowed transfers that do not depend on each other.
         unsafe {
             match rows {
                 0 => Ok(()),
                 1 if singly && symbol::cuMemcpyWithAttributesAsync.is_available() => {
-                    call!(cuMemcpyWithAttributesAsync(
-                        *dsts, *srcs, *sizes, attributes, stream
-                    ))
+                    send!(
+                        rows,
+                        cuMemcpyWithAttributesAsync(*dsts, *srcs, *sizes, attributes, stream)
+                    )
                 }
                 _ if symbol::cuMemcpyBatchAsync_v2.is_available() => {
-                    call!(cuMemcpyBatchAsync_v2(
-                        dsts, srcs, sizes, rows, attributes, firsts, kinds, stream
-                    ))
+                    send!(
+                        rows,
+                        cuMemcpyBatchAsync_v2(
+                            dsts, srcs, sizes, rows, attributes, firsts, kinds, stream
+                        )
+                    )
                 }
-                _ => call!(cuMemcpyBatchAsync(
-                    dsts, srcs, sizes, rows, attributes, firsts, kinds, &mut 0, stream
-                )),
+                _ => send!(
+                    rows,
+                    cuMemcpyBatchAsync(
+                        dsts, srcs, sizes, rows, attributes, firsts, kinds, &mut 0, stream
+                    )
+                ),
             }?;
             match boxes {
                 0 => Ok(()),
                 1 if singly && symbol::cuMemcpy3DWithAttributesAsync.is_available() => {
-                    call!(cuMemcpy3DWithAttributesAsync(ops, 0, stream))
+                    send!(boxes, cuMemcpy3DWithAttributesAsync(ops, 0, stream))
                 }
                 _ if symbol::cuMemcpy3DBatchAsync_v2.is_available() => {
-                    call!(cuMemcpy3DBatchAsync_v2(boxes, ops, 0, stream))
+                    send!(boxes, cuMemcpy3DBatchAsync_v2(boxes, ops, 0, stream))
                 }
-                _ => call!(cuMemcpy3DBatchAsync(boxes, ops, &mut 0, 0, stream)),
+                _ => send!(boxes, cuMemcpy3DBatchAsync(boxes, ops, &mut 0, 0, stream)),
             }
         }
     }

@@ -13,6 +13,7 @@ mod host;
 mod options;
 mod pieces;
 mod plan;
+mod row;
 mod run;
 mod staging;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use plan::Engine;
 use crate::layout::byte_len;
 use crate::{Destination, DeviceBuffer, Error, Result, Source, Stream};
 use bytemuck::Pod;
+use row::Row;
 use run::Manner;
 use transfer::Transfer;
 
@@ -66,12 +68,11 @@ impl Stream {
     ))]
     #[inline]
     pub fn copy<T>(&self, dst: impl Destination<T>, src: impl Source<T>) -> Result<()> {
-        run::copy(
-            self,
-            &Transfer::new(dst.into_destination(), src.into_source())?,
-            None,
-            Manner::Queued,
-        )
+        let (dst, src) = (dst.into_destination(), src.into_source());
+        match Row::of(&dst, &src) {
+            Some(row) if row.is_local_to(self.context()) => row.copy_on_device(self),
+            _ => run::copy(self, &Transfer::new(dst, src)?, None, Manner::Queued),
+        }
     }
 
     /// Like [`copy`](Self::copy), on the driver's copy engines and with its attributes.

@@ -32,7 +32,7 @@ pub(super) struct Plan {
 /// to. From 1 MiB on it is known not to.
 const READ_DURING_CALL: usize = 64 << 10;
 
-#[inline]
+#[inline(always)]
 fn side(context: &Context, memory: Memory<'_>) -> Side {
     let Some(resource) = memory.resource() else {
         return Side::Pageable;
@@ -58,7 +58,7 @@ fn side(context: &Context, memory: Memory<'_>) -> Side {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Route {
     let context = queue.stream().context();
     Route {
@@ -69,7 +69,7 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
 }
 
 /// Chooses the engine, or refuses the copy.
-#[inline]
+#[inline(always)]
 pub(super) fn plan(
     queue: &Queue<'_>,
     transfer: &Transfer<'_>,
@@ -140,15 +140,11 @@ pub(super) fn copy(
         _ => Purpose::Plain,
     };
     let mut started = false;
-    let mut work = |may_read_ahead| {
+    let work = |may_read_ahead| {
         started = true;
         plan.execute(&queue, transfer, may_read_ahead, manner)
     };
-    let queued = match transfer.claims() {
-        [Some(dst), Some(src)] => queue.ordered(&[dst, src], purpose, &mut work),
-        [Some(one), None] | [None, Some(one)] => queue.ordered(&[one], purpose, &mut work),
-        [None, None] => queue.ordered(&[], purpose, &mut work),
-    };
+    let queued = queue.ordered(&transfer.claims(), purpose, work);
     let done_with_source = matches!(queued, Ok(true));
     if started && (manner == Manner::Blocking || (plan.holds_caller(transfer) && !done_with_source))
     {

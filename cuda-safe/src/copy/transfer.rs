@@ -4,6 +4,7 @@ use crate::layout::{Axis, Geometry};
 use crate::memory::{Dims, Memory, Operand};
 use crate::order::{Claim, Mode};
 use crate::{Error, Result};
+use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 /// Both sides lie within their memory, are borrowed for `'a`, and share no byte.
@@ -17,7 +18,7 @@ pub(super) struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(dst: Operand<'a>, src: Operand<'a>) -> Result<Self> {
         let geometry = match (&dst.dims, &src.dims) {
             (Dims::Flat(to), Dims::Flat(from)) if to == from => {
@@ -69,13 +70,24 @@ impl<'a> Transfer<'a> {
         matches!(self.dst, Memory::Host) || matches!(self.src, Memory::Host)
     }
 
-    #[inline]
-    pub(super) fn claims(&self) -> [Option<Claim<'a>>; 2] {
-        [
-            self.dst
-                .claim(Mode::Write, || self.geometry.dst_footprint()),
-            self.src.claim(Mode::Read, || self.geometry.src_footprint()),
-        ]
+    #[inline(always)]
+    pub(super) fn claims(&self) -> ArrayVec<Claim<'a>, 2> {
+        let mut claims = ArrayVec::new();
+        if let Some(resource) = self.dst.resource() {
+            claims.push(Claim {
+                resource,
+                mode: Mode::Write,
+                footprint: self.geometry.dst_footprint(),
+            });
+        }
+        if let Some(resource) = self.src.resource() {
+            claims.push(Claim {
+                resource,
+                mode: Mode::Read,
+                footprint: self.geometry.src_footprint(),
+            });
+        }
+        claims
     }
 }
 

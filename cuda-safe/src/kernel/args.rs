@@ -48,65 +48,67 @@ mod sealed {
     }
 }
 
-/// Copies of the arguments' values, and their accesses. What a tuple can hold, in up to the 4 KiB
-/// that every GPU takes, needs no heap.
+/// Where the driver finds an argument's value.
+enum Slot<'a> {
+    /// In the caller's own argument.
+    Borrowed(&'a [u8]),
+    /// An address or a handle.
+    Word(u64),
+    /// The fields of a view, in `Bound::fields`.
+    Fields(std::ops::Range<usize>),
+}
+
+/// The arguments' values and their accesses. Those of a tuple, with views of up to 7 axes, need no heap.
 pub struct Bound<'a> {
-    /// Each value starts at a word of its own, which aligns it for the driver.
-    words: SmallVec<[u128; 256 + 16]>,
-    /// The first word and the size in bytes of each value.
-    pub(super) values: SmallVec<[(usize, usize); 16]>,
-    pub(super) claims: SmallVec<[Claim<'a>; 36]>,
-    /// The argument that each claim is for.
-    pub(super) owners: SmallVec<[usize; 36]>,
+    /// Each with the number of claims up to and including its own.
+    slots: SmallVec<[(Slot<'a>, usize); 16]>,
+    fields: SmallVec<[u64; 16 * 15]>,
+    pub(super) claims: SmallVec<[Claim<'a>; 33]>,
 }
 
 impl<'a> Bound<'a> {
     #[inline(always)]
     pub(super) fn new() -> Self {
         Self {
-            words: SmallVec::new(),
-            values: SmallVec::new(),
+            slots: SmallVec::new(),
+            fields: SmallVec::new(),
             claims: SmallVec::new(),
-            owners: SmallVec::new(),
         }
     }
 
-    #[inline]
-    pub(super) fn pointers(&mut self) -> impl Iterator<Item = *mut std::ffi::c_void> {
-        let words = self.words.as_mut_ptr();
-        self.values
-            .iter()
-            .map(move |&(first, _)| words.wrapping_add(first).cast())
+    /// Returns the bytes of each argument, aligned for its type.
+    #[inline(always)]
+    pub(super) fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.slots.iter().map(|(slot, _)| match slot {
+            Slot::Borrowed(bytes) => *bytes,
+            Slot::Word(word) => bytemuck::bytes_of(word),
+            Slot::Fields(range) => bytemuck::cast_slice(&self.fields[range.clone()]),
+        })
     }
 
-    #[inline]
-    fn value(&mut self, bytes: &[u8]) {
-        self.values.push((self.words.len(), bytes.len()));
-        for part in bytes.chunks(16) {
-            let mut word = [0; 16];
-            word[..part.len()].copy_from_slice(part);
-            self.words.push(u128::from_ne_bytes(word));
-        }
+    /// Returns the index of the argument that made a claim.
+    pub(super) fn owner_of(&self, claim: usize) -> usize {
+        self.slots.partition_point(|&(_, claims)| claims <= claim)
     }
 
-    #[inline]
-    fn claim(&mut self, claim: Claim<'a>) {
-        self.owners.push(self.values.len());
-        self.claims.push(claim);
+    #[inline(always)]
+    fn push(&mut self, slot: Slot<'a>) {
+        self.slots.push((slot, self.claims.len()));
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&mut self, operand: Operand<'a>, mode: Mode) -> Result<u64> {
-        let (claim, address) = operand.for_gpu(mode)?;
-        claim.into_iter().for_each(|claim| self.claim(claim));
-        Ok(address)
+        operand.for_gpu(mode, |claim| self.claims.push(claim))
     }
 
     #[inline]
     fn view<const N: usize>(&mut self, address: u64, shape: [usize; N], strides: [usize; N]) {
-        let numbers = shape.into_iter().chain(strides).map(|number| number as u64);
-        let fields: SmallVec<[u64; 17]> = [address].into_iter().chain(numbers).collect();
-        self.value(bytemuck::cast_slice(&fields));
+        let first = self.fields.len();
+        self.fields.push(address);
+        self.fields.extend_from_slice(&shape.map(|len| len as u64));
+        self.fields
+            .extend_from_slice(&strides.map(|stride| stride as u64));
+        self.push(Slot::Fields(first..self.fields.len()));
     }
 }
 
@@ -115,7 +117,7 @@ impl<T: Pod> KernelArg for T {}
 impl<T: Pod> sealed::Arg for T {
     #[inline]
     fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()> {
-        bound.value(bytemuck::bytes_of(self));
+        bound.push(Slot::Borrowed(bytemuck::bytes_of(self)));
         Ok(())
     }
 }
@@ -138,7 +140,7 @@ macro_rules! arguments {
 arguments! {
     |flat, bound, mode| {
         let address = bound.address(flat.operand(), mode)?;
-        bound.value(&address.to_ne_bytes());
+        bound.push(Slot::Word(address));
     }
     Read: [T: Pod] &DeviceBuffer<T>, Write: [T: Pod] &mut DeviceBuffer<T>,
     Read: [T: Pod] &PinnedBuffer<T>, Write: [T: Pod] &mut PinnedBuffer<T>,
@@ -163,8 +165,8 @@ arguments! {
 }
 arguments! {
     |object, bound, mode| {
-        object.claims(mode).into_iter().for_each(|claim| bound.claim(claim));
-        bound.value(&object.as_raw().to_ne_bytes());
+        bound.claims.extend(object.claims(mode));
+        bound.push(Slot::Word(object.as_raw()));
     }
     Read: [] &Texture, Read: [] &Surface, Write: [] &mut Surface,
 }

@@ -79,7 +79,7 @@ impl Stream {
     ) -> Result<()> {
         let queue = self.enter()?;
         self.check_reach(function, bound)?;
-        check_sizes(function, &bound.values)?;
+        check_sizes(function, bound)?;
         function.check_block(config.block)?;
         function.allow_shared(config.shared)?;
         if config.grid.contains(&0) {
@@ -88,9 +88,10 @@ impl Stream {
                 .iter()
                 .try_for_each(|claim| queue.check_context_of(claim.resource));
         }
-        let mut values = SmallVec::<[*mut c_void; 16]>::new();
-        bound.pointers().for_each(|pointer| values.push(pointer));
         bound.claims.push(Claim::whole(&function.module, Mode::Use));
+        let mut values = SmallVec::<[*mut c_void; 16]>::new();
+        // The driver only reads through them.
+        values.extend(bound.values().map(|value| value.as_ptr().cast_mut().cast()));
         // SAFETY: the module is alive and the values are ours. The caller vouches for the kernel.
         let launch = |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
         queue
@@ -115,7 +116,7 @@ impl Stream {
         else {
             return Ok(());
         };
-        let (index, owner) = (bound.owners[at], &bound.claims[at].resource.context);
+        let (index, owner) = (bound.owner_of(at), &bound.claims[at].resource.context);
         owner.check()?;
         Err(invalid!(
             "argument {index} of {name} is in {owner:?}, out of the kernel's reach; \
@@ -125,11 +126,11 @@ impl Stream {
 }
 
 #[inline]
-fn check_sizes(function: &Function, values: &[(usize, usize)]) -> Result<()> {
+fn check_sizes(function: &Function, bound: &Bound<'_>) -> Result<()> {
     let (name, Some(parameters)) = (&function.name, &function.parameters) else {
         return Ok(());
     };
-    let (takes, given) = (parameters.len(), values.len());
+    let (takes, given) = (parameters.len(), bound.values().len());
     if takes != given {
         let (index, fault) = if given < takes {
             (given, "missing")
@@ -140,18 +141,15 @@ fn check_sizes(function: &Function, values: &[(usize, usize)]) -> Result<()> {
             "{name} takes {takes} arguments and got {given}: argument {index}, counting from 0, is {fault}"
         ));
     }
-    match parameters
-        .iter()
-        .zip(values)
-        .position(|(&size, value)| size != value.1)
-    {
-        None => Ok(()),
-        Some(index) => Err(invalid!(
-            "argument {index} of {name}, counting from 0, has {} bytes and the parameter has {}",
-            values[index].1,
-            parameters[index]
-        )),
+    for (index, (&wanted, value)) in parameters.iter().zip(bound.values()).enumerate() {
+        let size = value.len();
+        if size != wanted {
+            return Err(invalid!(
+                "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}"
+            ));
+        }
     }
+    Ok(())
 }
 
 /// # Safety

@@ -6,8 +6,12 @@ mod function;
 mod image;
 mod launch;
 mod module;
+#[cfg(feature = "nvrtc")]
+mod nvrtc;
 
 pub use args::{KernelArg, KernelArgs};
 pub use config::{Dim3, LaunchConfig};
 pub use function::Function;
 pub use module::Module;
+#[cfg(feature = "nvrtc")]
+pub use nvrtc::{CompileOptions, Compiled};

@@ -12,13 +12,21 @@ struct Term {
 }
 
 /// Runs of `width` bytes at `start` plus any sum of the terms. Never empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub(crate) struct Footprint {
     start: u64,
     end: u64,
     width: u64,
     /// By ascending stride.
     terms: SmallVec<[Term; 4]>,
+}
+
+impl PartialEq for Footprint {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.start, self.end, self.width) == (other.start, other.end, other.width)
+            && (self.width == self.end - self.start || self.terms == other.terms)
+    }
 }
 
 /// How many candidates the overlap test tries before it gives the cautious answer.

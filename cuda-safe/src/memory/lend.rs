@@ -37,19 +37,19 @@ use sealed::Collect;
 pub struct Loan<'a>(Vec<Claim<'a>>);
 
 impl<'a> Operand<'a> {
-    /// Returns the access that GPU code makes through this operand, and the address that it uses.
-    #[inline]
-    pub(crate) fn for_gpu(&self, mode: Mode) -> Result<(Option<Claim<'a>>, u64)> {
+    /// Passes on the access that GPU code makes through this operand, and returns the address that it uses.
+    #[inline(always)]
+    pub(crate) fn for_gpu(&self, mode: Mode, add: impl FnOnce(Claim<'a>)) -> Result<u64> {
         let Some(resource) = self.memory.resource() else {
             return Err(invalid!(
                 "the GPU cannot use a view of ordinary host memory; use a PinnedBuffer"
             ));
         };
-        let claim = self.claim(mode);
-        if claim.is_none() {
-            resource.context.check()?;
+        match self.claim(mode) {
+            Some(claim) => add(claim),
+            None => resource.context.check()?,
         }
-        Ok((claim, self.memory.for_kernel(self.address)))
+        Ok(self.memory.for_kernel(self.address))
     }
 }
 
@@ -65,8 +65,7 @@ macro_rules! lent {
                 Self: 'a,
             {
                 let operand = self.operand();
-                let (claim, address) = operand.for_gpu(Mode::$mode)?;
-                loan.0.extend(claim);
+                let address = operand.for_gpu(Mode::$mode, |claim| loan.0.push(claim))?;
                 Ok($convert(operand.memory, address))
             }
         }

@@ -88,7 +88,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(
         self,
         mode: Mode,
@@ -169,7 +169,7 @@ impl<'a> Operand<'a> {
     }
 
     /// Returns the access, unless there is no element or the memory is not tracked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(&self, mode: Mode) -> Option<Claim<'a>> {
         if self.dims.len() == 0 {
             return None;

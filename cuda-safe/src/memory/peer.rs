@@ -65,12 +65,13 @@ impl Context {
                 .any(|known| known.is(peer))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reaches(&self, resource: &Resource) -> bool {
-        match resource.place {
-            Place::Pinned { .. } => true,
-            Place::Device(_) => self.has_peer_access(&resource.context),
-            Place::Opaque => *self == resource.context,
-        }
+        *self == resource.context
+            || match resource.place {
+                Place::Pinned { .. } => true,
+                Place::Device(_) => self.has_peer_access(&resource.context),
+                Place::Opaque => false,
+            }
     }
 }

@@ -4,6 +4,7 @@ mod host;
 mod opt_out;
 mod place;
 mod recording;
+mod repeat;
 mod resource;
 mod tracker;
 

@@ -1,5 +1,6 @@
 //! The thin part: locking trackers around an operation, and placing its waits.
 
+use super::repeat::Repeat;
 use super::{Mode, Recording, Resource, Tracker};
 use crate::driver::lock;
 use crate::layout::Footprint;
@@ -93,8 +94,22 @@ impl Queue<'_> {
     /// Queues `work` after everything that conflicts with `claims`, and before everything that will.
     ///
     /// `work` is told whether it may read ahead of the stream. It runs with the trackers locked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ordered<R>(
+        &self,
+        claims: &[Claim<'_>],
+        purpose: Purpose,
+        work: impl FnOnce(bool) -> Result<R>,
+    ) -> Result<R> {
+        let mut repeat = Repeat::new(self);
+        if purpose == Purpose::Plain && !self.is_capturing() && repeat.lock(claims) {
+            return work(false);
+        }
+        self.ordered_in_full(claims, purpose, work)
+    }
+
+    #[inline(never)]
+    fn ordered_in_full<R>(
         &self,
         claims: &[Claim<'_>],
         purpose: Purpose,
@@ -107,18 +122,17 @@ impl Queue<'_> {
             sorted.push(claim);
         }
         sorted.sort_unstable_by_key(|claim| claim.address());
-        let groups = sorted.chunk_by(|a, b| a.address() == b.address());
+        let groups = || sorted.chunk_by(|a, b| a.address() == b.address());
 
         // A capture orders its operations among themselves, and leaves the rest to each replay.
         let shadows = match Recording::of(self.stream()) {
-            Some(recording) => groups
-                .clone()
+            Some(recording) => groups()
                 .map(|claims| recording.shadow(claims[0].resource))
                 .collect(),
             None => Vec::new(),
         };
         let mut locked = SmallVec::<[Locked<'_>; INLINE]>::new();
-        for (index, claims) in groups.enumerate() {
+        for (index, claims) in groups().enumerate() {
             let resource = claims[0].resource;
             let tracker: &Mutex<Tracker> = shadows
                 .get(index)

@@ -42,6 +42,8 @@ pub(crate) struct Access<L> {
     pub(crate) seq: u64,
     pub(crate) mode: Mode,
     pub(crate) footprint: Footprint,
+    /// It was placed after all its conflicts that come before it in the list.
+    waited: bool,
 }
 
 /// How many of the newest accesses are never merged: a read and a write for each of 32 boxes.
@@ -129,9 +131,40 @@ impl<L: Lane> Tracker<L> {
         }
     }
 
+    /// Returns the access that a new one only repeats, if it needs neither a wait nor an event.
+    #[inline(always)]
+    pub(crate) fn find_repeat(&self, lane: &L, mode: Mode, footprint: &Footprint) -> Option<usize> {
+        let settled =
+            || self.streak >= self.eager && self.home.as_ref().is_some_and(|home| home.is(lane));
+        // Among more, the order of the list decides what is merged first.
+        if self.accesses.len() > EXACT / 8 || !(mode == Mode::Use || settled()) {
+            return None;
+        }
+        for (at, old) in self.accesses.iter().enumerate().rev() {
+            if !old.lane.is(lane) {
+                if mode.conflicts_with(old.mode) {
+                    return None;
+                }
+            } else if old.mode == mode && old.footprint == *footprint {
+                // It has waited for the older ones, and they cannot be repeated past it.
+                return (old.waited || at == 0).then_some(at);
+            }
+        }
+        None
+    }
+
+    /// Does what `visit` and `record` would, for the result of `find_repeat`.
+    #[inline(always)]
+    pub(crate) fn repeat(&mut self, at: usize, seq: u64) {
+        let access = &mut self.accesses[at];
+        access.seq = seq;
+        self.streak = self
+            .streak
+            .saturating_add((access.mode != Mode::Use).into());
+    }
+
     /// Adds an access, and forgets those that it stands for. `waited` says that it was placed after
     /// its conflicts.
-    #[inline]
     pub(crate) fn record(
         &mut self,
         lane: &L,
@@ -140,26 +173,13 @@ impl<L: Lane> Tracker<L> {
         footprint: &Footprint,
         waited: bool,
     ) {
-        // A loop on one stream repeats one of its last two accesses, and there is nothing to forget.
-        if self.accesses.len() <= 2 && self.accesses.iter().all(|old| old.lane.is(lane)) {
-            let same = |old: &&mut Access<L>| old.mode == mode && old.footprint == *footprint;
-            if let Some(old) = self.accesses.iter_mut().find(same) {
-                old.seq = seq;
-                return;
-            }
-        }
-        self.insert(
-            Access {
-                lane: lane.clone(),
-                seq,
-                mode,
-                footprint: footprint.clone(),
-            },
+        let new = Access {
+            lane: lane.clone(),
+            seq,
+            mode,
+            footprint: footprint.clone(),
             waited,
-        );
-    }
-
-    fn insert(&mut self, new: Access<L>, waited: bool) {
+        };
         self.accesses.retain(|old| {
             let after = old.lane.is(&new.lane) || (waited && new.mode == Mode::Write);
             let replaced =
@@ -186,7 +206,10 @@ impl<L: Lane> Tracker<L> {
                     kept.seq = kept.seq.max(old.seq);
                     kept.footprint = kept.footprint.join(&old.footprint);
                 }
-                None => merged.push(old),
+                None => merged.push(Access {
+                    waited: false,
+                    ..old
+                }),
             }
         }
         self.limit = merged.len() + EXACT + EXACT / 2;

@@ -4,9 +4,10 @@ mod races;
 mod submit;
 
 use super::CopyOptions;
+use super::row::Row;
 use super::transfer::Transfer;
 use crate::layout::Geometry;
-use crate::memory::{Dims, Memory, Operand};
+use crate::memory::{Memory, Operand};
 use crate::{Destination, Result, Source};
 use std::fmt;
 use std::marker::PhantomData;
@@ -118,13 +119,8 @@ impl<'a> CopyBatch<'a> {
         src: Operand<'a>,
         options: Option<CopyOptions>,
     ) -> Result<()> {
-        if let (Memory::Linear(_), Memory::Linear(_), None) = (dst.memory, src.memory, options)
-            && let (Dims::Flat(len @ 1..), Dims::Flat(same)) = (&dst.dims, &src.dims)
-            && let bytes = (len * dst.element) as u64
-            && len == same
-            && dst.address.abs_diff(src.address) >= bytes
-        {
-            self.add_flat(dst.memory, src.memory, [dst.address, src.address, bytes]);
+        if let (Some(row), None) = (Row::of(&dst, &src), options) {
+            self.add_flat(dst.memory, src.memory, [row.dst.1, row.src.1, row.bytes]);
             return Ok(());
         }
         self.add_shaped(dst, src, options)

@@ -201,10 +201,7 @@ impl<'a> CopyBatch<'a> {
             .others
             .iter()
             .filter(|entry| !entry.transfer.is_empty());
-        let mut claims: Vec<_> = others
-            .flat_map(|entry| entry.transfer.claims())
-            .flatten()
-            .collect();
+        let mut claims: Vec<_> = others.flat_map(|entry| entry.transfer.claims()).collect();
         for run in &self.runs {
             let copies = &self.flats[run.flats.clone()];
             for part in copies.chunks(if copies.len() > EXACT_CLAIMS {

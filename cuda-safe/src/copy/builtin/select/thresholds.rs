@@ -19,6 +19,7 @@ pub(crate) enum Side {
 }
 
 /// Returns whether to use a kernel for a geometry that the driver can copy in one call.
+#[inline]
 pub(crate) fn beats_driver(
     dst: u64,
     src: u64,
