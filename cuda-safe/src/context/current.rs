@@ -53,11 +53,10 @@ impl Drop for Current {
 
 /// Not through `call!`: a guard may be dropped inside `Stream::lend`.
 fn pop() {
-    // SAFETY: the driver checks that the stack is not empty, and the pointer is valid for the call.
     let pop = || {
-        check("cuCtxPopCurrent_v2", unsafe {
-            cuda_sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut())
-        })
+        // SAFETY: the driver checks that the stack is not empty, and the pointer is valid for the call.
+        let popped = unsafe { cuda_sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
+        check("cuCtxPopCurrent_v2", popped)
     };
     if let Err(error) = persist(pop)
         && !error.is_final()
@@ -114,11 +113,10 @@ impl Drop for ContextGuard {
         let newer = newer.ok().flatten().unwrap_or_default();
         (0..=newer.len()).for_each(|_| pop());
         for context in newer {
-            // SAFETY: its guard holds the handle.
             let push = || {
-                check("cuCtxPushCurrent_v2", unsafe {
-                    cuda_sys::cuCtxPushCurrent_v2(context.as_raw())
-                })
+                // SAFETY: its guard holds the handle.
+                let pushed = unsafe { cuda_sys::cuCtxPushCurrent_v2(context.as_raw()) };
+                check("cuCtxPushCurrent_v2", pushed)
             };
             if let Err(error) = persist(push) {
                 log::warn!("could not keep {context:?} current: {error}");

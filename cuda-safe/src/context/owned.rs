@@ -12,6 +12,9 @@ pub(crate) trait Release: Send + Sized + 'static {
     /// What the log calls it.
     const NAME: &str;
 
+    /// Whether other releases may wait for this one, so that it must not be deferred behind them.
+    const AWAITED: bool = false;
+
     /// The life of the context that `release` uses.
     fn life(&self) -> &Arc<Life>;
 
@@ -70,9 +73,12 @@ impl<R: Release> Drop for Owned<R> {
             return content.release_and_log();
         };
         let errand = (sealed == Sealed::Callback).then(|| content.life().errand());
-        scope::defer(Box::new(move || {
-            content.release_and_log();
-            drop(errand);
-        }));
+        scope::defer(
+            R::AWAITED,
+            Box::new(move || {
+                content.release_and_log();
+                drop(errand);
+            }),
+        );
     }
 }

@@ -52,8 +52,8 @@ impl Identity {
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         let same = match self.id {
-            // SAFETY: the handle is held, as `of` requires.
             Some(id) => {
+                // SAFETY: the handle is held, as `of` requires.
                 unsafe { fetch!(|out| cuCtxGetId(self.raw.0, out)) }.map(|now: u64| now == id)
             }
             // SAFETY: likewise. Any cheap call shows a fork or a context that is gone.
@@ -86,6 +86,7 @@ pub(super) struct Shared {
 
 impl Release for Shared {
     const NAME: &str = "context";
+    const AWAITED: bool = true;
 
     fn life(&self) -> &Arc<Life> {
         &self.life

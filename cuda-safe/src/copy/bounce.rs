@@ -37,10 +37,10 @@ impl Bounce {
     pub(super) unsafe fn used_on(&mut self, stream: CUstream, current: &Current) -> Result<()> {
         // SAFETY: the caller vouches for both.
         self.busy = unsafe { call!(cuEventRecord(self.event.0, stream)) }.is_ok();
-        // SAFETY: likewise. Without the event, the only way to know that the work is over is to wait.
         if self.busy {
             Ok(())
         } else {
+            // SAFETY: likewise. Without the event, the only way to know that the work is over is to wait.
             unsafe { drain_stream(stream, current) }
         }
     }

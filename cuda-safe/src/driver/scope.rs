@@ -2,6 +2,7 @@
 
 use crate::{Error, Result};
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 
 /// A drop that has to wait for a better moment.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
@@ -35,11 +36,15 @@ pub(crate) fn check_open() -> Result<()> {
     }
 }
 
-/// Keeps a drop until the sealed scope has ended.
-pub(crate) fn defer(job: Job) {
+/// Keeps a drop until the sealed scope has ended, at the front of the line if `first`.
+pub(crate) fn defer(first: bool, job: Job) {
     // Running it here would deadlock, so a thread that has lost its list can only leak it.
-    let mut job = std::mem::ManuallyDrop::new(Some(job));
-    let _ = DEFERRED.try_with(|jobs| jobs.borrow_mut().extend(job.take()));
+    let job = ManuallyDrop::new(job);
+    let _ = DEFERRED.try_with(|jobs| {
+        let mut jobs = jobs.borrow_mut();
+        let at = if first { 0 } else { jobs.len() };
+        jobs.insert(at, ManuallyDrop::into_inner(job));
+    });
 }
 
 /// Runs `closure` with calls refused and drops deferred.

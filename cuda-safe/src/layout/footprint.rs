@@ -131,7 +131,7 @@ fn simplify(width: &mut u64, terms: &mut [Term]) -> usize {
     for index in 0..terms.len() {
         let term = terms[index];
         let fills = |finer: &&mut Term| {
-            term.stride % finer.stride == 0 && term.stride / finer.stride <= finer.last + 1
+            term.stride.is_multiple_of(finer.stride) && term.stride / finer.stride <= finer.last + 1
         };
         if term.stride <= *width {
             *width += term.stride * term.last;

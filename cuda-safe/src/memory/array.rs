@@ -179,8 +179,8 @@ impl<T: Texel, const N: usize> Array<T, N> {
     /// Allocates an array, which the caller then fills.
     pub(crate) fn allocate(stream: &Stream, shape: [usize; N], kind: ArrayKind) -> Result<Self> {
         let mut raw = Handle(std::ptr::null_mut());
-        // SAFETY: `create` has made the context current, and the description is valid for the call.
         let allocate = |description: &_| {
+            // SAFETY: `create` has made the context current, and the description is valid for the call.
             unsafe { fetch!(|out| cuArray3DCreate_v2(out, description)) }.map(Handle)
         };
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |array| {

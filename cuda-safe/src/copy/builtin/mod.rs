@@ -11,14 +11,23 @@ use crate::context::{Current, Slot};
 use crate::driver::{Handle, call, fetch, lock};
 use crate::layout::Geometry;
 use crate::stream::Queue;
-use crate::{Context, Error, Result};
-use cuda_sys::{CUfunc_st, CUmod_st, CUstream};
+use crate::{Context, Result};
+use cuda_sys::{CUfunc_st, CUmod_st, CUresult, CUstream};
 use select::{Launch, MAX_RANK, NAMES};
 use std::ptr;
 use std::sync::{Mutex, OnceLock};
 
 /// Made from `kernels.cu` by `cargo xtask kernels`.
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
+
+/// The failures to load that another attempt would only repeat.
+const HOPELESS: [CUresult; 5] = [
+    CUresult::CUDA_ERROR_INVALID_PTX,
+    CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
+    CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+    CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
+];
 
 pub(super) struct Kernels {
     module: Handle<CUmod_st>,
@@ -66,8 +75,7 @@ impl Loaded {
                     log::warn!(
                         "the built-in copy kernels did not load, so the driver will copy: {error}"
                     );
-                    // A shortage passes. Anything else would cost each later copy another attempt.
-                    if !matches!(error, Error::OutOfMemory { .. }) {
+                    if HOPELESS.into_iter().any(|code| error.is(code)) {
                         drop(self.kernels.set(None));
                     }
                 }
@@ -81,8 +89,8 @@ impl Kernels {
     fn load(context: &Context) -> Result<Self> {
         // SAFETY: the context is current, and the text ends in a NUL.
         let module = unsafe { fetch!(|out| cuModuleLoadData(out, PTX.as_ptr().cast())) }?;
-        // SAFETY: the module is new, and each name ends in a NUL.
         let find = |name: &&std::ffi::CStr| {
+            // SAFETY: the module is new, and each name ends in a NUL.
             unsafe { fetch!(|out| cuModuleGetFunction(out, module, name.as_ptr())) }.map(Handle)
         };
         match NAMES.iter().map(find).collect() {
