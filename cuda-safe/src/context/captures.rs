@@ -1,50 +1,81 @@
-//! The captures in progress in a context, and the drops that wait for them to end.
+//! Keeping captures apart from calls that synchronize the whole context, which would end them.
 
 use super::Context;
 use crate::driver::lock;
 use crate::driver::scope::Job;
+use std::sync::{Condvar, Mutex, PoisonError};
 
 #[derive(Default)]
 pub(super) struct Captures {
-    active: usize,
+    state: Mutex<State>,
+    quiet_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    captures: usize,
+    quiets: usize,
     deferred: Vec<Job>,
 }
 
 /// Counts as one capture in a context until it is dropped.
 pub(crate) struct Counted(Context);
 
+/// Keeps captures in a context from beginning until it is dropped.
+pub(crate) struct Quiet<'a>(&'a Captures);
+
 impl Context {
+    /// Waits for the calls that are synchronizing the context, and keeps new ones out.
     pub(crate) fn count_capture(&self) -> Counted {
-        lock(&self.shared.captures).active += 1;
+        let captures = &self.shared.captures;
+        let mut state = lock(&captures.state);
+        state.captures += 1;
+        drop(
+            captures
+                .quiet_ended
+                .wait_while(state, |state| state.quiets > 0)
+                .unwrap_or_else(PoisonError::into_inner),
+        );
         Counted(self.clone())
     }
 
-    pub(crate) fn is_capturing(&self) -> bool {
-        lock(&self.shared.captures).active > 0
+    /// Returns `None` while a capture is in progress.
+    pub(crate) fn exclude_captures(&self) -> Option<Quiet<'_>> {
+        let mut state = lock(&self.shared.captures.state);
+        (state.captures == 0).then(|| {
+            state.quiets += 1;
+            Quiet(&self.shared.captures)
+        })
     }
 
-    /// Runs `job` once no capture is in progress. For frees that synchronize the whole context,
-    /// which would end a capture.
+    /// Runs `job` once the captures in progress have ended.
     pub(crate) fn after_captures(&self, job: Job) {
-        let mut captures = lock(&self.shared.captures);
-        if captures.active > 0 {
-            return captures.deferred.push(job);
+        let mut state = lock(&self.shared.captures.state);
+        if state.captures > 0 {
+            return state.deferred.push(job);
         }
-        drop(captures);
+        drop(state);
         job();
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        let mut captures = lock(&self.0.shared.captures);
-        captures.active -= 1;
-        let jobs = if captures.active == 0 {
-            std::mem::take(&mut captures.deferred)
+        let mut state = lock(&self.0.shared.captures.state);
+        state.captures -= 1;
+        let jobs = if state.captures == 0 {
+            std::mem::take(&mut state.deferred)
         } else {
             Vec::new()
         };
-        drop(captures);
+        drop(state);
         jobs.into_iter().for_each(|job| job());
+    }
+}
+
+impl Drop for Quiet<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.state).quiets -= 1;
+        self.0.quiet_ended.notify_all();
     }
 }

@@ -91,9 +91,9 @@ impl Context {
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
         scope::check_may_block()?;
-        if self.is_capturing() {
-            return Err(Error::Capture(scope::BLOCKS_IN_CAPTURE));
-        }
+        let _quiet = self
+            .exclude_captures()
+            .ok_or(Error::Capture(scope::BLOCKS_IN_CAPTURE))?;
         // SAFETY: the context is alive and current.
         unsafe { call!(cuCtxSynchronize()) }
     }

@@ -7,7 +7,7 @@ use crate::device::Limits;
 use crate::driver::{Handle, call, fetch, persist};
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, CUctx_st, CUresult};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// What keeps a context alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ pub(super) struct Shared {
     pub(super) kind: Kind,
     pub(super) limits: Limits,
     pub(super) slots: Slots,
-    pub(super) captures: Mutex<Captures>,
+    pub(super) captures: Captures,
     pub(super) life: Arc<Life>,
 }
 

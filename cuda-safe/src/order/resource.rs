@@ -109,6 +109,15 @@ impl Tracked {
             })
     }
 
+    /// Puts the release off: the driver may synchronize the context for it, which would end a capture.
+    fn after_captures(self, destroy: Destroy) -> Result<()> {
+        *lock(&self.destroy) = Some(destroy);
+        self.context
+            .clone()
+            .after_captures(Box::new(|| self.release_and_log()));
+        Ok(())
+    }
+
     fn wait_for_last_use(&self) -> Result<()> {
         lock(&self.tracker)
             .unfinished()
@@ -139,22 +148,21 @@ impl Release for Tracked {
         let Some(destroy) = lock(&self.destroy).take() else {
             return Ok(());
         };
-        match (&current, self.place) {
-            (Some(current), Place::Device(Origin::Pool)) => {
-                if let Some(queued) = self.free_in_stream(current) {
-                    return queued;
-                }
-            }
-            // The lender of foreign memory may free it as soon as this returns.
-            (None, _) | (_, Place::Device(Origin::Foreign)) => {}
-            _ if context.is_capturing() => {
-                *lock(&self.destroy) = Some(destroy);
-                context.after_captures(Box::new(|| self.release_and_log()));
-                return Ok(());
-            }
-            _ => {}
+        if let (Some(current), Place::Device(Origin::Pool)) = (&current, self.place)
+            && let Some(queued) = self.free_in_stream(current)
+        {
+            return queued;
+        }
+        // These free nothing that could synchronize, and a lender may free as soon as this returns.
+        let harmless = current.is_none()
+            || matches!(self.place, Place::Device(Origin::Pool | Origin::Foreign));
+        if !harmless && context.exclude_captures().is_none() {
+            return self.after_captures(destroy);
         }
         self.wait_for_last_use()?;
-        destroy(current.as_ref())
+        match context.exclude_captures() {
+            None if !harmless => self.after_captures(destroy),
+            _quiet => destroy(current.as_ref()),
+        }
     }
 }
