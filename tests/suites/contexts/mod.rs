@@ -1,3 +1,25 @@
-//! The suite `contexts`.
+//! Devices, contexts, and the life of every handle: through resets, failures, threads and forks.
+//!
+//! `handles` lists each type of handle once, and most tests run over that list. Only `faulting` and
+//! `forking` upset the real driver on purpose, so a run under compute-sanitizer skips those two.
 
-cuda_safe_tests::suite![];
+mod basics;
+mod drops;
+mod exit;
+mod faulting;
+mod forking;
+mod guards;
+mod handles;
+mod identity;
+mod operations;
+mod peers;
+mod random;
+mod resets;
+mod support;
+mod sweep;
+mod threads;
+
+cuda_safe_tests::suite![
+    basics, drops, exit, faulting, forking, guards, identity, peers, random, resets, sweep,
+    threads,
+];

@@ -1,3 +1,5 @@
-//! The suite `loading`.
+//! One binary on every release of the driver, and on none.
 
-cuda_safe_tests::suite![];
+mod releases;
+
+cuda_safe_tests::suite![releases];

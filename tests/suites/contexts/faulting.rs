@@ -1,0 +1,88 @@
+//! Kernels that fault on purpose.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use cuda_safe::{Device, Error, LaunchConfig, Result};
+use cuda_safe_tests::{TestResult, tests};
+
+use super::handles::one_of_each;
+use super::support::{can_reset, current, primary_site, site};
+use crate::common::{Gpu, assert_refused};
+
+tests![
+    a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic.isolated(),
+    handles_drop_before_anyone_has_noticed_the_fault.isolated(),
+    memory_of_a_healthy_gpu_outlives_a_fault_on_another.sim_only(),
+];
+
+fn launch_fault(gpu: &Gpu) -> Result<()> {
+    let (fault, none) = (gpu.kernel("fault")?, &[][..]);
+    // SAFETY: the kernel stores to an address that is never mapped, so it changes no memory.
+    unsafe { gpu.stream.launch(&fault, LaunchConfig::new(1, 1), none) }
+}
+
+#[track_caller]
+fn assert_fault<T>(what: &str, outcome: Result<T>) {
+    let error = outcome.err();
+    assert!(
+        matches!(error, Some(Error::Fault { .. })),
+        "{what}: {error:?}"
+    );
+}
+
+fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResult {
+    let site = primary_site(0)?;
+    let (mut handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    launch_fault(&gpu)?;
+    assert_refused(
+        gpu.stream.synchronize(),
+        &[
+            "ILLEGAL_ADDRESS",
+            "fatal",
+            "earlier work",
+            "restart the process",
+        ],
+    );
+    // Without ids, the check is a call that may not know of the fault.
+    if can_reset() {
+        assert!(!site.context.is_alive());
+        assert_fault("the context", site.context.check());
+        for handle in &mut handles {
+            assert_fault(handle.name(), handle.check(&site));
+            assert_fault(handle.name(), handle.queue(&site, 2));
+        }
+    }
+    let unwound = panic::catch_unwind(AssertUnwindSafe(|| {
+        let _everything = (gpu, site, handles);
+        panic::resume_unwind(Box::new(()))
+    }));
+    assert!(unwound.is_err() && current().is_null());
+    Ok(())
+}
+
+fn handles_drop_before_anyone_has_noticed_the_fault() -> TestResult {
+    let site = site(Device::get(0)?.create_context()?)?;
+    let (handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    launch_fault(&gpu)?;
+    drop((handles, site));
+    assert_fault("the stream", gpu.stream.synchronize());
+    Ok(())
+}
+
+fn memory_of_a_healthy_gpu_outlives_a_fault_on_another() -> TestResult {
+    let (home, doomed) = (primary_site(1)?, Gpu::primary()?);
+    let mut buffer = home.stream.zeroed::<u32>(4)?;
+    let dropped = home.stream.zeroed::<u32>(4)?;
+    let copy = doomed.stream.upload(&dropped)?;
+    doomed.stream.copy(&mut buffer, &copy)?;
+    launch_fault(&doomed)?;
+    assert_fault("the stream", doomed.stream.synchronize());
+    dropped.close()?;
+    // The first use may learn that the write before it was lost.
+    if let Err(error) = home.stream.fill(&mut buffer, 7) {
+        assert_fault::<()>("the first use", Err(error));
+        home.stream.fill(&mut buffer, 7)?;
+    }
+    assert_eq!(home.stream.download(&buffer)?, [7; 4]);
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! A fork of a process that has used CUDA.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use cuda_safe::Device;
+use cuda_safe_tests::{TestResult, tests};
+
+use super::handles::one_of_each;
+use super::support::primary_site;
+use crate::common::assert_refused;
+
+tests![a_forked_child_is_told_so_drops_harmlessly_and_the_parent_goes_on.isolated()];
+
+fn a_forked_child_is_told_so_drops_harmlessly_and_the_parent_goes_on() -> TestResult {
+    let (device, site) = (Device::get(0)?, primary_site(0)?);
+    let (mut handles, guard) = (one_of_each(&site, 1)?, site.context.make_current()?);
+    // SAFETY: the harness's other thread is only waiting, and the child never returns from here.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let checked = panic::catch_unwind(AssertUnwindSafe(|| {
+            assert!(!site.context.is_alive());
+            assert_refused(device.primary_context(), &["fork"]);
+            for handle in &mut handles {
+                assert_refused(handle.check(&site), &["fork"]);
+                assert_refused(handle.queue(&site, 2), &["fork"]);
+            }
+            drop((guard, handles, site));
+        }));
+        // SAFETY: this ends the child without running the parent's exit handlers.
+        unsafe { libc::_exit(checked.is_err().into()) };
+    }
+    let mut status = -1;
+    // SAFETY: the pointer is valid for the call.
+    assert_eq!(
+        (unsafe { libc::waitpid(child, &mut status, 0) }, status),
+        (child, 0)
+    );
+    Ok(handles.iter().try_for_each(|handle| handle.check(&site))?)
+}

@@ -1,0 +1,325 @@
+//! The public operations, for the fault sweep. Each can be repeated with the same result.
+
+use cuda_safe::{
+    Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, Engine, Graph,
+    LaunchConfig, Layout, PinnedBuffer, Result, Source, SourceOrder, Stream, TextureOptions, View,
+    ViewMut,
+};
+use cuda_safe_tests::driver_version;
+use cuda_sys::{CUfunction_attribute, Version};
+
+use super::support::{block_on, site};
+use crate::common::Gpu;
+
+const LEN: usize = 16;
+const INPUT: [u32; LEN] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
+
+/// Memory with unfinished work on other streams than `here`'s, so that each operation has to wait.
+pub struct Scene {
+    pub here: Gpu,
+    /// In another context of the same GPU.
+    near: Stream,
+    src: DeviceBuffer<u32>,
+    dst: DeviceBuffer<u32>,
+    pinned: PinnedBuffer<u32>,
+    pub host: [u32; LEN],
+}
+
+impl Scene {
+    pub fn new(context: Context, second: Context) -> Result<Self> {
+        let (earlier, near) = (context.new_stream()?, second.new_stream()?);
+        let (mut pinned, mut dst) = (context.zeroed_pinned(LEN)?, earlier.zeroed(LEN)?);
+        pinned.write()?.copy_from_slice(&INPUT);
+        near.fill(&mut dst, 99)?;
+        Ok(Self {
+            src: earlier.upload(&pinned)?,
+            here: site(context)?,
+            near,
+            dst,
+            pinned,
+            host: [0; LEN],
+        })
+    }
+
+    /// Returns all that an operation may write.
+    pub fn contents(&self) -> Result<[Vec<u32>; 3]> {
+        Ok([
+            self.near.download(&self.dst)?,
+            self.pinned.read()?.to_vec(),
+            self.host.to_vec(),
+        ])
+    }
+}
+
+pub type Operation = fn(&mut Scene) -> Result<()>;
+
+/// Makes the context set up all that it keeps: a pool, streams, kernels, lists and staging buffers.
+pub fn use_what_a_context_keeps(scene: &mut Scene) -> Result<()> {
+    staged(scene)?;
+    scene.dst.region_mut(..)?.fill(1)?;
+    batch(scene, CopyBatch::new(), 4)
+}
+
+/// Copies, and checks that the copy is one for `engine`.
+macro_rules! copy_by {
+    ($engine:ident, $stream:expr, $dst:expr, $src:expr) => {{
+        assert_eq!($stream.copy_engine($dst, $src, None)?, Engine::$engine);
+        $stream.copy($dst, $src)
+    }};
+}
+
+fn far() -> Result<Stream> {
+    Device::get(1)?.primary_context()?.new_stream()
+}
+
+fn corner(buffer: &DeviceBuffer<u32>) -> Result<View<'_, u32, 2>> {
+    buffer.view([4, 4])?.slice((1.., 2..))
+}
+
+fn corner_mut(buffer: &mut DeviceBuffer<u32>) -> Result<ViewMut<'_, u32, 2>> {
+    buffer.view_mut([4, 4])?.slice((..3, ..2))
+}
+
+fn staged(s: &mut Scene) -> Result<()> {
+    // Rows that would take the driver 64 calls.
+    let layout = Layout::strided([4, 4, 4, 4, 4, 16], [4607, 1151, 287, 71, 17, 1]);
+    let (mut host, stream) = (vec![7u32; 20_000], &s.here.stream);
+    let mut buffer = stream.zeroed::<u32>(1 << 14)?;
+    copy_by!(
+        Staged,
+        stream,
+        &mut buffer,
+        View::from_slice(&host, layout)?
+    )?;
+    stream.copy(buffer.region_mut(..LEN / 2)?, s.src.region(..LEN / 2)?)?;
+    copy_by!(
+        Staged,
+        stream,
+        ViewMut::from_slice(&mut host, layout)?,
+        &buffer
+    )?;
+    s.host.copy_from_slice(&host[..LEN]);
+    Ok(())
+}
+
+fn batch(s: &mut Scene, batch: CopyBatch<'static>, copies: usize) -> Result<()> {
+    let (cells, mut batch) = (s.dst.view_mut([LEN])?.into_cell(), batch);
+    for at in (0..LEN).step_by(LEN / copies) {
+        batch.push(cells.slice(at..at + 2)?, s.src.region(at + 1..at + 3)?)?;
+    }
+    s.here.stream.copy_batch(&batch)
+}
+
+fn with_order<T>(
+    stream: &Stream,
+    dst: impl Destination<T>,
+    src: impl Source<T>,
+    order: SourceOrder,
+) -> Result<()> {
+    let is_refused = order == SourceOrder::DuringCall && driver_version() < Version::new(12, 8);
+    let order = if is_refused {
+        SourceOrder::Stream
+    } else {
+        order
+    };
+    stream.copy_with(dst, src, CopyOptions::new().source_order(order))
+}
+
+pub const COPIES: &[(&str, Operation)] = &[
+    ("flat", |s| {
+        copy_by!(Driver, s.here.stream, &mut s.dst, &s.src)
+    }),
+    ("strided", |s| {
+        copy_by!(
+            Driver,
+            s.here.stream,
+            corner_mut(&mut s.dst)?,
+            corner(&s.src)?
+        )
+    }),
+    ("from a slice", |s| s.here.stream.copy(&mut s.dst, &INPUT)),
+    ("to a slice", |s| s.here.stream.copy(&mut s.host, &s.dst)),
+    ("to pinned memory", |s| {
+        s.here.stream.copy(&mut s.pinned, &s.dst)
+    }),
+    ("on the host", |s| {
+        copy_by!(Host, s.here.stream, &mut s.host, &s.pinned)
+    }),
+    ("between contexts", |s| {
+        copy_by!(Peer, s.near, &mut s.dst, &s.src)
+    }),
+    ("between GPUs", |s| {
+        let packed = far()?.upload(corner(&s.src)?)?;
+        copy_by!(Peer, s.here.stream, corner_mut(&mut s.dst)?, &packed)
+    }),
+    ("by a kernel", |s| {
+        copy_by!(
+            Kernel,
+            s.here.stream,
+            &mut s.dst,
+            s.src.view([2, 2, 2, 2])?.permute([3, 2, 1, 0])?
+        )
+    }),
+    ("staged", staged),
+    ("staged on threads", |s| {
+        let buffer = s.here.stream.upload(&vec![7u32; 2 << 20])?;
+        s.here
+            .stream
+            .copy(&mut s.dst, buffer.region(buffer.len() - LEN..)?)
+    }),
+    ("in any order", |s| {
+        with_order(
+            &s.here.stream,
+            corner_mut(&mut s.dst)?,
+            corner(&s.src)?,
+            SourceOrder::Any,
+        )
+    }),
+    ("during the call", |s| {
+        with_order(&s.here.stream, &mut s.dst, &INPUT, SourceOrder::DuringCall)
+    }),
+    ("to a slice, with options", |s| {
+        with_order(&s.here.stream, &mut s.host, &s.dst, SourceOrder::Stream)
+    }),
+    ("blocking", |s| s.dst.region_mut(..)?.copy_from(&s.src)),
+    ("blocking, to a slice", |s| {
+        ViewMut::from_slice(&mut s.host, [LEN])?.copy_from(&s.dst)
+    }),
+    ("a batch by the driver", |s| batch(s, CopyBatch::new(), 2)),
+    ("a batch by a kernel", |s| batch(s, CopyBatch::new(), 4)),
+    ("a batch with options", |s| {
+        batch(s, CopyBatch::with_options(CopyOptions::new()), 4)
+    }),
+    ("a mixed batch", |s| {
+        let mut batch = CopyBatch::new();
+        batch.push(&mut s.host, &s.src)?;
+        batch.push(corner_mut(&mut s.dst)?, corner(&s.src)?)?;
+        s.here.stream.copy_batch(&batch)
+    }),
+    ("a flat fill", |s| s.here.stream.fill(&mut s.dst, 7)),
+    ("a strided fill", |s| {
+        s.here.stream.fill(corner_mut(&mut s.dst)?, 7)
+    }),
+    ("a fill of wide elements", |s| {
+        s.here
+            .stream
+            .fill(s.dst.region_mut(..)?.cast()?, [1u32, 2, 3, 4])
+    }),
+    ("a fill on another GPU", |s| far()?.fill(&mut s.dst, 7)),
+    ("a blocking fill", |s| s.pinned.region_mut(..)?.fill(7)),
+];
+
+fn put(s: &mut Scene, config: LaunchConfig) -> Result<()> {
+    // SAFETY: the kernel writes the buffer's first element.
+    unsafe {
+        s.here
+            .stream
+            .launch(&s.here.kernel("put")?, config, (&mut s.dst, 7u32))
+    }
+}
+
+pub const LAUNCHES: &[(&str, Operation)] = &[
+    ("a launch", |s| put(s, LaunchConfig::new(1, 1))),
+    ("a launch with much shared memory", |s| {
+        put(s, LaunchConfig::new(1, 1).shared_memory(64 << 10))
+    }),
+    ("a cooperative launch", |s| {
+        put(s, LaunchConfig::new(1, 1).cooperative())
+    }),
+    ("lending", |s| {
+        // SAFETY: the pointer is to `LEN` elements, lent on this stream.
+        let set = |dst: *mut u32| unsafe {
+            cuda_sys::cuMemsetD32Async(dst as u64, 7, LEN, s.here.stream.as_raw())
+        };
+        // The failure may hit the other library's own call.
+        while s.here.stream.lend(&mut s.dst, set)? != Ok(cuda_sys::CUresult::CUDA_SUCCESS) {}
+        Ok(())
+    }),
+    ("a callback", |s| s.here.stream.call_on_host(|| ())),
+    ("awaiting", |s| {
+        s.here.stream.fill(&mut s.dst, 7)?;
+        block_on(s.here.stream.completion())
+    }),
+    ("writing pinned memory", |s| {
+        s.pinned.write().map(|mut elements| elements.fill(7))
+    }),
+    ("a capture over two contexts, and its replay", |s| {
+        let graph = Graph::capture([&mut s.here.stream, &mut s.near], |[here, near]| {
+            here.copy(&mut s.dst, &s.src)?;
+            near.fill(s.dst.region_mut(..4)?, 7)?;
+            here.copy(&mut s.pinned, &s.dst)
+        })?;
+        s.here.stream.replay(&graph)
+    }),
+    ("a capture that drops memory and fails", |s| {
+        let plain = s.here.stream.zeroed_plain::<u32>(LEN)?;
+        let abandoned = Graph::capture(&mut s.here.stream, |stream| {
+            drop(plain);
+            stream.copy(&mut s.dst, &s.src)?;
+            stream.synchronize()
+        });
+        assert!(abandoned.is_err());
+        s.here.stream.fill(s.dst.region_mut(..4)?, 7)
+    }),
+];
+
+pub const QUERIES: &[(&str, Operation)] = &[
+    ("a device", |s| {
+        let device = s.here.context.device();
+        device.name()?;
+        device.uuid()?;
+        device.compute_capability()?;
+        device.can_access_peer(Device::get(1)?).map(drop)
+    }),
+    ("a context", |s| {
+        s.here.context.stream_priorities()?;
+        s.here.context.free_memory()?;
+        s.here.context.synchronize()
+    }),
+    ("guards, dropped oldest first", |s| {
+        drop((
+            s.here.context.make_current()?,
+            s.near.context().make_current()?,
+        ));
+        Ok(())
+    }),
+    ("peer access", |s| {
+        let far = far()?;
+        far.context().enable_peer_access(&s.here.context)?;
+        far.fill(&mut s.dst, 7)
+    }),
+    ("a stream", |s| {
+        s.here.context.new_stream_with_priority(-1)?.priority()?;
+        s.near.is_done()?;
+        s.near.synchronize()
+    }),
+    ("timing", |s| {
+        let start = s.near.record_timing_event()?;
+        s.near
+            .record_timing_event()?
+            .elapsed_since(&start)
+            .map(drop)
+    }),
+    ("trimming", |s| s.here.context.pool().trim()),
+    ("limiting the staging", |s| {
+        staged(s)?;
+        s.here.context.set_staging_threads(0)?;
+        s.here.context.set_staging_threads(1)
+    }),
+    ("a function", |s| {
+        let put = s.here.kernel("put")?;
+        let carveout = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+        put.set_attribute(carveout, 50)?;
+        put.max_resident_blocks(32, 0)?;
+        put.config_for(1000).map(drop)
+    }),
+    ("a mipmap's texture and surface", |s| {
+        let mut mipmap = s.here.stream.zeroed_mipmap::<f32, 1>([2], 1)?;
+        mipmap.texture(TextureOptions::new())?.close()?;
+        mipmap.surface(0)?.close()
+    }),
+    ("an allocation that is not zeroed", |s| {
+        // SAFETY: it is never read.
+        unsafe { s.here.stream.uninit::<u32>(LEN) }?.close()
+    }),
+];
