@@ -4,6 +4,7 @@ mod bench;
 mod bindgen;
 mod bindings_checks;
 mod bundle;
+mod chart;
 mod compile;
 mod demo;
 mod doctor;
@@ -30,6 +31,7 @@ enum Task {
     Sim(sim::Args),
     /// Runs the benchmarks; `--json FILE` saves the figures.
     Bench(Launch),
+    Chart(chart::Args),
     Bundle(bundle::Args),
     /// Shows the toolkit, the driver and the devices, with a remedy for what is missing.
     Doctor(DoctorArgs),
@@ -50,6 +52,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test(args) => test::run(&args),
         Task::Sim(args) => sim::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Chart(args) => chart::run(&args).map(done),
         Task::Bundle(args) => bundle::run(&args).map(done),
         Task::Doctor(args) => doctor::run(&args),
         Task::Bindgen(args) => bindgen::run(args).map(done),

@@ -1,0 +1,172 @@
+//! What a call costs the host.
+
+use std::hint::black_box;
+
+use anyhow::{Result, ensure};
+use cuda_safe::{DeviceBuffer, LaunchConfig, Stream};
+use cudarc::driver::PushKernelArg;
+
+use super::Outcome;
+use crate::contest::{Contest, wall};
+use crate::raw::{self, cu, parameter};
+use crate::rig::{PTX, Rig, mix};
+
+/// Calls in a row. With cudarc's events they are still far from filling the launch queue.
+const BURST: u32 = 64;
+
+/// The destination of a launch or a copy.
+type Words = DeviceBuffer<u32>;
+
+/// Returns `len` random words.
+fn words(seed: u64, len: u32) -> Vec<u32> {
+    (0..len)
+        .map(|index| mix(seed << 32 | u64::from(index)) as u32)
+        .collect()
+}
+
+/// Returns the time of each call in a burst, and then waits for `stream`.
+fn burst(stream: &Stream, call: impl FnMut() -> Result<()>) -> Result<f64> {
+    let time = wall(BURST, call)?;
+    stream.synchronize()?;
+    Ok(time)
+}
+
+/// Enters `ours`, with the context current and with none, and `driver`, and checks them.
+fn contest<'a>(
+    rig: &'a Rig,
+    dst: &'a mut Words,
+    expected: &[u32],
+    ours: impl Fn(&mut Words) -> Result<()> + Copy + 'a,
+    driver: impl Fn(&mut Words) -> Result<()> + 'a,
+) -> Result<Contest<'a, Words>> {
+    let stream = &rig.stream;
+    let mut contest = Contest::new(dst);
+    contest.add("ours", move |dst| burst(stream, || ours(dst)));
+    contest.add("driver", move |dst| burst(stream, || driver(dst)));
+    contest.add("ours_not_current", move |dst| {
+        raw::set_current(None)?;
+        let time = burst(stream, || ours(dst));
+        raw::set_current(Some(&rig.context)).and(time)
+    });
+    contest.check(
+        |dst| Ok(stream.fill(dst, 0)?),
+        |dst| {
+            ensure!(stream.download(&*dst)? == expected, "the result is wrong");
+            Ok(())
+        },
+    )?;
+    Ok(contest)
+}
+
+/// A kernel with three buffers, while a second stream exists.
+pub fn launch(rig: &Rig, _: &str) -> Result<Outcome> {
+    let (stream, _second) = (&rig.stream, rig.context.new_stream()?);
+    let (add, len) = (rig.module.function("add")?, 32);
+    let config = LaunchConfig::new(1, len);
+    let (left, right) = (words(1, len), words(2, len));
+    let expected: Vec<_> = left
+        .iter()
+        .zip(&right)
+        .map(|(a, b)| a.wrapping_add(*b))
+        .collect();
+    let (a, b) = (stream.upload(&left)?, stream.upload(&right)?);
+    let mut sum = stream.zeroed(expected.len())?;
+    let addresses = [sum.as_raw(), a.as_raw(), b.as_raw()];
+
+    // SAFETY: each thread has its own element of the three buffers.
+    let ours = |sum: &mut Words| Ok(unsafe { stream.launch(&add, config, (sum, &a, &b)) }?);
+    // SAFETY: the same, and only this stream uses the buffers.
+    let driver = |_: &mut Words| unsafe {
+        raw::launch(stream, &add, config, addresses.each_ref().map(parameter))
+    };
+    let mut contest = contest(rig, &mut sum, &expected, ours, driver)?;
+    contest.invite("cudarc", |_| {
+        let stream = rig.cudarc()?;
+        let second = stream.context().new_stream()?;
+        let add = stream
+            .context()
+            .load_module(PTX.into())?
+            .load_function("add")?;
+        let (a, b) = (stream.clone_htod(&left)?, stream.clone_htod(&right)?);
+        let mut sum = stream.alloc_zeros::<u32>(expected.len())?;
+        let config = cudarc::driver::LaunchConfig {
+            grid_dim: (1, 1, 1),
+            block_dim: (len, 1, 1),
+            shared_mem_bytes: 0,
+        };
+        let on = stream.clone();
+        let launch = move |sum: &mut cudarc::driver::CudaSlice<u32>| {
+            // SAFETY: each thread has its own element of the three buffers.
+            unsafe {
+                on.launch_builder(&add)
+                    .arg(sum)
+                    .arg(&a)
+                    .arg(&b)
+                    .launch(config)
+            }?;
+            Ok(())
+        };
+        launch(&mut sum)?;
+        let result = stream.clone_dtoh(&sum)?;
+        stream.synchronize()?;
+        ensure!(result == expected, "its result is wrong");
+        Ok(move |_: &mut Words| {
+            let _alive = &second;
+            let time = wall(BURST, || launch(&mut sum))?;
+            stream.synchronize()?;
+            Ok(time)
+        })
+    });
+    Ok(contest.run(rig.rounds(2.0, 101))?.into())
+}
+
+/// A copy of 4 KiB on the device.
+pub fn small_copy(rig: &Rig, _: &str) -> Result<Outcome> {
+    let (stream, expected) = (&rig.stream, words(3, 1024));
+    let (mut dst, src) = (stream.zeroed(expected.len())?, stream.upload(&expected)?);
+    let (to, from, on) = (dst.as_raw(), src.as_raw(), stream.as_raw());
+
+    let ours = |dst: &mut Words| Ok(stream.copy(dst, &src)?);
+    // SAFETY: both buffers have 4 KiB, and only this stream uses them.
+    let driver = |_: &mut Words| unsafe { cu!(cuMemcpyDtoDAsync_v2(to, from, 4096, on)) };
+    let contest = contest(rig, &mut dst, &expected, ours, driver)?;
+    Ok(contest.run(rig.rounds(1.5, 101))?.into())
+}
+
+/// Allocating 64 MiB uninitialized, dropping it and synchronizing.
+pub fn alloc_cycle(rig: &Rig, _: &str) -> Result<Outcome> {
+    /// Cycles in a row.
+    const CYCLES: u32 = 16;
+    let (stream, bytes) = (&rig.stream, rig.size(64 << 20, 4096));
+    let mut nothing = ();
+    let mut contest = Contest::new(&mut nothing);
+    contest.add("ours", |()| {
+        wall(CYCLES, || {
+            // SAFETY: nothing reads the buffer.
+            drop(black_box(unsafe { stream.uninit::<u8>(bytes) }?));
+            Ok(stream.synchronize()?)
+        })
+    });
+    contest.add("driver", |()| {
+        wall(CYCLES, || {
+            let mut address = 0;
+            // SAFETY: the stream is alive, and what is freed is what was just allocated.
+            unsafe {
+                cu!(cuMemAllocAsync(&mut address, bytes, stream.as_raw()))?;
+                cu!(cuMemFreeAsync(address, stream.as_raw()))?;
+            }
+            raw::synchronize(stream)
+        })
+    });
+    contest.invite("cudarc", |()| {
+        let stream = rig.cudarc()?;
+        let cycle = move || {
+            // SAFETY: nothing reads the buffer.
+            drop(black_box(unsafe { stream.alloc::<u8>(bytes) }?));
+            Ok(stream.synchronize()?)
+        };
+        cycle()?;
+        Ok(move |(): &mut ()| wall(CYCLES, &cycle))
+    });
+    Ok(contest.run(rig.rounds(1.5, 31))?.into())
+}

@@ -1,0 +1,141 @@
+//! The driver with nothing in between.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use anyhow::Result;
+use cuda_safe::sys::{CUevent, CUevent_flags, CUresult, Unavailable};
+use cuda_safe::{Context, Function, LaunchConfig, Stream};
+
+/// Makes one driver call, and returns its failure as an error.
+macro_rules! cu {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::raw::check(stringify!($function), cuda_safe::sys::$function($($argument),*))
+    };
+}
+pub(crate) use cu;
+
+/// The second half of [`cu`].
+#[inline]
+pub fn check(function: &str, result: Result<CUresult, Unavailable>) -> Result<()> {
+    match result? {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        code => anyhow::bail!("{function} returned {code}"),
+    }
+}
+
+/// Replaces this thread's current context.
+pub fn set_current(context: Option<&Context>) -> Result<()> {
+    // SAFETY: the context is alive, and nothing here destroys one while it is current.
+    unsafe {
+        cu!(cuCtxSetCurrent(
+            context.map_or(ptr::null_mut(), Context::as_raw)
+        ))
+    }
+}
+
+/// Waits for a stream.
+pub fn synchronize(stream: &Stream) -> Result<()> {
+    // SAFETY: the stream is alive.
+    unsafe { cu!(cuStreamSynchronize(stream.as_raw())) }
+}
+
+/// Returns `value` as an element of a kernel's parameter list.
+pub fn parameter<T>(value: &T) -> *mut c_void {
+    ptr::from_ref(value).cast_mut().cast()
+}
+
+/// Launches a kernel of the current context.
+///
+/// # Safety
+/// The parameters must be the kernel's, and the caller must order its accesses.
+#[inline]
+pub unsafe fn launch<const N: usize>(
+    stream: &Stream,
+    kernel: &Function,
+    config: LaunchConfig,
+    mut parameters: [*mut c_void; N],
+) -> Result<()> {
+    let ([gx, gy, gz], [bx, by, bz]) = (config.grid(), config.block());
+    let (kernel, stream, list) = (kernel.as_raw(), stream.as_raw(), parameters.as_mut_ptr());
+    // SAFETY: both handles are alive, and the caller vouches for the parameters.
+    unsafe {
+        cu!(cuLaunchKernel(
+            kernel,
+            gx,
+            gy,
+            gz,
+            bx,
+            by,
+            bz,
+            0,
+            stream,
+            list,
+            ptr::null_mut()
+        ))
+    }
+}
+
+/// An event that is made once and recorded many times.
+pub struct Event {
+    /// The driver's handle.
+    raw: CUevent,
+    /// Keeps the handle valid.
+    _context: Context,
+}
+
+impl Event {
+    /// Returns an event for ordering.
+    pub fn new(context: &Context) -> Result<Self> {
+        Self::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// Returns an event that takes the time.
+    pub fn timing(context: &Context) -> Result<Self> {
+        Self::with_flags(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    /// Creates the event.
+    fn with_flags(context: &Context, flags: CUevent_flags) -> Result<Self> {
+        let _current = context.make_current()?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: the context is current, and `raw` is valid for the call.
+        unsafe { cu!(cuEventCreate(&mut raw, flags.0)) }?;
+        Ok(Self {
+            raw,
+            _context: context.clone(),
+        })
+    }
+
+    /// Records the event on a stream of its context.
+    pub fn record(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are alive.
+        unsafe { cu!(cuEventRecord(self.raw, stream.as_raw())) }
+    }
+
+    /// Makes `stream` wait for the latest record, if there is one.
+    pub fn hold(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are alive.
+        unsafe { cu!(cuStreamWaitEvent(stream.as_raw(), self.raw, 0)) }
+    }
+
+    /// Waits for the event, and returns the nanoseconds from `start` to it.
+    pub fn since(&self, start: &Self) -> Result<f64> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are alive, and the pointer is valid for the call.
+        unsafe {
+            cu!(cuEventSynchronize(self.raw))?;
+            cu!(cuEventElapsedTime(&mut milliseconds, start.raw, self.raw))?;
+        }
+        Ok(f64::from(milliseconds) * 1e6)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and its context is alive.
+        if let Err(error) = unsafe { cu!(cuEventDestroy_v2(self.raw)) } {
+            eprintln!("{error}");
+        }
+    }
+}
