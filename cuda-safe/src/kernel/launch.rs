@@ -15,7 +15,8 @@ impl Stream {
     /// Queues a kernel, after any work elsewhere that conflicts with its arguments.
     ///
     /// See [`KernelArg`](crate::KernelArg) for what can be passed. From a 12.4 driver on, the number
-    /// and the sizes of the arguments are checked. With a tuple, the call does not allocate.
+    /// and the sizes of the arguments are checked. With a tuple, the call does not use the heap, but
+    /// for a few records when streams first meet on a buffer.
     ///
     /// ```
     /// # cuda_safe_sim::install();

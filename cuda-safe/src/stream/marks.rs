@@ -16,7 +16,7 @@ pub(super) struct Mark {
     pub(super) event: Handle<CUevent_st>,
 }
 
-/// Oldest first. Events are reused, so recording soon stops allocating.
+/// Oldest first. Events are reused, and only the first one allocates.
 #[derive(Default)]
 pub(super) struct Marks(VecDeque<Mark>);
 
@@ -47,6 +47,7 @@ impl Marks {
             let event = unsafe {
                 fetch!(|out| cuEventCreate(out, CUevent_flags::CU_EVENT_DISABLE_TIMING.0))
             }?;
+            self.0.reserve_exact(CAPACITY - self.0.len());
             // Operations count from 1, so this covers nothing until it is recorded.
             self.0.push_front(Mark {
                 seq: 0,
