@@ -1,3 +1,6 @@
-//! The suite `copies`.
+//! The suite `copies`: every operand, engine and option, against a plain copy on the CPU.
 
-cuda_safe_tests::suite![];
+mod random;
+mod support;
+
+cuda_safe_tests::suite![random];
