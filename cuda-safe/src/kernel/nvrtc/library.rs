@@ -1,0 +1,134 @@
+//! Loading NVRTC.
+
+use super::search::{self, VARIABLE};
+use crate::{Error, Result};
+use cuda_sys::Version;
+use libloading::Library;
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::path::Path;
+use std::sync::OnceLock;
+
+/// An `nvrtcProgram`.
+pub(super) type Raw = *mut c_void;
+/// An `nvrtcResult`, which is 0 for success.
+pub(super) type Status = c_int;
+type Text = *const c_char;
+/// A function that writes one of a program's results through a pointer.
+type Get<T> = unsafe extern "C" fn(Raw, *mut T) -> Status;
+
+/// The two functions that give one of a program's results.
+pub(super) struct Output {
+    pub(super) size: Get<usize>,
+    pub(super) bytes: Get<u8>,
+}
+
+/// The compiler's functions, with the types of `nvrtc.h`. Its library is never closed.
+pub(super) struct Nvrtc {
+    pub(super) version: Version,
+    pub(super) architectures: Vec<u32>,
+    pub(super) create:
+        unsafe extern "C" fn(*mut Raw, Text, Text, c_int, *const Text, *const Text) -> Status,
+    pub(super) compile: unsafe extern "C" fn(Raw, c_int, *const Text) -> Status,
+    pub(super) destroy: unsafe extern "C" fn(*mut Raw) -> Status,
+    pub(super) describe: unsafe extern "C" fn(Status) -> Text,
+    pub(super) log: Output,
+    pub(super) ptx: Output,
+    pub(super) cubin: Output,
+}
+
+impl Nvrtc {
+    /// Returns the process's compiler. Only the first call searches.
+    pub(super) fn get(driver: Version) -> Result<&'static Self> {
+        static FOUND: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
+        let found = FOUND.get_or_init(|| Self::find(driver)).as_ref();
+        found.map_err(|message| Error::NoCompiler(message.clone()))
+    }
+
+    fn find(driver: Version) -> Result<Self, String> {
+        let mut message = format!(
+            "cannot load NVRTC; install the CUDA toolkit or NVIDIA's Python wheel of NVRTC, \
+             and set {VARIABLE} to the library's file if it is not one of these:"
+        );
+        for file in search::candidates(driver, |name| std::env::var_os(name)) {
+            match Self::load(&file) {
+                Ok(nvrtc) => {
+                    log::debug!("loaded NVRTC {} from {}", nvrtc.version, file.display());
+                    return Ok(nvrtc);
+                }
+                Err(reason) => {
+                    let name = format!("{}: ", file.display());
+                    message += &format!("\n  {name}{}", reason.trim_start_matches(&name));
+                }
+            }
+        }
+        Err(message)
+    }
+
+    fn load(file: &Path) -> Result<Self, String> {
+        type One = unsafe extern "C" fn(*mut u32) -> Status;
+        type Two = unsafe extern "C" fn(*mut u32, *mut u32) -> Status;
+        let library = open(file)?;
+        macro_rules! symbol {
+            ($name:expr) => {
+                // SAFETY: each use has the function's type in `nvrtc.h`, and the library stays open.
+                *unsafe { library.get($name) }
+                    .map_err(|_| format!("not an NVRTC of 11.2 or later: it lacks {}", $name))?
+            };
+        }
+        macro_rules! output {
+            ($name:literal) => {
+                Output {
+                    size: symbol!(concat!($name, "Size")),
+                    bytes: symbol!($name),
+                }
+            };
+        }
+        let get_version: Two = symbol!("nvrtcVersion");
+        let get_count: One = symbol!("nvrtcGetNumSupportedArchs");
+        let get_architectures: One = symbol!("nvrtcGetSupportedArchs");
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: each pointer is to one integer of the size of an `int`.
+        let told =
+            unsafe { get_version(&mut major, &mut minor) == 0 && get_count(&mut count) == 0 };
+        let mut architectures = vec![0; count as usize];
+        // SAFETY: the list has the length that NVRTC gave.
+        if !told || count == 0 || unsafe { get_architectures(architectures.as_mut_ptr()) } != 0 {
+            return Err("it compiles for no GPU, as the toolkit's stub does".into());
+        }
+        let version = Version::new(major, minor);
+        // NVRTC asks for this by its bare name, which outside the library path works only if it is
+        // already loaded. If it is missing altogether, the compiler's log says so.
+        if let Err(reason) = open(&search::builtins(file, version)) {
+            log::debug!("NVRTC has to find its built-ins by itself: {reason}");
+        }
+        Ok(Self {
+            version,
+            architectures,
+            create: symbol!("nvrtcCreateProgram"),
+            compile: symbol!("nvrtcCompileProgram"),
+            destroy: symbol!("nvrtcDestroyProgram"),
+            describe: symbol!("nvrtcGetErrorString"),
+            log: output!("nvrtcGetProgramLog"),
+            ptx: output!("nvrtcGetPTX"),
+            cubin: output!("nvrtcGetCUBIN"),
+        })
+    }
+}
+
+/// Opens a library for good. The error is the system's own text.
+fn open(file: &Path) -> Result<ManuallyDrop<Library>, String> {
+    // SAFETY: this runs the initializers of the installed NVRTC, or of the file that the user named
+    // as it, which is trusted as a linked library would be.
+    #[cfg(not(windows))]
+    let opened = unsafe { Library::new(file) };
+    #[cfg(windows)]
+    let opened = {
+        use libloading::os::windows::{LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, Library};
+        // SAFETY: as above. The flags keep the current folder out of the search.
+        unsafe { Library::load_with_flags(file, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS) }.map(Into::into)
+    };
+    opened.map(ManuallyDrop::new).map_err(|error| {
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+    })
+}

@@ -1,0 +1,109 @@
+//! Compiling CUDA C++ at run time.
+
+mod library;
+mod options;
+mod program;
+mod search;
+
+pub use options::CompileOptions;
+
+use crate::{Context, Error, Module, Result, driver};
+use library::Nvrtc;
+use program::Program;
+use std::fmt;
+
+/// What [`Context::compile`] made of a source. It belongs to no context, and can be loaded in many.
+#[derive(Clone)]
+pub struct Compiled {
+    ptx: String,
+    cubin: Option<Vec<u8>>,
+    log: String,
+}
+
+impl Context {
+    /// Compiles CUDA C++ for this context's GPU with NVRTC, for [`load_compiled`](Self::load_compiled).
+    ///
+    /// The first call loads NVRTC: the file that the variable `CUDA_SAFE_NVRTC` names, or else that of
+    /// CUDA 13, 12 or 11 on the library path or in the toolkit's folder.
+    ///
+    /// ```no_run
+    /// use cuda_safe::{CompileOptions, Device};
+    ///
+    /// const SOURCE: &str = r#"
+    ///     extern "C" __global__ void scale(float* x, size_t n) {
+    ///         size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
+    ///         if (i < n) x[i] *= FACTOR;
+    ///     }"#;
+    ///
+    /// let context = Device::get(0)?.primary_context()?;
+    /// let compiled = context.compile(SOURCE, &CompileOptions::new().option("-DFACTOR=3"))?;
+    /// let scale = context.load_compiled(&compiled)?.function("scale")?;
+    ///
+    /// let stream = context.new_stream()?;
+    /// let mut x = stream.upload(&[1.0f32, 2.0])?;
+    /// // SAFETY: the kernel takes a pointer and a length, and stays within them.
+    /// unsafe { stream.launch(&scale, scale.config_for(2)?, (&mut x, 2usize)) }?;
+    /// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::NoCompiler`]. [`Error::Compile`], with the compiler's log.
+    /// [`Error::InvalidArgument`] for a NUL byte in any of the texts.
+    #[doc(alias("nvrtcCompileProgram", "compile_ptx"))]
+    pub fn compile(&self, source: impl AsRef<str>, options: &CompileOptions) -> Result<Compiled> {
+        let (major, minor) = self.device().compute_capability()?;
+        let nvrtc = Nvrtc::get(crate::driver_version()?)?;
+        let arguments = options.arguments(major * 10 + minor, &nvrtc.architectures)?;
+        let program = Program::new(nvrtc, source.as_ref(), options)?;
+        let log = program.compile(&arguments)?;
+        let (ptx, cubin) = (driver::text(&program.ptx()?), program.cubin()?);
+        if ptx.is_empty() {
+            let reason = "NVRTC gave no PTX; leave out options such as -dlto".into();
+            return Err(Error::Compile { reason, log });
+        }
+        let cubin = (!cubin.is_empty()).then_some(cubin);
+        Ok(Compiled { ptx, cubin, log })
+    }
+
+    /// Loads what [`compile`](Self::compile) made: the cubin if it suits this GPU, and else the PTX.
+    ///
+    /// # Errors
+    /// [`Error::Compile`] if the GPU is older than the code's, or the driver is too old for it.
+    pub fn load_compiled(&self, compiled: &Compiled) -> Result<Module> {
+        // SAFETY: NVRTC wrote the image, and nothing can change a `Compiled`.
+        let image = (compiled.cubin()).map(|cubin| unsafe { self.load_image(cubin) });
+        match image {
+            None | Some(Err(Error::Compile { .. })) => self.load_ptx(compiled.ptx()),
+            Some(loaded) => loaded,
+        }
+    }
+}
+
+impl Compiled {
+    /// Returns the compiler's warnings and remarks. It is empty if there were none.
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// Returns the PTX, which [`Context::load_ptx`] takes in a later run.
+    pub fn ptx(&self) -> &str {
+        &self.ptx
+    }
+
+    /// Returns the machine code. There is none if the GPU is newer than NVRTC, or if the options
+    /// named a `compute_` architecture.
+    pub fn cubin(&self) -> Option<&[u8]> {
+        self.cubin.as_deref()
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled")
+            .field("ptx_bytes", &self.ptx.len())
+            .field("cubin_bytes", &self.cubin().map(<[u8]>::len))
+            .field("log", &self.log)
+            .finish()
+    }
+}

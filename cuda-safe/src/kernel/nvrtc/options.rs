@@ -1,0 +1,118 @@
+//! What the compiler is told. Pure.
+
+#![forbid(unsafe_code)]
+
+use crate::{Error, Result};
+use std::path::{Path, PathBuf};
+
+/// The options and headers of [`Context::compile`](crate::Context::compile).
+///
+/// ```
+/// let options = cuda_safe::CompileOptions::new()
+///     .name("blur.cu")
+///     .option("--use_fast_math")
+///     .header("radius.h", "#define RADIUS 2")
+///     .include_dir("/usr/local/cuda/include");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct CompileOptions {
+    pub(super) name: Option<String>,
+    pub(super) headers: Vec<(String, String)>,
+    options: Vec<String>,
+    include_dirs: Vec<PathBuf>,
+}
+
+impl CompileOptions {
+    /// Returns the defaults: NVRTC's own, for the context's GPU.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the file name under which the log reports the source.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Adds one of NVRTC's options, such as `-DSIZE=4` or `--std=c++20`. An architecture, such as
+    /// `-arch=sm_90a`, replaces the GPU's.
+    pub fn option(mut self, option: impl Into<String>) -> Self {
+        self.options.push(option.into());
+        self
+    }
+
+    /// Makes `#include "name"` give `text`. It replaces an earlier header of that name.
+    pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        let name = name.into();
+        self.headers.retain(|(earlier, _)| *earlier != name);
+        self.headers.push((name, text.into()));
+        self
+    }
+
+    /// Adds a folder in which `#include` looks, such as the toolkit's for `cuda_fp16.h`.
+    pub fn include_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.include_dirs.push(folder.as_ref().into());
+        self
+    }
+
+    /// Returns the command line for the architecture `gpu`, such as 90, given those that NVRTC knows.
+    pub(super) fn arguments(&self, gpu: u32, known: &[u32]) -> Result<Vec<Vec<u8>>> {
+        let is_architecture = |option: &String| {
+            let name = option.trim_start().split(['=', ' ']).next();
+            matches!(name, Some("-arch" | "--gpu-architecture"))
+        };
+        let mut arguments: Vec<Vec<u8>> = self.options.iter().cloned().map(Vec::from).collect();
+        if !self.options.iter().any(is_architecture) {
+            arguments.push(format!("--gpu-architecture={}", architecture(gpu, known)?).into());
+        }
+        let include =
+            |dir: &PathBuf| [b"--include-path=", dir.as_os_str().as_encoded_bytes()].concat();
+        arguments.extend(self.include_dirs.iter().map(include));
+        Ok(arguments)
+    }
+}
+
+/// Machine code where NVRTC can make it, and else the newest PTX that the GPU runs.
+fn architecture(gpu: u32, known: &[u32]) -> Result<String> {
+    match known.iter().filter(|&&known| known <= gpu).max() {
+        Some(&same) if same == gpu => Ok(format!("sm_{gpu}")),
+        Some(older) => Ok(format!("compute_{older}")),
+        None => Err(Error::NoCompiler(format!(
+            "this NVRTC no longer supports the GPU's sm_{gpu}; set {} to an older one",
+            super::search::VARIABLE
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CompileOptions;
+
+    fn line(options: &CompileOptions, gpu: u32) -> String {
+        match options.arguments(gpu, &[75, 80, 90]) {
+            Ok(arguments) => String::from_utf8(arguments.join(&b' ')).unwrap(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_target_is_the_gpu_or_the_newest_ptx_that_it_runs() {
+        let options = CompileOptions::new();
+        assert_eq!(line(&options, 80), "--gpu-architecture=sm_80");
+        assert_eq!(line(&options, 89), "--gpu-architecture=compute_80");
+        assert_eq!(line(&options, 120), "--gpu-architecture=compute_90");
+        assert!(line(&options, 70).contains("no longer supports the GPU's sm_70"));
+    }
+
+    #[test]
+    fn a_named_architecture_replaces_the_gpus() {
+        for named in [
+            "-arch=sm_90a",
+            "--gpu-architecture=compute_75",
+            "-arch sm_80",
+        ] {
+            assert_eq!(line(&CompileOptions::new().option(named), 70), named);
+        }
+    }
+}

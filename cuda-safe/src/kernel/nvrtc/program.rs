@@ -1,0 +1,124 @@
+//! One run of the compiler.
+
+use super::CompileOptions;
+use super::library::{Nvrtc, Output, Raw, Status};
+use crate::error::invalid;
+use crate::{Error, Result, driver};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr;
+
+/// A list of C strings.
+struct Strings {
+    pointers: Vec<*const c_char>,
+    count: c_int,
+    _owners: Vec<CString>,
+}
+
+impl Strings {
+    fn new<T: AsRef<[u8]>>(what: &str, texts: impl IntoIterator<Item = T>) -> Result<Self> {
+        let terminate = |text: T| {
+            let text = text.as_ref();
+            // Editors on Windows start a file with a byte-order mark.
+            CString::new(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+                .map_err(|nul| invalid!("{what} has a NUL at byte {}", nul.nul_position()))
+        };
+        let owners: Vec<_> = texts.into_iter().map(terminate).collect::<Result<_>>()?;
+        Ok(Self {
+            pointers: owners.iter().map(|text| text.as_ptr()).collect(),
+            count: c_int::try_from(owners.len()).map_err(|_| invalid!("{what} is one too many"))?,
+            _owners: owners,
+        })
+    }
+}
+
+pub(super) struct Program {
+    nvrtc: &'static Nvrtc,
+    raw: Raw,
+}
+
+impl Program {
+    pub(super) fn new(
+        nvrtc: &'static Nvrtc,
+        source: &str,
+        options: &CompileOptions,
+    ) -> Result<Self> {
+        let source = Strings::new("the source", [source])?;
+        let name = Strings::new("the name", [options.name.as_deref().unwrap_or("source.cu")])?;
+        let names = Strings::new(
+            "a header's name",
+            options.headers.iter().map(|(name, _)| name),
+        )?;
+        let headers = Strings::new("a header", options.headers.iter().map(|(_, text)| text))?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: every string is terminated, and NVRTC copies it. Both lists have `count` entries.
+        let status = unsafe {
+            (nvrtc.create)(
+                &mut raw,
+                source.pointers[0],
+                name.pointers[0],
+                headers.count,
+                headers.pointers.as_ptr(),
+                names.pointers.as_ptr(),
+            )
+        };
+        check(nvrtc, status, "").map(|()| Self { nvrtc, raw })
+    }
+
+    /// Compiles, and returns the log.
+    pub(super) fn compile(&self, arguments: &[Vec<u8>]) -> Result<String> {
+        let arguments = Strings::new("an option", arguments)?;
+        // SAFETY: the program is alive, and the list has `count` terminated strings.
+        let status =
+            unsafe { (self.nvrtc.compile)(self.raw, arguments.count, arguments.pointers.as_ptr()) };
+        let log = driver::text(&self.read(&self.nvrtc.log)?);
+        check(self.nvrtc, status, &log).map(|()| log)
+    }
+
+    pub(super) fn ptx(&self) -> Result<Vec<u8>> {
+        self.read(&self.nvrtc.ptx)
+    }
+
+    /// It is empty for a virtual architecture.
+    pub(super) fn cubin(&self) -> Result<Vec<u8>> {
+        self.read(&self.nvrtc.cubin)
+    }
+
+    fn read(&self, output: &Output) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the program is alive, and the pointer is valid for the call.
+        check(
+            self.nvrtc,
+            unsafe { (output.size)(self.raw, &mut size) },
+            "",
+        )?;
+        let mut bytes = vec![0; size];
+        if size > 0 {
+            // SAFETY: the program is alive, and the buffer has the size that NVRTC asked for.
+            check(
+                self.nvrtc,
+                unsafe { (output.bytes)(self.raw, bytes.as_mut_ptr()) },
+                "",
+            )?;
+        }
+        Ok(bytes)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours, and is not used again. That leaves the call no way to fail.
+        unsafe { (self.nvrtc.destroy)(&mut self.raw) };
+    }
+}
+
+fn check(nvrtc: &Nvrtc, status: Status, log: &str) -> Result<()> {
+    if status == 0 {
+        return Ok(());
+    }
+    // SAFETY: for any number, NVRTC returns a terminated string that lives as long as the library.
+    let name = unsafe { CStr::from_ptr((nvrtc.describe)(status)) }.to_string_lossy();
+    Err(Error::Compile {
+        reason: format!("NVRTC {} did not compile the code ({name})", nvrtc.version),
+        log: log.into(),
+    })
+}
