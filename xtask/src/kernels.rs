@@ -1,9 +1,9 @@
 //! `cargo xtask kernels`: compiles each `.cu` file to the `.ptx` that is committed beside it.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, ptr};
+use std::{env, fs, ptr};
 
 use anyhow::{Context, Result, bail, ensure};
 use libloading::Library;
@@ -12,6 +12,8 @@ use crate::{fetch, workspace};
 
 /// The compiler of the oldest release that we support: a driver refuses PTX newer than itself.
 const NVRTC: (&str, &str) = ("nvidia-cuda-nvrtc-cu11", "11.8.89");
+/// How its file's name starts, on Linux and on Windows.
+const COMPILER: [&str; 2] = ["libnvrtc.so", "nvrtc64"];
 
 /// Compiles every `.cu` file to the `.ptx` beside it.
 ///
@@ -52,6 +54,23 @@ pub fn run(args: &Args) -> Result<()> {
 /// Fails if a `.ptx` file is not what its `.cu` file compiles to.
 pub fn check() -> Result<()> {
     run(&Args { check: true })
+}
+
+/// Gives the programs that we start the pinned NVRTC, unless the user has named another.
+pub fn offer_nvrtc() -> Result<()> {
+    const VARIABLE: &str = "CUDA_SAFE_NVRTC";
+    if env::var_os(VARIABLE).is_none() {
+        // SAFETY: xtask has no other thread while it prepares a run.
+        unsafe { env::set_var(VARIABLE, nvrtc_file(COMPILER)?) };
+    }
+    Ok(())
+}
+
+/// The file of the pinned NVRTC whose name starts with one of `prefixes`.
+fn nvrtc_file(prefixes: [&str; 2]) -> Result<PathBuf> {
+    let wheel = fetch::wheel(NVRTC.0, NVRTC.1)?;
+    fetch::find(&wheel, &|name| prefixes.iter().any(|p| name.starts_with(p)))
+        .with_context(|| format!("no {} in {}", prefixes[0], wheel.display()))
 }
 
 /// Brings the PTX of one source up to date, or with `check` fails if it is not.
@@ -120,16 +139,14 @@ struct Nvrtc {
 
 impl Nvrtc {
     fn load() -> Result<Self> {
-        let wheel = fetch::wheel(NVRTC.0, NVRTC.1)?;
-        let open = |prefixes: [&str; 2]| -> Result<Library> {
-            let path = fetch::find(&wheel, &|name| prefixes.iter().any(|p| name.starts_with(p)))
-                .with_context(|| format!("no {} in {}", prefixes[0], wheel.display()))?;
+        let open = |prefixes| -> Result<Library> {
+            let path = nvrtc_file(prefixes)?;
             // SAFETY: this is a library of the pinned NVRTC, whose initializers have no preconditions.
             Ok(unsafe { Library::new(path) }?)
         };
         Ok(Self {
             _builtins: open(["libnvrtc-builtins.so", "nvrtc-builtins64"])?,
-            compiler: open(["libnvrtc.so", "nvrtc64"])?,
+            compiler: open(COMPILER)?,
         })
     }
 

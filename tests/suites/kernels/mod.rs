@@ -1,3 +1,15 @@
-//! The suite `kernels`.
+//! The suite `kernels`: loading and launching code, the memory that it uses, and other libraries.
 
-cuda_safe_tests::suite![];
+mod arguments;
+mod compiling;
+mod interop;
+mod launches;
+mod memory;
+mod modules;
+mod pool;
+mod support;
+mod textures;
+
+cuda_safe_tests::suite![
+    arguments, compiling, interop, launches, memory, modules, pool, textures
+];

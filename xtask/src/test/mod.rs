@@ -17,6 +17,11 @@ use crate::{bindings_checks, kernels};
 /// Runs the task.
 pub fn run(args: &TestArgs) -> Result<ExitCode> {
     let mut report = Report::default();
+    if (args.suite.as_deref()).is_none_or(|suite| suite.starts_with("kernels"))
+        && let Err(error) = kernels::offer_nvrtc()
+    {
+        println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
+    }
     let site = prepare(args.suite.as_deref(), &mut report)?;
     let simulator = newest_simulator(&site);
     let starts = |group| {
