@@ -1,6 +1,18 @@
 //! The suite `copies`: every operand, engine and option, against a plain copy on the CPU.
 
+mod arrays;
+mod bad_input;
+mod batch;
+mod builtin;
+mod contexts;
+mod host;
+mod large;
+mod options;
 mod random;
+mod rows;
+mod staging;
 mod support;
 
-cuda_safe_tests::suite![random];
+cuda_safe_tests::suite![
+    random, large, arrays, bad_input, batch, builtin, contexts, host, options, staging
+];

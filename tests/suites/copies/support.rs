@@ -1,8 +1,16 @@
 //! What the files of this suite share.
 
 use cuda_safe::{Context, Device, Pod};
-use cuda_safe_tests::{TestResult, driver_version, rng, skip};
+use cuda_safe_tests::{TestResult, driver_version, is_simulated, rng, sim, skip};
 use cuda_sys::Version;
+use std::sync::Mutex;
+use std::time::Duration;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// Long enough for the host to get ahead of a stream.
+pub const SLOW: Duration = Duration::from_millis(20);
 
 /// Returns `len` seeded random elements.
 pub fn noise<T: Pod>(len: usize) -> Vec<T> {
@@ -27,4 +35,67 @@ pub fn other_gpu() -> TestResult<Context> {
         Some(device) => Ok(device.primary_context()?),
         None => skip!("needs two GPUs"),
     }
+}
+
+/// Like `assert_eq!`, without printing millions of elements.
+#[track_caller]
+pub fn assert_same<T: Pod>(found: &[T], expected: &[T], what: impl std::fmt::Debug) {
+    let [found, expected] = [found, expected].map(bytemuck::cast_slice::<T, u8>);
+    if found != expected {
+        let first = found.iter().zip(expected).position(|(a, b)| a != b);
+        panic!("{what:?}: {} bytes first differ at {first:?}", found.len());
+    }
+}
+
+/// Checks that `work` makes exactly these copies, fills and launches, where the driver can tell.
+#[track_caller]
+pub fn assert_calls<R>(expected: &[&str], work: impl FnOnce() -> R) -> R {
+    if !is_simulated() {
+        return work();
+    }
+    sim().reset_calls();
+    let result = work();
+    let kinds = ["cuMemcpy", "cuMemset", "cuLaunch"];
+    let mut calls = sim().log();
+    calls.retain(|call| kinds.iter().any(|kind| call.starts_with(kind)));
+    assert_eq!(calls, expected);
+    result
+}
+
+/// Returns the name of the flat and of the 3D batch call of a driver that has them.
+pub fn batch_calls() -> [&'static str; 2] {
+    match driver_version() < Version::new(13, 0) {
+        true => ["cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"],
+        false => ["cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"],
+    }
+}
+
+/// Keeps what the library logs. A process has one logger, so a test that uses it is isolated.
+pub struct Log(Mutex<Vec<String>>);
+
+impl Log {
+    pub fn install() -> &'static Self {
+        static LOG: Log = Log(Mutex::new(Vec::new()));
+        log::set_logger(&LOG).expect("the test has its own process");
+        log::set_max_level(log::LevelFilter::Trace);
+        &LOG
+    }
+
+    /// Returns the lines since the last call that contain `part`.
+    pub fn take(&self, part: &str) -> Vec<String> {
+        let mut lines = self.0.lock().unwrap();
+        lines.drain(..).filter(|line| line.contains(part)).collect()
+    }
+}
+
+impl log::Log for Log {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
 }
