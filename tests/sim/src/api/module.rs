@@ -35,7 +35,22 @@ fn declared_version(text: &str) -> Option<((u32, u32), usize)> {
 }
 
 /// A failure comes with the compiler's log.
-fn compile(image: &[u8]) -> Result<cuda_safe_ptx::Module, (CUresult, String)> {
+type Compiled = Result<Arc<cuda_safe_ptx::Module>, (CUresult, String)>;
+
+/// Remembers the last few texts, since tests load the same ones into context after context.
+fn compile(image: &[u8]) -> Compiled {
+    static RECENT: Mutex<Vec<(Vec<u8>, Compiled)>> = Mutex::new(Vec::new());
+    let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, known)) = recent.iter().find(|(text, _)| text == image) {
+        return known.clone();
+    }
+    let compiled = parse(image);
+    recent.truncate(7);
+    recent.insert(0, (image.to_vec(), compiled.clone()));
+    compiled
+}
+
+fn parse(image: &[u8]) -> Compiled {
     if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
         return Err((CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, String::new()));
     }
@@ -54,7 +69,7 @@ fn compile(image: &[u8]) -> Result<cuda_safe_ptx::Module, (CUresult, String)> {
     let module =
         cuda_safe_ptx::Module::parse(&text).map_err(|error| (INVALID_PTX, error.to_string()))?;
     match module.target() {
-        ..=90 => Ok(module),
+        ..=90 => Ok(Arc::new(module)),
         target => Err((
             INVALID_PTX,
             format!("fatal : .target sm_{target} is newer than this device's sm_90"),
@@ -62,7 +77,7 @@ fn compile(image: &[u8]) -> Result<cuda_safe_ptx::Module, (CUresult, String)> {
     }
 }
 
-fn install(call: &mut Call, site: Site, ptx: cuda_safe_ptx::Module) -> Outcome<Handle> {
+fn install(call: &mut Call, site: Site, ptx: Arc<cuda_safe_ptx::Module>) -> Outcome<Handle> {
     let mut globals = Vec::new();
     for global in ptx.globals() {
         let size = global.size.max(1) as u64;

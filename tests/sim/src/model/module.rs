@@ -10,7 +10,7 @@ use crate::race::Clock;
 
 /// A module's code and the addresses of its variables. Queued launches share it.
 pub(crate) struct Code {
-    pub ptx: cuda_safe_ptx::Module,
+    pub ptx: Arc<cuda_safe_ptx::Module>,
     pub globals: Vec<u64>,
 }
 
