@@ -56,11 +56,15 @@ impl Half {
     /// Uploads `part`.
     fn new(stream: &Stream, part: View<f64, 3>) -> Result<Self> {
         let module = stream.context().load_ptx(include_str!("diffuse.ptx"))?;
-        let now = stream.upload(part)?;
+        // Unlike pool memory, plain memory can be in a graph between GPUs that have no peer access.
+        let mut now = stream.zeroed_plain(part.len())?;
+        let mut next = stream.zeroed_plain(part.len())?;
+        stream.copy(&mut now, part)?;
+        stream.copy(&mut next, &now)?;
         Ok(Self {
             kernel: module.function("diffuse")?,
-            next: stream.upload(&now)?,
             now,
+            next,
             shape: part.shape(),
         })
     }

@@ -100,9 +100,11 @@ impl Rig {
         })
     }
 
-    /// Returns a new cudarc stream in our context, with cudarc's default tracking. Without a driver
-    /// that it can find, cudarc panics.
+    /// Returns a new cudarc stream in our context, with cudarc's default tracking.
     pub fn cudarc(&self) -> Result<Arc<CudaStream>> {
+        // SAFETY: this only tries to open the driver, whose initializers have no preconditions.
+        let found = unsafe { cudarc::driver::sys::is_culib_present() };
+        ensure!(found, "it finds no driver");
         let context = CudaContext::new(0)?;
         ensure!(
             context.cu_ctx().addr() == self.context.as_raw().addr(),

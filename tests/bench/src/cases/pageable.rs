@@ -71,5 +71,5 @@ fn measure(rig: &Rig, name: &str, route: Route) -> Result<Outcome> {
         })
     });
     rig.torch.join(rig, name, &mut contest);
-    Ok(contest.run(rig.rounds(4.0, 9))?.into())
+    Ok(contest.run(rig.rounds(3.0, 7))?.into())
 }
