@@ -1,3 +1,17 @@
-//! The suite `ordering`.
+//! The suite `ordering`: streams cannot race, and pay nothing where there is no conflict.
 
-cuda_safe_tests::suite![];
+mod awaiting;
+mod callbacks;
+mod captures;
+mod costs;
+mod graphs;
+mod growth;
+mod opt_out;
+mod random;
+mod streams;
+mod support;
+mod trace;
+
+cuda_safe_tests::suite![
+    awaiting, callbacks, captures, costs, graphs, growth, opt_out, random, streams, trace
+];

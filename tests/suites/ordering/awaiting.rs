@@ -1,0 +1,146 @@
+//! Futures, on an executor that knows nothing of CUDA.
+
+use super::support::{LEN, Rig, SLOW, eventually, host_read};
+use crate::common::assert_refused;
+use cuda_safe::{Error, Graph, LaunchConfig};
+use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
+
+tests![
+    streams_and_events_resolve_after_their_work,
+    a_pending_future_neither_polls_nor_wakes.sim_only(),
+    a_cancelled_future_frees_nothing_early,
+    a_fault_resolves_futures_with_an_error_and_skips_callbacks.isolated(),
+    a_captured_stream_cannot_be_awaited,
+];
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+impl Wakes {
+    fn count(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+/// Polls once, and once more after a wake, which must be the last.
+fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    let (wakes, mut future) = (Arc::new(Wakes::default()), pin!(future.into_future()));
+    let waker = Waker::from(wakes.clone());
+    for _ in 0..2 {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => eventually(|| wakes.count() > 0),
+        }
+    }
+    panic!("the future woke its task before it was ready");
+}
+
+fn streams_and_events_resolve_after_their_work() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut pinned) = (&rig.gpu.stream, rig.context().zeroed_pinned::<u32>(LEN)?);
+    block_on(stream.completion())?;
+    rig.slow_fill(stream, &mut pinned, 1)?;
+    let event = stream.record_event()?;
+    block_on(event.clone())?;
+    assert!(event.is_done()?);
+
+    rig.slow_fill(stream, &mut pinned, 2)?;
+    let completion = stream.completion();
+    thread::spawn(|| block_on(completion)).join().unwrap()?;
+    // SAFETY: the future has resolved, so the buffer is idle.
+    let pinned = unsafe { pinned.without_ordering() };
+    assert_eq!(host_read(&pinned.read()?), [2; LEN]);
+    Ok(())
+}
+
+fn a_pending_future_neither_polls_nor_wakes() -> TestResult {
+    let rig = Rig::primary()?;
+    sim().pause();
+    rig.gpu.spin(&rig.gpu.stream, SLOW)?;
+    let mut future = pin!(rig.gpu.stream.completion());
+    let mut poll = |wakes: &Arc<Wakes>| {
+        future
+            .as_mut()
+            .poll(&mut Context::from_waker(&wakes.clone().into()))
+    };
+    let (old, new) = Default::default();
+    sim().reset_calls();
+    assert!(poll(&old).is_pending());
+    eventually(|| sim().count("cuEventSynchronize") == 1);
+    let calls = sim().total_calls();
+    assert!(poll(&new).is_pending());
+    thread::sleep(10 * SLOW);
+    assert_eq!(
+        (sim().total_calls(), old.count(), new.count()),
+        (calls, 0, 0)
+    );
+
+    sim().resume();
+    eventually(|| new.count() == 1);
+    assert!(matches!(poll(&new), Poll::Ready(Ok(()))));
+    assert_eq!(old.count(), 0, "only the latest waker is woken");
+    Ok(())
+}
+
+fn a_cancelled_future_frees_nothing_early() -> TestResult {
+    let rig = Rig::primary()?;
+    let stream = &rig.gpu.stream;
+    let (mut data, mut pinned) = (
+        stream.zeroed::<u32>(LEN)?,
+        rig.context().zeroed_pinned::<u32>(LEN)?,
+    );
+    pinned.write()?.fill(3);
+    let mut task = Box::pin(async {
+        let pinned = pinned;
+        rig.slow_copy(stream, &mut data, &pinned)?;
+        stream.completion().await
+    });
+    // On a busy host the copy may be over already.
+    if let Poll::Ready(outcome) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        outcome?;
+    }
+    drop(task);
+    let successor = rig.context().zeroed_pinned::<u32>(LEN)?;
+    assert_eq!(stream.download(&data)?, [3; LEN]);
+    drop((successor, data, rig));
+    // The thread that waited lets go of the context by itself.
+    eventually(|| !is_simulated() || sim().leaks().is_empty());
+    Ok(())
+}
+
+fn a_fault_resolves_futures_with_an_error_and_skips_callbacks() -> TestResult {
+    static RAN: AtomicBool = AtomicBool::new(false);
+    let rig = Rig::primary()?;
+    let (stream, fault) = (&rig.gpu.stream, rig.gpu.kernel("fault")?);
+    rig.gpu.spin(stream, 10 * SLOW)?;
+    // SAFETY: the kernel's store goes to an address that is never mapped.
+    unsafe { stream.launch(&fault, LaunchConfig::new(1, 1), ()) }?;
+    let completion = stream.completion();
+    let queued = stream.call_on_host(|| RAN.store(true, Ordering::SeqCst));
+    assert!(matches!(queued, Ok(()) | Err(Error::Fault { .. })));
+    for outcome in [block_on(completion), block_on(stream.completion())] {
+        assert!(matches!(outcome, Err(Error::Fault { .. })), "{outcome:?}");
+    }
+    assert!(!RAN.load(Ordering::SeqCst));
+    Ok(())
+}
+
+fn a_captured_stream_cannot_be_awaited() -> TestResult {
+    let [mut stream] = Rig::primary()?.streams()?;
+    Graph::capture(&mut stream, |stream| {
+        assert_refused(block_on(stream.completion()), &["capture"]);
+        Ok(())
+    })?;
+    Ok(block_on(stream.completion())?)
+}

@@ -1,0 +1,252 @@
+//! What may and may not happen while a capture is open.
+
+use super::support::{LEN, Lender, Rig, host_read, succeeds};
+use crate::common::{PTX, assert_refused};
+use cuda_safe::{CopyOptions, Error, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
+use cuda_sys::CUstreamCaptureMode;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
+
+tests![
+    an_error_or_a_panic_ends_the_capture_cleanly,
+    refused_calls_say_why_and_leave_the_capture_intact,
+    default_streams_cannot_be_captured,
+    events_do_not_cross_the_edge_of_a_capture,
+    drops_inside_a_capture_neither_break_it_nor_join_it,
+    others_may_use_memory_whose_stream_is_being_captured,
+    a_stream_that_another_library_captures_is_refused,
+    pool_memory_of_another_gpu_needs_access_to_be_captured.sim_only(),
+];
+
+fn an_error_or_a_panic_ends_the_capture_cleanly() -> TestResult {
+    let rig = Rig::primary()?;
+    let [mut a, mut b] = rig.streams()?;
+    let mut data = a.zeroed::<u32>(LEN)?;
+    let endings: [fn() -> Result<()>; 2] =
+        [|| Err(Error::HostGuard), || resume_unwind(Box::new(()))];
+    for (value, ending) in (1..).zip(endings) {
+        rig.slow_fill(&b, &mut data, value)?;
+        let ended = catch_unwind(AssertUnwindSafe(|| {
+            Graph::capture([&mut a, &mut b], |[a, b]| {
+                a.fill(&mut data, 98)?;
+                // This leaves the fork unjoined.
+                b.fill(&mut data, 99)?;
+                ending()
+            })
+        }));
+        assert!(matches!(
+            (value, ended),
+            (1, Ok(Err(Error::HostGuard))) | (2, Err(_))
+        ));
+        assert_eq!([a.download(&data)?, b.download(&data)?], [[value; LEN]; 2]);
+    }
+    let graph = Graph::capture([&mut b, &mut a], |[_, a]| a.fill(&mut data, 3))?;
+    a.replay(&graph)?;
+    assert_eq!(b.download(&data)?, [3; LEN]);
+    Ok(())
+}
+
+fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([mut stream], context, outside) = (rig.streams()?, rig.context(), &rig.gpu.stream);
+    let (mut data, other) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
+    let (mut pinned, event) = (context.zeroed_pinned::<u32>(LEN)?, stream.record_event()?);
+    let earlier = Graph::capture(&mut stream, |stream| stream.fill(&mut data, 1))?;
+    let graph = Graph::capture(&mut stream, |stream| {
+        stream.fill(data.region_mut(..8)?, 2)?;
+        let refusals = [
+            (stream.copy(&mut data, &[0; LEN]), "PinnedBuffer"),
+            (stream.download(&data).map(drop), "host slice"),
+            (stream.zeroed::<u32>(1).map(drop), "allocate"),
+            (stream.zeroed_plain::<u32>(1).map(drop), "allocate"),
+            (stream.upload(&other).map(drop), "allocate"),
+            (stream.zeroed_array::<u32, 1>([4]).map(drop), "allocate"),
+            (
+                stream.zeroed_pitched::<u32, 2>([4, 4]).map(drop),
+                "allocate",
+            ),
+            (
+                stream.copy_with(&mut data, &other, CopyOptions::new()),
+                "options",
+            ),
+            (stream.call_on_host(|| ()), "callback"),
+            (stream.replay(&earlier), "replayed"),
+            (stream.is_done().map(drop), "queried"),
+            (stream.synchronize(), "blocking"),
+            (outside.synchronize(), "blocking"),
+            (outside.download(&other).map(drop), "blocking"),
+            (context.synchronize(), "blocking"),
+            (event.synchronize(), "blocking"),
+            (data.region_mut(..)?.copy_from(&other), "blocking"),
+            (data.region_mut(..)?.fill(0), "blocking"),
+            (pinned.read().map(drop), "blocking"),
+            (pinned.write().map(drop), "blocking"),
+            (context.zeroed_pinned::<u32>(1).map(drop), "capture"),
+            (context.load_ptx(PTX).map(drop), "capture"),
+        ];
+        for (index, (outcome, reason)) in refusals.into_iter().enumerate() {
+            assert!(
+                matches!(outcome, Err(Error::Capture(_))),
+                "call {index} gave {outcome:?}"
+            );
+            assert_refused(outcome, &[reason]);
+        }
+        stream.fill(data.region_mut(8..)?, 2)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&data)?, [2; LEN]);
+    Ok(())
+}
+
+fn default_streams_cannot_be_captured() -> TestResult {
+    let rig = Rig::primary()?;
+    let [mut own] = rig.streams()?;
+    for mut stream in [
+        rig.context().legacy_stream()?,
+        rig.context().per_thread_stream()?,
+    ] {
+        assert_refused(
+            Graph::capture([&mut own, &mut stream], |_| Ok(())),
+            &["default stream", "new_stream"],
+        );
+        assert_eq!(own.download(&stream.upload(&[1u32])?)?, [1]);
+    }
+    assert_refused(
+        Graph::capture(&mut [][..] as &mut [Stream], |_| Ok(())),
+        &["at least one stream"],
+    );
+    Ok(())
+}
+
+fn events_do_not_cross_the_edge_of_a_capture() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([mut a, mut b], outside) = (rig.streams()?, &rig.gpu.stream);
+    let (before, mut escaped) = (outside.record_event()?, None);
+    Graph::capture([&mut a, &mut b], |[a, b]| {
+        let inside = escaped.insert(a.record_event()?);
+        assert_refused(a.wait(&before), &["edge of a capture"]);
+        assert_refused(outside.wait(inside), &["edge of a capture"]);
+        b.wait(inside)
+    })?;
+    let escaped = escaped.expect("the closure ran");
+    assert_refused(a.wait(&escaped), &["edge of a capture"]);
+    assert_refused(escaped.synchronize(), &["never completes"]);
+    assert_refused(escaped.is_done(), &["never completes"]);
+    Ok(())
+}
+
+fn drops_inside_a_capture_neither_break_it_nor_join_it() -> TestResult {
+    let rig = Rig::primary()?;
+    let [mut stream, mut spare] = rig.streams()?;
+    let (used, mut result) = (stream.upload(&[7u32; LEN])?, stream.zeroed::<u32>(LEN)?);
+    let (mut pooled, mut plain) = (stream.zeroed::<u32>(LEN)?, stream.zeroed_plain::<u32>(LEN)?);
+    let (mut pinned, array) = (
+        rig.context().zeroed_pinned::<u32>(LEN)?,
+        stream.zeroed_array::<u32, 1>([4])?,
+    );
+    let (module, old) = (
+        rig.context().load_ptx(PTX)?,
+        Graph::capture(&mut spare, |_| Ok(()))?,
+    );
+    rig.slow_fill(&stream, &mut pooled, 1)?;
+    rig.slow_copy(&stream, &mut plain, &pooled)?;
+    stream.copy(&mut pinned, &plain)?;
+    let event = stream.record_event()?;
+
+    let frees = [
+        "cuMemFree_v2",
+        "cuMemHostUnregister",
+        "cuArrayDestroy",
+        "cuModuleUnload",
+        "cuGraphExecDestroy",
+    ];
+    let freed = |times| !is_simulated() || frees.iter().all(|name| sim().count(name) == times);
+    let graph = Graph::capture(&mut stream, |stream| {
+        stream.copy(&mut result, &used)?;
+        drop((
+            used, pooled, plain, pinned, array, module, old, event, spare,
+        ));
+        assert!(freed(0), "frees that may synchronize are put off");
+        Ok(())
+    })?;
+    assert!(freed(1));
+    for _ in 0..2 {
+        let _successors = [stream.zeroed::<u32>(LEN)?, stream.zeroed(LEN)?];
+        stream.replay(&graph)?;
+        assert_eq!(stream.download(&result)?, [7; LEN]);
+    }
+    Ok(())
+}
+
+fn others_may_use_memory_whose_stream_is_being_captured() -> TestResult {
+    let rig = Rig::primary()?;
+    let [mut stream, other] = rig.streams()?;
+    let (mut data, mut result) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
+    let (mut doomed, mut pinned) = (
+        stream.zeroed::<u32>(LEN)?,
+        rig.context().zeroed_pinned::<u32>(LEN)?,
+    );
+    // None of these has an event after it yet.
+    rig.slow_fill(&stream, &mut data, 1)?;
+    rig.slow_copy(&stream, &mut pinned, &data)?;
+    rig.slow_copy(&stream, &mut doomed, &data)?;
+    let graph = Graph::capture(&mut stream, |stream| {
+        stream.copy(&mut result, &data)?;
+        let meanwhile = || {
+            drop(doomed);
+            assert_eq!(other.download(&data)?, [1; LEN]);
+            assert_eq!(host_read(&pinned.read()?), [1; LEN]);
+            assert_eq!(other.download(&result)?, [0; LEN]);
+            rig.slow_fill(&other, &mut data, 2)
+        };
+        thread::scope(|scope| scope.spawn(meanwhile).join()).unwrap()
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(other.download(&result)?, [2; LEN]);
+    Ok(())
+}
+
+fn a_stream_that_another_library_captures_is_refused() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, lender) = Lender::lend(rig.context())?;
+    let mut data = stream.zeroed::<u32>(LEN)?;
+    rig.slow_fill(&stream, &mut data, 1)?;
+    let (_current, mut graph) = (rig.context().make_current()?, std::ptr::null_mut());
+    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the stream is alive.
+    succeeds(unsafe { cuda_sys::cuStreamBeginCapture_v2(stream.as_raw(), mode) });
+    assert_refused(stream.fill(&mut data, 2), &["another library is capturing"]);
+    assert_eq!(rig.gpu.stream.download(&data)?, [1; LEN]);
+    // SAFETY: the stream is alive, and the graph is ours.
+    unsafe {
+        succeeds(cuda_sys::cuStreamEndCapture(stream.as_raw(), &mut graph));
+        succeeds(cuda_sys::cuGraphDestroy(graph));
+    }
+    assert_eq!(stream.download(&data)?, [1; LEN]);
+    drop((stream, lender));
+    Ok(())
+}
+
+fn pool_memory_of_another_gpu_needs_access_to_be_captured() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([mut near], far) = (
+        rig.streams()?,
+        cuda_safe::Device::get(1)?.primary_context()?.new_stream()?,
+    );
+    let (pooled, mut plain) = (far.upload(&[1u32; LEN])?, far.zeroed_plain::<u32>(LEN)?);
+    let mut data = near.zeroed::<u32>(LEN)?;
+    far.fill(&mut plain, 2)?;
+    assert_refused(
+        Graph::capture(&mut near, |near| near.copy(&mut data, &pooled)),
+        &["peer access"],
+    );
+    let of_plain = Graph::capture(&mut near, |near| near.copy(&mut data, &plain))?;
+    rig.context().enable_peer_access(far.context())?;
+    let of_pooled = Graph::capture(&mut near, |near| near.copy(&mut data, &pooled))?;
+    for (graph, value) in [(of_pooled, 1), (of_plain, 2)] {
+        near.replay(&graph)?;
+        assert_eq!(far.download(&data)?, [value; LEN]);
+    }
+    Ok(())
+}

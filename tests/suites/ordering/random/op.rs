@@ -1,0 +1,124 @@
+//! The operations that a random program queues, each with its meaning on the CPU.
+
+use super::super::support::{Rig, succeeds};
+use super::part::{Memory, Part, with_part};
+use cuda_safe::{CopyBatch, CopyOptions, Result, Stream};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The live memories, by their number in the [`Model`].
+pub type Memories = BTreeMap<usize, Memory>;
+
+/// Destinations come first, and are never in the memory of a source.
+#[derive(Clone, Debug)]
+pub enum Op {
+    Copy(Part, Part, Option<CopyOptions>),
+    Fill(Part, u32),
+    Affine(Part, Part, [u32; 2], Duration),
+    /// The destinations are unit-step boxes of one memory.
+    Batch(Vec<(Part, Part)>),
+    /// Another library copies one row.
+    Lend(Part, Part),
+    Spin(Duration),
+}
+
+impl Op {
+    pub fn queue(&self, rig: &Rig, stream: &Stream, memories: &mut Memories) -> Result<()> {
+        let target = match self {
+            Self::Spin(time) => return rig.gpu.spin(stream, *time),
+            Self::Copy(dst, ..)
+            | Self::Fill(dst, _)
+            | Self::Affine(dst, ..)
+            | Self::Lend(dst, _) => dst.memory,
+            Self::Batch(pairs) => pairs[0].0.memory,
+        };
+        let mut written = memories.remove(&target).expect("the memory is alive");
+        let queued = self.write(rig, stream, &mut written, memories);
+        memories.insert(target, written);
+        queued
+    }
+
+    fn write(
+        &self,
+        rig: &Rig,
+        stream: &Stream,
+        written: &mut Memory,
+        others: &Memories,
+    ) -> Result<()> {
+        let view = |part: &Part| others[&part.memory].view(part);
+        match self {
+            Self::Copy(dst, src, options) => {
+                with_part!(to = written, dst, view_mut or texels_mut => {
+                    with_part!(from = others[&src.memory], src, view or texels => match options {
+                        Some(options) => stream.copy_with(to, from, *options),
+                        None => stream.copy(to, from),
+                    })
+                })
+            }
+            Self::Fill(dst, value) => {
+                with_part!(to = written, dst, view_mut or texels_mut => stream.fill(to, *value))
+            }
+            Self::Affine(dst, src, factors, delay) => rig.affine(
+                stream,
+                (written.view_mut(dst)?, view(src)?),
+                *factors,
+                *delay,
+            ),
+            Self::Batch(pairs) => {
+                let whole = written.view_mut(&Part::whole(0))?.into_cell();
+                let mut batch = CopyBatch::new();
+                for (dst, src) in pairs {
+                    let ranges =
+                        [0, 1, 2].map(|axis| dst.start[axis]..dst.start[axis] + dst.shape[axis]);
+                    batch.push(whole.slice(ranges)?, view(src)?)?;
+                }
+                stream.copy_batch(&batch)
+            }
+            Self::Lend(dst, src) => {
+                stream.lend((written.view_mut(dst)?, view(src)?), |(to, from)| {
+                    let bytes = dst.shape[2] * size_of::<u32>();
+                    // SAFETY: both rows are lent for work on this stream.
+                    succeeds(unsafe {
+                        cuda_sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.as_raw())
+                    });
+                })
+            }
+            Self::Spin(_) => unreachable!("a spin writes nothing"),
+        }
+    }
+}
+
+/// Every memory that a program has had, as running it in sequence leaves them. Graphs keep
+/// using those that the program has dropped.
+#[derive(Default)]
+pub struct Model(pub Vec<Vec<u32>>);
+
+impl Model {
+    pub fn read(&self, part: &Part) -> Vec<u32> {
+        part.indices().map(|at| self.0[part.memory][at]).collect()
+    }
+
+    pub fn write(&mut self, part: &Part, values: impl IntoIterator<Item = u32>) {
+        for (at, value) in part.indices().zip(values) {
+            self.0[part.memory][at] = value;
+        }
+    }
+
+    pub fn apply(&mut self, op: &Op) {
+        match op {
+            Op::Copy(dst, src, _) | Op::Lend(dst, src) => self.write(dst, self.read(src)),
+            Op::Fill(dst, value) => self.write(dst, std::iter::repeat(*value)),
+            Op::Affine(dst, src, [a, b], _) => {
+                let pairs = self.read(dst).into_iter().zip(self.read(src));
+                self.write(
+                    dst,
+                    pairs.map(|(y, x)| y.wrapping_mul(*a).wrapping_add(x).wrapping_add(*b)),
+                );
+            }
+            Op::Batch(pairs) => pairs
+                .iter()
+                .for_each(|(dst, src)| self.write(dst, self.read(src))),
+            Op::Spin(_) => {}
+        }
+    }
+}

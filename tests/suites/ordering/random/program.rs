@@ -1,0 +1,297 @@
+//! One random program, run on the driver and on the model in step.
+
+use super::super::support::{Lender, Rig, host_read, host_write};
+use super::choose::{Chooser, Limits};
+use super::op::{Memories, Model, Op};
+use super::part::{CUBE, Memory, Part, VOLUME, random_shape, with_part};
+use anyhow::{Context as _, Result};
+use cuda_safe::{Context, Graph, Stream};
+use cuda_safe_tests::Rng;
+
+const STEPS: usize = 150;
+const MEMORIES: usize = 6;
+const GRAPHS: usize = 3;
+
+enum Kind {
+    Owned,
+    Borrowed { _lender: Lender },
+    Legacy,
+    PerThread,
+}
+
+pub struct Program<'a> {
+    rng: Rng,
+    rigs: &'a [Rig],
+    graphs: Vec<(Graph, Vec<Op>)>,
+    // In this order, so that a borrowed stream is dropped before its lender.
+    streams: Vec<Stream>,
+    kinds: Vec<Kind>,
+    memories: Memories,
+    model: Model,
+    /// The reads that gave other values than the model's.
+    wrong: Vec<Part>,
+}
+
+fn rig_of<'a>(rigs: &'a [Rig], context: &Context) -> &'a Rig {
+    let found = rigs.iter().find(|rig| rig.context() == context);
+    found.expect("every stream is in one of the contexts")
+}
+
+impl<'a> Program<'a> {
+    /// Runs the program of `seed`, and returns the parts that it read wrong values from.
+    pub fn run(seed: u64, rigs: &'a [Rig], streams: usize, graphs: bool) -> Result<Vec<Part>> {
+        let mut this = Self {
+            rng: Rng::with_seed(seed),
+            rigs,
+            graphs: Vec::new(),
+            streams: Vec::new(),
+            kinds: Vec::new(),
+            memories: Memories::new(),
+            model: Model::default(),
+            wrong: Vec::new(),
+        };
+        (0..streams).try_for_each(|_| this.add_stream())?;
+        (0..MEMORIES).try_for_each(|_| this.add_memory())?;
+        for step in 0..STEPS {
+            this.step(graphs)
+                .with_context(|| format!("at step {step}"))?;
+        }
+        for memory in this.memories.keys().copied().collect::<Vec<_>>() {
+            this.download(Part::whole(memory))?;
+        }
+        Ok(this.wrong)
+    }
+
+    fn step(&mut self, graphs: bool) -> Result<()> {
+        match self.rng.u8(..100) {
+            0..3 => self.replace_memory()?,
+            3..5 => {
+                let index = self.any_stream();
+                drop((self.streams.remove(index), self.kinds.remove(index)));
+                self.add_stream()?;
+            }
+            5..9 => self.use_guard()?,
+            9..11 => {
+                let part = self.any_part();
+                self.download(part)?;
+            }
+            11..13 => self.upload()?,
+            13 => self.blocking_copy()?,
+            14 => {
+                let index = self.any_stream();
+                self.streams[index].synchronize()?;
+            }
+            15..17 => {
+                let (waiter, other) = (self.any_stream(), self.any_stream());
+                self.streams[waiter].wait(&self.streams[other].record_event()?)?;
+            }
+            17..21 if graphs => self.capture()?,
+            21..33 if !self.graphs.is_empty() => self.replay()?,
+            _ => self.queue()?,
+        }
+        Ok(())
+    }
+
+    fn choose(&mut self) -> Chooser<'_> {
+        Chooser {
+            rng: &mut self.rng,
+            memories: &self.memories,
+        }
+    }
+
+    fn any_stream(&mut self) -> usize {
+        self.rng.usize(..self.streams.len())
+    }
+
+    fn any_part(&mut self) -> Part {
+        let (shape, memory) = (
+            random_shape(&mut self.rng),
+            self.choose().memory(true, None),
+        );
+        self.choose().part(memory, shape)
+    }
+
+    fn values(&mut self, len: usize) -> Vec<u32> {
+        (0..len).map(|_| self.rng.u32(..)).collect()
+    }
+
+    fn add_stream(&mut self) -> Result<()> {
+        let context = self.rigs[self.rng.usize(..self.rigs.len())].context();
+        let (stream, kind) = match self.rng.u8(..10) {
+            0 => (context.legacy_stream()?, Kind::Legacy),
+            1 => (context.per_thread_stream()?, Kind::PerThread),
+            2 => Lender::lend(context)
+                .map(|(stream, _lender)| (stream, Kind::Borrowed { _lender }))?,
+            _ => (context.new_stream()?, Kind::Owned),
+        };
+        self.streams.push(stream);
+        self.kinds.push(kind);
+        Ok(())
+    }
+
+    fn add_memory(&mut self) -> Result<()> {
+        let (index, mut values) = (self.any_stream(), vec![0; VOLUME]);
+        let arrays = self
+            .memories
+            .values()
+            .filter(|memory| memory.is_array())
+            .count();
+        let kind = self.rng.u8(..8);
+        if kind < 2 {
+            values = self.values(VOLUME);
+        }
+        let stream = &self.streams[index];
+        let memory = match kind {
+            0 | 1 => Memory::Device(stream.upload(&values)?),
+            2 => Memory::Device(stream.zeroed_plain(VOLUME)?),
+            3 | 4 => Memory::Pinned(stream.context().zeroed_pinned(VOLUME)?),
+            5 if arrays < 2 => Memory::Array(stream.zeroed_array(CUBE)?),
+            _ => Memory::Device(stream.zeroed(VOLUME)?),
+        };
+        self.memories.insert(self.model.0.len(), memory);
+        self.model.0.push(values);
+        Ok(())
+    }
+
+    fn replace_memory(&mut self) -> Result<()> {
+        let memory = self.choose().memory(true, None);
+        self.memories.remove(&memory);
+        self.add_memory()
+    }
+
+    fn queue(&mut self) -> Result<()> {
+        let index = self.any_stream();
+        let limits = match self.kinds[index] {
+            Kind::Legacy => Limits::Legacy,
+            _ => Limits::None,
+        };
+        let op = self.choose().op(limits);
+        let stream = &self.streams[index];
+        let mut queue = || {
+            op.queue(
+                rig_of(self.rigs, stream.context()),
+                stream,
+                &mut self.memories,
+            )
+        };
+        let queued = match self.kinds[index] {
+            // There its handle means another stream.
+            Kind::PerThread if self.rng.bool() => {
+                std::thread::scope(|scope| scope.spawn(queue).join().expect("it does not panic"))
+            }
+            _ => queue(),
+        };
+        self.model.apply(&op);
+        queued.with_context(|| format!("{op:?} on {stream:?}"))
+    }
+
+    fn check(&mut self, part: Part, found: &[u32]) {
+        if found != self.model.read(&part) {
+            self.wrong.push(part);
+        }
+    }
+
+    fn download(&mut self, part: Part) -> Result<()> {
+        let index = self.any_stream();
+        let found = self.memories[&part.memory].download(&self.streams[index], &part);
+        self.check(
+            part,
+            &found.with_context(|| format!("a download of {part:?}"))?,
+        );
+        Ok(())
+    }
+
+    fn upload(&mut self) -> Result<()> {
+        let (index, part) = (self.any_stream(), self.any_part());
+        let values = self.values(part.shape.iter().product());
+        let memory = self.memories.get_mut(&part.memory).expect("it is alive");
+        with_part!(to = memory, &part, view_mut or texels_mut => self.streams[index].copy(to, &values))
+            .with_context(|| format!("an upload to {part:?}"))?;
+        self.model.write(&part, values);
+        Ok(())
+    }
+
+    fn blocking_copy(&mut self) -> Result<()> {
+        let shape = random_shape(&mut self.rng);
+        let (dst, src) = self.choose().pair(shape, true);
+        let mut written = self.memories.remove(&dst.memory).expect("it is alive");
+        with_part!(to = written, &dst, view_mut or texels_mut => {
+            with_part!(from = self.memories[&src.memory], &src, view or texels => { to }.copy_from(from))
+        })
+        .with_context(|| format!("a blocking copy to {dst:?} from {src:?}"))?;
+        self.memories.insert(dst.memory, written);
+        self.model.apply(&Op::Copy(dst, src, None));
+        Ok(())
+    }
+
+    fn use_guard(&mut self) -> Result<()> {
+        let is_pinned = |id: &usize| matches!(self.memories[id], Memory::Pinned(_));
+        let ids: Vec<_> = self.memories.keys().copied().filter(is_pinned).collect();
+        let Some(id) = self.rng.choice(ids) else {
+            return Ok(());
+        };
+        let values = self.values(VOLUME);
+        let Some(Memory::Pinned(pinned)) = self.memories.get_mut(&id) else {
+            unreachable!("it was chosen for being pinned");
+        };
+        if self.rng.bool() {
+            let found = host_read(&pinned.read()?).to_vec();
+            self.check(Part::whole(id), &found);
+        } else {
+            host_write(&mut pinned.write()?).copy_from_slice(&values);
+            self.model.0[id] = values;
+        }
+        Ok(())
+    }
+
+    fn capture(&mut self) -> Result<()> {
+        // The streams to capture move to the front.
+        let mut taken = 0;
+        for index in 0..self.streams.len() {
+            let can = matches!(self.kinds[index], Kind::Owned | Kind::Borrowed { .. });
+            if can && (taken == 0 || self.rng.bool()) {
+                self.streams.swap(taken, index);
+                self.kinds.swap(taken, index);
+                taken += 1;
+            }
+        }
+        if taken == 0 {
+            return Ok(());
+        }
+        let ops: Vec<_> = (0..self.rng.u8(1..12))
+            .map(|_| self.choose().op(Limits::Capture))
+            .collect();
+        let graph = Graph::capture(&mut self.streams[..taken], |streams| {
+            ops.iter().try_for_each(|op| {
+                let stream = &streams[self.rng.usize(..taken)];
+                op.queue(
+                    rig_of(self.rigs, stream.context()),
+                    stream,
+                    &mut self.memories,
+                )
+            })
+        })
+        .with_context(|| format!("a capture of {ops:?}"))?;
+        if self.graphs.len() == GRAPHS {
+            self.graphs.remove(0);
+        }
+        self.graphs.push((graph, ops));
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<()> {
+        let (graph, ops) = &self.graphs[self.rng.usize(..self.graphs.len())];
+        let fit: Vec<_> = self
+            .streams
+            .iter()
+            .filter(|stream| stream.context() == graph.context())
+            .collect();
+        if let Some(stream) = self.rng.choice(fit) {
+            stream
+                .replay(graph)
+                .with_context(|| format!("a replay of {ops:?} on {stream:?}"))?;
+            ops.iter().for_each(|op| self.model.apply(op));
+        }
+        Ok(())
+    }
+}
