@@ -44,8 +44,8 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
             Ok(stream.synchronize()?)
         })
     });
-    // SAFETY: the pages lie within both buffers, and no destination is named twice.
     contest.add("driver", |dst| {
+        // SAFETY: the pages lie within both buffers, and no destination is named twice.
         settled(|| unsafe { driver(stream, dst, &src, &moves) })
     });
     contest.check(

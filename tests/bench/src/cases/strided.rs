@@ -107,8 +107,8 @@ fn measure(rig: &Rig, route: Route, block: Block, torch: Option<&str>) -> Result
     let mut contest = Contest::new(&mut memory);
     contest.add("ours", |memory| timer.time(|| memory.ours(route, &block)));
     for (name, call) in calls {
-        // SAFETY: `Memory::driver` checked the bounds, and the timer waits for the copy.
         contest.add(name, move |_| {
+            // SAFETY: `Memory::driver` checked the bounds, and the timer waits for the copy.
             timer.time(|| unsafe { call.queue(&rig.stream) })
         });
     }
