@@ -94,7 +94,7 @@ impl Nvrtc {
         let mut architectures = vec![0; count as usize];
         // SAFETY: the list has the length that NVRTC gave.
         if !told || count == 0 || unsafe { get_architectures(architectures.as_mut_ptr()) } != 0 {
-            return Err("it compiles for no GPU, as the toolkit's stub does".into());
+            return Err("it lists no GPU that it compiles for".into());
         }
         let version = Version::new(major, minor);
         // NVRTC asks for this by its bare name, which outside the library path works only if it is

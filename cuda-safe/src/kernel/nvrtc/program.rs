@@ -86,19 +86,13 @@ impl Program {
     fn read(&self, output: &Output) -> Result<Vec<u8>> {
         let mut size = 0;
         // SAFETY: the program is alive, and the pointer is valid for the call.
-        check(
-            self.nvrtc,
-            unsafe { (output.size)(self.raw, &mut size) },
-            "",
-        )?;
+        let status = unsafe { (output.size)(self.raw, &mut size) };
+        check(self.nvrtc, status, "")?;
         let mut bytes = vec![0; size];
         if size > 0 {
             // SAFETY: the program is alive, and the buffer has the size that NVRTC asked for.
-            check(
-                self.nvrtc,
-                unsafe { (output.bytes)(self.raw, bytes.as_mut_ptr()) },
-                "",
-            )?;
+            let status = unsafe { (output.bytes)(self.raw, bytes.as_mut_ptr()) };
+            check(self.nvrtc, status, "")?;
         }
         Ok(bytes)
     }
