@@ -6,7 +6,7 @@ use super::transfer::Transfer;
 use super::{builtin, host, zeroed_vec};
 use crate::driver::call;
 use crate::layout::Geometry;
-use crate::memory::{ArrayKind, Dims, Operand, Read};
+use crate::memory::{ArrayKind, Operand, Read};
 use crate::order::{Mode, Purpose};
 use crate::stream::Queue;
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
@@ -78,12 +78,7 @@ impl Stream {
 /// Describes runs of `width` bytes at each element of `dst`, which is not empty. The source's
 /// strides are the destination's times `src_scale`.
 fn geometry(dst: &Operand<'_>, address: u64, width: usize, src_scale: isize) -> Geometry {
-    let flat = [(dst.dims.len(), dst.element as isize)];
-    let axes = if let Dims::Shaped(axes) = &dst.dims {
-        &axes[..]
-    } else {
-        &flat
-    };
+    let axes = dst.axes();
     Geometry::collapse(
         address,
         address,

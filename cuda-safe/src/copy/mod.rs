@@ -37,8 +37,8 @@ impl Stream {
     /// conflicts with it.
     ///
     /// Each side may be host, pinned, device or array memory, of any context on any GPU: see
-    /// [`Source`] and [`Destination`]. Two views must have the same shape. A flat side, such as a
-    /// slice or a buffer, takes the other side's shape in C order.
+    /// [`Source`] and [`Destination`]. The shapes must be equal, except that a side with one axis,
+    /// such as a slice or a buffer, takes the other side's shape in C order.
     ///
     /// The call returns at once, unless a side is ordinary host memory: it is then done with that
     /// memory when it returns, also when it fails.

@@ -91,33 +91,28 @@ impl<'a> Transfer<'a> {
     }
 }
 
-/// Matches the axes of two sides, of which one may be flat.
+/// Matches the axes of two sides. One that has a single axis takes the other's shape.
 fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
-    let axes: SmallVec<[Axis; 6]> = match (&dst.dims, &src.dims) {
-        (Dims::Shaped(to), Dims::Shaped(from))
-            if to
-                .iter()
-                .map(|axis| axis.0)
-                .eq(from.iter().map(|axis| axis.0)) =>
+    let (to, from) = (dst.axes(), src.axes());
+    let same_len = dst.dims.len() == src.dims.len();
+    let axes: SmallVec<[Axis; 6]> = match (&to[..], &from[..]) {
+        _ if to
+            .iter()
+            .map(|axis| axis.0)
+            .eq(from.iter().map(|axis| axis.0)) =>
         {
             to.iter()
-                .zip(from)
+                .zip(from.iter())
                 .map(|(to, from)| (to.0, to.1, from.1))
                 .collect()
         }
-        (Dims::Shaped(to), Dims::Flat(len)) if dst.dims.len() == *len => {
-            beside_flat(to, src.element).collect()
-        }
-        (Dims::Flat(len), Dims::Shaped(from)) if src.dims.len() == *len => {
-            beside_flat(from, dst.element)
-                .map(|(len, from, to)| (len, to, from))
-                .collect()
-        }
+        (to, &[(_, step)]) if same_len => beside_line(to, step).collect(),
+        (&[(_, step)], from) if same_len => beside_line(from, step)
+            .map(|(len, from, to)| (len, to, from))
+            .collect(),
         _ => {
-            return Err(Error::ShapeMismatch {
-                dst: dst.dims.shape(),
-                src: src.dims.shape(),
-            });
+            let [dst, src] = [to, from].map(|axes| axes.iter().map(|axis| axis.0).collect());
+            return Err(Error::ShapeMismatch { dst, src });
         }
     };
     Ok(match dst.dims.len() {
@@ -126,11 +121,12 @@ fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
     })
 }
 
-/// Returns each axis, last first, with the stride that it has in C order after its own.
-fn beside_flat(axes: &[(usize, isize)], element: usize) -> impl Iterator<Item = Axis> {
-    axes.iter().rev().scan(element, |flat, &(len, stride)| {
-        let axis = (len, stride, *flat as isize);
-        *flat = flat.wrapping_mul(len);
+/// Returns each axis, last first, with its own stride and the one that it has in C order along a
+/// line of elements that are `step` bytes apart.
+fn beside_line(axes: &[(usize, isize)], step: isize) -> impl Iterator<Item = Axis> {
+    axes.iter().rev().scan(step, |along, &(len, stride)| {
+        let axis = (len, stride, *along);
+        *along = along.wrapping_mul(len as isize);
         Some(axis)
     })
 }

@@ -104,7 +104,7 @@ impl<'a> Memory<'a> {
 
 #[derive(Clone)]
 pub(crate) enum Dims {
-    /// So many elements in a row. They take the other side's shape, in C order.
+    /// So many elements in a row.
     Flat(usize),
     /// Each axis's length, and its stride in bytes.
     Shaped(SmallVec<[(usize, isize); 4]>),
@@ -118,13 +118,6 @@ impl Dims {
             Self::Shaped(axes) => axes
                 .iter()
                 .fold(1, |count, axis| count.saturating_mul(axis.0)),
-        }
-    }
-
-    pub(crate) fn shape(&self) -> Vec<usize> {
-        match self {
-            Self::Flat(len) => vec![*len],
-            Self::Shaped(axes) => axes.iter().map(|axis| axis.0).collect(),
         }
     }
 }
@@ -165,6 +158,15 @@ impl<'a> Operand<'a> {
             address,
             element,
             dims: Dims::Shaped(axes.collect()),
+        }
+    }
+
+    /// Returns each axis's length, and its stride in bytes.
+    #[inline]
+    pub(crate) fn axes(&self) -> SmallVec<[(usize, isize); 4]> {
+        match &self.dims {
+            Dims::Flat(len) => SmallVec::from_slice(&[(*len, self.element as isize)]),
+            Dims::Shaped(axes) => SmallVec::from_slice(axes),
         }
     }
 

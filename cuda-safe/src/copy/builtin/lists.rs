@@ -5,11 +5,11 @@ use super::select::{self, BATCH_PIECE};
 use crate::Result;
 use crate::context::{Current, Slot};
 use crate::copy::bounce::Bounce;
-use crate::driver::lock;
+use crate::driver::{call, lock};
 use crate::stream::Queue;
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 /// The size of a list, which the kernel reads in place. A longer batch takes several.
 const LIST_BYTES: usize = 256 << 10;
@@ -49,7 +49,9 @@ impl Kernels {
         // The copies that remain, and how much of the first is done.
         let mut rest = (copies, 0);
         while !rest.0.is_empty() {
-            let mut list = lists.take(queue.current())?;
+            let Ok(mut list) = lists.take(queue.current()) else {
+                return one_by_one(queue, rest);
+            };
             let queued = self.send_list(queue, &mut list, &mut rest);
             lock(&lists.0).push_back(list);
             queued?;
@@ -84,4 +86,20 @@ impl Kernels {
         // SAFETY: the queue's stream is alive, and the list is from its context.
         unsafe { list.used_on(queue.raw(), queue.current()) }
     }
+}
+
+/// Leaves the rest to the driver, when no memory can be pinned for a list.
+fn one_by_one(queue: &Queue<'_>, (copies, mut done): (&[[u64; 3]], u64)) -> Result<()> {
+    copies.iter().try_for_each(|&[dst, src, bytes]| {
+        let done = mem::take(&mut done);
+        // SAFETY: it is the rest of a claimed copy, and the driver tells each side's kind by its address.
+        unsafe {
+            call!(cuMemcpyAsync(
+                dst + done,
+                src + done,
+                (bytes - done) as usize,
+                queue.raw()
+            ))
+        }
+    })
 }
