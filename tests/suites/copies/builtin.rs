@@ -20,6 +20,7 @@ tests![
     options_keep_a_copy_off_the_kernels,
     the_kernels_load_once_and_only_when_needed.sim_only(),
     the_driver_takes_over_when_the_kernels_do_not_load.sim_only(),
+    a_batch_goes_to_the_driver_when_no_list_can_be_pinned.sim_only(),
 ];
 
 /// Layouts that only a kernel copies well.
@@ -256,5 +257,17 @@ fn the_driver_takes_over_when_the_kernels_do_not_load() -> TestResult {
         [1, 0]
     );
     assert_eq!(log.take("did not load").len(), 1);
+    Ok(())
+}
+
+fn a_batch_goes_to_the_driver_when_no_list_can_be_pinned() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    sim().fail_nth_of(
+        "cuMemHostRegister_v2",
+        1,
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY.0,
+    );
+    assert_eq!(small_batch(&stream)?, [7, 8, 5, 6, 3, 4, 1, 2]);
+    assert!(sim().disarm().is_some());
     Ok(())
 }

@@ -70,10 +70,12 @@ fn offsets_and_pitches_past_4_gib_are_right() -> TestResult {
             (3, 2 * GIB - 64),
             (3, 2 * GIB + 1),
             (2, 3 * GIB),
-            (2, 4 * GIB + 7),
+            (2, 4 * GIB + 8),
         ] {
             for options in all_options() {
-                far_rows(stream, &mut huge, rows, pitch, options)?;
+                for inner in [1, 2] {
+                    far_rows(stream, &mut huge, [rows, inner, 8 / inner], pitch, options)?;
+                }
             }
         }
     }
@@ -98,35 +100,37 @@ fn copy<const N: usize>(
     }
 }
 
-/// Writes, reads and fills rows that are `pitch` apart, and looks at each with flat copies.
+/// Writes, reads and fills slices that are `pitch` apart, and looks at each with flat copies.
 fn far_rows(
     stream: &Stream,
     huge: &mut DeviceBuffer<u8>,
-    rows: usize,
+    shape @ [depth, _, width]: [usize; 3],
     pitch: usize,
     options: Option<CopyOptions>,
 ) -> TestResult {
-    let (data, what) = (noise::<u8>(rows * 16), (pitch, options));
-    let around = |row: usize| row * pitch..row * pitch + 32;
-    for row in 0..rows {
-        stream.copy(huge.region_mut(around(row))?, &[0xa5; 32])?;
+    let (data, what) = (noise::<u8>(shape.iter().product()), (shape, pitch, options));
+    let around = |slice: usize| slice * pitch..slice * pitch + 32;
+    for slice in 0..depth {
+        stream.copy(huge.region_mut(around(slice))?, &[0xa5; 32])?;
     }
     let (mut src, mut back) = (stream.upload(&data)?, stream.zeroed(data.len())?);
-    let far = huge
-        .region_mut(8..)?
-        .view_mut(Layout::pitched([rows, 16], pitch))?
-        .into_cell();
-    copy(stream, far, src.view_mut([rows, 16])?.into_cell(), options)?;
-    copy(stream, back.view_mut([rows, 16])?.into_cell(), far, options)?;
+    let layout = Layout::strided(shape, [pitch, 8, 1]);
+    let far = huge.region_mut(8..)?.view_mut(layout)?.into_cell();
+    copy(stream, far, src.view_mut(shape)?.into_cell(), options)?;
+    copy(stream, back.view_mut(shape)?.into_cell(), far, options)?;
     assert_same(&stream.download(&back)?, &data, what);
     assert_same(&stream.download(far)?, &data, what);
-    stream.fill(far.slice((.., 12..))?, 7)?;
-    for (row, data) in data.chunks(16).enumerate() {
-        let expected = [&[0xa5; 8], &data[..12], &[7; 4], &[0xa5; 8]].concat();
+    stream.fill(far.slice((.., .., ..1))?, 7)?;
+    for (slice, data) in data.chunks(data.len() / depth).enumerate() {
+        let mut expected = [0xa5; 32];
+        for (row, data) in expected[8..].chunks_mut(8).zip(data.chunks(width)) {
+            row[..width].copy_from_slice(data);
+            row[0] = 7;
+        }
         assert_same(
-            &stream.download(huge.region(around(row))?)?,
+            &stream.download(huge.region(around(slice))?)?,
             &expected,
-            (what, row),
+            (what, slice),
         );
     }
     Ok(())

@@ -196,8 +196,7 @@ fn during_call_has_read_a_pinned_source_when_it_returns() -> TestResult {
         skip!("needs CUDA 12.8");
     }
     let gpu = Gpu::primary()?;
-    // SAFETY: the host writes the buffer only when the copy has promised to be done with it.
-    let mut pinned = unsafe { gpu.context.zeroed_pinned::<u8>(MIB)?.without_ordering() };
+    let mut pinned = gpu.context.zeroed_pinned::<u8>(MIB)?;
     let mut dst = gpu.stream.zeroed(MIB)?;
     let address = {
         let mut guard = pinned.write()?;
@@ -207,7 +206,7 @@ fn during_call_has_read_a_pinned_source_when_it_returns() -> TestResult {
     gpu.spin(&gpu.stream, SLOW)?;
     gpu.stream
         .copy_with(&mut dst, &pinned, ordered(SourceOrder::DuringCall))?;
-    // SAFETY: these are the buffer's bytes, and no guard or copy is using them.
+    // SAFETY: these are the buffer's bytes, and the copy is done with them. A guard would wait.
     unsafe { address.write_bytes(2, MIB) };
     assert_same(&gpu.stream.download(&dst)?, &vec![1; MIB], "pinned");
     Ok(())

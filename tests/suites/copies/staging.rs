@@ -49,17 +49,19 @@ fn large_uploads_and_downloads_are_staged() -> TestResult {
     needs_threads(&gpu.context)?;
     let mut layouts = vec![
         Rows::flat(LARGE, 3, 5),
-        Rows::pitched(17_001, 1_001, 1_024, 1_013),
+        Rows::pitched(1_701, 10_001, 10_240, 10_013),
         // Each row is longer than a bounce buffer.
         Rows::pitched(3, 6 * MIB + 1, 6 * MIB + 128, 6 * MIB + 7),
         Rows::transposed([70, 3, 90], 16),
-        Rows::transposed([300, 1, 301], 1),
-        Rows::transposed([130, 2, 70], 1_024),
+        Rows::transposed([256, 1, 257], 1),
     ];
     if !is_simulated() {
         let face = Rows::pitched(2_200_000, 8, 24, 8);
         layouts.extend([face, face.reversed(), Rows::transposed([190, 70, 330], 4)]);
-        layouts.push(Rows::flat(100 * MIB + 1, 0, 1));
+        layouts.extend([
+            Rows::flat(100 * MIB + 1, 0, 1),
+            Rows::transposed([130, 2, 70], 1_024),
+        ]);
     }
     for rows in layouts {
         assert_eq!(

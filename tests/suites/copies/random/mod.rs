@@ -3,6 +3,7 @@
 mod case;
 mod operands;
 mod rig;
+mod side;
 mod stores;
 
 use super::support::{has_attributes, other_gpu};
@@ -74,7 +75,7 @@ fn compare(
 /// Names what failures with one cause are likely to share.
 fn kind(case: &Case, error: &str) -> String {
     let cause = error.split([';', '[', '(']).next().unwrap_or(error);
-    let side = |side: &case::Side| {
+    let side = |side: &side::Side| {
         let owner = if side.context == case.context {
             "own"
         } else {

@@ -1,6 +1,7 @@
 //! Turns a case into typed operands, and makes its call.
 
-use super::case::{Case, Form, Manner, Order, Place, Side};
+use super::case::{Case, Manner};
+use super::side::{Form, Order, Place, Side};
 use super::stores::{HostArena, Store, allocate, allocate_texels};
 use bytemuck::{cast_slice_mut, pod_read_unaligned};
 use cuda_safe::{

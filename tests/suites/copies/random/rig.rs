@@ -1,7 +1,8 @@
 //! Runs cases, and compares their bytes with the CPU's.
 
-use super::case::{ARENA, Case, Form, Manner, Place, Side};
+use super::case::{Case, Manner};
 use super::operands::Call;
+use super::side::{ARENA, Form, Place, Side};
 use super::stores::Store;
 use crate::copies::support::{has_attributes, noise};
 use anyhow::{bail, ensure};

@@ -1,6 +1,6 @@
 //! The memory that the cases reuse, set and read as plain bytes.
 
-use super::case::{ARENA, LEVELS, Place, allocated_shape};
+use super::side::{ARENA, LEVELS, Place, allocated_shape};
 use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 use cuda_safe::{
     Array, DeviceBuffer, MipmappedArray, PinnedBuffer, PitchedBuffer, Pod, Result, Stream, Texel,
