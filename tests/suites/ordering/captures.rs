@@ -195,6 +195,7 @@ fn others_may_use_memory_whose_stream_is_being_captured() -> TestResult {
         stream.copy(&mut result, &data)?;
         let meanwhile = || {
             drop(doomed);
+            assert_refused(rig.context().synchronize(), &["capture"]);
             assert_eq!(other.download(&data)?, [1; LEN]);
             assert_eq!(host_read(&pinned.read()?), [1; LEN]);
             assert_eq!(other.download(&result)?, [0; LEN]);

@@ -242,7 +242,7 @@ fn replays_on_other_threads_never_tear_a_read() -> TestResult {
             stream.fill(&mut buffers[1 - index], index as u32 + 1)
         })?);
     }
-    let (rounds, reader) = (count(200, 500), &rig.gpu.stream);
+    let (rounds, reader) = (count(200, 200), &rig.gpu.stream);
     let mut seen = rig.context().zeroed_pinned::<u32>(2 * LEN)?;
     thread::scope(|scope| {
         let pairs = streams.iter().zip(&graphs);

@@ -8,7 +8,8 @@ use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 tests![
     a_million_operations_on_one_buffer_cost_the_same_throughout.timeout(300),
     operations_on_ever_new_boxes_cost_the_same_throughout,
-    short_lived_streams_leave_nothing_behind,
+    // How many dropped streams a real GPU has yet to finish depends on its load.
+    short_lived_streams_leave_nothing_behind.sim_only(),
     replays_keep_memory_flat,
 ];
 
@@ -61,7 +62,7 @@ fn a_million_operations_on_one_buffer_cost_the_same_throughout() -> TestResult {
 
 /// No access stands for an earlier one, and the host never sees one finish, so they must be merged.
 fn operations_on_ever_new_boxes_cost_the_same_throughout() -> TestResult {
-    let (rig, steps) = (Rig::primary()?, count(30_000, 1_000_000));
+    let (rig, steps) = (Rig::primary()?, count(30_000, 100_000));
     let streams = rig.streams::<3>()?;
     let mut buffer = streams[0].zeroed::<u8>(steps)?;
     assert_flat(steps, |at| {

@@ -266,8 +266,8 @@ fn the_exchange_runs_during_the_interior_kernel() -> TestResult {
     );
     let mut neighbour = exchange.upload(&vec![7u32; 2 * N * N])?;
     let interior = || [1..N - 1, 1..N - 1, 1..N - 1];
-    // The first round loads the kernels, which may wait for the GPU.
-    for (round, driver_only) in [false, false, true].into_iter().enumerate() {
+    // Each engine's first round may load kernels, which may wait for the GPU.
+    for (round, driver_only) in [false, true, false, true].into_iter().enumerate() {
         let copy = |dst: ViewMut<'_, u32, 3>, src: View<'_, u32, 3>| match driver_only {
             true => exchange.copy_with(dst, src, CopyOptions::driver_only()),
             false => exchange.copy(dst, src),
@@ -299,7 +299,7 @@ fn the_exchange_runs_during_the_interior_kernel() -> TestResult {
             computed.elapsed_since(&start)?,
         );
         println!("the exchange ended after {exchanged:?}, and the interior after {computed:?}");
-        assert!(round == 0 || (!exchanged.is_zero() && exchanged < computed));
+        assert!(round < 2 || (!exchanged.is_zero() && exchanged < computed));
     }
     Ok(())
 }
