@@ -302,9 +302,9 @@ pub const QUERIES: &[(&str, Operation)] = &[
     }),
     ("trimming", |s| s.here.context.pool().trim()),
     ("limiting the staging", |s| {
+        s.here.context.set_staging_threads(1)?;
         staged(s)?;
-        s.here.context.set_staging_threads(0)?;
-        s.here.context.set_staging_threads(1)
+        s.here.context.set_staging_threads(0)
     }),
     ("a function", |s| {
         let put = s.here.kernel("put")?;
