@@ -200,8 +200,8 @@ fn a_wrong_size_or_count_is_refused_with_the_index() -> TestResult {
     }
     let gpu = Gpu::primary()?;
     let (x, mut y) = (gpu.stream.upload(&[1f32])?, gpu.stream.upload(&[5f32])?);
-    // SAFETY: each launch is refused.
     let refuse = |args: &[&dyn KernelArg], parts: &[&str]| {
+        // SAFETY: each launch is refused.
         assert_refused(unsafe { gpu.run(&gpu.stream, "saxpy_f32", args) }, parts)
     };
     let (dst, src) = (&&mut y, &&x);

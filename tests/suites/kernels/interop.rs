@@ -2,7 +2,7 @@
 
 use super::support::{FAST, SLOW, foreign};
 use crate::common::{Gpu, assert_refused};
-use cuda_safe::{Context, DeviceBuffer, Error, Graph, Stream, View};
+use cuda_safe::{Context, DeviceBuffer, Error, Graph, LaunchConfig, Stream, TextureOptions, View};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUDA_MEMCPY3D, CUmemorytype, CUstream_flags,
@@ -13,6 +13,7 @@ use std::{ptr, thread};
 
 tests![
     raw_handles_work_with_the_driver,
+    raw_textures_and_graphs_work_with_the_driver,
     borrowed_handles_are_never_destroyed,
     unsuitable_raw_handles_are_refused,
     default_streams_are_ordered_like_any_other,
@@ -78,6 +79,30 @@ fn raw_handles_work_with_the_driver() -> TestResult {
         (gpu.context.as_raw(), gpu.context.device().as_raw())
     );
     assert_eq!((function, value, texel), (spin.as_raw(), 7, 8));
+    Ok(())
+}
+
+fn raw_textures_and_graphs_work_with_the_driver() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let mut stream = gpu.context.new_stream()?;
+    let (mut array, mut out) = (
+        stream.zeroed_array::<f32, 1>([2])?,
+        stream.zeroed::<f32>(2)?,
+    );
+    stream.copy(&mut array, &[1.0, 2.0])?;
+    let (texture, read) = (
+        array.texture(TextureOptions::new())?,
+        gpu.kernel("texture_1d")?,
+    );
+    let args = (&mut out, texture.as_raw(), 2u32, FAST);
+    // SAFETY: both have two elements, and the texture lives until the download has finished.
+    let launch = |stream: &Stream| unsafe { stream.launch(&read, LaunchConfig::new(1, 2), args) };
+    let graph = Graph::capture(&mut stream, launch)?;
+    // SAFETY: the graph is alive, and all that it touches is only used on this stream.
+    stream.lend(&mut out, |_| unsafe {
+        foreign!(cuGraphLaunch(graph.as_raw(), stream.as_raw()))
+    })?;
+    assert_eq!(stream.download(&out)?, [1.0, 2.0]);
     Ok(())
 }
 
@@ -333,8 +358,8 @@ fn lent_work_is_captured_in_a_graph() -> TestResult {
         ..
     } = Gpu::primary()?;
     let (other, mut data) = (context.new_stream()?, stream.zeroed::<u32>(2)?);
-    // SAFETY: two elements are lent on that stream.
     let graph = Graph::capture(&mut stream, |stream| {
+        // SAFETY: two elements are lent on that stream.
         stream.lend(&mut data, |data| unsafe { set(stream, data, 2, 4) })
     })?;
     assert_eq!(other.download(&data)?, [0; 2]);
