@@ -22,6 +22,19 @@ const OPEN_MPI: [(&str, &str); 4] = [
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
 ];
 
+/// Keeps the ranks and their launcher on shared memory and the loopback interface, so that the test
+/// needs no network. Each implementation or transport reads its own.
+const ONE_MACHINE: [(&str, &str); 8] = [
+    ("HYDRA_IFACE", "lo"),
+    ("UCX_TLS", "self,sm"),
+    ("FI_PROVIDER", "tcp"),
+    ("FI_TCP_IFACE", "lo"),
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("PRTE_MCA_prte_if_include", "lo"),
+];
+
 /// Builds and runs the client, or counts skips if there is no MPI.
 pub fn run(simulator: &Shipped, report: &mut Report) {
     let tests = ["2", "4"].map(|ranks| (ranks, format!("halo on {ranks} ranks")));
@@ -43,7 +56,8 @@ pub fn run(simulator: &Shipped, report: &mut Report) {
     };
     for (ranks, test) in tests {
         let mut mpirun = Command::new("mpirun");
-        mpirun.args(["-n", ranks]).arg(&client).envs(OPEN_MPI);
+        mpirun.args(["-n", ranks]).arg(&client);
+        mpirun.envs(OPEN_MPI).envs(ONE_MACHINE);
         mpirun.envs(library_path().map(|path| ("LD_LIBRARY_PATH", path)));
         let result = check(mpirun.env("CUDA_SYS_DRIVER", &simulator.path));
         report.check("mpi", HOST, &test, result);
