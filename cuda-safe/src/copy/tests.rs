@@ -112,7 +112,8 @@ proptest! {
         pads in [[0..3usize, 0..3usize], [0..3usize, 0..3usize]],
     ) {
         let [to, from] = pads.map(|[x, y]| [width + x, (width + x) * (height + y)].map(|step| step as isize));
-        let geometry = Geometry::collapse(DST, SRC, width, [(height, to[0], from[0]), (depth, to[1], from[1])]);
+        let axes = [(height, to[0], from[0]), (depth, to[1], from[1])];
+        let geometry = Geometry::collapse(DST, SRC, width, axes);
         let grid = Grid::Linear { max_pitch: 1 << 31 };
         prop_assert_eq!(check_pieces(&geometry, grid, grid)?, 1);
     }

@@ -177,7 +177,11 @@ proptest! {
     #[test]
     fn overlap_is_exact_for_boxes_of_one_field(
         size in 1..17usize,
-        axes in prop_oneof![vec(field_axis(5), 1..13), vec(field_axis(40), 1..9), vec(field_axis(3_000), 1..5)],
+        axes in prop_oneof![
+            vec(field_axis(5), 1..13),
+            vec(field_axis(40), 1..9),
+            vec(field_axis(3_000), 1..5),
+        ],
     ) {
         let [a, b] = [0, 1].map(|which| {
             let (mut start, mut stride, mut steps) = (BASE, size, Vec::new());

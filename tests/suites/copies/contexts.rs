@@ -16,12 +16,13 @@ tests![
     a_capture_uses_plain_calls_between_contexts,
     a_capture_refuses_pool_memory_that_it_cannot_reach.sim_only(),
     a_plane_of_a_field_is_packed,
+    a_side_with_one_axis_takes_the_shape_of_the_other,
     a_box_moves_between_volumes_of_different_shapes,
     pitched_buffers_hold_any_element_and_keep_their_padding,
 ];
 
-const ALLOCATORS: [fn(&Stream, usize) -> Result<DeviceBuffer<f64>>; 2] =
-    [Stream::zeroed, Stream::zeroed_plain];
+type Allocator = fn(&Stream, usize) -> Result<DeviceBuffer<f64>>;
+const ALLOCATORS: [Allocator; 2] = [Stream::zeroed, Stream::zeroed_plain];
 
 fn ramp(len: usize) -> Vec<f64> {
     (0..len).map(|index| index as f64).collect()
@@ -141,6 +142,20 @@ fn a_plane_of_a_field_is_packed() -> TestResult {
             assert_eq!(stream.download(&packed)?, expected);
         }
     }
+    Ok(())
+}
+
+fn a_side_with_one_axis_takes_the_shape_of_the_other() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let (src, mut dst) = (stream.upload(&ramp(12))?, stream.zeroed::<f64>(6)?);
+    let turned = dst.view_mut([3, 2])?.permute([1, 0])?;
+    stream.copy(turned, src.view([12])?.step_by([2])?)?;
+    assert_eq!(stream.download(&dst)?, [0.0, 6.0, 2.0, 8.0, 4.0, 10.0]);
+
+    let mut line = ndarray::Array1::zeros(4);
+    let part = src.view([3, 4])?.slice((1.., 2..))?;
+    stream.copy(line.slice_mut(ndarray::s![..;-1]), part)?;
+    assert_eq!(line.to_vec(), [11.0, 10.0, 7.0, 6.0]);
     Ok(())
 }
 

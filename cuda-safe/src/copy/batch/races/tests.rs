@@ -104,7 +104,9 @@ proptest! {
         shift in 0..13u32,
         pages in vec((0..300u64, 0..300u64, 1..3u64), 1..16),
     ) {
-        let scale = |(dst, src, len): (u64, u64, u64)| [base + (dst << shift), base + (src << shift), len << shift];
+        let scale = |(dst, src, len): (u64, u64, u64)| {
+            [base + (dst << shift), base + (src << shift), len << shift]
+        };
         let copies = Vec::from_iter(pages.into_iter().map(scale));
         prop_assert_eq!(pages_are_apart(&copies), !race(&copies));
     }
