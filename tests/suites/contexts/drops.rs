@@ -4,7 +4,8 @@ use cuda_safe::{Device, Error};
 use cuda_safe_tests::{TestResult, count, rng, sim, tests};
 use cuda_sys::CUresult;
 
-use super::handles::{KINDS, one_of_each};
+use super::handles::one_of_each;
+use super::kinds::KINDS;
 use super::support::*;
 
 tests![

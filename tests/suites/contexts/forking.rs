@@ -31,9 +31,7 @@ fn a_forked_child_is_told_so_drops_harmlessly_and_the_parent_goes_on() -> TestRe
     }
     let mut status = -1;
     // SAFETY: the pointer is valid for the call.
-    assert_eq!(
-        (unsafe { libc::waitpid(child, &mut status, 0) }, status),
-        (child, 0)
-    );
+    let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+    assert_eq!((ended, status), (child, 0));
     Ok(handles.iter().try_for_each(|handle| handle.check(&site))?)
 }

@@ -1,9 +1,10 @@
 //! Devices, contexts, and the life of every handle: through resets, failures, threads and forks.
 //!
-//! `handles` lists each type of handle once, and most tests run over that list. Only `faulting` and
+//! `kinds` lists each type of handle once, and most tests run over that list. Only `faulting` and
 //! `forking` upset the real driver on purpose, so a run under compute-sanitizer skips those two.
 
 mod basics;
+mod closures;
 mod drops;
 mod exit;
 mod faulting;
@@ -11,6 +12,7 @@ mod forking;
 mod guards;
 mod handles;
 mod identity;
+mod kinds;
 mod operations;
 mod peers;
 mod random;
@@ -20,6 +22,6 @@ mod sweep;
 mod threads;
 
 cuda_safe_tests::suite![
-    basics, drops, exit, faulting, forking, guards, identity, peers, random, resets, sweep,
-    threads,
+    basics, closures, drops, exit, faulting, forking, guards, identity, peers, random, resets,
+    sweep, threads,
 ];

@@ -4,7 +4,8 @@ use anyhow::Context as _;
 use cuda_safe::{Context, ContextGuard, Device, Result};
 use cuda_safe_tests::{Rng, TestResult, count, rng, tests};
 
-use super::handles::{Handle, KINDS};
+use super::handles::Handle;
+use super::kinds::KINDS;
 use super::support::*;
 use crate::common::Gpu;
 

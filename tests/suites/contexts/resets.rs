@@ -7,7 +7,9 @@ use std::time::Duration;
 use cuda_safe::{Context, Device, Error, Graph, Result};
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
-use super::handles::{GRAPH, Handle, KINDS, one_of_each};
+use super::handles::{Handle, one_of_each};
+use super::kinds::{GRAPH, KINDS};
+use super::operations::{Scene, use_what_a_context_keeps};
 use super::support::*;
 use crate::common::{Gpu, assert_refused};
 
@@ -16,6 +18,7 @@ tests![
         .isolated()
         .timeout(900),
     stale_buffer_does_not_free_its_successor.isolated(),
+    what_a_stale_context_kept_is_not_taken_from_its_successor.isolated(),
     a_reset_by_another_library_is_noticed.isolated(),
     memory_of_another_context_survives_the_streams_that_used_it.isolated(),
     borrows_guards_and_futures_survive_a_reset.isolated(),
@@ -95,6 +98,22 @@ fn stale_buffer_does_not_free_its_successor() -> TestResult {
     drop(old);
     let _would_take_its_place = allocate()?;
     assert_eq!(new.context().new_stream()?.download(&new)?, [7; 4]);
+    Ok(())
+}
+
+fn what_a_stale_context_kept_is_not_taken_from_its_successor() -> TestResult {
+    skip_without_reset()?;
+    let second = Device::get(0)?.create_context()?;
+    let used = || -> Result<_> {
+        let mut scene = Scene::new(Device::get(0)?.primary_context()?, second.clone())?;
+        use_what_a_context_keeps(&mut scene)?;
+        Ok((scene.contents()?, scene))
+    };
+    let (expected, old) = used()?;
+    reset()?;
+    let (_, _keeps_the_successor) = used()?;
+    drop(old);
+    assert_eq!(used()?.0, expected);
     Ok(())
 }
 

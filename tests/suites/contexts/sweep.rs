@@ -7,7 +7,8 @@ use cuda_safe::{Context, Device, Result};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 
-use super::handles::{Handle, KINDS};
+use super::handles::Handle;
+use super::kinds::KINDS;
 use super::operations::{self, Operation, Scene};
 use super::support::*;
 use crate::common::Gpu;
@@ -156,10 +157,11 @@ fn making_a_handle_survives_each_failure() -> TestResult {
                 make,
                 |mut site, made| {
                     // A completion keeps the failure of its own making until it is awaited.
-                    match made.and_then(|handle| handle.check(&site)) {
-                        Err(_) => Ok(make(&mut site)?.check(&site)?),
-                        Ok(()) => Ok(()),
-                    }
+                    let made = made.and_then(|handle| match kind.name() {
+                        "completion" => handle.check(&site).map(|()| handle),
+                        _ => Ok(handle),
+                    });
+                    Ok(made.or_else(|_| make(&mut site))?.check(&site)?)
                 },
             );
         }
@@ -288,7 +290,7 @@ fn sweep_operations(table: &[(&str, Operation)]) -> TestResult {
             let expected = scene.contents()?;
             drop(scene);
             stage.sweep(name, set_up, operation, |mut scene, outcome| {
-                let host = scene.host.clone();
+                let host = scene.host;
                 sim().drain();
                 ensure!(
                     scene.host == host,

@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use cuda_safe::{Context, Device, Error};
 use cuda_safe_tests::{Rng, TestResult, count, is_simulated, seed, tests};
 
-use super::handles::{GRAPH, KINDS};
+use super::kinds::{GRAPH, KINDS};
 use super::support::{current, shared_sites, site};
 
 tests![
