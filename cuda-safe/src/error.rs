@@ -104,6 +104,10 @@ pub enum Error {
     )]
     HostGuard,
 
+    /// The call would run into a known defect of the driver.
+    #[error("{0}")]
+    DriverDefect(&'static str),
+
     /// The two sides of a copy differ in shape.
     #[error("cannot copy shape {src:?} into shape {dst:?}")]
     #[non_exhaustive]

@@ -77,6 +77,7 @@ impl Stream {
         });
         // SAFETY: the event and the stream are alive, and in the same context.
         unsafe { call!(cuEventRecord(raw, queue.raw())) }?;
+        queue.queued(false);
         Ok(Event {
             inner: Arc::new(inner),
         })

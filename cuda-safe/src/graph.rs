@@ -266,7 +266,7 @@ impl<'a> Capture<'a> {
             // We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             // SAFETY: the stream is alive, borrowed exclusively, and sealed against other threads.
-            unsafe { call!(cuStreamBeginCapture_v2(self.origin.as_raw(), mode)) }?;
+            unsafe { call!(cuStreamBeginCapture_v2(self.origin.raw(), mode)) }?;
             self.open = true;
         }
         if self.lent.len() > 1 {
@@ -281,9 +281,9 @@ impl<'a> Capture<'a> {
     /// Ends the capture on all its streams. The origin's context must be current.
     fn end(&mut self) -> Result<CUgraph> {
         // SAFETY: the stream is alive, and we began its capture.
-        let template = unsafe { fetch!(|out| cuStreamEndCapture(self.origin.as_raw(), out)) };
+        let template = unsafe { fetch!(|out| cuStreamEndCapture(self.origin.raw(), out)) };
         // SAFETY: the stream is alive. Most failures end the capture too.
-        let status = || unsafe { fetch!(|out| cuStreamIsCapturing(self.origin.as_raw(), out)) };
+        let status = || unsafe { fetch!(|out| cuStreamIsCapturing(self.origin.raw(), out)) };
         self.open = template.is_err()
             && !matches!(
                 status(),

@@ -2,7 +2,8 @@
 
 use super::Context;
 use crate::driver::lock;
-use crate::driver::scope::Job;
+use crate::driver::scope::{self, Job};
+use crate::{Error, Result};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 #[derive(Default)]
@@ -46,6 +47,13 @@ impl Context {
             state.quiets += 1;
             Quiet(&self.shared.captures)
         })
+    }
+
+    /// Like `exclude_captures`, for a call that is refused during any capture.
+    pub(crate) fn may_synchronize(&self) -> Result<Quiet<'_>> {
+        scope::check_may_block()?;
+        self.exclude_captures()
+            .ok_or(Error::Capture(scope::BLOCKS_IN_CAPTURE))
     }
 
     /// Runs `job` once the captures in progress have ended.

@@ -15,14 +15,20 @@ pub(crate) struct Current {
 }
 
 impl Current {
+    /// Pushes `raw` unless it is current, and if `may_push` agrees.
+    ///
     /// # Safety
-    /// `raw` must be alive, and stay so until the result is dropped.
+    /// `raw` must be alive if `may_push` succeeds, and stay so until the result is dropped.
     #[inline]
-    pub(crate) unsafe fn ensure(raw: CUcontext) -> Result<Self> {
+    pub(crate) unsafe fn ensure(
+        raw: CUcontext,
+        may_push: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         // SAFETY: the only argument is the result's place.
         let before: CUcontext = unsafe { fetch!(|out| cuCtxGetCurrent(out)) }?;
         let pushed = before != raw;
         if pushed {
+            may_push()?;
             // SAFETY: the caller vouches for the handle.
             unsafe { call!(cuCtxPushCurrent_v2(raw)) }?;
         }

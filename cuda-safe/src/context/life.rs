@@ -65,6 +65,12 @@ impl Context {
     }
 }
 
+impl PartialEq for WeakContext {
+    fn eq(&self, other: &Self) -> bool {
+        self.shared.ptr_eq(&other.shared)
+    }
+}
+
 impl WeakContext {
     pub(crate) fn upgrade(&self) -> Option<Context> {
         self.shared.upgrade().map(|shared| Context { shared })

@@ -16,8 +16,8 @@ pub(crate) use owned::{Owned, Release};
 pub(crate) use slots::Slot;
 
 use crate::device::Limits;
-use crate::driver::{call, fetch, scope};
-use crate::{Device, Error, Result};
+use crate::driver::{call, fetch};
+use crate::{Device, Result};
 use cuda_sys::CUcontext;
 use shared::Shared;
 use std::fmt;
@@ -76,24 +76,21 @@ impl Context {
     /// Asks the driver whether this is still the same, working context.
     ///
     /// # Errors
-    /// [`Error::ContextDestroyed`] after a reset, also by another library. [`Error::Fault`] after a
-    /// kernel faulted. [`Error::Forked`] in a forked child.
+    /// [`Error::ContextDestroyed`](crate::Error::ContextDestroyed) after a reset, also by another library. [`Error::Fault`](crate::Error::Fault) after a
+    /// kernel faulted. [`Error::Forked`](crate::Error::Forked) in a forked child.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.shared.identity.check()
+        self.enter().map(drop)
     }
 
     /// Blocks until all work in the context has finished, that of other libraries included.
     ///
     /// # Errors
-    /// [`Error::Capture`] while any stream of the context is being captured.
+    /// [`Error::Capture`](crate::Error::Capture) while any stream of the context is being captured.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
-        scope::check_may_block()?;
-        let _quiet = self
-            .exclude_captures()
-            .ok_or(Error::Capture(scope::BLOCKS_IN_CAPTURE))?;
+        let _quiet = self.may_synchronize()?;
         // SAFETY: the context is alive and current.
         unsafe { call!(cuCtxSynchronize()) }
     }

@@ -3,7 +3,7 @@
 
 use super::shared::{Identity, Kind, Shared};
 use super::{Context, Current, Owned, WeakContext};
-use crate::driver::{self, call, fetch, lock, scope};
+use crate::driver::{self, call, fetch, lock, persist, scope};
 use crate::error::invalid;
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, Version};
@@ -124,10 +124,13 @@ impl Device {
     ///
     /// # Safety
     /// - While this runs, no other thread may use or drop anything that belongs to the primary
-    ///   context, or any memory that one of its streams has used.
+    ///   context, or any memory that one of its streams has used. A pending host callback that owns
+    ///   such a handle counts, and so does the end of a thread that has used its per-thread stream.
     /// - No unfinished work of another context may use the primary context's memory, pinned memory
     ///   included.
     /// - Other libraries must never again use what they made in the primary context.
+    /// - If this fails, the primary context's mipmapped arrays and their textures and surfaces must
+    ///   only be dropped.
     ///
     /// # Errors
     /// [`Error::Unsupported`] before 12.0, where old handles could not be told from new ones.
@@ -144,8 +147,29 @@ impl Device {
         on_device(self)
             .iter()
             .for_each(WeakContext::wait_for_errands);
+        let contexts = on_device(self)
+            .into_iter()
+            .filter_map(|context| context.upgrade());
+        for context in contexts.filter(|context| context.shared.kind == Kind::Primary) {
+            let current = match persist(|| context.enter()) {
+                Err(error) if error.is_final() => continue,
+                other => other?,
+            };
+            // SAFETY: the reset comes next.
+            match context
+                .shared
+                .slots
+                .iter()
+                .try_for_each(|slot| unsafe { slot.before_reset(&context, &current) })
+            {
+                Err(error) if !error.is_final() => {
+                    log::warn!("could not prepare {context:?} for its reset: {error}")
+                }
+                _ => {}
+            }
+        }
         // SAFETY: the caller's promise covers work in progress, and ids protect what comes later.
-        unsafe { call!(cuDevicePrimaryCtxReset_v2(self.as_raw())) }
+        persist(|| unsafe { call!(cuDevicePrimaryCtxReset_v2(self.as_raw())) })
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) struct Identity {
 impl Identity {
     /// # Safety
     /// `raw` must be a context that stays undestroyed, or a primary one that stays retained, for as
-    /// long as the result is checked or entered.
+    /// long as the result is entered.
     pub(super) unsafe fn of(raw: CUcontext) -> Result<Self> {
         let id = match cuda_sys::symbol::cuCtxGetId.is_available() {
             // SAFETY: the caller vouches for the handle.
@@ -49,15 +49,18 @@ impl Identity {
         self.id.unwrap_or(self.raw.0.addr() as u64)
     }
 
-    #[inline]
-    pub(super) fn check(&self) -> Result<()> {
+    /// Asks whether `raw`, which is our handle or null, is still this context.
+    #[inline(always)]
+    fn confirm(&self, raw: CUcontext) -> Result<()> {
         let same = match self.id {
-            Some(id) => {
-                // SAFETY: the handle is held, as `of` requires.
-                unsafe { fetch!(|out| cuCtxGetId(self.raw.0, out)) }.map(|now: u64| now == id)
+            // SAFETY: the handle is held, as `of` requires.
+            Some(id) => unsafe { fetch!(|out| cuCtxGetId(raw, out)) }.map(|now: u64| now == id),
+            // SAFETY: both pointers are valid for the call. Like an id, it fails after a fault.
+            None if raw.is_null() => {
+                unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) }.map(|()| true)
             }
-            // SAFETY: likewise. Any cheap call shows a fork or a context that is gone.
-            None => unsafe { call!(cuCtxGetApiVersion(self.raw.0, &mut 0)) }.map(|()| true),
+            // SAFETY: the handle is held. Any cheap call shows a context that is gone.
+            None => unsafe { call!(cuCtxGetApiVersion(raw, &mut 0)) }.map(|()| true),
         };
         match same {
             Ok(true) => Ok(()),
@@ -66,11 +69,12 @@ impl Identity {
         }
     }
 
+    /// The driver reports a fault only when it is asked about the current context, not about a handle.
     #[inline]
     pub(super) fn enter(&self) -> Result<Current> {
-        self.check()?;
-        // SAFETY: the check has shown that the context is alive.
-        unsafe { Current::ensure(self.raw.0) }
+        // SAFETY: the context is pushed only once it has been shown to be alive.
+        let current = unsafe { Current::ensure(self.raw.0, || self.confirm(self.raw.0)) }?;
+        self.confirm(std::ptr::null_mut()).map(|()| current)
     }
 }
 

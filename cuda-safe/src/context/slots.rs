@@ -1,6 +1,6 @@
 //! What upper layers keep for each context, without this layer knowing their types.
 
-use super::Current;
+use super::{Context, Current};
 use crate::Result;
 use std::any::Any;
 use std::panic::RefUnwindSafe;
@@ -11,6 +11,14 @@ use std::sync::OnceLock;
 pub(crate) trait Slot: Any + Send + Sync + RefUnwindSafe + std::panic::UnwindSafe {
     /// Waits for work that may use any slot. Runs first.
     fn quiesce(&mut self, _current: &Current) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back what a reset would not clean up properly.
+    ///
+    /// # Safety
+    /// The caller must be about to reset `context`, which is current, as `Device::reset` demands.
+    unsafe fn before_reset(&self, _context: &Context, _current: &Current) -> Result<()> {
         Ok(())
     }
 
@@ -39,6 +47,10 @@ impl Slots {
             }
             rest = next;
         }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Slot> {
+        std::iter::successors(self.0.get(), |(_, next)| next.0.get()).map(|(slot, _)| &**slot)
     }
 
     /// Empties the list. `None` means that the context was destroyed.

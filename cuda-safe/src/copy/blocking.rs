@@ -49,7 +49,8 @@ macro_rules! blocking {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<$($generics)*> $type {
             /// Copies `src` into this memory and blocks until it is there. It is [`Stream::copy`]
-            /// without a stream: it waits only for the work that it conflicts with.
+            /// without a stream: it waits for the work that it conflicts with, and between contexts
+            /// also for the legacy default stream.
             ///
             /// # Errors
             /// Those of [`Stream::copy`], and [`Error::Capture`](crate::Error::Capture) inside a capture.

@@ -41,7 +41,7 @@ impl Stream {
     /// such as a slice or a buffer, takes the other side's shape in C order.
     ///
     /// The call returns at once, unless a side is ordinary host memory: it is then done with that
-    /// memory when it returns, also when it fails.
+    /// memory when it returns, also when it fails. The driver may also block between two pinned sides.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -108,7 +108,9 @@ impl Stream {
         options: Option<CopyOptions>,
     ) -> Result<Engine> {
         let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
-        Ok(run::plan(&self.enter()?, &transfer, options)?.engine)
+        let queue = self.enter()?;
+        run::check_contexts(&queue, &transfer)?;
+        Ok(run::plan(&queue, &transfer, options)?.engine)
     }
 
     /// Allocates a buffer in this stream's context and copies `src` into it, in C order. The source

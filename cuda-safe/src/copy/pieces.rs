@@ -80,6 +80,28 @@ impl Pieces {
     /// Chooses the two axes that leave the fewest pieces.
     pub(super) fn new(geometry: &Geometry, dst: Grid, src: Grid) -> Self {
         let (width, axes) = (geometry.width, &geometry.axes);
+        let fit = |row: Option<Axis>, slice: Option<Axis>| {
+            let side = |grid: Grid, of: fn(Axis) -> (usize, isize)| {
+                grid.fit(width, row.map(of), slice.map(of))
+            };
+            let (dst, src) = (
+                side(dst, |axis| (axis.0, axis.1))?,
+                side(src, |axis| (axis.0, axis.2))?,
+            );
+            let [height, depth] = [row, slice].map(|axis| axis.map_or(1, |axis| axis.0));
+            Some(Self {
+                height,
+                depth,
+                dst,
+                src,
+                outer: SmallVec::new(),
+            })
+        };
+        // Nearly every copy is one box as it stands.
+        if let (0..=2, Some(only)) = (axes.len(), fit(axes.first().copied(), axes.get(1).copied()))
+        {
+            return only;
+        }
         let whole = Pitches {
             pitch: width,
             rows: 1,
@@ -97,19 +119,10 @@ impl Pieces {
             .flat_map(|row| choices().map(move |slice| (row, slice)))
             .filter(|(a, b)| a != b)
         {
-            let [row_axis, slice_axis] = [row, slice].map(|index| index.map(|index| axes[index]));
-            let [height, depth] = [row_axis, slice_axis].map(|axis| axis.map_or(1, |axis| axis.0));
-            let fit = |grid: Grid, stride: fn(Axis) -> (usize, isize)| {
-                grid.fit(width, row_axis.map(stride), slice_axis.map(stride))
-            };
-            if height * depth > best.height * best.depth
-                && let (Some(dst), Some(src)) = (
-                    fit(dst, |axis| (axis.0, axis.1)),
-                    fit(src, |axis| (axis.0, axis.2)),
-                )
+            if let Some(other) = fit(row.map(|index| axes[index]), slice.map(|index| axes[index]))
+                && other.height * other.depth > best.height * best.depth
             {
-                (best.height, best.depth, best.dst, best.src, used) =
-                    (height, depth, dst, src, [row, slice]);
+                (best, used) = (other, [row, slice]);
             }
         }
         best.outer = (0..axes.len())

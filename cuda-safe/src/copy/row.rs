@@ -4,7 +4,7 @@ use super::builtin::select::{self, Side};
 use crate::driver::call;
 use crate::layout::Footprint;
 use crate::memory::{Dims, Memory, Operand};
-use crate::order::{Claim, Mode, Place, Purpose, Resource};
+use crate::order::{Claim, Mode, Place, Resource};
 use crate::{Context, Result, Stream};
 use std::sync::Arc;
 
@@ -60,7 +60,7 @@ impl<'a> Row<'a> {
             footprint: Footprint::range(address..address + bytes),
         };
         // SAFETY: both sides are claimed and borrowed device memory, and they are apart.
-        let copy = |_| unsafe {
+        let copy = || unsafe {
             call!(cuMemcpyDtoDAsync_v2(
                 dst.1,
                 src.1,
@@ -68,10 +68,6 @@ impl<'a> Row<'a> {
                 queue.raw()
             ))
         };
-        queue.ordered(
-            &[claim(dst, Mode::Write), claim(src, Mode::Read)],
-            Purpose::Plain,
-            copy,
-        )
+        queue.ordered_briefly(&[claim(dst, Mode::Write), claim(src, Mode::Read)], copy)
     }
 }

@@ -134,20 +134,30 @@ pub(super) fn copy(
     if transfer.is_empty() {
         return check_contexts(&queue, transfer);
     }
+    // These block anyway. Waiting first keeps other threads' use of the memory from waiting too.
+    if matches!(plan.engine, Engine::Staged | Engine::Host) {
+        queue.drain()?;
+    }
     let purpose = match manner {
         Manner::Initialize => Purpose::Initialize,
         _ if plan.reads_ahead() => Purpose::ReadAhead,
         _ => Purpose::Plain,
     };
     let mut started = false;
-    let work = |may_read_ahead| {
+    let mut work = |may_read_ahead| {
         started = true;
         plan.execute(&queue, transfer, may_read_ahead, manner)
     };
-    let queued = queue.ordered(&transfer.claims(), purpose, work);
+    let holds_caller = plan.holds_caller(transfer);
+    let _on_unwind = holds_caller.then(|| queue.drain_on_unwind());
+    let queued = match (purpose, manner, plan.engine) {
+        (Purpose::Plain, Manner::Queued, Engine::Driver | Engine::Kernel) if !holds_caller => {
+            queue.ordered_briefly(&transfer.claims(), || work(false))
+        }
+        _ => queue.ordered(&transfer.claims(), purpose, work),
+    };
     let done_with_source = matches!(queued, Ok(true));
-    if started && (manner == Manner::Blocking || (plan.holds_caller(transfer) && !done_with_source))
-    {
+    if started && (manner == Manner::Blocking || (holds_caller && !done_with_source)) {
         return queued.and(queue.drain());
     }
     queued.map(drop)

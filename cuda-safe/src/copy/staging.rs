@@ -8,7 +8,7 @@ use super::chunks::Chunks;
 use super::transfer::Transfer;
 use super::{direct, host};
 use crate::context::{Current, Slot};
-use crate::driver::{Handle, lock};
+use crate::driver::{Handle, lock, try_lock};
 use crate::layout::Geometry;
 use crate::memory::Memory;
 use crate::stream::{Kind, Queue};
@@ -71,7 +71,7 @@ impl Context {
     /// [`Error::Capture`](crate::Error::Capture) inside a capture.
     pub fn set_staging_threads(&self, threads: usize) -> Result<()> {
         let current = self.enter()?;
-        crate::driver::scope::check_may_block()?;
+        let _quiet = self.may_synchronize()?;
         let (staging, threads) = (self.slot::<Staging>(), threads.min(MOST_THREADS));
         let mut buffers = lock(&staging.buffers);
         staging.limit.store(threads, Ordering::Relaxed);
@@ -85,7 +85,7 @@ impl Context {
 pub(super) fn copy(queue: &Queue<'_>, transfer: &Transfer<'_>) -> Option<Result<()>> {
     let context = queue.stream().context();
     // Another thread's copy may be stuck behind a long kernel, so this one does not wait for it.
-    let mut buffers = context.slot::<Staging>().buffers.try_lock().ok()?;
+    let mut buffers = try_lock(&context.slot::<Staging>().buffers)?;
     let bytes = transfer.geometry.bytes();
     // The per-thread stream would be another stream on each helper.
     let most = if queue.stream().timeline().kind() == Kind::PerThread {

@@ -4,7 +4,7 @@ pub(crate) mod scope;
 
 use crate::{Error, Result};
 use cuda_sys::{CUresult, Unavailable, Version};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 
 /// Calls a driver function, unless this thread is in a scope that forbids it.
 macro_rules! call {
@@ -53,16 +53,18 @@ const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
-/// The process that initialized the driver. Only a failed call looks at it.
+/// The process that initialized the driver. Only a failed call and the end of a thread look at it.
 static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
+
+/// Returns whether this process is a fork of the one that initialized the driver.
+pub(crate) fn forked() -> bool {
+    INITIALIZED_IN
+        .get()
+        .is_some_and(|&id| id != std::process::id())
+}
 
 #[cold]
 fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error {
-    let forked = || {
-        INITIALIZED_IN
-            .get()
-            .is_some_and(|&id| id != std::process::id())
-    };
     match failure {
         Err(missing) => Error::unavailable(missing),
         Ok(_) if forked() => Error::Forked,
@@ -125,6 +127,16 @@ pub(crate) fn persist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
 #[inline]
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Like `lock`, or `None` if another thread has it.
+#[inline(always)]
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 /// A driver handle that may be kept in a type which crosses threads.

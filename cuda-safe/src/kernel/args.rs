@@ -115,7 +115,7 @@ impl<'a> Bound<'a> {
 impl<T: Pod> KernelArg for T {}
 
 impl<T: Pod> sealed::Arg for T {
-    #[inline]
+    #[inline(always)]
     fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()> {
         bound.push(Slot::Borrowed(bytemuck::bytes_of(self)));
         Ok(())
@@ -127,7 +127,7 @@ macro_rules! arguments {
         impl<$($generics)*> KernelArg for $type {}
 
         impl<$($generics)*> sealed::Arg for $type {
-            #[inline]
+            #[inline(always)]
             fn bind<'a>(&'a self, $bound: &mut Bound<'a>) -> Result<()> {
                 let ($this, $mode) = (self, Mode::$access);
                 $bind
@@ -185,7 +185,7 @@ macro_rules! tuple {
         impl<$($name: KernelArg),*> KernelArgs for ($($name,)*) {}
 
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
-            #[inline]
+            #[inline(always)]
             fn bind<'a>(&'a self, _bound: &mut Bound<'a>) -> Result<()> {
                 $(sealed::Arg::bind(&self.$index, _bound)?;)*
                 Ok(())

@@ -4,7 +4,7 @@ use super::args::Bound;
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::invalid;
-use crate::order::{Claim, Mode, Purpose};
+use crate::order::{Claim, Mode};
 use crate::{Error, Result, Stream};
 use cuda_sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
 use smallvec::SmallVec;
@@ -66,21 +66,43 @@ impl Stream {
     ) -> Result<()> {
         let mut bound = Bound::new();
         args.bind(&mut bound)?;
+        bound.claims.push(Claim::whole(&function.module, Mode::Use));
         // SAFETY: the caller's promise is the same.
-        unsafe { self.launch_bound(function, &config, &mut bound) }
+        unsafe { self.launch_bound(function, &config, &bound) }
     }
 
     /// # Safety
     /// That of `launch`.
-    unsafe fn launch_bound<'a>(
+    unsafe fn launch_bound(
         &self,
-        function: &'a Function,
+        function: &Function,
         config: &LaunchConfig,
-        bound: &mut Bound<'a>,
+        bound: &Bound<'_>,
     ) -> Result<()> {
         let queue = self.enter()?;
-        self.check_reach(function, bound)?;
-        check_sizes(function, bound)?;
+        if bound
+            .claims
+            .iter()
+            .any(|claim| claim.resource.context != *self.context())
+        {
+            self.check_reach(function, bound)?;
+        }
+        let mut values = SmallVec::<[*mut c_void; 16]>::new();
+        let mut sizes = function.parameters.as_deref().map(<[usize]>::iter);
+        for value in bound.values() {
+            if sizes
+                .as_mut()
+                .is_some_and(|sizes| sizes.next() != Some(&value.len()))
+            {
+                return Err(mismatch(function, bound));
+            }
+            // The driver only reads through it.
+            values.push(value.as_ptr().cast_mut().cast());
+        }
+        if sizes.is_some_and(|sizes| sizes.len() > 0) {
+            return Err(mismatch(function, bound));
+        }
+
         function.check_block(config.block)?;
         function.allow_shared(config.shared)?;
         if config.grid.contains(&0) {
@@ -89,18 +111,14 @@ impl Stream {
                 .iter()
                 .try_for_each(|claim| queue.check_context_of(claim.resource));
         }
-        bound.claims.push(Claim::whole(&function.module, Mode::Use));
-        let mut values = SmallVec::<[*mut c_void; 16]>::new();
-        // The driver only reads through them.
-        values.extend(bound.values().map(|value| value.as_ptr().cast_mut().cast()));
         // SAFETY: the module is alive and the values are ours. The caller vouches for the kernel.
-        let launch = |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
+        let launch = || unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
         queue
-            .ordered(&bound.claims, Purpose::Plain, launch)
+            .ordered_briefly(&bound.claims, launch)
             .map_err(|error| explain(error, function, config))
     }
 
-    #[inline]
+    #[inline(never)]
     fn check_reach(&self, function: &Function, bound: &Bound<'_>) -> Result<()> {
         let (name, context) = (&function.name, self.context());
         if function.context() != context {
@@ -126,31 +144,33 @@ impl Stream {
     }
 }
 
-#[inline]
-fn check_sizes(function: &Function, bound: &Bound<'_>) -> Result<()> {
-    let (name, Some(parameters)) = (&function.name, &function.parameters) else {
-        return Ok(());
-    };
+/// Says how the arguments differ from the kernel's parameters.
+#[cold]
+fn mismatch(function: &Function, bound: &Bound<'_>) -> Error {
+    let (name, parameters) = (
+        &function.name,
+        function.parameters.as_deref().unwrap_or_default(),
+    );
     let (takes, given) = (parameters.len(), bound.values().len());
-    if takes != given {
-        let (index, fault) = if given < takes {
-            (given, "missing")
-        } else {
-            (takes, "one too many")
-        };
-        return Err(invalid!(
-            "{name} takes {takes} arguments and got {given}: argument {index}, counting from 0, is {fault}"
-        ));
+    let mut pairs = parameters
+        .iter()
+        .zip(bound.values().map(<[u8]>::len))
+        .enumerate();
+    if let Some((index, (wanted, size))) =
+        pairs.find(|(_, (wanted, size))| takes == given && *wanted != size)
+    {
+        return invalid!(
+            "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}"
+        );
     }
-    for (index, (&wanted, value)) in parameters.iter().zip(bound.values()).enumerate() {
-        let size = value.len();
-        if size != wanted {
-            return Err(invalid!(
-                "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}"
-            ));
-        }
-    }
-    Ok(())
+    let (index, fault) = if given < takes {
+        (given, "missing")
+    } else {
+        (takes, "one too many")
+    };
+    invalid!(
+        "{name} takes {takes} arguments and got {given}: argument {index}, counting from 0, is {fault}"
+    )
 }
 
 /// # Safety
@@ -218,7 +238,8 @@ fn explain(error: Error, function: &Function, config: &LaunchConfig) -> Error {
     let limit = match error {
         Error::Driver { call, code } if call.starts_with("cuLaunch") => match code {
             CUresult::CUDA_ERROR_INVALID_VALUE => {
-                "a grid has at most 2^31 - 1 blocks along x and 65,535 along y and z, a block 64 threads along z"
+                "the shape must suit the kernel's launch bounds and attributes, \
+                 with at most 2^31 - 1 blocks along x, 65,535 along y and z, and 64 threads along z"
             }
             CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => {
                 "a cluster must divide the grid, and has at most 8 blocks"

@@ -3,7 +3,7 @@
 use super::allocate::{ALLOCATES_IN_CAPTURE, with_room};
 use super::buffer::owner;
 use super::view::Strided;
-use super::{ArrayRegion, ArrayRegionMut, Memory, Operand, Texel};
+use super::{ArrayRegion, ArrayRegionMut, Memory, Operand, Texel, mipmaps};
 use crate::driver::{Handle, call, fetch};
 use crate::error::invalid;
 use crate::layout::Footprint;
@@ -269,18 +269,14 @@ impl<T: Texel, const N: usize> MipmappedArray<T, N> {
         }
         let (kind, mut raw, mut levels) =
             (ArrayKind::Plain, Handle(std::ptr::null_mut()), Vec::new());
-        let allocate = |description: &_| {
-            // SAFETY: `create` has made the context current, and the description is valid for the call.
-            unsafe { fetch!(|out| cuMipmappedArrayCreate(out, description, count as u32)) }
-                .map(Handle)
-        };
+        let allocate = |description: &_| mipmaps::create(stream.context(), description, count);
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |mipmap| {
             raw = mipmap;
+            let owner = stream.context().downgrade();
             let resource = Resource::track(stream.context(), Place::Opaque, 0, move |current| {
-                let mipmap = mipmap;
                 // SAFETY: the array is ours, its context is alive, and no work uses it.
-                current.map_or(Ok(()), |_| unsafe {
-                    call!(cuMipmappedArrayDestroy(mipmap.0))
+                current.map_or(Ok(()), |current| unsafe {
+                    mipmaps::destroy(&owner, mipmap, current)
                 })
             });
             for index in 0..count {

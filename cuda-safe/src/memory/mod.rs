@@ -5,6 +5,7 @@ mod array;
 mod array_region;
 mod buffer;
 mod lend;
+mod mipmaps;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod operand;

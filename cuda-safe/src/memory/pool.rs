@@ -249,7 +249,8 @@ fn in_any_context(
     let primary =
         persist(|| unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, device.as_raw())) })?;
     // SAFETY: the retain keeps the context alive.
-    let released = persist(|| unsafe { Current::ensure(primary) }).and_then(|_current| release());
+    let released =
+        persist(|| unsafe { Current::ensure(primary, || Ok(())) }).and_then(|_current| release());
     // SAFETY: this gives back the retain from above.
     released.and(unsafe { call!(cuDevicePrimaryCtxRelease_v2(device.as_raw())) })
 }

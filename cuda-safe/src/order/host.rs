@@ -3,7 +3,7 @@
 use super::resource::Tracked;
 use super::{Mode, Resource};
 use crate::Result;
-use crate::driver::{lock, scope};
+use crate::driver::scope;
 use crate::layout::Footprint;
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -36,7 +36,7 @@ impl<'a> HostAccess<'a> {
         } else {
             &resource.host_readers
         };
-        let mut tracker = lock(&resource.tracker);
+        let mut tracker = resource.tracker.lock();
         count.fetch_add(1, Ordering::AcqRel);
         let this = Self(count);
         if !resource.is_ordered() {

@@ -1,5 +1,6 @@
 //! Who must wait for whom, and placing those waits.
 
+mod biased;
 mod host;
 mod opt_out;
 mod place;
@@ -24,6 +25,10 @@ impl tracker::Lane for Arc<Timeline> {
     #[inline]
     fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(self, other)
+    }
+
+    fn shares_context_with(&self, other: &Self) -> bool {
+        Timeline::shares_context_with(self, other)
     }
 
     #[inline]

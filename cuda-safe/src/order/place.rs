@@ -1,13 +1,13 @@
 //! The thin part: locking trackers around an operation, and placing its waits.
 
-use super::repeat::Repeat;
-use super::{Mode, Recording, Resource, Tracker};
-use crate::driver::lock;
+use super::biased::{Biased, Guard};
+use super::{Mode, Recording, Resource};
+
 use crate::layout::Footprint;
 use crate::stream::Queue;
 use crate::{Error, Result};
 use smallvec::SmallVec;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 /// One operation's access to one resource.
 pub(crate) struct Claim<'a> {
@@ -36,6 +36,8 @@ impl<'a> Claim<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Plain,
+    /// It could take the short way next time.
+    Repeatable,
     /// It gives new memory its first contents. An event follows, so that the first use elsewhere
     /// does not wait for later work too.
     Initialize,
@@ -51,7 +53,7 @@ const INLINE: usize = 34;
 
 struct Locked<'a> {
     claims: &'a [&'a Claim<'a>],
-    tracker: MutexGuard<'a, Tracker>,
+    tracker: Guard<'a>,
     ordered: bool,
 }
 
@@ -60,6 +62,7 @@ struct Record<'a, 'l> {
     queue: &'a Queue<'a>,
     locked: &'a mut [Locked<'l>],
     mark: bool,
+    repeatable: bool,
 }
 
 impl Drop for Record<'_, '_> {
@@ -86,6 +89,10 @@ impl Drop for Record<'_, '_> {
             for claim in *claims {
                 tracker.record(lane, seq, claim.mode, &claim.footprint, *ordered);
             }
+            let is_local = claims[0].resource.context == *self.queue.stream().context();
+            if self.repeatable && is_local && tracker.mark_repeatable(lane) {
+                tracker.grant_to(lane);
+            }
         }
     }
 }
@@ -94,22 +101,8 @@ impl Queue<'_> {
     /// Queues `work` after everything that conflicts with `claims`, and before everything that will.
     ///
     /// `work` is told whether it may read ahead of the stream. It runs with the trackers locked.
-    #[inline(always)]
-    pub(crate) fn ordered<R>(
-        &self,
-        claims: &[Claim<'_>],
-        purpose: Purpose,
-        work: impl FnOnce(bool) -> Result<R>,
-    ) -> Result<R> {
-        let mut repeat = Repeat::new(self);
-        if purpose == Purpose::Plain && !self.is_capturing() && repeat.lock(claims) {
-            return work(false);
-        }
-        self.ordered_in_full(claims, purpose, work)
-    }
-
     #[inline(never)]
-    fn ordered_in_full<R>(
+    pub(crate) fn ordered<R>(
         &self,
         claims: &[Claim<'_>],
         purpose: Purpose,
@@ -134,12 +127,12 @@ impl Queue<'_> {
         let mut locked = SmallVec::<[Locked<'_>; INLINE]>::new();
         for (index, claims) in groups().enumerate() {
             let resource = claims[0].resource;
-            let tracker: &Mutex<Tracker> = shadows
+            let tracker: &Biased = shadows
                 .get(index)
                 .map_or(&resource.tracker, |shadow| shadow);
             locked.push(Locked {
                 claims,
-                tracker: lock(tracker),
+                tracker: tracker.lock(),
                 ordered: resource.is_ordered(),
             });
         }
@@ -151,6 +144,7 @@ impl Queue<'_> {
             queue: self,
             locked: &mut locked,
             mark,
+            repeatable: purpose == Purpose::Repeatable && !mark,
         };
         work(may_read_ahead)
     }

@@ -1,6 +1,7 @@
 //! What a capture has touched.
 
-use super::{Claim, Mode, Resource, Tracker};
+use super::biased::Biased;
+use super::{Claim, Mode, Resource};
 use crate::Stream;
 use crate::driver::lock;
 use crate::layout::Footprint;
@@ -8,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 /// A resource, kept alive, and the tracker that stands in for its own during the capture.
-type Shadow = (Arc<Resource>, Arc<Mutex<Tracker>>);
+type Shadow = (Arc<Resource>, Arc<Biased>);
 
 #[derive(Default)]
 pub(crate) struct Recording(Mutex<HashMap<usize, Shadow>>);
@@ -36,7 +37,7 @@ impl Recording {
         stream.capture().and_then(|state| state.downcast_ref())
     }
 
-    pub(super) fn shadow(&self, resource: &Arc<Resource>) -> Arc<Mutex<Tracker>> {
+    pub(super) fn shadow(&self, resource: &Arc<Resource>) -> Arc<Biased> {
         let mut shadows = lock(&self.0);
         let shadow = shadows
             .entry(Arc::as_ptr(resource).addr())
@@ -48,7 +49,7 @@ impl Recording {
     pub(crate) fn usage(&self) -> Vec<Usage> {
         let mut usage = Vec::new();
         for (resource, tracker) in lock(&self.0).values() {
-            usage.extend(lock(tracker).unfinished().map(|access| Usage {
+            usage.extend(tracker.lock().unfinished().map(|access| Usage {
                 resource: resource.clone(),
                 mode: access.mode,
                 footprint: access.footprint.clone(),

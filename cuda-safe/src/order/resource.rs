@@ -1,6 +1,6 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
-use super::Tracker;
+use super::biased::Biased;
 use crate::context::{Current, Life, Owned, Release};
 use crate::driver::{call, lock, persist};
 use crate::{Context, Error, Result};
@@ -39,7 +39,7 @@ pub(crate) struct Tracked {
     pub(crate) place: Place,
     /// The address that footprints are printed relative to.
     pub(crate) base: u64,
-    pub(super) tracker: Mutex<Tracker>,
+    pub(super) tracker: Biased,
     /// The guards that the host holds. They go up under the tracker's lock, and down without it.
     pub(super) host_readers: AtomicUsize,
     pub(super) host_writers: AtomicUsize,
@@ -71,7 +71,7 @@ impl Resource {
             context: context.clone(),
             place,
             base,
-            tracker: Mutex::default(),
+            tracker: Biased::default(),
             host_readers: AtomicUsize::new(0),
             host_writers: AtomicUsize::new(0),
             unordered: AtomicBool::new(false),
@@ -90,7 +90,7 @@ impl Tracked {
 
     /// Queues the free of pool memory behind its last uses. `None` means that nothing was queued.
     fn free_in_stream(&self, current: &Current) -> Option<Result<()>> {
-        let tracker = lock(&self.tracker);
+        let tracker = self.tracker.lock();
         // SAFETY: the memory is ours, and each stream given to this waits for all its uses.
         let free = |stream| unsafe { call!(cuMemFreeAsync(self.base, stream)) };
         let home = tracker.home().filter(|home| {
@@ -119,7 +119,8 @@ impl Tracked {
     }
 
     fn wait_for_last_use(&self) -> Result<()> {
-        lock(&self.tracker)
+        self.tracker
+            .lock()
             .unfinished()
             .rev()
             .try_for_each(|access| {

@@ -34,6 +34,7 @@ impl Mode {
 /// A stream, as far as the tracker cares: its operations are numbered, and finish in order.
 pub(crate) trait Lane: Clone {
     fn is(&self, other: &Self) -> bool;
+    fn shares_context_with(&self, other: &Self) -> bool;
     fn has_finished(&self, seq: u64) -> bool;
 }
 
@@ -44,6 +45,7 @@ pub(crate) struct Access<L> {
     pub(crate) footprint: Footprint,
     /// It was placed after all its conflicts that come before it in the list.
     waited: bool,
+    repeatable: bool,
 }
 
 /// How many of the newest accesses are never merged: a read and a write for each of 32 boxes.
@@ -131,26 +133,33 @@ impl<L: Lane> Tracker<L> {
         }
     }
 
-    /// Returns the access that a new one only repeats, if it needs neither a wait nor an event.
-    #[inline(always)]
-    pub(crate) fn find_repeat(&self, lane: &L, mode: Mode, footprint: &Footprint) -> Option<usize> {
+    /// Marks the accesses that `lane` could make again with neither a wait nor an event, for
+    /// `find_repeat`. The marks hold until anything but `repeat` changes the tracker.
+    pub(crate) fn mark_repeatable(&mut self, lane: &L) -> bool {
         let settled =
-            || self.streak >= self.eager && self.home.as_ref().is_some_and(|home| home.is(lane));
+            self.streak >= self.eager && self.home.as_ref().is_some_and(|home| home.is(lane));
         // Among more, the order of the list decides what is merged first.
-        if self.accesses.len() > EXACT / 8 || !(mode == Mode::Use || settled()) {
-            return None;
+        if self.accesses.len() > EXACT / 8 {
+            return false;
         }
-        for (at, old) in self.accesses.iter().enumerate().rev() {
-            if !old.lane.is(lane) {
-                if mode.conflicts_with(old.mode) {
-                    return None;
-                }
-            } else if old.mode == mode && old.footprint == *footprint {
-                // It has waited for the older ones, and they cannot be repeated past it.
-                return (old.waited || at == 0).then_some(at);
-            }
+        for at in 0..self.accesses.len() {
+            let (access, newer) = (&self.accesses[at], &self.accesses[at + 1..]);
+            let blocks =
+                |other: &Access<L>| !other.lane.is(lane) && access.mode.conflicts_with(other.mode);
+            self.accesses[at].repeatable = access.lane.is(lane)
+                && (settled || access.mode == Mode::Use)
+                && (access.waited || at == 0)
+                && !newer.iter().any(blocks);
         }
-        None
+        self.accesses.iter().any(|access| access.repeatable)
+    }
+
+    /// Returns the marked access that a new one only repeats.
+    #[inline(always)]
+    pub(crate) fn find_repeat(&self, mode: Mode, footprint: &Footprint) -> Option<usize> {
+        self.accesses
+            .iter()
+            .position(|old| old.repeatable && old.mode == mode && old.footprint == *footprint)
     }
 
     /// Does what `visit` and `record` would, for the result of `find_repeat`.
@@ -179,9 +188,13 @@ impl<L: Lane> Tracker<L> {
             mode,
             footprint: footprint.clone(),
             waited,
+            repeatable: false,
         };
         self.accesses.retain(|old| {
-            let after = old.lane.is(&new.lane) || (waited && new.mode == Mode::Write);
+            // Work that faults or is reset never finishes, so it cannot stand for another context's.
+            let follows =
+                waited && new.mode == Mode::Write && old.lane.shares_context_with(&new.lane);
+            let after = old.lane.is(&new.lane) || follows;
             let replaced =
                 after && new.mode.includes(old.mode) && new.footprint.covers(&old.footprint);
             !replaced && !old.lane.has_finished(old.seq)

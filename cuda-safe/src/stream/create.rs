@@ -121,7 +121,7 @@ impl Stream {
     /// The result must be dropped before `self`.
     pub(crate) unsafe fn for_capture(&self, state: CaptureState) -> Self {
         // SAFETY: `self` keeps the stream alive, as the caller promises.
-        let timeline = unsafe { Timeline::new(self.context(), self.as_raw(), Kind::Captured) };
+        let timeline = unsafe { Timeline::new(self.context(), self.raw(), Kind::Captured) };
         Self::new(
             self.context(),
             timeline,

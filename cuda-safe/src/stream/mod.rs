@@ -2,13 +2,14 @@
 
 mod callback;
 mod create;
+mod farewell;
 mod keeper;
 mod marks;
 mod queue;
 mod timeline;
 
 pub(crate) use queue::Queue;
-pub(crate) use timeline::{Kind, Timeline, drain_stream};
+pub(crate) use timeline::{Kind, Shortcut, Timeline, drain_stream};
 
 use crate::context::{Life, Owned, Release};
 use crate::driver::{call, fetch, persist, ready};
@@ -17,6 +18,7 @@ use cuda_sys::CUstream;
 use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
@@ -59,6 +61,8 @@ struct Inner {
     role: Role,
     /// For the per-thread stream, the thread that used this handle last.
     turn: Mutex<Option<ThreadId>>,
+    /// The raw handle has been given out, so the stream may have work that we do not know of.
+    exposed: AtomicBool,
 }
 
 const _: () = {
@@ -68,7 +72,9 @@ const _: () = {
 
 impl Stream {
     fn new(context: &Context, timeline: Arc<Timeline>, role: Role) -> Self {
+        let exposed = AtomicBool::new(timeline.kind() != Kind::Owned);
         let inner = Inner {
+            exposed,
             context: context.clone(),
             timeline,
             role,
@@ -96,6 +102,12 @@ impl Stream {
     /// Do not destroy it, and do not use or drop anything of ours on it while other code captures it.
     #[inline]
     pub fn as_raw(&self) -> CUstream {
+        self.inner.exposed.store(true, Ordering::Relaxed);
+        self.raw()
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
         self.timeline().raw()
     }
 
@@ -104,7 +116,7 @@ impl Stream {
     pub fn priority(&self) -> Result<i32> {
         let _queue = self.enter()?;
         // SAFETY: `enter` has shown that the stream's context is alive.
-        unsafe { fetch!(|out| cuStreamGetPriority(self.as_raw(), out)) }
+        unsafe { fetch!(|out| cuStreamGetPriority(self.raw(), out)) }
     }
 
     /// Blocks until the work queued so far has finished.
@@ -115,7 +127,12 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let queue = self.enter()?;
         queue.check_may_block()?;
-        self.timeline().synchronize(queue.current())
+        // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
+        let timeline = self.timeline();
+        if timeline.has_finished(timeline.queued()) && !self.inner.exposed.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        timeline.synchronize(queue.current())
     }
 
     /// Returns whether the work queued so far has finished.
@@ -128,7 +145,7 @@ impl Stream {
         queue.refuse_in_capture("a stream cannot be queried during its capture")?;
         let queued = self.timeline().queued();
         // SAFETY: `enter` has shown that the stream's context is alive.
-        let done = ready(unsafe { call!(cuStreamQuery(self.as_raw())) })?;
+        let done = ready(unsafe { call!(cuStreamQuery(self.raw())) })?;
         if done {
             self.timeline().note_finished(queued);
         }

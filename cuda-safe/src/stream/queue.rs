@@ -1,6 +1,6 @@
 //! A stream that has been checked and is ready to take work.
 
-use super::{Kind, Stream};
+use super::{Kind, Stream, farewell};
 use crate::context::Current;
 use crate::driver::{fetch, lock, scope};
 use crate::{Error, Result};
@@ -19,24 +19,22 @@ impl Stream {
     /// Starts a call on the stream. It must not be called again until the result is dropped.
     #[inline]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
-        let current = self.context().enter()?;
-        let foreign = self.timeline().kind().is_foreign();
-        let turn = if foreign {
-            self.enter_foreign(&current)?
-        } else {
-            None
-        };
-        Ok(Queue {
+        let queue = Queue {
             stream: self,
-            _turn: turn,
-            current,
-        })
+            _turn: None,
+            current: self.context().enter()?,
+        };
+        if self.timeline().kind().is_foreign() {
+            self.enter_foreign(queue)
+        } else {
+            Ok(queue)
+        }
     }
 
-    fn enter_foreign(&self, current: &Current) -> Result<Option<MutexGuard<'_, Option<ThreadId>>>> {
+    fn enter_foreign<'s>(&'s self, mut queue: Queue<'s>) -> Result<Queue<'s>> {
         // SAFETY: the context is current, and the lender keeps the stream alive.
         let status: CUstreamCaptureStatus =
-            unsafe { fetch!(|out| cuStreamIsCapturing(self.as_raw(), out)) }?;
+            unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) }?;
         if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
             return Err(Error::Capture(
                 "another library is capturing this stream, and its replays would not be ordered; use Graph::capture",
@@ -44,16 +42,17 @@ impl Stream {
         }
         let timeline = self.timeline();
         if timeline.kind() != Kind::PerThread {
-            return Ok(None);
+            return Ok(queue);
         }
         // The handle means another stream on each thread. Chaining them makes it one timeline.
         let mut turn = lock(&self.inner.turn);
         let me = Some(thread::current().id());
-        if *turn != me {
-            timeline.wait_for(timeline, timeline.queued(), current)?;
-            *turn = me;
+        if *turn != me && timeline.wait_for(timeline, timeline.queued(), &queue.current)? {
+            queue.queued(false);
         }
-        Ok(Some(turn))
+        *turn = me;
+        queue._turn = Some(turn);
+        Ok(queue)
     }
 }
 
@@ -65,7 +64,7 @@ impl<'s> Queue<'s> {
 
     #[inline]
     pub(crate) fn raw(&self) -> CUstream {
-        self.stream.as_raw()
+        self.stream.raw()
     }
 
     #[inline]
@@ -98,16 +97,32 @@ impl<'s> Queue<'s> {
     pub(crate) fn queued(&self, mark: bool) -> u64 {
         let timeline = self.stream.timeline();
         let seq = timeline.tick();
-        if (mark || timeline.kind().is_foreign())
-            && let Err(error) = timeline.cover(seq, &self.current)
-        {
-            // The work is queued, and whatever stopped this will fail the next call too.
-            log::debug!(
-                "could not record an event on stream {}: {error}",
-                timeline.id()
-            );
+        if mark || timeline.kind().is_foreign() {
+            self.mark(seq);
         }
         seq
+    }
+
+    fn mark(&self, seq: u64) {
+        let timeline = self.stream.timeline();
+        // The work is queued, and whatever stops this will fail the next call too.
+        let _ = timeline.cover(seq, &self.current);
+        if timeline.kind() == Kind::PerThread {
+            farewell::wait_at_exit(timeline, seq);
+        }
+    }
+
+    /// Returns a guard that drains the stream if a panic, in a logger say, unwinds past it.
+    pub(crate) fn drain_on_unwind(&self) -> impl Sized {
+        struct Guard<'q>(&'q Queue<'q>);
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                if thread::panicking() {
+                    let _ = self.0.drain();
+                }
+            }
+        }
+        Guard(self)
     }
 
     /// Blocks until the stream has stopped using all memory, also when this fails.

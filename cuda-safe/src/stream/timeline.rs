@@ -5,11 +5,11 @@
 
 use super::marks::{Mark, Marks};
 use crate::context::{Current, WeakContext};
-use crate::driver::{Handle, call, lock, persist, ready};
+use crate::driver::{Handle, call, lock, persist, ready, try_lock};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUstream, CUstream_st};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -42,7 +42,22 @@ pub(crate) struct Timeline {
     queued: AtomicU64,
     /// The last operation that the host has seen finish.
     finished: AtomicU64,
+    /// Guards the trackers that are granted to this timeline. It comes after their own locks.
+    shortcut: Mutex<()>,
     state: Mutex<State>,
+}
+
+/// Proof that a timeline's shortcut is locked.
+pub(crate) struct Shortcut<'a> {
+    id: u64,
+    _locked: MutexGuard<'a, ()>,
+}
+
+impl Shortcut<'_> {
+    #[inline(always)]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +76,7 @@ impl Timeline {
     /// `raw` must be a stream of `context` that lives until `close`, or while a `Stream` has the result.
     pub(super) unsafe fn new(context: &Context, raw: CUstream, kind: Kind) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        let (queued, finished, state) = Default::default();
+        let (queued, finished, shortcut, state) = Default::default();
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -70,6 +85,7 @@ impl Timeline {
             context: context.downgrade(),
             queued,
             finished,
+            shortcut,
             state,
         })
     }
@@ -86,6 +102,25 @@ impl Timeline {
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
         self.kind
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_shortcut(&self) -> Option<Shortcut<'_>> {
+        try_lock(&self.shortcut).map(|_locked| Shortcut {
+            id: self.id,
+            _locked,
+        })
+    }
+
+    pub(crate) fn wait_for_shortcut(&self) -> Shortcut<'_> {
+        Shortcut {
+            id: self.id,
+            _locked: lock(&self.shortcut),
+        }
+    }
+
+    pub(crate) fn shares_context_with(&self, other: &Self) -> bool {
+        self.context == other.context
     }
 
     #[inline]

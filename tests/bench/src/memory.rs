@@ -29,8 +29,10 @@ pub enum Route {
 
 /// Memory of each kind. Every source holds the rig's random data.
 pub struct Memory<'a, T> {
-    /// The stream of every copy.
-    stream: &'a Stream,
+    /// The stream of our copies.
+    pub stream: &'a Stream,
+    /// The stream of the raw calls.
+    raw_stream: &'a Stream,
     /// The pageable source.
     pub random: &'a [T],
     /// The pageable destination, which also receives the device's to check it.
@@ -47,18 +49,21 @@ pub struct Memory<'a, T> {
 
 impl<'a, T: Pod + Sync> Memory<'a, T> {
     /// Allocates room for a field on each side, but for only `pinned` elements of pinned memory.
-    pub fn new(rig: &'a Rig, pinned: usize) -> Result<Self> {
+    pub fn new(rig: &'a Rig, stream: &'a Stream, pinned: usize) -> Result<Self> {
         let mut scratch = rig.scratch.borrow_mut();
         scratch.resize(rig.random().len(), f64::NAN);
         let random = cast_slice(rig.random());
         let mut pinned_src = rig.context.zeroed_pinned(pinned)?;
         pinned_src.write()?.copy_from_slice(&random[..pinned]);
+        let (device_src, device_dst) = (stream.upload(random)?, stream.zeroed(random.len())?);
+        stream.synchronize()?;
         Ok(Self {
-            stream: &rig.stream,
+            stream,
+            raw_stream: &rig.stream,
             random,
             scratch: RefMut::map(scratch, |scratch| cast_slice_mut(scratch)),
-            device_src: rig.stream.upload(random)?,
-            device_dst: rig.stream.zeroed(random.len())?,
+            device_src,
+            device_dst,
             pinned_src,
             pinned_dst: rig.context.zeroed_pinned(pinned)?,
         })
@@ -139,17 +144,24 @@ impl<'a, T: Pod + Sync> Memory<'a, T> {
                     self.device_dst.region(..len)?.as_raw(),
                     len * size_of::<T>(),
                 );
-                // SAFETY: the bytes are those of a region, and only this stream uses them.
-                unsafe { cu!(cuMemsetD8Async(dst, POISON, bytes, self.stream.as_raw())) }?;
+                // SAFETY: the bytes are those of a region, and no copy is running.
+                unsafe {
+                    cu!(cuMemsetD8Async(
+                        dst,
+                        POISON,
+                        bytes,
+                        self.raw_stream.as_raw()
+                    ))
+                }?;
             }
         }
-        raw::synchronize(self.stream)
+        raw::synchronize(self.raw_stream)
     }
 
     /// Fails unless the copy, and nothing else, has been written.
     pub fn verify(&mut self, route: Route, block: &Block) -> Result<()> {
         let len = block.checked_len();
-        raw::synchronize(self.stream)?;
+        raw::synchronize(self.raw_stream)?;
         let right = match route {
             Route::ToPinned => block.arrived(&self.pinned_dst.read()?[..len], self.random),
             Route::ToPageable => block.arrived(&self.scratch[..len], self.random),

@@ -29,7 +29,7 @@ pub struct Rig {
     pub started: Instant,
     /// The primary context of device 0.
     pub context: Context,
-    /// The stream of both our calls and the raw ones.
+    /// The stream of the raw calls, and of ours where the same clock must time both.
     pub stream: Stream,
     /// [`PTX`], loaded.
     pub module: Module,

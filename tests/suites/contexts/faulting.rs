@@ -6,7 +6,7 @@ use cuda_safe::{Device, Error, LaunchConfig, Result};
 use cuda_safe_tests::{TestResult, tests};
 
 use super::handles::one_of_each;
-use super::support::{can_reset, current, primary_site, site};
+use super::support::{current, primary_site, site};
 use crate::common::{Gpu, assert_refused};
 
 tests![
@@ -43,14 +43,11 @@ fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResul
             "restart the process",
         ],
     );
-    // Without ids, the check is a call that may not know of the fault.
-    if can_reset() {
-        assert!(!site.context.is_alive());
-        assert_fault("the context", site.context.check());
-        for handle in &mut handles {
-            assert_fault(handle.name(), handle.check(&site));
-            assert_fault(handle.name(), handle.queue(&site, 2));
-        }
+    assert!(!site.context.is_alive());
+    assert_fault("the context", site.context.check());
+    for handle in &mut handles {
+        assert_fault(handle.name(), handle.check(&site));
+        assert_fault(handle.name(), handle.queue(&site, 2));
     }
     let unwound = panic::catch_unwind(AssertUnwindSafe(|| {
         let _everything = (gpu, site, handles);

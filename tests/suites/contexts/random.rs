@@ -169,6 +169,11 @@ impl Program {
 
     fn reset(&mut self, device: Device, by_another_library: bool) -> TestResult {
         let primary = device.primary_context()?;
+        if by_another_library {
+            // That would cost the process its mipmaps, which `resets` tests.
+            self.handles
+                .retain(|handle| handle.name() != "mipmap" || *handle.context() != primary);
+        }
         // The contract keeps other contexts' work off the primary's memory, and the stamps need the
         // primary's own work to land. The library is not told, so it takes both for unfinished.
         let of_handles = self.handles.iter().map(|handle| handle.context());

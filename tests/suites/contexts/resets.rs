@@ -20,6 +20,9 @@ tests![
     stale_buffer_does_not_free_its_successor.isolated(),
     what_a_stale_context_kept_is_not_taken_from_its_successor.isolated(),
     a_reset_by_another_library_is_noticed.isolated(),
+    mipmaps_are_refused_once_another_library_has_reset_one_away
+        .isolated()
+        .may_leak(),
     memory_of_another_context_survives_the_streams_that_used_it.isolated(),
     borrows_guards_and_futures_survive_a_reset.isolated(),
     free_memory_returns_to_its_starting_level.exclusive(),
@@ -134,6 +137,32 @@ fn a_reset_by_another_library_is_noticed() -> TestResult {
         site.context.enable_peer_access(&old_site.context),
     );
     Ok(bury(old, [&old_site, &site], false)?)
+}
+
+/// The driver would corrupt its heap in either call.
+fn mipmaps_are_refused_once_another_library_has_reset_one_away() -> TestResult {
+    skip_without_reset()?;
+    let device = Device::get(0)?;
+    let mipmap = |context: &Context| context.new_stream()?.zeroed_mipmap::<u8, 2>([4, 4], 2);
+    let (lost, bystander) = (
+        mipmap(&device.primary_context()?)?,
+        mipmap(&device.create_context()?)?,
+    );
+    // SAFETY: nothing else runs in this process.
+    unsafe { raw!(cuDevicePrimaryCtxReset_v2(device.as_raw())) };
+    drop(lost);
+    let stream = device.primary_context()?.new_stream()?;
+    assert_refused(
+        mipmap(stream.context()),
+        &["mipmapped array", "Device::reset"],
+    );
+    assert_eq!(stream.download(bystander.level(1)?)?, [0; 4]);
+    assert!(matches!(bystander.close(), Err(Error::DriverDefect(_))));
+    assert_eq!(
+        stream.download(&stream.zeroed_array::<u8, 1>([2])?)?,
+        [0; 2]
+    );
+    Ok(())
 }
 
 fn memory_of_another_context_survives_the_streams_that_used_it() -> TestResult {

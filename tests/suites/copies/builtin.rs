@@ -32,6 +32,8 @@ fn layouts() -> Vec<Rows> {
         all.extend([
             face,
             face.reversed(),
+            Rows::pitched(4_099, unit, unit, 40 * unit),
+            Rows::pitched(4_099, unit, 40 * unit, unit),
             Rows::pitched(4_096, 3 * unit, 5 * unit, 7 * unit),
         ]);
         let shapes = [[64, 1, 64], [67, 3, 45], [13, 1, 300], [300, 2, 9]];

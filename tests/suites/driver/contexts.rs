@@ -180,7 +180,9 @@ fn kernel_fault_outlives_a_reset() -> TestResult {
     call!(cuCtxSynchronize() => CUDA_ERROR_ILLEGAL_ADDRESS);
     call!(cuMemAlloc_v2(&mut 0, 4) => CUDA_ERROR_ILLEGAL_ADDRESS);
     if symbol::cuCtxGetId.is_available() {
-        call!(cuCtxGetId(context, &mut 0) => CUDA_ERROR_ILLEGAL_ADDRESS);
+        // Only the question about the current context shows the fault.
+        call!(cuCtxGetId(null_mut(), &mut 0) => CUDA_ERROR_ILLEGAL_ADDRESS);
+        call!(cuCtxGetId(context, &mut 0));
     }
     let _ = status!(cuDevicePrimaryCtxReset_v2(0));
     call!(cuDevicePrimaryCtxRetain(&mut null_mut(), 0) => CUDA_ERROR_ILLEGAL_ADDRESS);

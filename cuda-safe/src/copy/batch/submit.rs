@@ -26,8 +26,14 @@ impl Stream {
     /// [`copy_with`](Self::copy_with) would refuse one of them for. Nothing is queued then.
     #[doc(alias("cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"))]
     pub fn copy_batch(&self, batch: &CopyBatch<'_>) -> Result<()> {
-        batch.check_races()?;
         let queue = self.enter()?;
+        if let Err(race) = batch.check_races() {
+            // Memory from before a reset may share its address with newer memory.
+            return batch
+                .entries()
+                .try_for_each(|entry| run::check_contexts(&queue, &entry.transfer))
+                .and(Err(race));
+        }
         let kernels = batch.kernels_for_flats(&queue);
         let flats = kernels
             .is_none()
@@ -55,11 +61,13 @@ impl Stream {
         } else {
             Purpose::Plain
         };
+        let holds_caller = planned
+            .iter()
+            .any(|(entry, plan)| plan.holds_caller(&entry.transfer));
+        let _on_unwind = holds_caller.then(|| queue.drain_on_unwind());
         let mut must_drain = false;
         let queued = queue.ordered(&batch.claims(), purpose, |may_read_ahead| {
-            must_drain = planned
-                .iter()
-                .any(|(entry, plan)| plan.holds_caller(&entry.transfer));
+            must_drain = holds_caller;
             kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
             send(&queue, &planned, may_read_ahead)
         });

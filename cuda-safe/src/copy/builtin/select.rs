@@ -14,7 +14,7 @@ mod thresholds;
 pub(crate) use thresholds::{Side, batch_beats_driver, beats_driver};
 
 /// The entry points of `kernels.ptx`, indexed by [`Launch::kernel`].
-pub(crate) const NAMES: [&CStr; 15] = [
+pub(crate) const NAMES: [&CStr; 17] = [
     c"copy_1",
     c"copy_2",
     c"copy_4",
@@ -30,6 +30,8 @@ pub(crate) const NAMES: [&CStr; 15] = [
     c"batch",
     c"fill",
     c"fill_rows",
+    c"line_4",
+    c"line_8",
 ];
 const COPY: usize = 0;
 const TILE: usize = 5;
@@ -38,6 +40,7 @@ const COPY_ROWS: usize = 11;
 const BATCH: usize = 12;
 const FILL: usize = 13;
 const FILL_ROWS: usize = 14;
+const LINE_4: usize = 15;
 
 /// The most outer axes that one launch takes.
 pub(crate) const MAX_RANK: usize = 6;
@@ -54,6 +57,9 @@ const ROW_PIECE: u64 = 4096;
 
 /// The bytes that the memory system moves at once.
 const SECTOR: usize = 32;
+
+/// Longer lines are limited by memory and not by latency, and keep several loads in flight.
+const LONGEST_LINE: usize = 1 << 21;
 
 /// An outer axis: length, destination stride and source stride.
 type Outer = (usize, isize, isize);
@@ -237,6 +243,14 @@ pub(crate) fn copy(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -
     if ragged(bits, width) {
         launch.kernel = COPY_ROWS;
         launch.by_rows(width, axes, sms);
+    } else if let (2 | 3, &[(len @ ..LONGEST_LINE, to, from)]) = (bits, axes)
+        && width == 1 << bits
+        && to.unsigned_abs().max(from.unsigned_abs()) >= 4 * SECTOR
+    {
+        launch.kernel = LINE_4 + bits as usize - 2;
+        launch.push(axes[0]);
+        launch.params.extent = [to as u64, from as u64];
+        launch.spread(len as u64, WARP, THREADS, sms);
     } else if let Some(across) = (width == 1 << bits)
         .then(|| tile_axis(width, axes))
         .flatten()

@@ -14,6 +14,7 @@ const COLUMNS: usize = 16;
 
 #[derive(Default)]
 struct Stream {
+    context: u8,
     finished: Cell<u64>,
     /// How often the tracker has looked at one of its accesses.
     looks: Cell<u64>,
@@ -23,6 +24,10 @@ impl Lane for &Stream {
     fn is(&self, other: &Self) -> bool {
         self.looks.set(self.looks.get() + 1);
         std::ptr::eq(*self, *other)
+    }
+
+    fn shares_context_with(&self, other: &Self) -> bool {
+        self.context == other.context
     }
 
     fn has_finished(&self, seq: u64) -> bool {
@@ -269,4 +274,21 @@ fn events_start_when_memory_changes_hands_and_end_when_it_settles() {
     assert_eq!(events(&b, 1000), EAGER.0);
     assert_eq!(events(&a, 5000), 2000, "twice its longest stay");
     assert_eq!(events(&b, 5000), EAGER.1);
+}
+
+#[test]
+fn a_write_stands_only_for_accesses_of_its_own_context() {
+    let [first, same, other] = [0, 0, 1].map(|context| Stream {
+        context,
+        ..Stream::default()
+    });
+    let (mut tracker, all) = (Tracker::default(), Footprint::range(0..8));
+    for lane in [&first, &same, &other] {
+        tracker.record(&lane, 1, Mode::Write, &all, true);
+    }
+    let left: Vec<_> = tracker
+        .unfinished()
+        .map(|access| std::ptr::from_ref(access.lane))
+        .collect();
+    assert_eq!(left, [&raw const same, &raw const other]);
 }

@@ -31,7 +31,7 @@ pub fn contest<'a, 'm, T: cuda_safe::Pod + Sync>(
     contest.add("ours", move |memory| {
         settled(|| {
             memory.ours(route, &block)?;
-            Ok(stream.synchronize()?)
+            Ok(memory.stream.synchronize()?)
         })
     });
     contest.add("driver", move |_| {
@@ -51,7 +51,8 @@ pub fn contest<'a, 'm, T: cuda_safe::Pod + Sync>(
 /// Times one direction.
 fn measure(rig: &Rig, name: &str, route: Route) -> Result<Outcome> {
     let len = rig.side().pow(3);
-    let mut memory = Memory::<f64>::new(rig, 0)?;
+    let stream = rig.context.new_stream()?;
+    let mut memory = Memory::<f64>::new(rig, &stream, 0)?;
     let mut contest = contest(rig, &mut memory, route, Block::flat(len, 0, 0))?;
     contest.invite("cudarc", |memory| {
         let (stream, random) = (rig.cudarc()?, &memory.random[..len]);

@@ -92,7 +92,7 @@ fn measure(rig: &Rig, route: Route, block: Block, torch: Option<&str>) -> Result
     } else {
         0
     };
-    let mut memory = Memory::<f64>::new(rig, pinned)?;
+    let mut memory = Memory::<f64>::new(rig, &rig.stream, pinned)?;
     let timer = &ColdTimer::new(rig)?;
     let shapes = match block.as_one_plane() {
         _ if block.src.strides[2] != 1 => vec![],

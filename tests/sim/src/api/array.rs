@@ -95,6 +95,17 @@ pub(super) fn cuArrayDestroy(call: &mut Call, array: Handle) -> Outcome {
     destroy(call, &[array])
 }
 
+/// A real driver keeps a destroyed context's mipmaps, freed, in a list that these calls write to.
+fn check_mipmap_list(call: &Call) -> Outcome {
+    match call.lost_mipmaps {
+        true => Err(misuse(
+            CUresult::CUDA_ERROR_UNKNOWN,
+            "a context was destroyed with a mipmap in it, so this corrupts the heap".to_owned(),
+        )),
+        false => Ok(()),
+    }
+}
+
 pub(super) fn cuMipmappedArrayCreate(
     call: &mut Call,
     mipmap: Out<Handle>,
@@ -102,6 +113,7 @@ pub(super) fn cuMipmappedArrayCreate(
     count: u32,
 ) -> Outcome {
     let site = call.current()?;
+    check_mipmap_list(call)?;
     let sizes = [shape.Width, shape.Height, shape.Depth];
     let largest = sizes[..check(shape)?]
         .iter()
@@ -135,6 +147,7 @@ pub(super) fn cuMipmappedArrayGetLevel(
 pub(super) fn cuMipmappedArrayDestroy(call: &mut Call, mipmap: Handle) -> Outcome {
     call.current()?;
     call.forbid_unseen_call()?;
+    check_mipmap_list(call)?;
     let levels = call.mipmaps.remove(mipmap)?;
     destroy(call, &levels)
 }

@@ -118,10 +118,11 @@ pub(super) fn cuCtxSetCurrent(call: &mut Call, context: Handle) -> Outcome {
     Ok(())
 }
 
+/// A real driver reports a kernel's fault only for the current context, not for a named one.
 fn named_or_current(call: &Call, context: Handle) -> Outcome<Site> {
     match context {
         0 => call.current(),
-        _ => call.site(context),
+        _ => call.site_even_if_faulted(context),
     }
 }
 

@@ -108,8 +108,12 @@ impl State {
     }
 
     pub fn site(&self, context: Handle) -> Outcome<Site> {
+        self.healthy(self.context(context)?.device)?;
+        self.site_even_if_faulted(context)
+    }
+
+    pub fn site_even_if_faulted(&self, context: Handle) -> Outcome<Site> {
         let &Context { device, id, .. } = self.context(context)?;
-        self.healthy(device)?;
         ensure(id != 0, DESTROYED)?;
         Ok(Site { context, device })
     }
@@ -145,6 +149,7 @@ impl Call {
         self.events.remove_owned_by(context)?;
         self.graphs.remove_owned_by(context)?;
         self.images.remove_owned_by(context)?;
+        self.lost_mipmaps |= !self.mipmaps.owned_by(context).is_empty();
         self.mipmaps.remove_owned_by(context)?;
         self.arrays.remove_owned_by(context)?;
         self.functions.remove_owned_by(context)?;

@@ -48,6 +48,8 @@ pub(crate) struct State {
     pub arrays: Table<array::Array>,
     /// The array of each level.
     pub mipmaps: Table<Vec<Handle>>,
+    /// Whether a context was destroyed with a mipmap in it.
+    pub lost_mipmaps: bool,
     pub images: Table<array::Image>,
     pub modules: Table<module::Module>,
     pub functions: Table<module::Function>,
@@ -75,6 +77,7 @@ impl State {
             pools: Table::new("pool", 4),
             arrays: Table::new("array", 5),
             mipmaps: Table::new("mipmapped array", 6),
+            lost_mipmaps: false,
             images: Table::new("texture or surface", 7),
             modules: Table::new("module", 8),
             functions: Table::new("function", 9),

@@ -60,7 +60,8 @@ impl Measured {
 /// until that one has been too. The new figure replaces the old, better or worse.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let room = size_of_val(rig.random());
-    let mut memory = Memory::new(rig, room)?;
+    let stream = rig.context.new_stream()?;
+    let mut memory = Memory::new(rig, &stream, room)?;
     let (mut all, mut errors) = (Vec::new(), Vec::new());
     for point in points::all().into_iter().filter(|point| point.fits(room)) {
         match Measured::new(rig, &mut memory, point, false) {
