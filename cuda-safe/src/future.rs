@@ -53,7 +53,7 @@ impl IntoFuture for Event {
     }
 }
 
-/// Host callbacks do not run after a fault, so it takes a thread to be woken in every case.
+/// Host callbacks may not run after a fault, so it takes a thread to be woken in every case.
 fn wait_in_background(event: Event) -> Result<Arc<Mutex<Outcome>>> {
     let outcome = Arc::new(Mutex::new(Outcome {
         result: None,

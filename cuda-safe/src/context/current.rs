@@ -38,6 +38,15 @@ impl Current {
         })
     }
 
+    /// For a context that has just been found to be current.
+    #[inline(always)]
+    pub(super) fn already() -> Self {
+        Self {
+            pushed: false,
+            _this_thread: PhantomData,
+        }
+    }
+
     /// # Safety
     /// The caller must have pushed the context that is on top of this thread's stack.
     pub(super) unsafe fn pushed() -> Self {

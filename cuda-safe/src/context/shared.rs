@@ -4,7 +4,7 @@ use super::captures::Captures;
 use super::slots::Slots;
 use super::{Current, Life, Release};
 use crate::device::Limits;
-use crate::driver::{Handle, call, fetch, persist};
+use crate::driver::{Handle, call, fetch, persist, scope};
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, CUctx_st, CUresult};
 use std::sync::Arc;
@@ -70,8 +70,22 @@ impl Identity {
     }
 
     /// The driver reports a fault only when it is asked about the current context, not about a handle.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self) -> Result<Current> {
+        let mut current = 0;
+        // SAFETY: null names the current context, if there is one, and the pointer is valid for the call.
+        let mut ask = || unsafe { cuda_sys::cuCtxGetId(std::ptr::null_mut(), &mut current) };
+        if let (Some(id), None) = (self.id, scope::sealed())
+            && matches!(ask(), Ok(CUresult::CUDA_SUCCESS))
+            && current == id
+        {
+            return Ok(Current::already());
+        }
+        self.push()
+    }
+
+    #[inline(never)]
+    fn push(&self) -> Result<Current> {
         // SAFETY: the context is pushed only once it has been shown to be alive.
         let current = unsafe { Current::ensure(self.raw.0, || self.confirm(self.raw.0)) }?;
         self.confirm(std::ptr::null_mut()).map(|()| current)

@@ -15,6 +15,7 @@ use cuda_sys::{
 use std::ffi::c_void;
 use std::ptr;
 
+#[inline(always)]
 pub(super) fn pieces(context: &Context, transfer: &Transfer<'_>) -> Pieces {
     let grid = |memory: Memory<'_>| match memory {
         Memory::Array(level) => Grid::Array {
@@ -137,17 +138,18 @@ pub(super) fn plain(context: &Context, stream: CUstream, transfer: &Transfer<'_>
 }
 
 fn plain_pieces(stream: CUstream, transfer: &Transfer<'_>, pieces: &Pieces) -> Result<()> {
-    transfer
-        .geometry
-        .starts(&pieces.outer)
-        .try_for_each(|start| {
-            if pieces.is_one_row() && is_linear(transfer) {
-                return plain_row(stream, transfer, start);
-            }
-            let piece = describe!(CUDA_MEMCPY3D, transfer, pieces, start);
-            // SAFETY: the piece is part of the transfer, which is claimed and borrowed.
-            unsafe { call!(cuMemcpy3DAsync_v2(&piece, stream)) }
-        })
+    let queue_piece = |start| {
+        if pieces.is_one_row() && is_linear(transfer) {
+            return plain_row(stream, transfer, start);
+        }
+        let piece = describe!(CUDA_MEMCPY3D, transfer, pieces, start);
+        // SAFETY: the piece is part of the transfer, which is claimed and borrowed.
+        unsafe { call!(cuMemcpy3DAsync_v2(&piece, stream)) }
+    };
+    match &pieces.outer[..] {
+        [] => queue_piece((transfer.geometry.dst, transfer.geometry.src)),
+        outer => transfer.geometry.starts(outer).try_for_each(queue_piece),
+    }
 }
 
 /// Runs the peer calls: on `stream`, or the blocking ones.

@@ -78,7 +78,8 @@ impl Stream {
 /// Describes runs of `width` bytes at each element of `dst`, which is not empty. The source's
 /// strides are the destination's times `src_scale`.
 fn geometry(dst: &Operand<'_>, address: u64, width: usize, src_scale: isize) -> Geometry {
-    let axes = dst.axes();
+    let mut flat = (0, 0);
+    let axes = dst.axes(&mut flat);
     Geometry::collapse(
         address,
         address,

@@ -34,6 +34,7 @@ pub(super) struct Pieces {
 
 impl Grid {
     /// Returns the layout for rows and slices of these (length, stride), if the driver can take it.
+    #[inline(always)]
     fn fit(
         self,
         width: usize,
@@ -78,30 +79,41 @@ impl Grid {
 
 impl Pieces {
     /// Chooses the two axes that leave the fewest pieces.
+    #[inline(always)]
     pub(super) fn new(geometry: &Geometry, dst: Grid, src: Grid) -> Self {
         let (width, axes) = (geometry.width, &geometry.axes);
-        let fit = |row: Option<Axis>, slice: Option<Axis>| {
-            let side = |grid: Grid, of: fn(Axis) -> (usize, isize)| {
-                grid.fit(width, row.map(of), slice.map(of))
-            };
-            let (dst, src) = (
-                side(dst, |axis| (axis.0, axis.1))?,
-                side(src, |axis| (axis.0, axis.2))?,
-            );
-            let [height, depth] = [row, slice].map(|axis| axis.map_or(1, |axis| axis.0));
-            Some(Self {
-                height,
-                depth,
-                dst,
-                src,
-                outer: SmallVec::new(),
-            })
-        };
         // Nearly every copy is one box as it stands.
-        if let (0..=2, Some(only)) = (axes.len(), fit(axes.first().copied(), axes.get(1).copied()))
-        {
+        if let (0..=2, Some(only)) = (
+            axes.len(),
+            Self::of(width, axes.first().copied(), axes.get(1).copied(), dst, src),
+        ) {
             return only;
         }
+        Self::search(geometry, dst, src)
+    }
+
+    /// Returns one box with these rows and slices, if the driver can take it.
+    #[inline(always)]
+    fn of(
+        width: usize,
+        row: Option<Axis>,
+        slice: Option<Axis>,
+        dst: Grid,
+        src: Grid,
+    ) -> Option<Self> {
+        let (to, from) = (|axis: Axis| (axis.0, axis.1), |axis: Axis| (axis.0, axis.2));
+        Some(Self {
+            dst: dst.fit(width, row.map(to), slice.map(to))?,
+            src: src.fit(width, row.map(from), slice.map(from))?,
+            height: row.map_or(1, |axis| axis.0),
+            depth: slice.map_or(1, |axis| axis.0),
+            outer: SmallVec::new(),
+        })
+    }
+
+    #[inline(never)]
+    fn search(geometry: &Geometry, dst: Grid, src: Grid) -> Self {
+        let (width, axes) = (geometry.width, &geometry.axes);
         let whole = Pitches {
             pitch: width,
             rows: 1,
@@ -119,8 +131,13 @@ impl Pieces {
             .flat_map(|row| choices().map(move |slice| (row, slice)))
             .filter(|(a, b)| a != b)
         {
-            if let Some(other) = fit(row.map(|index| axes[index]), slice.map(|index| axes[index]))
-                && other.height * other.depth > best.height * best.depth
+            if let Some(other) = Self::of(
+                width,
+                row.map(|index| axes[index]),
+                slice.map(|index| axes[index]),
+                dst,
+                src,
+            ) && other.height * other.depth > best.height * best.depth
             {
                 (best, used) = (other, [row, slice]);
             }

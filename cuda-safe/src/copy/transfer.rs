@@ -5,7 +5,6 @@ use crate::memory::{Dims, Memory, Operand};
 use crate::order::{Claim, Mode};
 use crate::{Error, Result};
 use arrayvec::ArrayVec;
-use smallvec::SmallVec;
 
 /// Both sides lie within their memory, are borrowed for `'a`, and share no byte.
 #[derive(Clone)]
@@ -93,31 +92,33 @@ impl<'a> Transfer<'a> {
 
 /// Matches the axes of two sides. One that has a single axis takes the other's shape.
 fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
-    let (to, from) = (dst.axes(), src.axes());
-    let same_len = dst.dims.len() == src.dims.len();
-    let axes: SmallVec<[Axis; 6]> = match (&to[..], &from[..]) {
-        _ if to
-            .iter()
-            .map(|axis| axis.0)
-            .eq(from.iter().map(|axis| axis.0)) =>
-        {
+    let mut places = ((0, 0), (0, 0));
+    let (to, from) = (dst.axes(&mut places.0), src.axes(&mut places.1));
+    let same_shape = to.len() == from.len() && to.iter().zip(from).all(|(to, from)| to.0 == from.0);
+    if !same_shape && !((to.len() == 1 || from.len() == 1) && dst.dims.len() == src.dims.len()) {
+        let [dst, src] = [to, from].map(|axes| axes.iter().map(|axis| axis.0).collect());
+        return Err(Error::ShapeMismatch { dst, src });
+    }
+    let (first, second, element) = (dst.address, src.address, dst.element);
+    Ok(match (to, from) {
+        _ if to.iter().any(|axis| axis.0 == 0) => Geometry::flat(0, 0, 0),
+        // Last axis first, which in C order is already sorted.
+        _ if same_shape => Geometry::collapse(
+            first,
+            second,
+            element,
             to.iter()
-                .zip(from.iter())
-                .map(|(to, from)| (to.0, to.1, from.1))
-                .collect()
-        }
-        (to, &[(_, step)]) if same_len => beside_line(to, step).collect(),
-        (&[(_, step)], from) if same_len => beside_line(from, step)
-            .map(|(len, from, to)| (len, to, from))
-            .collect(),
-        _ => {
-            let [dst, src] = [to, from].map(|axes| axes.iter().map(|axis| axis.0).collect());
-            return Err(Error::ShapeMismatch { dst, src });
-        }
-    };
-    Ok(match dst.dims.len() {
-        0 => Geometry::flat(0, 0, 0),
-        _ => Geometry::collapse(dst.address, src.address, dst.element, axes),
+                .zip(from)
+                .rev()
+                .map(|(to, from)| (to.0, to.1, from.1)),
+        ),
+        (_, &[(_, step)]) => Geometry::collapse(first, second, element, beside_line(to, step)),
+        _ => Geometry::collapse(
+            first,
+            second,
+            element,
+            beside_line(from, to[0].1).map(|(len, from, to)| (len, to, from)),
+        ),
     })
 }
 

@@ -46,8 +46,10 @@ impl Geometry {
                 sorted.push((len, dst, src));
             }
         }
-        sorted.sort_unstable_by_key(|axis| axis.1);
-        for (len, dst, src) in sorted {
+        if !sorted.is_sorted_by_key(|axis| axis.1) {
+            sorted.sort_unstable_by_key(|axis| axis.1);
+        }
+        for &(len, dst, src) in &sorted {
             let continues = |&(inner, inner_dst, inner_src): &Axis| {
                 inner_dst.checked_mul(inner as isize) == Some(dst)
                     && inner_src.checked_mul(inner as isize) == Some(src)

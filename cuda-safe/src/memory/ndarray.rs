@@ -6,8 +6,8 @@ use ::ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
 use bytemuck::Pod;
 
 fn operand<'a, T>(first: *const T, shape: &[usize], strides: &[isize]) -> Operand<'a> {
-    let axes = shape.iter().copied().zip(strides.iter().copied());
-    Operand::shaped::<T>(Memory::Host, first.expose_provenance() as u64, axes)
+    let mut axes: Vec<_> = shape.iter().copied().zip(strides.iter().copied()).collect();
+    Operand::shaped::<T>(Memory::Host, first.expose_provenance() as u64, &mut axes)
 }
 
 operands! {

@@ -144,29 +144,29 @@ impl<'a> Operand<'a> {
     }
 
     /// `axes` are lengths, and strides in elements.
-    #[inline]
-    pub(super) fn shaped<T>(
-        memory: Memory<'a>,
-        address: u64,
-        axes: impl Iterator<Item = (usize, isize)>,
-    ) -> Self {
+    #[inline(always)]
+    pub(super) fn shaped<T>(memory: Memory<'a>, address: u64, axes: &mut [(usize, isize)]) -> Self {
         let element = element_size::<T>();
         // The stride of an axis that is never stepped along may be anything.
-        let axes = axes.map(|(len, stride)| (len, stride.wrapping_mul(element as isize)));
+        axes.iter_mut()
+            .for_each(|axis| axis.1 = axis.1.wrapping_mul(element as isize));
         Self {
             memory,
             address,
             element,
-            dims: Dims::Shaped(axes.collect()),
+            dims: Dims::Shaped(SmallVec::from_slice(axes)),
         }
     }
 
-    /// Returns each axis's length, and its stride in bytes.
-    #[inline]
-    pub(crate) fn axes(&self) -> SmallVec<[(usize, isize); 4]> {
+    /// Returns each axis's length, and its stride in bytes. A flat operand's is put in `place`.
+    #[inline(always)]
+    pub(crate) fn axes<'s>(&'s self, place: &'s mut (usize, isize)) -> &'s [(usize, isize)] {
         match &self.dims {
-            Dims::Flat(len) => SmallVec::from_slice(&[(*len, self.element as isize)]),
-            Dims::Shaped(axes) => SmallVec::from_slice(axes),
+            Dims::Flat(len) => {
+                *place = (*len, self.element as isize);
+                std::slice::from_ref(place)
+            }
+            Dims::Shaped(axes) => axes,
         }
     }
 

@@ -52,11 +52,8 @@ impl<'a, const N: usize> Strided<'a, N> {
         if let ([len], [1]) = (&shape[..], &strides[..]) {
             return Operand::flat::<T>(self.memory, self.address, *len);
         }
-        let axes = shape
-            .iter()
-            .zip(strides)
-            .map(|(&len, &stride)| (len, stride as isize));
-        Operand::shaped::<T>(self.memory, self.address, axes)
+        let mut axes: [_; N] = std::array::from_fn(|axis| (shape[axis], strides[axis] as isize));
+        Operand::shaped::<T>(self.memory, self.address, &mut axes)
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 #[derive(Default)]
 pub(super) struct Biased {
-    /// The id of the timeline in `granted`, or 0. It is cleared only under that timeline's shortcut.
+    /// The id of the timeline in `granted`, or 0. Whoever clears it waits for a turn that may have seen it.
     grantee: AtomicU64,
     granted: Mutex<Option<Arc<Timeline>>>,
     tracker: UnsafeCell<Tracker>,
@@ -35,8 +35,8 @@ impl Biased {
     pub(super) fn lock(&self) -> Guard<'_> {
         let mut granted = lock(&self.granted);
         if let Some(timeline) = granted.take() {
-            let _not_in_use = timeline.wait_for_shortcut();
-            self.grantee.store(0, Ordering::Relaxed);
+            self.grantee.store(0, Ordering::SeqCst);
+            timeline.wait_for_shortcut();
         }
         Guard {
             biased: self,
@@ -48,7 +48,7 @@ impl Biased {
     #[inline(always)]
     pub(super) fn by(&self, shortcut: &Shortcut<'_>) -> Option<NonNull<Tracker>> {
         NonNull::new(self.tracker.get())
-            .filter(|_| self.grantee.load(Ordering::Acquire) == shortcut.id())
+            .filter(|_| self.grantee.load(Ordering::SeqCst) == shortcut.timeline())
     }
 }
 

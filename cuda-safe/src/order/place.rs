@@ -4,7 +4,7 @@ use super::biased::{Biased, Guard};
 use super::{Mode, Recording, Resource};
 
 use crate::layout::Footprint;
-use crate::stream::Queue;
+use crate::stream::{Kind, Queue};
 use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -144,7 +144,8 @@ impl Queue<'_> {
             queue: self,
             locked: &mut locked,
             mark,
-            repeatable: purpose == Purpose::Repeatable && !mark,
+            repeatable: purpose == Purpose::Repeatable
+                && self.stream().timeline().kind() == Kind::Owned,
         };
         work(may_read_ahead)
     }

@@ -19,7 +19,8 @@ struct Repeat<'a> {
 impl Drop for Repeat<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let seq = self.queue.queued(false);
+        // The shortcut counts as the operation when it is dropped, which is next.
+        let seq = self.queue.stream().timeline().queued() + 1;
         for &(mut tracker, at) in self.accesses {
             // SAFETY: the shortcut is held, and this is the only reference for its one statement.
             unsafe { tracker.as_mut() }.repeat(at, seq);

@@ -15,7 +15,7 @@ impl Stream {
     ///
     /// Inside it, calls into this crate fail with [`Error::Reentrant`](crate::Error::Reentrant), and
     /// dropped handles are released afterwards, on another thread. A panic is caught and logged.
-    /// After a fault it is neither run nor dropped: to learn of completion, use
+    /// After a fault it may be neither run nor dropped, or may run as if all were well: to learn of completion, use
     /// [`completion`](Self::completion).
     ///
     /// # Errors

@@ -6,10 +6,12 @@ mod farewell;
 mod keeper;
 mod marks;
 mod queue;
+mod shortcut;
 mod timeline;
 
 pub(crate) use queue::Queue;
-pub(crate) use timeline::{Kind, Shortcut, Timeline, drain_stream};
+pub(crate) use shortcut::Shortcut;
+pub(crate) use timeline::{Kind, Timeline, drain_stream};
 
 use crate::context::{Life, Owned, Release};
 use crate::driver::{call, fetch, persist, ready};

@@ -17,7 +17,7 @@ pub(crate) struct Queue<'s> {
 
 impl Stream {
     /// Starts a call on the stream. It must not be called again until the result is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
         let queue = Queue {
             stream: self,

@@ -4,12 +4,13 @@
 //! the context alive. No thread holds two timelines' locks at once.
 
 use super::marks::{Mark, Marks};
+use super::shortcut::{Shortcut, Turns};
 use crate::context::{Current, WeakContext};
-use crate::driver::{Handle, call, lock, persist, ready, try_lock};
+use crate::driver::{Handle, call, lock, persist, ready};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUstream, CUstream_st};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -38,26 +39,13 @@ pub(crate) struct Timeline {
     raw: Handle<CUstream_st>,
     kind: Kind,
     context: WeakContext,
-    /// The number of the last operation. It goes up after the driver has taken the operation.
-    queued: AtomicU64,
+    /// Counts the operations outside the shortcut.
+    ticks: AtomicU64,
     /// The last operation that the host has seen finish.
     finished: AtomicU64,
-    /// Guards the trackers that are granted to this timeline. It comes after their own locks.
-    shortcut: Mutex<()>,
+    /// Guards the trackers that are granted to this timeline, and counts the rest of the operations.
+    turns: Turns,
     state: Mutex<State>,
-}
-
-/// Proof that a timeline's shortcut is locked.
-pub(crate) struct Shortcut<'a> {
-    id: u64,
-    _locked: MutexGuard<'a, ()>,
-}
-
-impl Shortcut<'_> {
-    #[inline(always)]
-    pub(crate) fn id(&self) -> u64 {
-        self.id
-    }
 }
 
 #[derive(Default)]
@@ -76,16 +64,16 @@ impl Timeline {
     /// `raw` must be a stream of `context` that lives until `close`, or while a `Stream` has the result.
     pub(super) unsafe fn new(context: &Context, raw: CUstream, kind: Kind) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        let (queued, finished, shortcut, state) = Default::default();
+        let (ticks, finished, turns, state) = Default::default();
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
             raw: Handle(raw),
             kind,
             context: context.downgrade(),
-            queued,
+            ticks,
             finished,
-            shortcut,
+            turns,
             state,
         })
     }
@@ -104,34 +92,34 @@ impl Timeline {
         self.kind
     }
 
+    /// Only for our own streams: the others need an event after each operation.
     #[inline(always)]
     pub(crate) fn try_shortcut(&self) -> Option<Shortcut<'_>> {
-        try_lock(&self.shortcut).map(|_locked| Shortcut {
-            id: self.id,
-            _locked,
-        })
+        if self.kind == Kind::Owned {
+            self.turns.try_take(self.id)
+        } else {
+            None
+        }
     }
 
-    pub(crate) fn wait_for_shortcut(&self) -> Shortcut<'_> {
-        Shortcut {
-            id: self.id,
-            _locked: lock(&self.shortcut),
-        }
+    pub(crate) fn wait_for_shortcut(&self) {
+        self.turns.wait_for_current();
     }
 
     pub(crate) fn shares_context_with(&self, other: &Self) -> bool {
         self.context == other.context
     }
 
+    /// Returns the number of the last operation. It goes up only after the driver has taken one.
     #[inline]
     pub(crate) fn queued(&self) -> u64 {
-        self.queued.load(Ordering::Acquire)
+        self.ticks.load(Ordering::Acquire) + self.turns.finished()
     }
 
     /// Numbers an operation that the driver has just taken.
     #[inline]
     pub(super) fn tick(&self) -> u64 {
-        self.queued.fetch_add(1, Ordering::AcqRel) + 1
+        self.ticks.fetch_add(1, Ordering::AcqRel) + 1 + self.turns.finished()
     }
 
     #[inline]

@@ -64,7 +64,8 @@ fn new_context_reuses_the_address_and_not_the_id() -> TestResult {
     };
     let (old, new) = (first_allocation()?, first_allocation()?);
     assert_ne!(old.0, new.0);
-    assert_eq!(old.1, new.1);
+    // A real driver nearly always does, and promises nothing.
+    assert!(old.1 == new.1 || !cuda_safe_tests::is_simulated());
     Ok(())
 }
 
@@ -98,6 +99,9 @@ fn stale_free_frees_its_successor() -> TestResult {
     let stale = alloc(256)?;
     reset()?;
     let successor = alloc(256)?;
+    if stale != successor && !cuda_safe_tests::is_simulated() {
+        cuda_safe_tests::skip!("the driver did not reuse the address this time");
+    }
     assert_eq!(stale, successor);
     call!(cuMemFree_v2(stale));
     let found = status!(cuMemGetAddressRange_v2(&mut 0, &mut 0, successor));

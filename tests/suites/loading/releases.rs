@@ -68,6 +68,7 @@ fn a_missing_function_names_both_releases_and_later_calls_work() -> TestResult {
 fn an_unknown_code_is_kept_and_printed() -> TestResult {
     let gpu = Gpu::primary()?;
     sim().fail_nth_of("cuStreamSynchronize", 1, 9999);
+    gpu.spin(&gpu.stream, std::time::Duration::ZERO)?;
     let outcome = gpu.stream.synchronize();
     assert!(matches!(outcome, Err(Error::Driver { code, .. }) if code.0 == 9999));
     assert_refused(outcome, &["cuStreamSynchronize", "9999"]);

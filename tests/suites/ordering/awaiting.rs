@@ -14,7 +14,7 @@ tests![
     streams_and_events_resolve_after_their_work,
     a_pending_future_neither_polls_nor_wakes.sim_only(),
     a_cancelled_future_frees_nothing_early,
-    a_fault_resolves_futures_with_an_error_and_skips_callbacks.isolated(),
+    a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run.isolated(),
     a_captured_stream_cannot_be_awaited,
 ];
 
@@ -119,7 +119,7 @@ fn a_cancelled_future_frees_nothing_early() -> TestResult {
     Ok(())
 }
 
-fn a_fault_resolves_futures_with_an_error_and_skips_callbacks() -> TestResult {
+fn a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run() -> TestResult {
     static RAN: AtomicBool = AtomicBool::new(false);
     let rig = Rig::primary()?;
     let (stream, fault) = (&rig.gpu.stream, rig.gpu.kernel("fault")?);
@@ -132,7 +132,8 @@ fn a_fault_resolves_futures_with_an_error_and_skips_callbacks() -> TestResult {
     for outcome in [block_on(completion), block_on(stream.completion())] {
         assert!(matches!(outcome, Err(Error::Fault { .. })), "{outcome:?}");
     }
-    assert!(!RAN.load(Ordering::SeqCst));
+    // A real driver may start it before it has noticed the fault.
+    assert!(!RAN.load(Ordering::SeqCst) || !cuda_safe_tests::is_simulated());
     Ok(())
 }
 
