@@ -149,6 +149,10 @@ pub enum Error {
         /// The operating system's error.
         cause: std::io::Error,
     },
+
+    /// An error of the caller's own, from [`Error::other`].
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl std::fmt::Debug for Error {
@@ -158,13 +162,18 @@ impl std::fmt::Debug for Error {
 }
 
 impl Error {
+    /// Wraps any error, for a closure that has to return this type.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
     /// Returns whether this is an ordinary driver failure with that code.
     pub(crate) fn is(&self, wanted: CUresult) -> bool {
         matches!(self, Self::Driver { code, .. } if *code == wanted)
     }
 
     /// Returns whether the context can run nothing more, so that trying again is pointless.
-    pub(crate) fn is_final(&self) -> bool {
+    pub fn is_fatal(&self) -> bool {
         matches!(
             self,
             Self::ContextDestroyed | Self::Fault { .. } | Self::Forked

@@ -41,8 +41,8 @@ pub struct Graph {
     contexts: Vec<Context>,
 }
 
-/// The streams of a capture, taken exclusively: `&mut Stream`, `[&mut Stream; N]` or `&mut [Stream]`.
-/// The closure gets `&Stream`, `&[Stream; N]` or `&[Stream]`.
+/// The streams of a capture, taken exclusively: `&mut Stream`, `[&mut Stream; N]`, `&mut [Stream]` or
+/// `Vec<&mut Stream>`. The closure gets `&Stream`, `&[Stream; N]` or `&[Stream]`.
 pub trait CaptureStreams: sealed::Streams {}
 
 impl<S: sealed::Streams> CaptureStreams for S {}
@@ -76,6 +76,16 @@ mod sealed {
         }
     }
 
+    impl Streams for Vec<&mut Stream> {
+        type Lent = [Stream];
+        fn list(&self) -> Vec<&Stream> {
+            self.iter().map(|stream| &**stream).collect()
+        }
+        fn lend(streams: &[Stream]) -> Option<&[Stream]> {
+            Some(streams)
+        }
+    }
+
     impl Streams for &mut [Stream] {
         type Lent = [Stream];
         fn list(&self) -> Vec<&Stream> {
@@ -94,8 +104,9 @@ impl Graph {
     /// closure fails or panics, the capture ends and the streams are usable again.
     ///
     /// # Errors
-    /// The closure's, and [`Error::Capture`] for a default stream. Inside the closure these fail with
-    /// [`Error::Capture`]: allocating, blocking, host slices, copies with options, callbacks and replays.
+    /// The closure's, which [`Error::other`] can make from any. [`Error::Capture`] for a default stream.
+    /// Inside the closure these fail with [`Error::Capture`]: allocating, blocking, host slices, copies
+    /// with options, callbacks, replays, and any call on a stream that is not being captured.
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate"))]
     pub fn capture<S: CaptureStreams>(
         streams: S,

@@ -4,12 +4,7 @@
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-// As the documentation gives it.
-template <typename T, int N> struct View {
-    T* data;
-    unsigned long long shape[N];
-    long long strides[N];
-};
+#include <cuda_safe.cuh>
 
 struct Table {
     u32 entries[1000];

@@ -88,6 +88,10 @@ fn update(nvrtc: &Nvrtc, source: &Path, check: bool) -> Result<()> {
     let options = [
         format!("--gpu-architecture={arch}"),
         format!("--include-path={}", folder.display()),
+        format!(
+            "--include-path={}",
+            workspace::root().join("cuda-safe/include").display()
+        ),
         "--std=c++17".to_owned(),
     ];
     let compiled = nvrtc.compile(&name, &text, &options)?;

@@ -1,10 +1,4 @@
-// How a cuda-safe view arrives in a kernel. Strides count elements.
-template <typename T, int N>
-struct View {
-    T* data;
-    unsigned long long shape[N];
-    long long strides[N];
-};
+#include <cuda_safe.cuh>
 
 // One step of heat diffusion, with a thread for each cell of `next`.
 // `now` is the same box one step earlier, grown by one cell on every side.
@@ -17,6 +11,5 @@ extern "C" __global__ void diffuse(View<double, 3> next, View<const double, 3> n
     long long dz = now.strides[0], dy = now.strides[1], dx = now.strides[2];
     const double* at = now.data + (z + 1) * dz + (y + 1) * dy + (x + 1) * dx;
     double around = at[-dz] + at[dz] + at[-dy] + at[dy] + at[-dx] + at[dx];
-    next.data[z * next.strides[0] + y * next.strides[1] + x * next.strides[2]] =
-        *at + rate * (around - 6.0 * *at);
+    next(z, y, x) = *at + rate * (around - 6.0 * *at);
 }

@@ -47,6 +47,10 @@ impl Current {
         }
     }
 
+    pub(super) fn is_pushed(&self) -> bool {
+        self.pushed
+    }
+
     /// # Safety
     /// The caller must have pushed the context that is on top of this thread's stack.
     pub(super) unsafe fn pushed() -> Self {
@@ -74,7 +78,7 @@ fn pop() {
         check("cuCtxPopCurrent_v2", popped)
     };
     if let Err(error) = persist(pop)
-        && !error.is_final()
+        && !error.is_fatal()
     {
         log::warn!("could not restore the current context: {error}");
     }

@@ -70,7 +70,7 @@ impl Context {
 
     /// Returns whether the context can still run work. [`check`](Self::check) says why not.
     pub fn is_alive(&self) -> bool {
-        !self.check().is_err_and(|error| error.is_final())
+        !self.check().is_err_and(|error| error.is_fatal())
     }
 
     /// Asks the driver whether this is still the same, working context.

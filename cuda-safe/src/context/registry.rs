@@ -2,7 +2,7 @@
 //! context share its state.
 
 use super::shared::{Identity, Kind, Shared};
-use super::{Context, Current, Owned, WeakContext};
+use super::{Context, Current, Owned, Slot, WeakContext};
 use crate::driver::{self, call, fetch, lock, persist, scope};
 use crate::error::invalid;
 use crate::{Device, Error, Result};
@@ -152,17 +152,13 @@ impl Device {
             .filter_map(|context| context.upgrade());
         for context in contexts.filter(|context| context.shared.kind == Kind::Primary) {
             let current = match persist(|| context.enter()) {
-                Err(error) if error.is_final() => continue,
+                Err(error) if error.is_fatal() => continue,
                 other => other?,
             };
             // SAFETY: the reset comes next.
-            match context
-                .shared
-                .slots
-                .iter()
-                .try_for_each(|slot| unsafe { slot.before_reset(&context, &current) })
-            {
-                Err(error) if !error.is_final() => {
+            let prepare = |slot: &dyn Slot| unsafe { slot.before_reset(&context, &current) };
+            match context.shared.slots.iter().try_for_each(prepare) {
+                Err(error) if !error.is_fatal() => {
                     log::warn!("could not prepare {context:?} for its reset: {error}")
                 }
                 _ => {}

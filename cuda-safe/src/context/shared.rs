@@ -7,7 +7,14 @@ use crate::device::Limits;
 use crate::driver::{Handle, call, fetch, persist, scope};
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, CUctx_st, CUresult};
+use std::cell::Cell;
 use std::sync::Arc;
+
+thread_local! {
+    /// Whether this thread's last call found its context current. One question then settles the next
+    /// call too, but with no context current that question fails, which takes the driver 2 µs.
+    static WAS_CURRENT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// What keeps a context alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +62,9 @@ impl Identity {
         let same = match self.id {
             // SAFETY: the handle is held, as `of` requires.
             Some(id) => unsafe { fetch!(|out| cuCtxGetId(raw, out)) }.map(|now: u64| now == id),
-            // SAFETY: both pointers are valid for the call. Like an id, it fails after a fault.
             None if raw.is_null() => {
+                // SAFETY: both pointers are valid for the call. Like an id, it fails after a fault.
+
                 unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) }.map(|()| true)
             }
             // SAFETY: the handle is held. Any cheap call shows a context that is gone.
@@ -75,7 +83,7 @@ impl Identity {
         let mut current = 0;
         // SAFETY: null names the current context, if there is one, and the pointer is valid for the call.
         let mut ask = || unsafe { cuda_sys::cuCtxGetId(std::ptr::null_mut(), &mut current) };
-        if let (Some(id), None) = (self.id, scope::sealed())
+        if let (Some(id), None, true) = (self.id, scope::sealed(), WAS_CURRENT.get())
             && matches!(ask(), Ok(CUresult::CUDA_SUCCESS))
             && current == id
         {
@@ -88,6 +96,7 @@ impl Identity {
     fn push(&self) -> Result<Current> {
         // SAFETY: the context is pushed only once it has been shown to be alive.
         let current = unsafe { Current::ensure(self.raw.0, || self.confirm(self.raw.0)) }?;
+        WAS_CURRENT.set(!current.is_pushed());
         self.confirm(std::ptr::null_mut()).map(|()| current)
     }
 }

@@ -4,7 +4,7 @@ use crate::Device;
 
 /// When a copy may read its source. None of them lets safe code race: a source with an unfinished
 /// writer is always read in stream order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUmemcpySrcAccessOrder")]
 pub enum SourceOrder {
@@ -19,7 +19,7 @@ pub enum SourceOrder {
 }
 
 /// Where memory that can move is expected to be. The driver ignores the hint for any other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUmemLocation")]
 pub enum Location {
@@ -31,7 +31,8 @@ pub enum Location {
     HostNuma(u16),
 }
 
-/// Options for flat, strided and batched copies. A copy with options runs on the driver's engines.
+/// Options for flat, strided and batched copies. A copy with any options, the default ones
+/// too, uses no built-in kernel and no staging.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -45,14 +46,14 @@ pub enum Location {
 /// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 #[doc(alias = "CUmemcpyAttributes")]
 pub struct CopyOptions {
     pub(super) attributes: Option<Attributes>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Attributes {
     pub(super) order: SourceOrder,
     pub(super) overlap: bool,

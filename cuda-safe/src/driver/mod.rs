@@ -120,7 +120,7 @@ pub(crate) fn ready(outcome: Result<()>) -> Result<bool> {
 
 /// Runs a repeatable clean-up step, and once more if it fails: a drop has no caller to try again.
 pub(crate) fn persist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
-    step().or_else(|error| if error.is_final() { Err(error) } else { step() })
+    step().or_else(|error| if error.is_fatal() { Err(error) } else { step() })
 }
 
 /// Locks a mutex. Everything under our locks stays valid when a caller's closure panics.

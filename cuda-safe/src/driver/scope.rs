@@ -83,10 +83,16 @@ impl Drop for Capturing {
 pub(crate) const BLOCKS_IN_CAPTURE: &str =
     "a blocking call cannot be made during a capture; make it before or after the capture";
 
+/// Returns whether this thread is running a capture's closure.
+#[inline]
+pub(crate) fn is_recording() -> bool {
+    CAPTURES.get() > 0
+}
+
 /// Refuses a call that would take effect at once, where the caller expects it to be recorded.
 pub(crate) fn check_may_block() -> Result<()> {
-    match CAPTURES.get() {
-        0 => Ok(()),
-        _ => Err(Error::Capture(BLOCKS_IN_CAPTURE)),
+    match is_recording() {
+        false => Ok(()),
+        true => Err(Error::Capture(BLOCKS_IN_CAPTURE)),
     }
 }

@@ -8,6 +8,7 @@ use crate::{
 };
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use std::ffi::c_void;
 
 /// One argument of a kernel. A shared borrow counts as a read, and a mutable one as a write.
 ///
@@ -19,96 +20,97 @@ use smallvec::SmallVec;
 /// | `&`[`Texture`] | `cudaTextureObject_t` |
 /// | `&` or `&mut` a [`Surface`] | `cudaSurfaceObject_t` |
 ///
-/// A view arrives by value, as this struct. Its axes are in the order of the Rust shape, and its
-/// strides count elements.
+/// A view arrives by value, as the struct below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
+/// declares it. For nvcc, that file is in this crate's `include` folder.
 ///
 /// ```cpp
-/// template <typename T, int N>
-/// struct View {
-///     T* data;
-///     unsigned long long shape[N];
-///     long long strides[N];
-/// };
+#[doc = include_str!("../../include/cuda_safe.cuh")]
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed to a kernel",
+    note = "pass a `Pod` value, or a borrow, region or view of GPU or pinned memory; upload host data first"
+)]
 pub trait KernelArg: sealed::Arg {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
 /// that is longer or only known at run time.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of kernel arguments",
+    note = "pass a tuple, with a comma after a single argument: `(&mut buffer,)`"
+)]
 pub trait KernelArgs: sealed::Args {}
 
 mod sealed {
-    use super::{Bound, Result};
+    use super::{Claims, Result, Value};
+    use std::ffi::c_void;
 
     pub trait Arg {
-        fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()>;
+        fn value(&self) -> Value<'_>;
+        fn claims<'a>(&'a self, add: &mut Claims<'_, 'a>) -> Result<()>;
     }
 
     pub trait Args {
-        fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()>;
+        /// Calls `launch` with a pointer to each value, and the size of each.
+        fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R;
+        fn claims<'a>(&'a self, add: &mut Claims<'_, 'a>) -> Result<()>;
     }
 }
 
-/// Where the driver finds an argument's value.
-enum Slot<'a> {
-    /// In the caller's own argument.
+/// Receives accesses, each with the index of its argument.
+pub struct Claims<'f, 'a> {
+    index: usize,
+    add: &'f mut dyn FnMut(usize, Claim<'a>),
+}
+
+impl<'f, 'a> Claims<'f, 'a> {
+    #[inline(always)]
+    pub(super) fn new(add: &'f mut dyn FnMut(usize, Claim<'a>)) -> Self {
+        Self { index: 0, add }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, claim: Claim<'a>) {
+        (self.add)(self.index, claim);
+    }
+
+    #[inline(always)]
+    fn of(&mut self, argument: &'a (impl sealed::Arg + ?Sized)) -> Result<()> {
+        argument.claims(self).map(|()| self.index += 1)
+    }
+}
+
+/// What the driver copies into a parameter.
+pub enum Value<'a> {
+    /// The caller's own argument.
     Borrowed(&'a [u8]),
     /// An address or a handle.
     Word(u64),
-    /// The fields of a view, in `Bound::fields`.
-    Fields(std::ops::Range<usize>),
+    /// The fields of a view. Up to 7 axes need no heap.
+    Fields(SmallVec<[u64; 15]>),
 }
 
-/// The arguments' values and their accesses. Those of a tuple, with views of up to 7 axes, need no heap.
-pub struct Bound<'a> {
-    /// Each with the number of claims up to and including its own.
-    slots: SmallVec<[(Slot<'a>, usize); 16]>,
-    fields: SmallVec<[u64; 16 * 15]>,
-    pub(super) claims: SmallVec<[Claim<'a>; 33]>,
-}
+impl Value<'_> {
+    #[inline]
+    fn view<const N: usize>(operand: Operand<'_>, shape: [usize; N], strides: [usize; N]) -> Self {
+        let mut fields = SmallVec::from_slice(&[operand.for_kernel()]);
+        fields.extend_from_slice(&shape.map(|len| len as u64));
+        fields.extend_from_slice(&strides.map(|stride| stride as u64));
+        Self::Fields(fields)
+    }
 
-impl<'a> Bound<'a> {
     #[inline(always)]
-    pub(super) fn new() -> Self {
-        Self {
-            slots: SmallVec::new(),
-            fields: SmallVec::new(),
-            claims: SmallVec::new(),
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Word(word) => bytemuck::bytes_of(word),
+            Self::Fields(fields) => bytemuck::cast_slice(fields),
         }
     }
 
-    /// Returns the bytes of each argument, aligned for its type.
+    /// The driver only reads through it.
     #[inline(always)]
-    pub(super) fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.slots.iter().map(|(slot, _)| match slot {
-            Slot::Borrowed(bytes) => *bytes,
-            Slot::Word(word) => bytemuck::bytes_of(word),
-            Slot::Fields(range) => bytemuck::cast_slice(&self.fields[range.clone()]),
-        })
-    }
-
-    /// Returns the index of the argument that made a claim.
-    pub(super) fn owner_of(&self, claim: usize) -> usize {
-        self.slots.partition_point(|&(_, claims)| claims <= claim)
-    }
-
-    #[inline(always)]
-    fn push(&mut self, slot: Slot<'a>) {
-        self.slots.push((slot, self.claims.len()));
-    }
-
-    #[inline(always)]
-    fn address(&mut self, operand: Operand<'a>, mode: Mode) -> Result<u64> {
-        operand.for_gpu(mode, |claim| self.claims.push(claim))
-    }
-
-    #[inline]
-    fn view<const N: usize>(&mut self, address: u64, shape: [usize; N], strides: [usize; N]) {
-        let first = self.fields.len();
-        self.fields.push(address);
-        self.fields.extend_from_slice(&shape.map(|len| len as u64));
-        self.fields
-            .extend_from_slice(&strides.map(|stride| stride as u64));
-        self.push(Slot::Fields(first..self.fields.len()));
+    fn pointer(&self) -> *mut c_void {
+        self.bytes().as_ptr().cast_mut().cast()
     }
 }
 
@@ -116,67 +118,82 @@ impl<T: Pod> KernelArg for T {}
 
 impl<T: Pod> sealed::Arg for T {
     #[inline(always)]
-    fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()> {
-        bound.push(Slot::Borrowed(bytemuck::bytes_of(self)));
+    fn value(&self) -> Value<'_> {
+        Value::Borrowed(bytemuck::bytes_of(self))
+    }
+
+    #[inline(always)]
+    fn claims<'a>(&'a self, _: &mut Claims<'_, 'a>) -> Result<()> {
         Ok(())
     }
 }
 
 macro_rules! arguments {
-    (|$this:ident, $bound:ident, $mode:ident| $bind:block $($access:ident: [$($generics:tt)*] $type:ty),* $(,)?) => {$(
+    (|$this:ident| $value:expr; |$to:ident, $mode:ident| $claims:expr; $($access:ident: [$($generics:tt)*] $type:ty),* $(,)?) => {$(
         impl<$($generics)*> KernelArg for $type {}
 
         impl<$($generics)*> sealed::Arg for $type {
             #[inline(always)]
-            fn bind<'a>(&'a self, $bound: &mut Bound<'a>) -> Result<()> {
+            fn value(&self) -> Value<'_> {
+                let $this = self;
+                $value
+            }
+
+            #[inline(always)]
+            fn claims<'a>(&'a self, $to: &mut Claims<'_, 'a>) -> Result<()> {
                 let ($this, $mode) = (self, Mode::$access);
-                $bind
-                Ok(())
+                $claims
             }
         }
     )*};
 }
 
 arguments! {
-    |flat, bound, mode| {
-        let address = bound.address(flat.operand(), mode)?;
-        bound.push(Slot::Word(address));
-    }
+    |flat| Value::Word(flat.operand().for_kernel());
+    |to, mode| flat.operand().claim_for_gpu(mode, #[inline(always)] |claim| to.add(claim));
     Read: [T: Pod] &DeviceBuffer<T>, Write: [T: Pod] &mut DeviceBuffer<T>,
     Read: [T: Pod] &PinnedBuffer<T>, Write: [T: Pod] &mut PinnedBuffer<T>,
     Read: [T: Pod] ContextRegion<'_, T>, Write: [T: Pod] ContextRegionMut<'_, T>,
     Read: [T: Pod] &ContextRegionMut<'_, T>, Write: [T: Pod] &mut ContextRegionMut<'_, T>,
 }
 arguments! {
-    |view, bound, mode| {
-        let address = bound.address(view.operand(), mode)?;
-        bound.view(address, view.shape(), view.strides());
-    }
+    |view| Value::view(view.operand(), view.shape(), view.strides());
+    |to, mode| view.operand().claim_for_gpu(mode, |claim| to.add(claim));
     Read: [T: Pod, const N: usize] View<'_, T, N>, Write: [T: Pod, const N: usize] ViewMut<'_, T, N>,
     Read: [T: Pod, const N: usize] &ViewMut<'_, T, N>, Write: [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
     Write: [T: Pod, const N: usize] ViewCell<'_, T, N>,
 }
 arguments! {
-    |pitched, bound, mode| {
-        let address = bound.address(pitched.operand(), mode)?;
-        bound.view(address, pitched.shape(), pitched.view().strides());
-    }
+    |pitched| Value::view(pitched.operand(), pitched.shape(), pitched.view().strides());
+    |to, mode| pitched.operand().claim_for_gpu(mode, |claim| to.add(claim));
     Read: [T: Pod, const N: usize] &PitchedBuffer<T, N>, Write: [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
 }
 arguments! {
-    |object, bound, mode| {
-        bound.claims.extend(object.claims(mode));
-        bound.push(Slot::Word(object.as_raw()));
-    }
+    |object| Value::Word(object.as_raw());
+    |to, mode| {
+        object.accesses(mode).into_iter().for_each(|claim| to.add(claim));
+        Ok(())
+    };
     Read: [] &Texture, Read: [] &Surface, Write: [] &mut Surface,
 }
 
 impl KernelArgs for &[&dyn KernelArg] {}
 
 impl sealed::Args for &[&dyn KernelArg] {
-    fn bind<'a>(&'a self, bound: &mut Bound<'a>) -> Result<()> {
-        self.iter()
-            .try_for_each(|argument| sealed::Arg::bind(*argument, bound))
+    fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
+        let values: Vec<_> = self
+            .iter()
+            .map(|&argument| sealed::Arg::value(argument))
+            .collect();
+        let (mut pointers, sizes): (Vec<_>, Vec<_>) = values
+            .iter()
+            .map(|value| (value.pointer(), value.bytes().len()))
+            .unzip();
+        launch(&mut pointers, &sizes)
+    }
+
+    fn claims<'a>(&'a self, to: &mut Claims<'_, 'a>) -> Result<()> {
+        self.iter().try_for_each(|&argument| to.of(argument))
     }
 }
 
@@ -186,8 +203,14 @@ macro_rules! tuple {
 
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
             #[inline(always)]
-            fn bind<'a>(&'a self, _bound: &mut Bound<'a>) -> Result<()> {
-                $(sealed::Arg::bind(&self.$index, _bound)?;)*
+            fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
+                let _values = ($(sealed::Arg::value(&self.$index),)*);
+                launch(&mut [$(_values.$index.pointer()),*], &[$(_values.$index.bytes().len()),*])
+            }
+
+            #[inline(always)]
+            fn claims<'a>(&'a self, _to: &mut Claims<'_, 'a>) -> Result<()> {
+                $(_to.of(&self.$index)?;)*
                 Ok(())
             }
         }

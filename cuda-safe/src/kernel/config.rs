@@ -1,7 +1,10 @@
 //! The shape of a launch.
 
+use crate::Result;
+use crate::error::invalid;
+
 /// A size along x, y and z. It converts from `u32`, `[u32; 2]` and `[u32; 3]`, x first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim3(pub(super) [u32; 3]);
 
 impl From<u32> for Dim3 {
@@ -29,7 +32,7 @@ impl From<[u32; 3]> for Dim3 {
 /// let config = cuda_safe::LaunchConfig::new([64, 64], [16, 16]).shared_memory(96 << 10);
 /// assert_eq!(config.block(), [16, 16, 1]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct LaunchConfig {
     pub(super) grid: [u32; 3],
@@ -50,6 +53,32 @@ impl LaunchConfig {
             cluster: None,
             cooperative: false,
         }
+    }
+
+    /// Returns a launch with a thread for each element of `shape`, and a few past its edges.
+    ///
+    /// `block` is in the order of the shape, so the last axis of both is x.
+    ///
+    /// ```
+    /// let config = cuda_safe::LaunchConfig::covering([1080, 1920], [8, 32])?;
+    /// assert_eq!((config.grid(), config.block()), ([60, 135, 1], [32, 8, 1]));
+    /// assert!(cuda_safe::LaunchConfig::covering([8], [0]).is_err());
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an empty block, or too many.
+    pub fn covering<const N: usize>(shape: [usize; N], block: [u32; N]) -> Result<Self> {
+        const { assert!(N <= 3, "a launch has at most three axes") };
+        let mut config = Self::new(1, 1);
+        for (direction, (&len, &threads)) in shape.iter().zip(&block).rev().enumerate() {
+            let blocks = (threads > 0).then(|| len.div_ceil(threads as usize));
+            let blocks = blocks.and_then(|blocks| u32::try_from(blocks).ok());
+            config.grid[direction] = blocks
+                .ok_or_else(|| invalid!("blocks of {block:?} cannot cover the shape {shape:?}"))?;
+            config.block[direction] = threads;
+        }
+        Ok(config)
     }
 
     /// Gives each block this many bytes of dynamic shared memory. More than 48 KiB needs no set-up.

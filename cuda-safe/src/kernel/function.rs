@@ -155,7 +155,21 @@ impl Function {
         Owned::close_shared(self.module)
     }
 
-    #[inline]
+    /// Returns whether `config` is a plain launch that needs no check or set-up beyond this one.
+    #[inline(always)]
+    pub(super) fn is_ordinary(&self, config: &LaunchConfig) -> bool {
+        let ([x, y, z], [gx, gy, gz]) = (config.block.map(u128::from), config.grid);
+        (1..=self.max_threads.into()).contains(&(x * y * z))
+            && gx.min(gy).min(gz) > 0
+            && (config.shared == 0
+                || self
+                    .max_shared
+                    .get()
+                    .is_some_and(|&most| config.shared <= most))
+            && config.cluster.is_none()
+            && !config.cooperative
+    }
+
     pub(super) fn check_block(&self, block: [u32; 3]) -> Result<()> {
         match block.into_iter().fold(1, u32::saturating_mul) {
             threads if (1..=self.max_threads).contains(&threads) => Ok(()),
@@ -169,7 +183,6 @@ impl Function {
 
     /// Raises the kernel's limit on dynamic shared memory. It goes straight to the most that the GPU
     /// has, so that handles on different threads cannot lower it for each other.
-    #[inline]
     pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
         if bytes == 0 {
             return Ok(());

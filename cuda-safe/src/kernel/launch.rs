@@ -1,11 +1,12 @@
 //! Launching a kernel.
 
-use super::args::Bound;
+use super::args::Claims;
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::invalid;
-use crate::order::{Claim, Mode};
-use crate::{Error, Result, Stream};
+use crate::order::{Claim, Mode, Purpose, Repeat};
+use crate::stream::Queue;
+use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
 use smallvec::SmallVec;
 use std::ffi::c_void;
@@ -64,103 +65,115 @@ impl Stream {
         config: LaunchConfig,
         args: impl KernelArgs,
     ) -> Result<()> {
-        let mut bound = Bound::new();
-        args.bind(&mut bound)?;
-        bound.claims.push(Claim::whole(&function.module, Mode::Use));
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.launch_bound(function, &config, &bound) }
-    }
-
-    /// # Safety
-    /// That of `launch`.
-    unsafe fn launch_bound(
-        &self,
-        function: &Function,
-        config: &LaunchConfig,
-        bound: &Bound<'_>,
-    ) -> Result<()> {
         let queue = self.enter()?;
-        if bound
-            .claims
-            .iter()
-            .any(|claim| claim.resource.context != *self.context())
-        {
-            self.check_reach(function, bound)?;
-        }
-        let mut values = SmallVec::<[*mut c_void; 16]>::new();
-        let mut sizes = function.parameters.as_deref().map(<[usize]>::iter);
-        for value in bound.values() {
-            if sizes
-                .as_mut()
-                .is_some_and(|sizes| sizes.next() != Some(&value.len()))
-            {
-                return Err(mismatch(function, bound));
-            }
-            // The driver only reads through it.
-            values.push(value.as_ptr().cast_mut().cast());
-        }
-        if sizes.is_some_and(|sizes| sizes.len() > 0) {
-            return Err(mismatch(function, bound));
-        }
-
-        function.check_block(config.block)?;
-        function.allow_shared(config.shared)?;
-        if config.grid.contains(&0) {
-            return bound
-                .claims
-                .iter()
-                .try_for_each(|claim| queue.check_context_of(claim.resource));
-        }
-        // SAFETY: the module is alive and the values are ours. The caller vouches for the kernel.
-        let launch = || unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
-        queue
-            .ordered_briefly(&bound.claims, launch)
-            .map_err(|error| explain(error, function, config))
+        args.with_values(
+            #[inline(always)]
+            |values, sizes| {
+                let fits = function.parameters.as_deref().is_none_or(|wanted| {
+                    wanted.len() == sizes.len() && wanted.iter().zip(sizes).all(|(a, b)| a == b)
+                });
+                if fits && function.is_ordinary(&config) {
+                    let mut repeat = Repeat::new(&queue);
+                    args.claims(&mut Claims::new(&mut |_, claim| repeat.add(&claim)))?;
+                    repeat.add(&Claim::whole(&function.module, Mode::Use));
+                    if repeat.holds() {
+                        // SAFETY: a repeat has been checked before, and the caller vouches for the kernel.
+                        let queued = unsafe {
+                            launch_ordinary(function, &config, queue.raw(), values.as_mut_ptr())
+                        };
+                        repeat.finish();
+                        return queued.map_err(|error| explain(error, function, &config));
+                    }
+                }
+                if !fits {
+                    return Err(mismatch(&queue, function, sizes));
+                }
+                // SAFETY: the values are those of the arguments, and the caller's promise is the same.
+                unsafe {
+                    launch_in_full(&queue, function, &config, values, &|claims| {
+                        args.claims(claims)
+                    })
+                }
+            },
+        )
     }
+}
 
-    #[inline(never)]
-    fn check_reach(&self, function: &Function, bound: &Bound<'_>) -> Result<()> {
-        let (name, context) = (&function.name, self.context());
-        if function.context() != context {
-            function.context().check()?;
-            return Err(invalid!(
-                "{name} is loaded in {:?} and the stream is in {context:?}; load it there too",
-                function.context()
-            ));
+/// # Safety
+/// That of `Stream::launch`, where `values` and `arguments` describe its arguments.
+#[inline(never)]
+unsafe fn launch_in_full<'a>(
+    queue: &Queue<'_>,
+    function: &'a Function,
+    config: &LaunchConfig,
+    values: &mut [*mut c_void],
+    arguments: &dyn Fn(&mut Claims<'_, 'a>) -> Result<()>,
+) -> Result<()> {
+    let (name, context) = (&function.name, queue.stream().context());
+    check_context(context, function)?;
+    let (mut claims, mut unreachable) = (SmallVec::<[Claim<'a>; 33]>::new(), None);
+    arguments(&mut Claims::new(&mut |index, claim| {
+        if !context.reaches(claim.resource) {
+            unreachable.get_or_insert((index, &claim.resource.context));
         }
-        let Some(at) = bound
-            .claims
-            .iter()
-            .position(|claim| !context.reaches(claim.resource))
-        else {
-            return Ok(());
-        };
-        let (index, owner) = (bound.owner_of(at), &bound.claims[at].resource.context);
+        claims.push(claim);
+    }))?;
+    if let Some((index, owner)) = unreachable {
         owner.check()?;
-        Err(invalid!(
+        return Err(invalid!(
             "argument {index} of {name} is in {owner:?}, out of the kernel's reach; \
              copy it, or for a buffer call Context::enable_peer_access"
-        ))
+        ));
     }
+    function.check_block(config.block)?;
+    function.allow_shared(config.shared)?;
+    if config.grid.contains(&0) {
+        return claims
+            .iter()
+            .try_for_each(|claim| queue.check_context_of(claim.resource));
+    }
+    claims.push(Claim::whole(&function.module, Mode::Use));
+    // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
+    let launch = |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
+    queue
+        .ordered(&claims, Purpose::Repeatable, launch)
+        .map_err(|error| explain(error, function, config))
+}
+
+fn check_context(context: &Context, function: &Function) -> Result<()> {
+    let (name, home) = (&function.name, function.context());
+    if home == context {
+        return Ok(());
+    }
+    home.check()?;
+    Err(invalid!(
+        "{name} is loaded in {home:?} and the stream is in {context:?}; load it there too"
+    ))
 }
 
 /// Says how the arguments differ from the kernel's parameters.
 #[cold]
-fn mismatch(function: &Function, bound: &Bound<'_>) -> Error {
+fn mismatch(queue: &Queue<'_>, function: &Function, sizes: &[usize]) -> Error {
+    if let Err(error) = check_context(queue.stream().context(), function) {
+        return error;
+    }
     let (name, parameters) = (
         &function.name,
         function.parameters.as_deref().unwrap_or_default(),
     );
-    let (takes, given) = (parameters.len(), bound.values().len());
-    let mut pairs = parameters
-        .iter()
-        .zip(bound.values().map(<[u8]>::len))
-        .enumerate();
+    let (takes, given) = (parameters.len(), sizes.len());
+    let mut pairs = parameters.iter().zip(sizes).enumerate();
     if let Some((index, (wanted, size))) =
-        pairs.find(|(_, (wanted, size))| takes == given && *wanted != size)
+        pairs.find(|(_, (wanted, size))| takes == given && wanted != size)
     {
+        let like_a_view = *size == 8 && *wanted >= 24 && wanted % 16 == 8;
+        let hint = if like_a_view {
+            "; if it is a View, pass buffer.view(shape)"
+        } else {
+            ""
+        };
         return invalid!(
-            "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}"
+            "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}{hint}"
         );
     }
     let (index, fault) = if given < takes {
@@ -174,37 +187,53 @@ fn mismatch(function: &Function, bound: &Bound<'_>) -> Error {
 }
 
 /// # Safety
+/// As for `launch`.
+#[inline(always)]
+unsafe fn launch_ordinary(
+    function: &Function,
+    config: &LaunchConfig,
+    stream: CUstream,
+    values: *mut *mut c_void,
+) -> Result<()> {
+    let (function, [gx, gy, gz], [bx, by, bz]) = (function.as_raw(), config.grid, config.block);
+    // SAFETY: the caller vouches for everything.
+    unsafe {
+        call!(cuLaunchKernel(
+            function,
+            gx,
+            gy,
+            gz,
+            bx,
+            by,
+            bz,
+            config.shared,
+            stream,
+            values,
+            ptr::null_mut()
+        ))
+    }
+}
+
+/// # Safety
 /// The function and the stream must be of the current context, and `values` right for the kernel.
-#[inline]
 unsafe fn launch(
     function: &Function,
     config: &LaunchConfig,
     stream: CUstream,
     values: *mut *mut c_void,
 ) -> Result<()> {
+    if config.cluster.is_none() && !config.cooperative {
+        // SAFETY: the caller's promise is the same.
+        return unsafe { launch_ordinary(function, config, stream, values) };
+    }
     let (function, [gx, gy, gz], [bx, by, bz], shared) =
         (function.as_raw(), config.grid, config.block, config.shared);
     let Some([x, y, z]) = config.cluster else {
         // SAFETY: the caller vouches for everything.
         return unsafe {
-            match config.cooperative {
-                false => call!(cuLaunchKernel(
-                    function,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared,
-                    stream,
-                    values,
-                    ptr::null_mut()
-                )),
-                true => call!(cuLaunchCooperativeKernel(
-                    function, gx, gy, gz, bx, by, bz, shared, stream, values
-                )),
-            }
+            call!(cuLaunchCooperativeKernel(
+                function, gx, gy, gz, bx, by, bz, shared, stream, values
+            ))
         };
     };
     let mut attributes = [CUlaunchAttribute::default(); 2];

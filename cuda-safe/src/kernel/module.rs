@@ -31,6 +31,7 @@ use std::{fmt, ptr};
 /// assert_eq!(context.new_stream()?.download(&module.global::<u32>("answer")?)?, [42]);
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Module {
     /// One tracker for the code and all its globals, so that a launch is ordered against them.
     pub(super) resource: Arc<Resource>,

@@ -30,7 +30,7 @@ use crate::{Error, Result};
 /// assert_eq!(View::from_slice(&pixels, Layout::fortran([4, 8]))?.strides(), [1, 4]);
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout<const N: usize> {
     pub(crate) shape: [usize; N],
     pub(crate) strides: [usize; N],

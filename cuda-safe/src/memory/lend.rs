@@ -37,20 +37,29 @@ use sealed::Collect;
 pub struct Loan<'a>(Vec<Claim<'a>>);
 
 impl<'a> Operand<'a> {
-    /// Passes on the access that GPU code makes through this operand, and returns the address that it uses.
+    /// Returns the address of the first element, as GPU code must be given it.
     #[inline(always)]
-    pub(crate) fn for_gpu(&self, mode: Mode, add: impl FnOnce(Claim<'a>)) -> Result<u64> {
-        let Some(resource) = self.memory.resource() else {
-            return Err(invalid!(
-                "the GPU cannot use a view of ordinary host memory; use a PinnedBuffer"
-            ));
-        };
-        match self.claim(mode) {
-            Some(claim) => add(claim),
-            None => resource.context.check()?,
-        }
-        Ok(self.memory.for_kernel(self.address))
+    pub(crate) fn for_kernel(&self) -> u64 {
+        self.memory.for_kernel(self.address)
     }
+
+    /// Passes on the access that GPU code makes through this operand.
+    #[inline(always)]
+    pub(crate) fn claim_for_gpu(&self, mode: Mode, add: impl FnOnce(Claim<'a>)) -> Result<()> {
+        let Some(claim) = self.claim(mode) else {
+            return check_unclaimed(self.memory);
+        };
+        add(claim);
+        Ok(())
+    }
+}
+
+/// Checks memory that is empty or untracked.
+#[cold]
+fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
+    let on_host =
+        || invalid!("the GPU cannot use a view of ordinary host memory; use a PinnedBuffer");
+    memory.resource().ok_or_else(on_host)?.context.check()
 }
 
 macro_rules! lent {
@@ -65,8 +74,8 @@ macro_rules! lent {
                 Self: 'a,
             {
                 let operand = self.operand();
-                let address = operand.for_gpu(Mode::$mode, |claim| loan.0.push(claim))?;
-                Ok($convert(operand.memory, address))
+                operand.claim_for_gpu(Mode::$mode, |claim| loan.0.push(claim))?;
+                Ok($convert(operand.memory, operand.for_kernel()))
             }
         }
     )*};
@@ -87,11 +96,13 @@ lent! {
     Read, *const T, pointer::<T>;
     [T: Pod] &DeviceBuffer<T>, [T: Pod] &PinnedBuffer<T>, [T: Pod, const N: usize] &PitchedBuffer<T, N>,
     [T: Pod] ContextRegion<'_, T>, [T: Pod, const N: usize] View<'_, T, N>,
+    [T: Pod] &ContextRegionMut<'_, T>, [T: Pod, const N: usize] &ViewMut<'_, T, N>,
 }
 lent! {
     Write, *mut T, pointer::<T>;
     [T: Pod] &mut DeviceBuffer<T>, [T: Pod] &mut PinnedBuffer<T>, [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
     [T: Pod] ContextRegionMut<'_, T>, [T: Pod, const N: usize] ViewMut<'_, T, N>,
+    [T: Pod] &mut ContextRegionMut<'_, T>, [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
     [T: Pod, const N: usize] ViewCell<'_, T, N>,
 }
 lent!(Read, CUarray, handle; [T: Texel, const N: usize] &Array<T, N>);

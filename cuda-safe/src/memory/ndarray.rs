@@ -11,14 +11,14 @@ fn operand<'a, T>(first: *const T, shape: &[usize], strides: &[isize]) -> Operan
 }
 
 operands! {
-    Source, Read, into_source, |array| operand(array.as_ptr(), array.shape(), array.strides());
+    Source, |array| operand(array.as_ptr(), array.shape(), array.strides());
     [T: Pod, D: Dimension] ArrayView<'_, T, D>,
     [T: Pod, S: Data<Elem = T>, D: Dimension] &ArrayBase<S, D>,
 }
 operands! {
-    Destination, Write, into_destination, |array| {
+    Destination, |array| {
         // A shared array gets its own copy here, which may have other strides.
-        let mut view = ArrayViewMut::from(array);
+        let mut view = array.view_mut();
         operand(view.as_mut_ptr(), view.shape(), view.strides())
     };
     [T: Pod, D: Dimension] ArrayViewMut<'_, T, D>,

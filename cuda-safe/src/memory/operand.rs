@@ -2,39 +2,71 @@
 
 use super::{
     Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut, DeviceBuffer, Level,
-    PinnedBuffer, PitchedBuffer, Texel, View, ViewCell, ViewMut,
+    PinnedBuffer, PinnedRead, PinnedWrite, PitchedBuffer, Texel, View, ViewCell, ViewMut,
 };
 use crate::Context;
 use crate::layout::{Footprint, element_size};
 use crate::order::{Claim, Mode, Place, Resource};
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 /// Anything that can be read by a copy, as elements of `T`.
 ///
 /// | Where | Types |
 /// |---|---|
-/// | Ordinary host memory | `&[T]`, `&[T; N]`, `&Vec<T>`; with the feature `ndarray`, its arrays and views |
+/// | Ordinary host memory | `&[T]`, `&[T; N]`, `&Vec<T>`, `&Box<[T]>`, `&`[`PinnedRead`]; with the feature `ndarray`, its arrays and views |
 /// | Buffers | `&`[`DeviceBuffer`], `&`[`PinnedBuffer`], `&`[`PitchedBuffer`] |
-/// | Parts | [`ContextRegion`], [`View`], [`ViewCell`], and a shared borrow of their mutable twins |
+/// | Parts | [`ContextRegion`], [`View`], [`ViewCell`], and a shared borrow of the first two or of their mutable twins |
 /// | CUDA arrays | `&`[`Array`], [`ArrayRegion`] |
-pub trait Source<T>: sealed::Read<T> {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the source of a copy of `{T}`",
+    note = "the destination comes first, and the source is a shared borrow, a region or a view"
+)]
+pub trait Source<T>: sealed::Read<T> {
+    /// Returns the number of elements.
+    fn element_count(&self) -> usize {
+        self.borrow_source().dims.len()
+    }
+
+    /// Borrows the source, so that generic code can use it more than once.
+    fn as_source(&self) -> impl Source<T> {
+        Borrowed(self.borrow_source(), PhantomData)
+    }
+}
 
 /// Anything that can be written by a copy or a fill: the mutable twin of each [`Source`], by value
 /// or as `&mut`, and [`ViewCell`].
-pub trait Destination<T>: sealed::Write<T> {}
+///
+/// As with any generic argument, passing a variable of type `&mut _` moves it: write `&mut *buffer`
+/// to use it again.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the destination of a copy of `{T}`",
+    note = "the destination comes first, and is a mutable borrow, region or view"
+)]
+pub trait Destination<T>: sealed::Write<T> {
+    /// Borrows the destination, so that generic code can write it more than once, and read it.
+    fn as_destination(&mut self) -> impl Destination<T> + Source<T> {
+        Borrowed(self.borrow_destination(), PhantomData)
+    }
+}
+
+/// A source or a destination of any kind. It stays on its thread, as it may be a [`ViewCell`].
+struct Borrowed<'a, T>(Operand<'a>, PhantomData<*const T>);
 
 mod sealed {
     use super::Operand;
 
     pub trait Read<T> {
+        fn borrow_source(&self) -> Operand<'_>;
         fn into_source<'a>(self) -> Operand<'a>
         where
             Self: 'a;
     }
 
     pub trait Write<T> {
+        fn borrow_destination(&mut self) -> Operand<'_>;
         fn into_destination<'a>(self) -> Operand<'a>
         where
             Self: 'a;
@@ -187,45 +219,64 @@ impl<'a> Operand<'a> {
 
 /// Implements `Source` or `Destination` for each type, by an expression that gives its operand.
 macro_rules! operands {
-    ($public:ident, $sealed:ident, $method:ident, |$this:ident| $operand:expr; $([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+    (Source, $($rest:tt)*) => {
+        $crate::memory::operand::operands!(@ Source, Read, into_source, borrow_source, &Self, $($rest)*);
+    };
+    (Destination, $($rest:tt)*) => {
+        $crate::memory::operand::operands!(@ Destination, Write, into_destination, borrow_destination, &mut Self, $($rest)*);
+    };
+    (
+        @ $public:ident, $sealed:ident, $into:ident, $borrow:ident, $borrowed:ty,
+        |$this:ident| $operand:expr; $([$($generics:tt)*] $type:ty),* $(,)?
+    ) => {$(
         impl<$($generics)*> $public<T> for $type {}
 
         impl<$($generics)*> $sealed<T> for $type {
             #[inline]
-            fn $method<'a>(self) -> Operand<'a>
+            fn $borrow(self: $borrowed) -> Operand<'_> {
+                let $this = self;
+                $operand
+            }
+
+            #[inline]
+            fn $into<'a>(self) -> Operand<'a>
             where
                 Self: 'a,
             {
-                let $this = self;
+                #[allow(unused_mut)]
+                let mut $this = self;
                 $operand
             }
         }
     )*};
 }
-#[cfg(feature = "ndarray")]
 pub(super) use operands;
 
 operands! {
-    Source, Read, into_source,
+    Source,
     |slice| Operand::flat::<T>(Memory::Host, slice.as_ptr().expose_provenance() as u64, slice.len());
-    [T: Pod] &[T], [T: Pod] &Vec<T>, [T: Pod, const N: usize] &[T; N],
+    [T: Pod] &[T], [T: Pod] &Vec<T>, [T: Pod, const N: usize] &[T; N], [T: Pod] &Box<[T]>,
+    [T: Pod] &PinnedRead<'_, T>, [T: Pod] &PinnedWrite<'_, T>,
 }
 operands! {
-    Destination, Write, into_destination,
+    Destination,
     |slice| Operand::flat::<T>(Memory::Host, slice.as_mut_ptr().expose_provenance() as u64, slice.len());
-    [T: Pod] &mut [T], [T: Pod] &mut Vec<T>, [T: Pod, const N: usize] &mut [T; N],
+    [T: Pod] &mut [T], [T: Pod] &mut Vec<T>, [T: Pod, const N: usize] &mut [T; N], [T: Pod] &mut Box<[T]>,
+    [T: Pod] &mut PinnedWrite<'_, T>,
 }
 operands! {
-    Source, Read, into_source, |this| this.operand();
+    Source, |this| this.operand();
     [T: Pod] &DeviceBuffer<T>, [T: Pod] &PinnedBuffer<T>, [T: Pod, const N: usize] &PitchedBuffer<T, N>,
-    [T: Pod] ContextRegion<'_, T>, [T: Pod] &ContextRegionMut<'_, T>,
-    [T: Pod, const N: usize] View<'_, T, N>, [T: Pod, const N: usize] &ViewMut<'_, T, N>,
+    [T: Pod] ContextRegion<'_, T>, [T: Pod] &ContextRegion<'_, T>, [T: Pod] &ContextRegionMut<'_, T>,
+    [T: Pod, const N: usize] View<'_, T, N>, [T: Pod, const N: usize] &View<'_, T, N>,
+    [T: Pod, const N: usize] &ViewMut<'_, T, N>,
     [T: Pod, const N: usize] ViewCell<'_, T, N>,
     [T: Texel, const N: usize] &Array<T, N>,
-    [T: Texel, const N: usize] ArrayRegion<'_, T, N>, [T: Texel, const N: usize] &ArrayRegionMut<'_, T, N>,
+    [T: Texel, const N: usize] ArrayRegion<'_, T, N>, [T: Texel, const N: usize] &ArrayRegion<'_, T, N>,
+    [T: Texel, const N: usize] &ArrayRegionMut<'_, T, N>,
 }
 operands! {
-    Destination, Write, into_destination, |this| this.operand();
+    Destination, |this| this.operand();
     [T: Pod] &mut DeviceBuffer<T>, [T: Pod] &mut PinnedBuffer<T>, [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
     [T: Pod] ContextRegionMut<'_, T>, [T: Pod] &mut ContextRegionMut<'_, T>,
     [T: Pod, const N: usize] ViewMut<'_, T, N>, [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
@@ -233,3 +284,5 @@ operands! {
     [T: Texel, const N: usize] &mut Array<T, N>,
     [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>, [T: Texel, const N: usize] &mut ArrayRegionMut<'_, T, N>,
 }
+operands!(Source, |this| this.0.clone(); [T] Borrowed<'_, T>);
+operands!(Destination, |this| this.0.clone(); [T] Borrowed<'_, T>);

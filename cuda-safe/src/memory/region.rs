@@ -180,7 +180,8 @@ fn cast_len<U>(address: u64, bytes: usize) -> Result<usize> {
 }
 
 impl<'a, T: Pod> ContextRegion<'a, T> {
-    /// Returns the elements laid out in `N` dimensions. A shape means C order.
+    /// Returns the elements laid out in `N` dimensions. A shape means C order. The layout starts at
+    /// the first element, and need not reach the last.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the layout does not fit, and

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 /// What a texture gives for a coordinate outside its array.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AddressMode {
     /// The nearest element.
@@ -31,7 +31,7 @@ pub enum AddressMode {
 
 /// How a [`Texture`] samples. By default it gives the nearest element unchanged, takes coordinates
 /// in elements, and clamps them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct TextureOptions {
     address: AddressMode,
@@ -283,7 +283,7 @@ macro_rules! object {
                 Owned::close_shared(resource).and(Owned::close_shared(array))
             }
 
-            pub(crate) fn claims(&self, mode: Mode) -> [Claim<'_>; 2] {
+            pub(crate) fn accesses(&self, mode: Mode) -> [Claim<'_>; 2] {
                 let Object {
                     resource,
                     array,

@@ -13,6 +13,7 @@ pub(crate) use host::HostAccess;
 pub use opt_out::{Buffers, Visitor, without_ordering};
 pub(crate) use place::{Claim, Purpose};
 pub(crate) use recording::{Recording, Usage};
+pub(crate) use repeat::Repeat;
 pub(crate) use resource::{Origin, Place, Resource};
 pub(crate) use tracker::Mode;
 

@@ -24,14 +24,24 @@ impl Stream {
             _turn: None,
             current: self.context().enter()?,
         };
-        if self.timeline().kind().is_foreign() {
-            self.enter_foreign(queue)
-        } else {
+        let is_ordinary = !self.timeline().kind().is_foreign() && !scope::is_recording();
+        if is_ordinary {
             Ok(queue)
+        } else {
+            self.enter_with_care(queue)
         }
     }
 
-    fn enter_foreign<'s>(&'s self, mut queue: Queue<'s>) -> Result<Queue<'s>> {
+    fn enter_with_care<'s>(&'s self, mut queue: Queue<'s>) -> Result<Queue<'s>> {
+        if queue.is_capturing() {
+            return Ok(queue);
+        }
+        if scope::is_recording() {
+            return Err(Error::Capture(
+                "this stream is not part of the capture, so its work would run now and never be replayed; \
+                 pass it to Graph::capture, or make the call before or after the capture",
+            ));
+        }
         // SAFETY: the context is current, and the lender keeps the stream alive.
         let status: CUstreamCaptureStatus =
             unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) }?;

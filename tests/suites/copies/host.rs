@@ -2,7 +2,7 @@
 
 use super::support::{MIB, SLOW, assert_same};
 use crate::common::{Gpu, assert_refused};
-use cuda_safe::{CopyBatch, CopyOptions, Engine, LaunchConfig, View};
+use cuda_safe::{CopyBatch, CopyOptions, Destination, Engine, LaunchConfig, Source, Stream, View};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 use ndarray::{Array2, s};
@@ -19,6 +19,7 @@ tests![
     a_download_into_a_slice_of_another_length_is_refused,
     a_failed_copy_is_done_with_the_slice.sim_only(),
     ndarrays_are_operands,
+    generic_code_can_measure_and_reuse_its_operands,
 ];
 
 fn writing_a_pinned_buffer_waits_for_its_upload() -> TestResult {
@@ -208,5 +209,45 @@ fn ndarrays_are_operands() -> TestResult {
     let row = View::from_slice(&[0.0; 12], [3, 4])?;
     assert_eq!(stream.copy_engine(&mut shared, row, None)?, Engine::Host);
     assert_refused(stream.copy(&mut turned, row), &["[3, 4] into shape [4, 3]"]);
+    Ok(())
+}
+
+fn generic_code_can_measure_and_reuse_its_operands() -> TestResult {
+    fn round_trip(
+        stream: &Stream,
+        mut dst: impl Destination<u8>,
+        src: impl Source<u8>,
+    ) -> TestResult {
+        assert_eq!(
+            (src.element_count(), dst.as_destination().element_count()),
+            (4, 4)
+        );
+        stream.fill(dst.as_destination(), 9)?;
+        assert_eq!(stream.download(dst.as_destination())?, [9; 4]);
+        stream.copy(dst.as_destination(), src.as_source())?;
+        assert_eq!(
+            stream.download(dst.as_destination())?,
+            stream.download(src)?
+        );
+        Ok(())
+    }
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    let (mut device, mut pinned) = (stream.zeroed::<u8>(8)?, context.zeroed_pinned::<u8>(4)?);
+    let (mut boxed, mut array) = (Box::<[u8]>::from([0; 4]), Array2::zeros((2, 2)));
+    round_trip(
+        &stream,
+        device.view_mut([2, 4])?.step_by([1, 2])?,
+        &[1, 2, 3, 4],
+    )?;
+    round_trip(
+        &stream,
+        &mut pinned.write()?,
+        device.view([8])?.step_by([2])?,
+    )?;
+    round_trip(&stream, &mut boxed, &pinned.read()?)?;
+    round_trip(&stream, &mut array, &boxed)?;
+    assert_eq!(array, ndarray::array![[1, 2], [3, 4]]);
     Ok(())
 }

@@ -16,6 +16,7 @@ tests![
     a_virtual_architecture_gives_ptx_alone,
     a_cubin_for_another_gpu_says_what_to_compile_for_and_falls_back_to_ptx,
     threads_compile_at_once,
+    our_header_indexes_a_view_under_a_covering_launch,
     a_cubin_of_nvrtc_loads_whole_and_is_refused_truncated,
     a_fatbin_of_nvcc_loads_whole_and_is_refused_truncated,
     only_unsuitable_code_falls_back_to_ptx.sim_only(),
@@ -57,6 +58,28 @@ fn factor(module: &Module) -> TestResult<u32> {
     let scaled = stream.download(&x)?;
     assert_eq!(scaled[1], 10 * scaled[0]);
     Ok(scaled[0])
+}
+
+fn our_header_indexes_a_view_under_a_covering_launch() -> TestResult {
+    const NUMBER: &str = r#"
+        #include <cuda_safe.cuh>
+        extern "C" __global__ void number(View<unsigned, 2> out) {
+            unsigned x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+            if (y < out.shape[0] && x < out.shape[1]) out(y, x) = 10 * y + x + 1;
+        }"#;
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    let number = context
+        .load_compiled(&compile(&context, NUMBER, &CompileOptions::new())?)?
+        .function("number")?;
+    let mut out = stream.zeroed::<u32>(3 * 3)?;
+    let view = out.view_mut([3, 3])?.slice((1.., ..))?;
+    let config = cuda_safe::LaunchConfig::covering(view.shape(), [1, 2])?;
+    // SAFETY: the kernel writes each element of the view once.
+    unsafe { stream.launch(&number, config, (view,)) }?;
+    assert_eq!(stream.download(&out)?, [0, 0, 0, 1, 2, 3, 11, 12, 13]);
+    Ok(())
 }
 
 fn compiled_code_runs_in_any_context_and_from_its_ptx() -> TestResult {

@@ -12,6 +12,7 @@ tests![
     an_error_or_a_panic_ends_the_capture_cleanly,
     refused_calls_say_why_and_leave_the_capture_intact,
     default_streams_cannot_be_captured,
+    a_list_of_streams_is_captured_and_the_callers_error_comes_back,
     events_do_not_cross_the_edge_of_a_capture,
     drops_inside_a_capture_neither_break_it_nor_join_it,
     others_may_use_memory_whose_stream_is_being_captured,
@@ -74,8 +75,8 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
             (stream.replay(&earlier), "replayed"),
             (stream.is_done().map(drop), "queried"),
             (stream.synchronize(), "blocking"),
-            (outside.synchronize(), "blocking"),
-            (outside.download(&other).map(drop), "blocking"),
+            (outside.synchronize(), "not part of the capture"),
+            (outside.copy(&mut data, &other), "not part of the capture"),
             (context.synchronize(), "blocking"),
             (event.synchronize(), "blocking"),
             (data.region_mut(..)?.copy_from(&other), "blocking"),
@@ -119,6 +120,22 @@ fn default_streams_cannot_be_captured() -> TestResult {
     Ok(())
 }
 
+fn a_list_of_streams_is_captured_and_the_callers_error_comes_back() -> TestResult {
+    let mut streams = Rig::primary()?.streams::<3>()?;
+    let mut data = streams[0].zeroed::<u32>(3)?;
+    let graph = Graph::capture(streams.iter_mut().collect::<Vec<_>>(), |streams| {
+        let fill =
+            |(at, stream): (usize, &Stream)| stream.fill(data.region_mut(at..=at)?, at as u32 + 1);
+        streams.iter().enumerate().try_for_each(fill)
+    })?;
+    streams[0].replay(&graph)?;
+    assert_eq!(streams[2].download(&data)?, [1, 2, 3]);
+    let own = Graph::capture(&mut streams[0], |_| Err(Error::other("the caller's own")));
+    assert!(matches!(&own, Err(error @ Error::Other(_)) if !error.is_fatal()));
+    assert_refused(own, &["the caller's own"]);
+    Ok(())
+}
+
 fn events_do_not_cross_the_edge_of_a_capture() -> TestResult {
     let rig = Rig::primary()?;
     let ([mut a, mut b], outside) = (rig.streams()?, &rig.gpu.stream);
@@ -126,7 +143,11 @@ fn events_do_not_cross_the_edge_of_a_capture() -> TestResult {
     Graph::capture([&mut a, &mut b], |[a, b]| {
         let inside = escaped.insert(a.record_event()?);
         assert_refused(a.wait(&before), &["edge of a capture"]);
-        assert_refused(outside.wait(inside), &["edge of a capture"]);
+        let elsewhere = thread::scope(|scope| scope.spawn(|| outside.wait(inside)).join());
+        assert_refused(
+            elsewhere.expect("it does not panic"),
+            &["edge of a capture"],
+        );
         b.wait(inside)
     })?;
     let escaped = escaped.expect("the closure ran");

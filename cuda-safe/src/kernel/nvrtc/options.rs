@@ -14,17 +14,17 @@ use std::path::{Path, PathBuf};
 ///     .header("radius.h", "#define RADIUS 2")
 ///     .include_dir("/usr/local/cuda/include");
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct CompileOptions {
     pub(super) name: Option<String>,
-    pub(super) headers: Vec<(String, String)>,
+    headers: Vec<(String, String)>,
     options: Vec<String>,
     include_dirs: Vec<PathBuf>,
 }
 
 impl CompileOptions {
-    /// Returns the defaults: NVRTC's own, for the context's GPU.
+    /// Returns the defaults: C++17, for the context's GPU.
     pub fn new() -> Self {
         Self::default()
     }
@@ -43,11 +43,28 @@ impl CompileOptions {
     }
 
     /// Makes `#include "name"` give `text`. It replaces an earlier header of that name.
+    ///
+    /// `cuda_safe.cuh`, which declares the struct for a [view](crate::KernelArg), is always there.
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         let name = name.into();
         self.headers.retain(|(earlier, _)| *earlier != name);
         self.headers.push((name, text.into()));
         self
+    }
+
+    /// Returns each header's name and text. Ours is among them, unless the caller has replaced it.
+    pub(super) fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        const OURS: (&str, &str) = (
+            "cuda_safe.cuh",
+            include_str!("../../../include/cuda_safe.cuh"),
+        );
+        let theirs = self.headers.iter().map(|(name, text)| (&**name, &**text));
+        theirs.clone().chain(
+            theirs
+                .map(|(name, _)| name)
+                .all(|name| name != OURS.0)
+                .then_some(OURS),
+        )
     }
 
     /// Adds a folder in which `#include` looks, such as the toolkit's for `cuda_fp16.h`.
@@ -58,12 +75,22 @@ impl CompileOptions {
 
     /// Returns the command line for the architecture `gpu`, such as 90, given those that NVRTC knows.
     pub(super) fn arguments(&self, gpu: u32, known: &[u32]) -> Result<Vec<Vec<u8>>> {
-        let is_architecture = |option: &String| {
-            let name = option.trim_start().split(['=', ' ']).next();
-            matches!(name, Some("-arch" | "--gpu-architecture"))
+        let has = |names: [&str; 2]| {
+            let name_of = |option: &'_ String| {
+                option
+                    .trim_start()
+                    .split(['=', ' '])
+                    .next()
+                    .is_some_and(|name| names.contains(&name))
+            };
+            self.options.iter().any(name_of)
         };
         let mut arguments: Vec<Vec<u8>> = self.options.iter().cloned().map(Vec::from).collect();
-        if !self.options.iter().any(is_architecture) {
+        // The default from CUDA 12 on, and before that too old for our header.
+        if !has(["-std", "--std"]) {
+            arguments.push("--std=c++17".into());
+        }
+        if !has(["-arch", "--gpu-architecture"]) {
             arguments.push(format!("--gpu-architecture={}", architecture(gpu, known)?).into());
         }
         let include =
@@ -99,20 +126,27 @@ mod tests {
     #[test]
     fn the_target_is_the_gpu_or_the_newest_ptx_that_it_runs() {
         let options = CompileOptions::new();
-        assert_eq!(line(&options, 80), "--gpu-architecture=sm_80");
-        assert_eq!(line(&options, 89), "--gpu-architecture=compute_80");
-        assert_eq!(line(&options, 120), "--gpu-architecture=compute_90");
+        assert_eq!(line(&options, 80), "--std=c++17 --gpu-architecture=sm_80");
+        assert_eq!(
+            line(&options, 89),
+            "--std=c++17 --gpu-architecture=compute_80"
+        );
+        assert_eq!(
+            line(&options, 120),
+            "--std=c++17 --gpu-architecture=compute_90"
+        );
         assert!(line(&options, 70).contains("no longer supports the GPU's sm_70"));
     }
 
     #[test]
-    fn a_named_architecture_replaces_the_gpus() {
+    fn a_named_architecture_and_dialect_replace_the_defaults() {
         for named in [
             "-arch=sm_90a",
             "--gpu-architecture=compute_75",
             "-arch sm_80",
         ] {
-            assert_eq!(line(&CompileOptions::new().option(named), 70), named);
+            let options = CompileOptions::new().option(named).option("-std=c++20");
+            assert_eq!(line(&options, 70), format!("{named} -std=c++20"));
         }
     }
 }

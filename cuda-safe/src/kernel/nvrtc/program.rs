@@ -44,11 +44,8 @@ impl Program {
     ) -> Result<Self> {
         let source = Strings::new("the source", [source])?;
         let name = Strings::new("the name", [options.name.as_deref().unwrap_or("source.cu")])?;
-        let names = Strings::new(
-            "a header's name",
-            options.headers.iter().map(|(name, _)| name),
-        )?;
-        let headers = Strings::new("a header", options.headers.iter().map(|(_, text)| text))?;
+        let names = Strings::new("a header's name", options.headers().map(|(name, _)| name))?;
+        let headers = Strings::new("a header", options.headers().map(|(_, text)| text))?;
         let mut raw = ptr::null_mut();
         // SAFETY: every string is terminated, and NVRTC copies it. Both lists have `count` entries.
         let status = unsafe {
