@@ -20,7 +20,7 @@ impl Stream {
     ///
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) during a capture, for ordinary host memory, an
-    /// array, or another GPU's memory without peer access.
+    /// array, another context's global, or another GPU's memory without peer access.
     #[doc(alias("memset", "cuMemsetD8Async", "cuMemsetD32Async"))]
     pub fn fill<T: Pod>(&self, dst: impl Destination<T>, value: T) -> Result<()> {
         fill(self, &dst.into_destination(), value, Manner::Queued)

@@ -47,12 +47,12 @@ fn side(context: &Context, memory: Memory<'_>) -> Side {
         Place::Opaque => Side::Array(distance),
         Place::Device(origin) => {
             // Foreign memory may be from a pool that nobody has opened to this GPU.
-            let reachable = distance != Distance::OtherGpu
-                || (origin != Origin::Foreign && context.reaches(resource));
+            let reachable = context.reaches(resource)
+                && (origin != Origin::Foreign || distance != Distance::OtherGpu);
             Side::Device {
                 distance,
                 reachable,
-                plain: origin == Origin::Plain,
+                plain: matches!(origin, Origin::Plain | Origin::Module),
             }
         }
     }

@@ -117,7 +117,7 @@ impl Context {
         };
         let raw =
             Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), ptx_version))?);
-        let resource = Resource::track(self, Place::Device(Origin::Plain), 0, move |current| {
+        let resource = Resource::track(self, Place::Device(Origin::Module), 0, move |current| {
             let raw = raw;
             // SAFETY: the module is ours, its context is alive, and no work uses it.
             current.map_or(Ok(()), |_| unsafe { call!(cuModuleUnload(raw.0)) })
@@ -161,7 +161,7 @@ impl Module {
     /// Returns a `__device__` or `__constant__` variable as a region.
     ///
     /// Copies to and from it are ordered against every launch of the module's kernels. Two launches
-    /// are ordered by it only if one of them takes it as an argument.
+    /// are ordered by it only if one of them takes it as an argument. Kernels of other contexts cannot use it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if there is no such variable, or if it is not a whole number of `T`.

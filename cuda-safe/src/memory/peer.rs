@@ -3,7 +3,7 @@
 use crate::context::{Current, Slot, WeakContext};
 use crate::driver::{call, lock};
 use crate::error::invalid;
-use crate::order::{Place, Resource};
+use crate::order::{Origin, Place, Resource};
 use crate::{Context, Result};
 use cuda_sys::CUresult;
 use std::sync::Mutex;
@@ -70,8 +70,9 @@ impl Context {
         *self == resource.context
             || match resource.place {
                 Place::Pinned { .. } => true,
+                // To compute-sanitizer, another context's globals are out of bounds.
+                Place::Opaque | Place::Device(Origin::Module) => false,
                 Place::Device(_) => self.has_peer_access(&resource.context),
-                Place::Opaque => false,
             }
     }
 }

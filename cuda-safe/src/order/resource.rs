@@ -12,8 +12,10 @@ use std::sync::{Arc, Mutex};
 pub(crate) enum Origin {
     /// Our pool.
     Pool,
-    /// `cuMemAlloc`, or a module.
+    /// `cuMemAlloc`.
     Plain,
+    /// The globals of a module.
+    Module,
     /// Another library, from a pool or not.
     Foreign,
 }
