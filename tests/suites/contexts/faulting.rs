@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use cuda_safe::{Device, Error, LaunchConfig, Result};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, sim, tests};
 
 use super::handles::one_of_each;
 use super::support::{current, primary_site, site};
@@ -13,6 +13,7 @@ tests![
     a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic.isolated(),
     handles_drop_before_anyone_has_noticed_the_fault.isolated(),
     memory_of_a_healthy_gpu_outlives_a_fault_on_another.sim_only(),
+    a_fault_does_not_lose_the_pending_write_of_another_gpu.sim_only(),
 ];
 
 fn launch_fault(gpu: &Gpu) -> Result<()> {
@@ -82,4 +83,29 @@ fn memory_of_a_healthy_gpu_outlives_a_fault_on_another() -> TestResult {
     }
     assert_eq!(home.stream.download(&buffer)?, [7; 4]);
     Ok(())
+}
+
+fn a_fault_does_not_lose_the_pending_write_of_another_gpu() -> TestResult {
+    let (home, doomed) = (primary_site(1)?, Gpu::primary()?);
+    let (lost, kept) = (
+        doomed.stream.upload(&[1u32; 4])?,
+        home.stream.upload(&[2u32; 4])?,
+    );
+    let [mut read, mut dropped] = [
+        home.context.zeroed_pinned::<u32>(4)?,
+        home.context.zeroed_pinned(4)?,
+    ];
+    launch_fault(&doomed)?;
+    let faulted = doomed.stream.record_event()?;
+    for pinned in [&mut read, &mut dropped] {
+        home.stream.copy(&mut *pinned, &kept)?;
+        doomed.stream.copy(pinned, &lost)?;
+    }
+    assert_fault("the event", faulted.synchronize());
+    assert_fault("the first guard", read.read());
+    let guard = read.read()?;
+    sim().host_read(&guard);
+    assert_eq!(*guard, [2; 4]);
+    dropped.close()?;
+    Ok(home.stream.synchronize()?)
 }

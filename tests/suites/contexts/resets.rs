@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{self, Waker};
 use std::time::Duration;
 
-use cuda_safe::{Context, Device, Error, Graph, Result};
+use cuda_safe::{Context, CopyBatch, Device, Error, Graph, Result};
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
 use super::handles::{Handle, one_of_each};
@@ -19,6 +19,7 @@ tests![
         .timeout(900),
     stale_buffer_does_not_free_its_successor.isolated(),
     what_a_stale_context_kept_is_not_taken_from_its_successor.isolated(),
+    a_batch_from_a_stale_buffer_to_its_successor_is_stale.sim_only(),
     a_reset_by_another_library_is_noticed.isolated(),
     mipmaps_are_refused_once_another_library_has_reset_one_away
         .isolated()
@@ -117,6 +118,20 @@ fn what_a_stale_context_kept_is_not_taken_from_its_successor() -> TestResult {
     let (_, _keeps_the_successor) = used()?;
     drop(old);
     assert_eq!(used()?.0, expected);
+    Ok(())
+}
+
+fn a_batch_from_a_stale_buffer_to_its_successor_is_stale() -> TestResult {
+    skip_without_reset()?;
+    let new_stream = || Device::get(0)?.primary_context()?.new_stream();
+    let old = new_stream()?.zeroed_plain::<u32>(4)?;
+    reset()?;
+    let stream = new_stream()?;
+    let mut new = stream.zeroed_plain::<u32>(4)?;
+    assert_eq!(new.as_raw(), old.as_raw(), "they seem to overlap");
+    let mut batch = CopyBatch::new();
+    batch.push(&mut new, &old)?;
+    assert_stale("the batch", stream.copy_batch(&batch));
     Ok(())
 }
 

@@ -17,6 +17,7 @@ tests![
     work_on_a_reused_address_is_reported.sim_only(),
     unpinning_under_a_copy_is_reported.sim_only(),
     unloading_under_a_kernel_is_reported.sim_only(),
+    mipmaps_after_one_died_with_its_context_are_reported.sim_only(),
     call_in_a_host_function_is_reported.sim_only(),
     faults_fail_the_process_at_exit.sim_only(),
     races_and_exits.scenario(),
@@ -91,6 +92,31 @@ fn unloading_under_a_kernel_is_reported() -> TestResult {
     gpu.occupy(stream()?)?;
     call!(cuModuleUnload(gpu.module));
     expect_fault("dead module");
+    Ok(())
+}
+
+fn mipmaps_after_one_died_with_its_context_are_reported() -> TestResult {
+    let shape = CUDA_ARRAY3D_DESCRIPTOR {
+        Width: 4,
+        Format: CUarray_format::CU_AD_FORMAT_FLOAT,
+        NumChannels: 1,
+        ..Default::default()
+    };
+    let survivor = Gpu::new()?;
+    for is_left in [false, true] {
+        let (doomed, mipmap) = (Gpu::new()?, get!(cuMipmappedArrayCreate(&shape, 2)));
+        if !is_left {
+            call!(cuMipmappedArrayDestroy(mipmap));
+        }
+        drop(doomed);
+        expect_no_fault();
+    }
+    survivor.enter()?;
+    assert_ne!(
+        status!(cuMipmappedArrayCreate(&mut null_mut(), &shape, 2)),
+        CUresult::CUDA_SUCCESS
+    );
+    expect_fault("mipmap");
     Ok(())
 }
 

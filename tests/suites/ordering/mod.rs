@@ -8,10 +8,23 @@ mod graphs;
 mod growth;
 mod opt_out;
 mod random;
+mod repeats;
 mod streams;
 mod support;
+mod synchronizing;
 mod trace;
 
 cuda_safe_tests::suite![
-    awaiting, callbacks, captures, costs, graphs, growth, opt_out, random, streams, trace
+    awaiting,
+    callbacks,
+    captures,
+    costs,
+    graphs,
+    growth,
+    opt_out,
+    random,
+    repeats,
+    streams,
+    synchronizing,
+    trace
 ];

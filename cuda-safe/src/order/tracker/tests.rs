@@ -94,6 +94,32 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![100 => access, 1 => finish]
 }
 
+/// Short stays on one lane after another, over so few boxes that accesses recur.
+fn loops() -> impl Strategy<Value = Vec<Step>> {
+    let access = (mode(), 0..3usize, prop::bool::weighted(0.8));
+    let stay = (
+        0..LANES,
+        vec(access, 1..8),
+        prop::option::weighted(0.3, 0..3u64),
+    );
+    vec(stay, 100).prop_map(|stays| {
+        let mut steps = Vec::new();
+        for (lane, accesses, but) in stays {
+            steps.extend(accesses.into_iter().map(|(mode, which, ordered)| {
+                let (rows, columns) = ([0..1, 1..2, 0..2][which].clone(), 0..COLUMNS);
+                Step::Access {
+                    lane,
+                    mode,
+                    patch: Patch { rows, columns },
+                    ordered,
+                }
+            }));
+            steps.extend(but.map(|but| Step::Finish { lane, but }));
+        }
+        steps
+    })
+}
+
 /// For each lane, the last operation that something is known to come after.
 type Clock = [u64; LANES];
 
@@ -131,6 +157,70 @@ impl History {
                 .all(|&(old, touched, _)| touched & bits == 0 || shares(old))
         })
     }
+}
+
+/// Plays `steps` as the library does, by the short way where it can, and returns how often it could.
+fn check_against_history(steps: Vec<Step>) -> Result<usize, TestCaseError> {
+    let streams: [Stream; LANES] = Default::default();
+    let (mut tracker, mut history) = (Tracker::default(), History::default());
+    let (mut granted, mut repeats) = (None, 0);
+    let index = |lane: &Stream| {
+        streams
+            .iter()
+            .position(|it| std::ptr::eq(it, lane))
+            .unwrap()
+    };
+    for step in steps {
+        let (lane, mode, patch, ordered) = match step {
+            Step::Access {
+                lane,
+                mode,
+                patch,
+                ordered,
+            } => (lane, mode, patch, ordered),
+            Step::Finish { lane, but } => {
+                let seq = (history.lanes[lane].len() as u64).saturating_sub(but);
+                streams[lane]
+                    .finished
+                    .set(seq.max(streams[lane].finished.get()));
+                history.finished = join(history.finished, history.clock(lane, seq));
+                continue;
+            }
+        };
+        let (stream, footprint, bits) = (&streams[lane], patch.footprint(), patch.bits());
+        let after = |clock, old: &super::Access<&Stream>| {
+            join(clock, history.clock(index(old.lane), old.seq))
+        };
+        let host = tracker
+            .conflicts(None, mode, &footprint)
+            .fold([0; LANES], after);
+        prop_assert!(history.is_safe(host, mode, bits), "the host");
+        let free = tracker.unfinished().fold([0; LANES], after);
+        prop_assert!(history.is_safe(free, Mode::Write, u128::MAX), "a free");
+
+        let repeated = tracker
+            .find_repeat(mode, &footprint)
+            .filter(|_| granted == Some(lane));
+        let mut clock = history.clock(lane, history.lanes[lane].len() as u64);
+        if ordered && repeated.is_none() {
+            clock = tracker
+                .conflicts(Some(&stream), mode, &footprint)
+                .fold(clock, after);
+        }
+        prop_assert!(!ordered || history.is_safe(clock, mode, bits), "a stream");
+        clock[lane] += 1;
+        history.lanes[lane].push((mode, bits, clock));
+        if let Some(at) = repeated {
+            tracker.repeat(at, clock[lane]);
+            repeats += 1;
+        } else {
+            // With no `visit` the memory always counts as settled, which allows the most repeats.
+            tracker.home = Some(stream);
+            tracker.record(&stream, clock[lane], mode, &footprint, ordered);
+            granted = tracker.mark_repeatable(&stream).then_some(lane);
+        }
+    }
+    Ok(repeats)
 }
 
 /// Cuts the grid into up to 32 boxes, by splitting one at a time.
@@ -171,37 +261,12 @@ proptest! {
 
     #[test]
     fn no_conflict_is_ever_lost(steps in vec(step(), 1..600)) {
-        let streams: [Stream; LANES] = Default::default();
-        let (mut tracker, mut history) = (Tracker::default(), History::default());
-        let index = |lane: &Stream| streams.iter().position(|it| std::ptr::eq(it, lane)).unwrap();
-        for step in steps {
-            let (lane, mode, patch, ordered) = match step {
-                Step::Access { lane, mode, patch, ordered } => (lane, mode, patch, ordered),
-                Step::Finish { lane, but } => {
-                    let seq = (history.lanes[lane].len() as u64).saturating_sub(but);
-                    streams[lane].finished.set(seq.max(streams[lane].finished.get()));
-                    history.finished = join(history.finished, history.clock(lane, seq));
-                    continue;
-                }
-            };
-            let (stream, footprint, bits) = (&streams[lane], patch.footprint(), patch.bits());
-            let after = |clock, old: &super::Access<&Stream>| {
-                join(clock, history.clock(index(old.lane), old.seq))
-            };
-            let host = tracker.conflicts(None, mode, &footprint).fold([0; LANES], after);
-            prop_assert!(history.is_safe(host, mode, bits), "the host");
-            let free = tracker.unfinished().fold([0; LANES], after);
-            prop_assert!(history.is_safe(free, Mode::Write, u128::MAX), "a free");
+        check_against_history(steps)?;
+    }
 
-            let mut clock = history.clock(lane, history.lanes[lane].len() as u64);
-            if ordered {
-                clock = tracker.conflicts(Some(&stream), mode, &footprint).fold(clock, after);
-                prop_assert!(history.is_safe(clock, mode, bits), "a stream");
-            }
-            clock[lane] += 1;
-            history.lanes[lane].push((mode, bits, clock));
-            tracker.record(&stream, clock[lane], mode, &footprint, ordered);
-        }
+    #[test]
+    fn no_conflict_is_lost_by_repeating(steps in loops()) {
+        prop_assert!(check_against_history(steps)? > 0, "nothing was repeated");
     }
 
     #[test]
@@ -291,4 +356,17 @@ fn a_write_stands_only_for_accesses_of_its_own_context() {
         .map(|access| std::ptr::from_ref(access.lane))
         .collect();
     assert_eq!(left, [&raw const same, &raw const other]);
+}
+
+#[test]
+fn memory_is_not_repeatable_while_its_uses_need_events() {
+    let [a, b]: [Stream; 2] = Default::default();
+    let (mut tracker, all) = (Tracker::default(), Footprint::range(0..8));
+    tracker.visit(&&a);
+    let first = (1..100).find(|&seq| {
+        tracker.visit(&&b);
+        tracker.record(&&b, seq, Mode::Write, &all, true);
+        tracker.mark_repeatable(&&b)
+    });
+    assert_eq!(first, Some(EAGER.0.into()));
 }
