@@ -27,7 +27,12 @@ fn check_list() -> Result<()> {
             .upgrade()
             .is_none_or(|owner| matches!(persist(|| owner.check()), Err(Error::ContextDestroyed)))
     };
-    match owners.iter().any(is_gone) {
+    // Another thread may since have freed its last mipmap, and then ended its context.
+    let is_listed = |owner: &WeakContext| lock(&LISTED).iter().any(|entry| entry.0 == *owner);
+    match owners
+        .iter()
+        .any(|owner| is_gone(owner) && is_listed(owner))
+    {
         false => Ok(()),
         true => Err(Error::DriverDefect(
             "a context was destroyed with a mipmapped array in it, after which the driver corrupts memory \

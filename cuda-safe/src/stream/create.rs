@@ -120,8 +120,10 @@ impl Stream {
     /// # Safety
     /// The result must be dropped before `self`.
     pub(crate) unsafe fn for_capture(&self, state: CaptureState) -> Self {
+        // The result can give the same handle out, so this counts as giving it out.
+        let raw = self.as_raw();
         // SAFETY: `self` keeps the stream alive, as the caller promises.
-        let timeline = unsafe { Timeline::new(self.context(), self.raw(), Kind::Captured) };
+        let timeline = unsafe { Timeline::new(self.context(), raw, Kind::Captured) };
         Self::new(
             self.context(),
             timeline,
