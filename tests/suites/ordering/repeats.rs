@@ -5,7 +5,6 @@ use crate::common::{Gpu, assert_refused};
 use cuda_safe::{Device, DeviceBuffer, Error, Graph, LaunchConfig, Result, Stream};
 use cuda_safe_tests::{TestResult, count, driver_version, skip, tests};
 use cuda_sys::Version;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 tests![
@@ -194,40 +193,37 @@ fn a_loop_still_checks_shapes_and_contexts() -> TestResult {
 fn a_loop_never_races_with_replays_and_launches_on_other_threads() -> TestResult {
     let rig = Rig::primary()?;
     let [looping, mut replaying] = rig.streams()?;
-    let add = rig.gpu.kernel("saxpy_u32")?;
-    let (mut total, mut aside) = (looping.zeroed::<u32>(1)?, looping.zeroed::<u32>(1)?);
-    let one = looping.upload(&[1u32])?;
+    let (add, one) = (rig.gpu.kernel("saxpy_u32")?, looping.upload(&[1u32])?);
     let increment = |stream: &Stream, total: &mut Buffer| {
+        let args = (total, &one, 1u32, 1u64, 0u64);
         // SAFETY: both buffers have the one element.
-        unsafe {
-            stream.launch(
-                &add,
-                LaunchConfig::new(1, 1),
-                (total, &one, 1u32, 1u64, 0u64),
-            )
-        }
+        unsafe { stream.launch(&add, LaunchConfig::new(1, 1), args) }
     };
-    let graph = Graph::capture(&mut replaying, |stream| increment(stream, &mut total))?;
-    let (rounds, done) = (count(4000, 4000), AtomicBool::new(false));
-    // The pauses let the loop settle again, so that there is something to take back.
-    let interrupt = |work: &mut dyn FnMut() -> Result<()>| -> Result<u32> {
-        let mut times = 0;
-        while times == 0 || !done.load(Ordering::Relaxed) {
-            work()?;
-            times += 1;
-            thread::sleep(std::time::Duration::from_millis(times as u64 % 4 * 10));
-        }
-        Ok(times)
-    };
-    let (looped, replays, launches) = thread::scope(|scope| {
-        let replays = scope.spawn(|| interrupt(&mut || replaying.replay(&graph)));
-        let launches = scope.spawn(|| interrupt(&mut || increment(&looping, &mut aside)));
-        let looped = (0..rounds).try_for_each(|_| increment(&looping, &mut total));
-        done.store(true, Ordering::Relaxed);
-        (looped, replays.join().unwrap(), launches.join().unwrap())
-    });
-    looped?;
-    assert_eq!(replaying.download(&total)?, [rounds as u32 + replays?]);
-    assert_eq!(replaying.download(&aside)?, [launches?]);
+    for _ in 0..count(100, 100) {
+        // New memory each time: once it has changed hands, it takes long to settle again.
+        let (mut total, mut aside) = (looping.zeroed(1)?, looping.zeroed(1)?);
+        let graph = Graph::capture(&mut replaying, |stream| increment(stream, &mut total))?;
+        increment(&looping, &mut total)?;
+        let rounds = thread::scope(|scope| -> Result<u32> {
+            let replay = scope.spawn(|| replaying.replay(&graph));
+            let launch = scope.spawn(|| increment(&looping, &mut aside));
+            let mut rounds = 1;
+            while !replay.is_finished() {
+                // The launch in progress is then all that the replay has to wait for.
+                looping.synchronize()?;
+                increment(&looping, &mut total)?;
+                rounds += 1;
+            }
+            replay
+                .join()
+                .unwrap()
+                .and(launch.join().unwrap())
+                .map(|()| rounds)
+        })?;
+        assert_eq!(
+            [looping.download(&total)?, looping.download(&aside)?],
+            [[rounds + 1], [1]]
+        );
+    }
     Ok(())
 }
