@@ -1,6 +1,8 @@
 //! Heat diffusion on a 3D field that two contexts share, checked against the CPU.
 //!
 //! `--graph` captures the loop and replays it. `--small` is a size for the simulator.
+//!
+//! Two contexts on one GPU take turns of about 2 ms, so there the time per step is mostly that.
 
 mod cpu;
 mod gpu;

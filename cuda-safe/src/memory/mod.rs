@@ -5,6 +5,7 @@ mod array;
 mod array_region;
 mod buffer;
 mod lend;
+mod level;
 mod mipmaps;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -20,10 +21,10 @@ mod texture;
 mod view;
 
 pub use array::{Array, MipmappedArray};
-pub(crate) use array::{ArrayKind, Level};
 pub use array_region::{ArrayRegion, ArrayRegionMut};
 pub use buffer::DeviceBuffer;
 pub use lend::Lend;
+pub(crate) use level::{ArrayKind, Level};
 pub use operand::{Destination, Source};
 pub(crate) use operand::{Dims, Memory, Operand, Read, Write};
 pub(crate) use pages::Pages;

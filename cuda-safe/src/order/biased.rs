@@ -81,3 +81,38 @@ impl DerefMut for Guard<'_> {
         unsafe { &mut *self.biased.tracker.get() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Biased;
+    use std::sync::mpsc;
+    use std::thread;
+    use std::time::Duration;
+
+    #[test]
+    fn locking_waits_for_the_turn_in_progress_and_ends_the_grant() -> crate::Result<()> {
+        cuda_safe_sim::install();
+        let stream = crate::Device::get(0)?.primary_context()?.new_stream()?;
+        let (biased, (locked, has_locked)) = (Biased::default(), mpsc::channel());
+        let turn = || {
+            stream
+                .timeline()
+                .try_shortcut()
+                .expect("nobody else takes turns")
+        };
+        biased.lock().grant_to(stream.timeline());
+        let first = turn();
+        assert!(biased.by(&first).is_some());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                drop(biased.lock());
+                locked.send(())
+            });
+            assert!(has_locked.recv_timeout(Duration::from_millis(100)).is_err());
+            drop(first);
+            assert!(has_locked.recv().is_ok());
+        });
+        assert!(biased.by(&turn()).is_none());
+        Ok(())
+    }
+}

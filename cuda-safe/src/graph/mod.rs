@@ -1,13 +1,19 @@
 //! Capturing work once, and replaying it.
 
+mod capture;
+mod streams;
+
+pub use streams::CaptureStreams;
+
 use crate::context::Owned;
 use crate::driver::scope::Capturing;
 use crate::driver::{Handle, call, fetch, persist};
 use crate::error::invalid;
 use crate::order::{Claim, Mode, Place, Purpose, Recording, Resource, Usage};
-use crate::stream::Kind;
-use crate::{Context, Error, Result, Stream};
-use cuda_sys::{CUgraph, CUgraphExec, CUgraphExec_st, CUstreamCaptureMode, CUstreamCaptureStatus};
+use capture::Capture;
+
+use crate::{Context, Result, Stream};
+use cuda_sys::{CUgraphExec, CUgraphExec_st};
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,62 +47,6 @@ pub struct Graph {
     contexts: Vec<Context>,
 }
 
-/// The streams of a capture, taken exclusively: `&mut Stream`, `[&mut Stream; N]`, `&mut [Stream]` or
-/// `Vec<&mut Stream>`. The closure gets `&Stream`, `&[Stream; N]` or `&[Stream]`.
-pub trait CaptureStreams: sealed::Streams {}
-
-impl<S: sealed::Streams> CaptureStreams for S {}
-
-mod sealed {
-    use crate::Stream;
-
-    pub trait Streams {
-        type Lent: ?Sized;
-        fn list(&self) -> Vec<&Stream>;
-        fn lend(streams: &[Stream]) -> Option<&Self::Lent>;
-    }
-
-    impl Streams for &mut Stream {
-        type Lent = Stream;
-        fn list(&self) -> Vec<&Stream> {
-            vec![self]
-        }
-        fn lend(streams: &[Stream]) -> Option<&Stream> {
-            streams.first()
-        }
-    }
-
-    impl<const N: usize> Streams for [&mut Stream; N] {
-        type Lent = [Stream; N];
-        fn list(&self) -> Vec<&Stream> {
-            self.iter().map(|stream| &**stream).collect()
-        }
-        fn lend(streams: &[Stream]) -> Option<&[Stream; N]> {
-            streams.try_into().ok()
-        }
-    }
-
-    impl Streams for Vec<&mut Stream> {
-        type Lent = [Stream];
-        fn list(&self) -> Vec<&Stream> {
-            self.iter().map(|stream| &**stream).collect()
-        }
-        fn lend(streams: &[Stream]) -> Option<&[Stream]> {
-            Some(streams)
-        }
-    }
-
-    impl Streams for &mut [Stream] {
-        type Lent = [Stream];
-        fn list(&self) -> Vec<&Stream> {
-            self.iter().collect()
-        }
-        fn lend(streams: &[Stream]) -> Option<&[Stream]> {
-            Some(streams)
-        }
-    }
-}
-
 impl Graph {
     /// Records what `record` queues on the streams that it is given, and runs none of it.
     ///
@@ -104,8 +54,8 @@ impl Graph {
     /// closure fails or panics, the capture ends and the streams are usable again.
     ///
     /// # Errors
-    /// The closure's, which [`Error::other`] can make from any. [`Error::Capture`] for a default stream.
-    /// Inside the closure these fail with [`Error::Capture`]: allocating, blocking, host slices, copies
+    /// The closure's, which [`Error::other`](crate::Error::other) can make from any. [`Error::Capture`](crate::Error::Capture) for a default stream.
+    /// Inside the closure these fail with [`Error::Capture`](crate::Error::Capture): allocating, blocking, host slices, copies
     /// with options, callbacks, replays, and any call on a stream that is not being captured.
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate"))]
     pub fn capture<S: CaptureStreams>(
@@ -115,13 +65,7 @@ impl Graph {
         let streams = streams.list();
         let no_stream = || invalid!("a capture needs at least one stream");
         let origin = *streams.first().ok_or_else(no_stream)?;
-        let mut capture = Capture {
-            origin,
-            sealed: Vec::new(),
-            lent: Vec::new(),
-            counted: Vec::new(),
-            open: false,
-        };
+        let mut capture = Capture::new(origin);
         let recording = Arc::new(Recording::default());
         capture.begin(&streams, &recording)?;
         {
@@ -202,8 +146,8 @@ impl Stream {
     /// Queues everything that `graph` recorded.
     ///
     /// # Errors
-    /// [`Error::HostGuard`] while the host holds a conflicting guard on pinned memory that it uses.
-    /// [`Error::InvalidArgument`] if the stream is not in [`Graph::context`]. [`Error::Capture`] if
+    /// [`Error::HostGuard`](crate::Error::HostGuard) while the host holds a conflicting guard on pinned memory that it uses.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the stream is not in [`Graph::context`]. [`Error::Capture`](crate::Error::Capture) if
     /// the stream is being captured.
     #[doc(alias = "cuGraphLaunch")]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
@@ -242,86 +186,5 @@ impl fmt::Debug for Graph {
         f.debug_struct("Graph")
             .field("context", self.context())
             .finish_non_exhaustive()
-    }
-}
-
-/// A capture in progress. Dropping it undoes whatever `begin` has done.
-struct Capture<'a> {
-    origin: &'a Stream,
-    sealed: Vec<&'a Stream>,
-    lent: Vec<Stream>,
-    counted: Vec<crate::context::Counted>,
-    open: bool,
-}
-
-impl<'a> Capture<'a> {
-    fn begin(&mut self, streams: &[&'a Stream], recording: &Arc<Recording>) -> Result<()> {
-        for &stream in streams {
-            let queue = stream.enter()?;
-            if matches!(stream.timeline().kind(), Kind::Legacy | Kind::PerThread) {
-                return Err(Error::Capture(
-                    "a default stream cannot be captured; use Context::new_stream",
-                ));
-            }
-            // Loading code may synchronize the context, which must not happen later.
-            crate::copy::preload(&queue);
-            stream.timeline().seal(queue.current())?;
-            self.sealed.push(stream);
-            self.counted.push(stream.context().count_capture());
-            // SAFETY: `self` borrows the stream for longer than it holds the result.
-            self.lent
-                .push(unsafe { stream.for_capture(recording.clone()) });
-        }
-        {
-            let _current = self.origin.context().enter()?;
-            // We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
-            let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-            // SAFETY: the stream is alive, borrowed exclusively, and sealed against other threads.
-            unsafe { call!(cuStreamBeginCapture_v2(self.origin.raw(), mode)) }?;
-            self.open = true;
-        }
-        if self.lent.len() > 1 {
-            let fork = self.lent[0].record_event()?;
-            self.lent[1..]
-                .iter()
-                .try_for_each(|stream| stream.wait(&fork))?;
-        }
-        Ok(())
-    }
-
-    /// Ends the capture on all its streams. The origin's context must be current.
-    fn end(&mut self) -> Result<CUgraph> {
-        // SAFETY: the stream is alive, and we began its capture.
-        let template = unsafe { fetch!(|out| cuStreamEndCapture(self.origin.raw(), out)) };
-        // SAFETY: the stream is alive. Most failures end the capture too.
-        let status = || unsafe { fetch!(|out| cuStreamIsCapturing(self.origin.raw(), out)) };
-        self.open = template.is_err()
-            && !matches!(
-                status(),
-                Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-            );
-        template
-    }
-}
-
-impl Drop for Capture<'_> {
-    fn drop(&mut self) {
-        let origin = self.origin;
-        if self.open
-            && let Ok(_current) = persist(|| origin.context().enter())
-            && let Ok(template) = self
-                .end()
-                .or_else(|error| if self.open { self.end() } else { Err(error) })
-        {
-            // SAFETY: the template is ours, and nothing else has seen it.
-            if let Err(error) = unsafe { call!(cuGraphDestroy(template)) } {
-                log::warn!("could not release an abandoned capture: {error}");
-            }
-        }
-        if !self.open {
-            self.sealed
-                .iter()
-                .for_each(|stream| stream.timeline().unseal());
-        }
     }
 }
