@@ -2,6 +2,7 @@
 
 use std::io;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -65,6 +66,12 @@ fn run(test: &Test) -> Result<Outcome> {
     };
     if !is_simulated() {
         return Ok(outcome);
+    }
+
+    // The threads of a cancelled future or of a callback's drops may still be letting go.
+    let patience = Instant::now() + Duration::from_secs(2);
+    while !test.may_leak && !sim().leaks().is_empty() && Instant::now() < patience {
+        thread::sleep(Duration::from_millis(2));
     }
 
     let mut findings = Vec::new();
