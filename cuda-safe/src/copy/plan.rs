@@ -97,7 +97,8 @@ pub(super) struct Route {
     pub(super) capturing: bool,
 }
 
-/// From these sizes on, staging beats the driver even on a host buffer that is in the cache.
+/// At these sizes staging takes 0.8 to 1.04 of the driver's time on an H200, with the host buffer in
+/// the cache. It gains from there on.
 const STAGED_UPLOAD: usize = 8 << 20;
 const STAGED_DOWNLOAD: usize = 16 << 20;
 
