@@ -53,6 +53,8 @@ mod kernel;
 mod layout;
 mod memory;
 mod order;
+#[cfg(test)]
+mod properties;
 mod stream;
 mod tuples;
 

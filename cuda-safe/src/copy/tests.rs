@@ -4,7 +4,6 @@ use super::plan::{Distance, Engine, Route, Side, Wish};
 use crate::layout::{Axis, Geometry};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use std::collections::BTreeMap;
 
 const DST: u64 = 1 << 24;
@@ -75,12 +74,7 @@ fn check_pieces(geometry: &Geometry, dst: Grid, src: Grid) -> Result<usize, Test
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::properties::seeded(500))]
 
     #[test]
     fn pieces_tile_a_copy_within_the_rules_of_the_driver(

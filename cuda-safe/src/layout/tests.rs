@@ -3,7 +3,6 @@ use ndarray::{Array3, ArrayView3, Slice};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -62,12 +61,7 @@ fn field_axis(most: usize) -> impl Strategy<Value = (usize, usize, [Range<usize>
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1_000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::properties::seeded(1_000))]
 
     #[test]
     fn slices_steps_and_permutations_agree_with_ndarray(

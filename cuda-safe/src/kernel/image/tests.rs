@@ -1,6 +1,5 @@
 use super::{ELF, FATBIN, check_binary, ptx_text, ptx_version};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const PTX: &str = "// a kernel\n.version 7.0\n.target sm_52\n";
 const PROGBITS: u32 = 1;
@@ -112,11 +111,7 @@ fn empty_text_and_an_inner_nul_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::properties::seeded(256))]
 
     #[test]
     fn accepted_text_is_ascii_with_one_nul_at_its_end(bytes: Vec<u8>) {

@@ -2,7 +2,6 @@ use super::{EAGER, EXACT, Lane, Mode, Tracker};
 use crate::layout::Footprint;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -252,12 +251,7 @@ fn tiling() -> impl Strategy<Value = Vec<Patch>> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::properties::seeded(64))]
 
     #[test]
     fn no_conflict_is_ever_lost(steps in vec(step(), 1..600)) {

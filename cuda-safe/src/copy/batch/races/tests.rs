@@ -2,7 +2,6 @@ use super::{Touch, find, hulls, pages_are_apart};
 use crate::layout::Footprint;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use std::ops::Range;
 
 const PITCH: u64 = 32;
@@ -65,12 +64,7 @@ fn race(copies: &[[u64; 3]]) -> bool {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1_000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::properties::seeded(1_000))]
 
     #[test]
     fn a_race_is_found_exactly_when_there_is_one(patches in vec(patch(), 0..14)) {
