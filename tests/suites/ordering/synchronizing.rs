@@ -1,7 +1,7 @@
 //! When the host waits for a stream, and when it need not.
 
 use super::support::{LEN, Rig, cost, succeeds};
-use cuda_safe::{CopyBatch, Device, Result, Stream};
+use cuda_safe::{CopyBatch, Device, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
@@ -9,6 +9,7 @@ use std::thread;
 tests![
     an_idle_stream_is_not_synchronized_again.sim_only(),
     synchronize_waits_for_work_queued_through_the_raw_handle.sim_only(),
+    a_raw_handle_given_out_in_a_capture_counts_too.sim_only(),
     synchronize_waits_for_events_that_were_recorded_or_awaited.sim_only(),
     the_end_of_a_thread_waits_for_its_per_thread_stream.sim_only(),
     a_panicking_logger_leaves_no_work_on_a_host_slice.sim_only(),
@@ -44,6 +45,22 @@ fn synchronize_waits_for_work_queued_through_the_raw_handle() -> TestResult {
         succeeds(unsafe { cuda_sys::cuMemsetD32Async(data.as_raw(), value, LEN, raw) });
         assert_eq!((blocks(&stream)?, sim().pending()), (1, 0));
     }
+    Ok(())
+}
+
+fn a_raw_handle_given_out_in_a_capture_counts_too() -> TestResult {
+    let rig = Rig::primary()?;
+    let [mut stream] = rig.streams()?;
+    let (mut data, mut raw) = (stream.zeroed::<u32>(LEN)?, std::ptr::null_mut());
+    Graph::capture(&mut stream, |stream| {
+        raw = stream.as_raw();
+        stream.fill(&mut data, 1)
+    })?;
+    stream.synchronize()?;
+    let _current = rig.context().make_current()?;
+    // SAFETY: the buffer has `LEN` elements, and nothing else uses it until the stream is idle.
+    succeeds(unsafe { cuda_sys::cuMemsetD32Async(data.as_raw(), 2, LEN, raw) });
+    assert_eq!((blocks(&stream)?, sim().pending()), (1, 0));
     Ok(())
 }
 
