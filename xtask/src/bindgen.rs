@@ -134,6 +134,12 @@ fn release_of(snapshot: &str) -> Result<&str> {
         .with_context(|| format!("{SNAPSHOT} names no release; give one with --cuda"))
 }
 
+/// The names and types that the snapshot `old` has, and `new` lacks.
+pub fn lost_declarations(old: &str, new: &str) -> Vec<String> {
+    let [old, new] = [old, new].map(|text| Inventory::of(text).contract());
+    old.difference(&new).cloned().collect()
+}
+
 fn baseline() -> Result<String> {
     let (_, api) = describe(&fetch::headers(&generator::BASELINE_RELEASE.to_string())?)?;
     let contract = Inventory::of(&api.to_string()).contract();

@@ -13,6 +13,6 @@ mod site;
 pub use driver::Driver;
 pub use launch::{DoctorArgs, Launch};
 pub use libtest::run_tests;
-pub use matrix::{Matrix, TestArgs};
+pub use matrix::{EXAMPLES, Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};
 pub use site::{BENCH, CUBLAS, DEMO, PROBE, SUITES, Shipped, Site};

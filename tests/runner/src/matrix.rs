@@ -6,7 +6,7 @@ use crate::driver::SYSTEM;
 use crate::{CUBLAS, DEMO, Driver, HOST, Report, SUITES, Site, process, run_tests};
 
 /// Each example with its arguments. An example checks its own result.
-const EXAMPLES: [(&str, &[&str]); 3] = [
+pub const EXAMPLES: [(&str, &[&str]); 3] = [
     (DEMO, &["--small"]),
     (DEMO, &["--small", "--graph"]),
     ("pipeline", &["--small"]),

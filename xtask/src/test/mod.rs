@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every check of the project, counted in one report.
 
+mod compat;
 mod cross;
 mod mpi;
 mod outside;
@@ -17,7 +18,7 @@ use crate::{bindings_checks, kernels};
 /// Runs the task.
 pub fn run(args: &TestArgs) -> Result<ExitCode> {
     let mut report = Report::default();
-    if (args.suite.as_deref()).is_none_or(|suite| suite.starts_with("kernels"))
+    if (args.suite.as_deref()).is_none_or(|suite| suite.starts_with("kernels") || suite == "compat")
         && let Err(error) = kernels::offer_nvrtc()
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
@@ -46,6 +47,9 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if starts("package") {
         outside::package(simulator, &mut report);
     }
+    if starts("compat") {
+        compat::run(simulator, args.verbose, &mut report);
+    }
     if starts("mpi") {
         mpi::run(simulator, &mut report);
     }
@@ -66,7 +70,10 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.
 fn is_host_group(name: &str) -> bool {
-    ["unit", "bindings", "ptx", "package", "mpi", "cross"].contains(&name)
+    [
+        "unit", "bindings", "ptx", "package", "compat", "mpi", "cross",
+    ]
+    .contains(&name)
 }
 
 /// Builds what `suite` needs and no more, so that work on one is not held up by another.

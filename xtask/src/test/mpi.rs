@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -38,19 +38,13 @@ const ONE_MACHINE: [(&str, &str); 8] = [
 /// Builds and runs the client, or counts skips if there is no MPI.
 pub fn run(simulator: &Shipped, report: &mut Report) {
     let tests = ["2", "4"].map(|ranks| (ranks, format!("halo on {ranks} ranks")));
-    let is_missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
-    if let Some(tool) = ["mpirun", "mpicc"].into_iter().find(is_missing) {
+    if let Some(reason) = missing() {
         for (_, test) in tests {
-            report.skip(
-                "mpi",
-                HOST,
-                &test,
-                &format!("needs an MPI: {tool} is not on PATH"),
-            );
+            report.skip("mpi", HOST, &test, &reason);
         }
         return;
     }
-    let client = match client() {
+    let client = match client(root()) {
         Ok(client) => client,
         Err(error) => return report.check("mpi", HOST, "the MPI client builds", Err(error)),
     };
@@ -62,6 +56,13 @@ pub fn run(simulator: &Shipped, report: &mut Report) {
         let result = check(mpirun.env("CUDA_SYS_DRIVER", &simulator.path));
         report.check("mpi", HOST, &test, result);
     }
+}
+
+/// Why there is no MPI to test with, if there is none.
+pub fn missing() -> Option<String> {
+    let is_missing = |tool: &&str| Command::new(tool).arg("--version").output().is_err();
+    let tool = ["mpirun", "mpicc"].into_iter().find(is_missing)?;
+    Some(format!("needs an MPI: {tool} is not on PATH"))
 }
 
 /// The library path with the folders that `mpicc` links from, which may be outside the system's.
@@ -79,8 +80,8 @@ fn library_path() -> Option<OsString> {
     env::join_paths(folders).ok()
 }
 
-/// Builds the client. The `mpi` crate runs bindgen, so it gets the fetched libclang.
-fn client() -> Result<PathBuf> {
+/// Builds the client in `tree`. The `mpi` crate runs bindgen, so it gets the fetched libclang.
+pub fn client(tree: &Path) -> Result<PathBuf> {
     // That libclang comes without `stddef.h`, which the C compiler has.
     let headers = output(Command::new("cc").arg("-print-file-name=include"))?;
     let mut cargo = cargo();
@@ -89,5 +90,5 @@ fn client() -> Result<PathBuf> {
         "BINDGEN_EXTRA_CLANG_ARGS",
         format!("-isystem {}", headers.trim_end()),
     );
-    outside::program(&mut cargo, &root().join("tests/clients/mpi"))
+    outside::program(&mut cargo, &tree.join("tests/clients/mpi"))
 }

@@ -74,8 +74,7 @@ fn unpack_packages(dir: &Path) -> Result<String> {
 
 /// Builds the README's program in `dir` as the crate `name`, with `cuda-safe = dependency`.
 fn compile(dir: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
-    let readme = fs::read_to_string(root().join("README.md")).context("cannot read README.md")?;
-    let source = first_rust_block(&readme).context("README.md has no Rust block")?;
+    let source = readme_program(root())?;
     let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[workspace]");
     let manifest = format!("{package}\n[dependencies]\ncuda-safe = {dependency}\n");
     fs::create_dir_all(dir.join("src"))?;
@@ -94,6 +93,13 @@ pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
     built.result?;
     let first = built.programs.pop_first().map(|(_, path)| path);
     first.ok_or_else(|| anyhow!("{} has no program", dir.display()))
+}
+
+/// The program in the README of `tree`.
+pub fn readme_program(tree: &Path) -> Result<String> {
+    let readme = fs::read_to_string(tree.join("README.md")).context("cannot read README.md")?;
+    let source = first_rust_block(&readme).context("README.md has no Rust block")?;
+    Ok(source.to_owned())
 }
 
 /// The code of the first block that is marked as Rust.
