@@ -138,6 +138,9 @@ impl Device {
             multiprocessors: self.attribute(A::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
             max_pitch: self.attribute(A::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize,
             has_pools: self.attribute(A::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            uses_host_pointers: self
+                .attribute(A::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)?
+                != 0,
             reads_pageable: self.attribute(A::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0,
         })
     }
@@ -150,6 +153,8 @@ pub(crate) struct Limits {
     pub(crate) multiprocessors: u32,
     pub(crate) max_pitch: usize,
     pub(crate) has_pools: bool,
+    /// The GPU sees pinned memory at the address that the host does.
+    pub(crate) uses_host_pointers: bool,
     /// The GPU can read ordinary host memory in place, so the driver need not copy it in the call.
     pub(crate) reads_pageable: bool,
 }

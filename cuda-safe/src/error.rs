@@ -1,6 +1,8 @@
 //! The one error type.
 
 use cuda_sys::{CUresult, LoadError, Unavailable, Version};
+use std::borrow::Cow;
+use std::fmt;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,8 +26,8 @@ pub enum Error {
     #[error("{0}")]
     NoCompiler(String),
 
-    /// The driver is too old for what was asked.
-    #[error("{what} needs a CUDA {needs} driver and this one is {found}; {remedy}")]
+    /// The driver is too old for what was asked, or lacks a function that its release should have.
+    #[error(fmt = unsupported)]
     #[non_exhaustive]
     Unsupported {
         /// The feature or the driver function.
@@ -39,7 +41,7 @@ pub enum Error {
     },
 
     /// A driver call failed. The context is still usable.
-    #[error("{call} failed with {code}")]
+    #[error("{call} failed with {code}{}", explanation(call, *.code))]
     #[non_exhaustive]
     Driver {
         /// The driver function.
@@ -98,9 +100,10 @@ pub enum Error {
     #[error("{0}")]
     Capture(&'static str),
 
-    /// A graph would touch pinned memory on which the host holds a conflicting guard.
+    /// A replay, or a launch with a list of `&dyn KernelArg`, would touch pinned memory on which the
+    /// host holds a conflicting guard.
     #[error(
-        "the graph uses a pinned buffer that the host is using; drop the guard before the replay"
+        "the host is using a pinned buffer that this work needs; drop the guard before the replay or launch"
     )]
     HostGuard,
 
@@ -147,6 +150,7 @@ pub enum Error {
         /// What was tried.
         what: String,
         /// The operating system's error.
+        #[source]
         cause: std::io::Error,
     },
 
@@ -155,9 +159,64 @@ pub enum Error {
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
-impl std::fmt::Debug for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Display::fmt(self, f)
+/// The remedy for a missing function, where the driver is older than that.
+const UPDATE: &str = "update the driver";
+
+fn unsupported(
+    what: &str,
+    needs: &Version,
+    found: &Version,
+    remedy: &str,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    const HIDDEN: &str = "which a profiler or another library in its place may be hiding";
+    if found < needs {
+        write!(
+            f,
+            "{what} needs a CUDA {needs} driver and this one is {found}; {remedy}"
+        )
+    } else if remedy == UPDATE {
+        write!(
+            f,
+            "this CUDA {found} driver does not export {what}, {HIDDEN}"
+        )
+    } else {
+        write!(
+            f,
+            "{what} needs a CUDA {needs} driver's functions, and this {found} driver lacks one, {HIDDEN}; {remedy}"
+        )
+    }
+}
+
+/// Returns what the driver's code means, where it is about how the machine is set up.
+fn explanation(call: &str, code: CUresult) -> &'static str {
+    match (call, code) {
+        (_, CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE) => {
+            ": the GPU takes no further context, most likely because it is in exclusive-process or \
+             prohibited mode (see nvidia-smi -q -d COMPUTE); use Device::primary_context alone, while no \
+             other process has the GPU"
+        }
+        (
+            "cuMemHostRegister_v2",
+            CUresult::CUDA_ERROR_NOT_SUPPORTED | CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
+        ) => {
+            ": this system cannot pin host memory for the GPU; copy from and to ordinary slices instead"
+        }
+        _ => "",
+    }
+}
+
+/// Returns the start of a text of the caller's, for a message.
+pub(crate) fn brief(text: &str) -> Cow<'_, str> {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{}... ({} bytes)", &text[..end], text.len()).into(),
+        None => text.into(),
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -180,6 +239,13 @@ impl Error {
         )
     }
 
+    pub(crate) fn no_host_memory(bytes: usize) -> Self {
+        Self::OutOfMemory {
+            call: "a host allocation",
+            bytes: Some(bytes),
+        }
+    }
+
     pub(crate) fn unavailable(missing: Unavailable) -> Self {
         match cuda_sys::load() {
             Err(error) => Self::NoDriver(error),
@@ -187,7 +253,7 @@ impl Error {
                 what: missing.function(),
                 needs: missing.needs(),
                 found: driver.version(),
-                remedy: "update the driver",
+                remedy: UPDATE,
             },
         }
     }

@@ -1,14 +1,13 @@
 //! Points in a stream's work.
 
-use crate::context::{Current, Life, Owned, Release};
-use crate::driver::{Handle, call, fetch, persist, ready, scope};
+use crate::context::{Current, Owned, Presence, Release};
+use crate::driver::{Handle, call, fetch, ready, retry_once, scope};
 use crate::error::invalid;
-use crate::stream::Timeline;
+use crate::future::Waiter;
+use crate::order::{Recording, Timeline};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUevent, CUevent_flags, CUevent_st};
-use std::any::Any;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -38,9 +37,25 @@ struct Inner {
     raw: Handle<CUevent_st>,
     timed: bool,
     timeline: Arc<Timeline>,
-    /// The last operation before the event.
+    /// The operation that records it.
     seq: u64,
-    capture: AssertUnwindSafe<Option<Weak<dyn Any + Send + Sync>>>,
+    capture: Option<Weak<Recording>>,
+    /// The waiter of its stream, and its place among that stream's events.
+    waiter: Arc<Waiter>,
+    place: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct WeakEvent(Weak<Owned<Inner>>);
+
+impl WeakEvent {
+    pub(crate) fn upgrade(&self) -> Option<Event> {
+        self.0.upgrade().map(|inner| Event { inner })
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
 }
 
 impl Stream {
@@ -65,22 +80,29 @@ impl Stream {
         };
         // Without this flag the driver spins while it waits, and so would a future.
         let flags = timing | CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
+        let waiter = self.waiter(&queue)?;
+        let mut operation = queue.begin()?;
         // SAFETY: the context is current.
         let raw = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;
-        let inner = Owned::new(Inner {
-            context: self.context().clone(),
-            raw: Handle(raw),
-            timed,
-            timeline: self.timeline().clone(),
-            seq: self.timeline().queued(),
-            capture: AssertUnwindSafe(self.capture().map(Arc::downgrade)),
-        });
         // SAFETY: the event and the stream are alive, and in the same context.
-        unsafe { call!(cuEventRecord(raw, queue.raw())) }?;
-        queue.queued(false);
-        Ok(Event {
-            inner: Arc::new(inner),
-        })
+        if let Err(error) = unsafe { call!(cuEventRecord(raw, queue.raw())) } {
+            // SAFETY: nothing else has seen the event.
+            return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
+        }
+        Ok(waiter.list(|place| {
+            let inner = Arc::new(Owned::new(Inner {
+                context: self.context().clone(),
+                raw: Handle(raw),
+                timed,
+                timeline: self.timeline().clone(),
+                seq: operation.number(),
+                capture: self.recording().map(Arc::downgrade),
+                waiter: waiter.clone(),
+                place,
+            }));
+            let weak = WeakEvent(Arc::downgrade(&inner));
+            (Event { inner }, weak)
+        }))
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context. The host
@@ -92,24 +114,23 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         let queue = self.enter()?;
         event.context().check()?;
-        let ours = self.capture().map(|state| Arc::as_ptr(state).addr());
-        if ours
-            != event
-                .inner
-                .capture
-                .as_ref()
-                .map(|state| state.as_ptr().addr())
-        {
+        let Inner {
+            capture,
+            timeline,
+            seq,
+            ..
+        } = &**event.inner;
+        if self.recording().map(Arc::as_ptr) != capture.as_ref().map(Weak::as_ptr) {
             return Err(Error::Capture(
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));
         }
-        // SAFETY: both contexts have been checked.
-        unsafe { call!(cuStreamWaitEvent(queue.raw(), event.as_raw(), 0)) }?;
-        self.timeline()
-            .note_seen(&event.inner.timeline, event.inner.seq);
-        queue.queued(false);
-        Ok(())
+        // SAFETY: the event's context has been checked, and that operation recorded it.
+        unsafe {
+            queue
+                .begin()?
+                .wait_for_event(event.as_raw(), timeline, *seq)
+        }
     }
 }
 
@@ -124,9 +145,13 @@ impl Event {
         self.inner.raw.0
     }
 
+    pub(crate) fn place(&self) -> (&Arc<Waiter>, u64) {
+        (&self.inner.waiter, self.inner.place)
+    }
+
     fn enter(&self) -> Result<Current> {
         let current = self.context().enter()?;
-        match *self.inner.capture {
+        match self.inner.capture {
             None => Ok(current),
             Some(_) => Err(Error::Capture(
                 "an event recorded in a capture never completes; record one after the replay",
@@ -199,12 +224,13 @@ impl Event {
 impl Release for Inner {
     const NAME: &str = "event";
 
-    fn life(&self) -> &Arc<Life> {
-        self.context.life()
+    fn presence(&self) -> &Arc<Presence> {
+        self.context.presence()
     }
 
     fn release(self) -> Result<()> {
-        let _current = persist(|| self.context.enter())?;
+        self.waiter.unlist(self.place);
+        let _current = retry_once(|| self.context.enter())?;
         // SAFETY: the event is ours and its context alive. The driver lets a pending one complete.
         unsafe { call!(cuEventDestroy_v2(self.raw.0)) }
     }

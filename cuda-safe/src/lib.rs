@@ -56,6 +56,7 @@ mod order;
 #[cfg(test)]
 mod properties;
 mod stream;
+mod sync;
 mod tuples;
 
 /// Plain data, for which any bytes are a valid value: what GPU memory can hold. Derive it with the

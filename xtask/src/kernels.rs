@@ -17,7 +17,7 @@ const COMPILER: [&str; 2] = ["libnvrtc.so", "nvrtc64"];
 
 /// Compiles every `.cu` file to the `.ptx` beside it.
 ///
-/// The target is compute_52, unless the file has a line such as `// arch: compute_90`.
+/// The target is compute_50, unless the file has a line such as `// arch: compute_90`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Writes nothing, and fails if a `.ptx` file is out of date.
@@ -84,7 +84,7 @@ fn update(nvrtc: &Nvrtc, source: &Path, check: bool) -> Result<()> {
     let arch = text
         .lines()
         .find_map(|line| line.strip_prefix("// arch:"))
-        .map_or("compute_52", str::trim);
+        .map_or("compute_50", str::trim);
     let options = [
         format!("--gpu-architecture={arch}"),
         format!("--include-path={}", folder.display()),

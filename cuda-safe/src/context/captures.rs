@@ -1,10 +1,9 @@
 //! Keeping captures apart from calls that synchronize the whole context, which would end them.
 
 use super::Context;
-use crate::driver::lock;
 use crate::driver::scope::{self, Job};
+use crate::sync::{Condvar, Mutex, lock, wait_while};
 use crate::{Error, Result};
-use std::sync::{Condvar, Mutex, PoisonError};
 
 #[derive(Default)]
 pub(super) struct Captures {
@@ -31,12 +30,9 @@ impl Context {
         let captures = &self.shared.captures;
         let mut state = lock(&captures.state);
         state.captures += 1;
-        drop(
-            captures
-                .quiet_ended
-                .wait_while(state, |state| state.quiets > 0)
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        drop(wait_while(&captures.quiet_ended, state, |state| {
+            state.quiets > 0
+        }));
         Counted(self.clone())
     }
 
@@ -77,13 +73,16 @@ impl Drop for Counted {
             Vec::new()
         };
         drop(state);
-        jobs.into_iter().for_each(|job| job());
+        jobs.into_iter().for_each(scope::run_or_defer);
     }
 }
 
 impl Drop for Quiet<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).quiets -= 1;
-        self.0.quiet_ended.notify_all();
+        let mut state = lock(&self.0.state);
+        state.quiets -= 1;
+        if state.captures > 0 {
+            self.0.quiet_ended.notify_all();
+        }
     }
 }

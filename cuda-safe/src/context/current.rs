@@ -2,10 +2,14 @@
 
 use super::Context;
 use crate::Result;
-use crate::driver::{call, check, fetch, persist};
+use crate::driver::scope::report;
+use crate::driver::{call, check, fetch, retry_once};
+use crate::sync::per_thread;
 use cuda_sys::CUcontext;
+use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::rc::{Rc, Weak};
 
 /// Proof that a context is current for the length of one of our calls.
@@ -77,16 +81,19 @@ fn pop() {
         let popped = unsafe { cuda_sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
         check("cuCtxPopCurrent_v2", popped)
     };
-    if let Err(error) = persist(pop)
+    if let Err(error) = retry_once(pop)
         && !error.is_fatal()
     {
-        log::warn!("could not restore the current context: {error}");
+        report!(Warn, "could not restore the current context: {error}");
     }
 }
 
-thread_local! {
-    /// The guards of this thread, oldest first.
-    static GUARDS: RefCell<Vec<Weak<Context>>> = const { RefCell::new(Vec::new()) };
+type Guards = SmallVec<[Weak<Context>; 4]>;
+
+per_thread! {
+    /// The guards of this thread, oldest first. It has no destructor, since guards may be dropped
+    /// after it while the thread ends, and so gives its heap memory back whenever it is empty.
+    static GUARDS: ManuallyDrop<RefCell<Guards>> = const { ManuallyDrop::new(RefCell::new(Guards::new_const())) };
 }
 
 /// Keeps a context current on this thread until it is dropped. See [`Context::make_current`].
@@ -108,20 +115,22 @@ impl Context {
         // SAFETY: the check has shown that the context is alive, and the guard keeps it so.
         unsafe { call!(cuCtxPushCurrent_v2(self.as_raw())) }?;
         let context = Rc::new(self.clone());
-        // The list is gone while the thread exits, and guards then pop in the order that they drop.
-        let _ = GUARDS.try_with(|guards| guards.borrow_mut().push(Rc::downgrade(&context)));
+        GUARDS.with(|guards| guards.borrow_mut().push(Rc::downgrade(&context)));
         Ok(ContextGuard { context })
     }
 }
 
 impl Drop for ContextGuard {
     fn drop(&mut self) {
-        let newer = GUARDS.try_with(|guards| {
+        let newer = GUARDS.with(|guards| {
             let mut guards = guards.borrow_mut();
             let at = guards
                 .iter()
                 .rposition(|guard| guard.as_ptr() == Rc::as_ptr(&self.context))?;
             guards.remove(at);
+            if guards.is_empty() {
+                guards.shrink_to_fit();
+            }
             Some(
                 guards[at..]
                     .iter()
@@ -129,7 +138,7 @@ impl Drop for ContextGuard {
                     .collect::<Vec<_>>(),
             )
         });
-        let newer = newer.ok().flatten().unwrap_or_default();
+        let newer = newer.unwrap_or_default();
         (0..=newer.len()).for_each(|_| pop());
         for context in newer {
             let push = || {
@@ -137,8 +146,8 @@ impl Drop for ContextGuard {
                 let pushed = unsafe { cuda_sys::cuCtxPushCurrent_v2(context.as_raw()) };
                 check("cuCtxPushCurrent_v2", pushed)
             };
-            if let Err(error) = persist(push) {
-                log::warn!("could not keep {context:?} current: {error}");
+            if let Err(error) = retry_once(push) {
+                report!(Warn, "could not keep {context:?} current: {error}");
             }
         }
     }

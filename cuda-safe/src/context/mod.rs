@@ -2,21 +2,21 @@
 
 mod captures;
 mod current;
-mod life;
+mod extensions;
 mod owned;
+mod presence;
 mod registry;
 mod shared;
-mod slots;
 
 pub(crate) use captures::Counted;
 pub use current::ContextGuard;
 pub(crate) use current::Current;
-pub(crate) use life::{Life, WeakContext};
+pub(crate) use extensions::Extension;
 pub(crate) use owned::{Owned, Release};
-pub(crate) use slots::Slot;
+pub(crate) use presence::{Presence, Visit, WeakContext};
 
 use crate::device::Limits;
-use crate::driver::{call, fetch};
+use crate::driver::fetch;
 use crate::{Device, Result};
 use cuda_sys::CUcontext;
 use shared::Shared;
@@ -83,18 +83,6 @@ impl Context {
         self.enter().map(drop)
     }
 
-    /// Blocks until all work in the context has finished, that of other libraries included.
-    ///
-    /// # Errors
-    /// [`Error::Capture`](crate::Error::Capture) while any stream of the context is being captured.
-    #[doc(alias = "cuCtxSynchronize")]
-    pub fn synchronize(&self) -> Result<()> {
-        let _current = self.enter()?;
-        let _quiet = self.may_synchronize()?;
-        // SAFETY: the context is alive and current.
-        unsafe { call!(cuCtxSynchronize()) }
-    }
-
     /// Returns how many bytes of the GPU's memory no process is using. Idle memory in a
     /// [`Pool`](crate::Pool) counts as used.
     #[doc(alias = "cuMemGetInfo")]
@@ -123,12 +111,13 @@ impl Context {
 
     /// Returns what an upper layer keeps for this context.
     #[inline]
-    pub(crate) fn slot<S: Slot + Default>(&self) -> &S {
-        self.shared.slots.get()
+    pub(crate) fn extension<E: Extension + Default>(&self) -> &E {
+        self.shared.extensions.get()
     }
 
-    pub(crate) fn life(&self) -> &Arc<Life> {
-        &self.shared.life
+    #[inline]
+    pub(crate) fn presence(&self) -> &Arc<Presence> {
+        &self.shared.presence
     }
 }
 

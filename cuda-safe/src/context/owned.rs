@@ -1,7 +1,7 @@
 //! The one way in which handles are dropped and closed.
 
-use super::Life;
-use crate::driver::scope::{self, Sealed};
+use super::Presence;
+use crate::driver::scope::{self, Closure, report};
 use crate::{Error, Result};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -12,11 +12,8 @@ pub(crate) trait Release: Send + Sized + 'static {
     /// What the log calls it.
     const NAME: &str;
 
-    /// Whether other releases may wait for this one, so that it must not be deferred behind them.
-    const AWAITED: bool = false;
-
-    /// The life of the context that `release` uses.
-    fn life(&self) -> &Arc<Life>;
+    /// The context that `release` uses.
+    fn presence(&self) -> &Arc<Presence>;
 
     /// Gives it back. It must check its context before it takes a lock or passes a handle.
     fn release(self) -> Result<()>;
@@ -26,7 +23,7 @@ pub(crate) trait Release: Send + Sized + 'static {
         match self.release() {
             // A logger's lock may have been held at the fork.
             Ok(()) | Err(Error::ContextDestroyed | Error::Forked) => {}
-            Err(error) => log::warn!("could not release a {}: {error}", Self::NAME),
+            Err(error) => report!(Warn, "could not release a {}: {error}", Self::NAME),
         }
     }
 }
@@ -40,7 +37,7 @@ impl<R: Release> Owned<R> {
     }
 
     pub(crate) fn close(self) -> Result<()> {
-        scope::check_open()?;
+        scope::check_may_call()?;
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is neither used again nor dropped.
         match unsafe { ManuallyDrop::take(&mut this.0) }.release() {
@@ -69,16 +66,11 @@ impl<R: Release> Drop for Owned<R> {
     fn drop(&mut self) {
         // SAFETY: the content is not used after the drop.
         let content = unsafe { ManuallyDrop::take(&mut self.0) };
-        let Some(sealed) = scope::sealed() else {
-            return content.release_and_log();
-        };
-        let errand = (sealed == Sealed::Callback).then(|| content.life().errand());
-        scope::defer(
-            R::AWAITED,
-            Box::new(move || {
-                content.release_and_log();
-                drop(errand);
-            }),
-        );
+        let in_callback = scope::closure() == Some(Closure::Callback);
+        let errand = in_callback.then(|| content.presence().errand());
+        scope::run_or_defer(move || {
+            content.release_and_log();
+            drop(errand);
+        });
     }
 }

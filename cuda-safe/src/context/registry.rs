@@ -2,34 +2,38 @@
 //! context share its state.
 
 use super::shared::{Identity, Kind, Shared};
-use super::{Context, Current, Owned, Slot, WeakContext};
-use crate::driver::{self, call, fetch, lock, persist, scope};
+use super::{Context, Current, Extension, Owned, Presence, WeakContext};
+use crate::driver::scope::{self, report};
+use crate::driver::{self, call, fetch, retry_once};
 use crate::error::invalid;
+use crate::sync::{Mutex, lock};
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, Version};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 struct Entry {
-    key: u64,
+    kind: Kind,
     device: Device,
     context: WeakContext,
 }
 
 static REGISTRY: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
-fn find(entries: &[Entry], identity: Identity) -> Option<Context> {
+fn find(entries: &[Entry], identity: &Identity) -> Option<Context> {
     entries
         .iter()
-        .filter(|entry| entry.key == identity.key())
+        .filter(|entry| entry.context.identity().matches(identity))
         .find_map(|entry| entry.context.upgrade())
 }
 
+fn listed(which: impl Fn(&&Entry) -> bool) -> Vec<WeakContext> {
+    let entries = lock(&REGISTRY);
+    let chosen = entries.iter().filter(which);
+    chosen.map(|entry| entry.context.clone()).collect()
+}
+
 fn on_device(device: Device) -> Vec<WeakContext> {
-    lock(&REGISTRY)
-        .iter()
-        .filter(|entry| entry.device == device)
-        .map(|entry| entry.context.clone())
-        .collect()
+    listed(|entry| entry.device == device)
 }
 
 /// Wraps a hold on a context. The hold is given up if that fails, or if the context is known.
@@ -42,25 +46,24 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context
         let identity = unsafe { Identity::of(raw) }?;
         let limits = device.limits()?;
         let mut entries = lock(&REGISTRY);
-        if let Some(known) = find(&entries, identity) {
+        if let Some(known) = find(&entries, &identity) {
             return Ok((known, false));
         }
-        let (slots, captures, life) = Default::default();
         let shared = Shared {
+            presence: Presence::new(identity.clone()),
             identity,
             device,
             kind,
             limits,
-            slots,
-            captures,
-            life,
+            extensions: Default::default(),
+            captures: Default::default(),
         };
         let context = Context {
             shared: Arc::new(Owned::new(shared)),
         };
         entries.retain(|entry| !entry.context.has_ended());
         entries.push(Entry {
-            key: identity.key(),
+            kind,
             device,
             context: context.downgrade(),
         });
@@ -82,16 +85,14 @@ fn classify(identity: Identity) -> Result<(Device, Option<Context>)> {
         // SAFETY: a context is current.
         Device::from_raw(unsafe { fetch!(|out| cuCtxGetDevice(out)) }?)?
     };
-    // SAFETY: the driver checks the device, and both pointers are valid for the call.
-    let active: i32 =
-        unsafe { fetch!(|out| cuDevicePrimaryCtxGetState(device.as_raw(), &mut 0, out)) }?;
     // Retaining an inactive primary context would create it, only to find that it is another one.
-    let primary = (active != 0)
+    let primary = device
+        .has_active_primary()?
         .then(|| device.primary_context())
         .transpose()?;
     Ok((
         device,
-        primary.filter(|primary| primary.shared.identity.key() == identity.key()),
+        primary.filter(|primary| primary.shared.identity.matches(&identity)),
     ))
 }
 
@@ -100,13 +101,36 @@ impl Device {
     /// unless you need isolation.
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn primary_context(self) -> Result<Context> {
+        self.notice_reset()?;
         // SAFETY: the driver checks the device.
         let raw = unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw())) }?;
         // SAFETY: the retain is ours.
         unsafe { register(self, raw, Kind::Primary) }
     }
 
+    fn has_active_primary(self) -> Result<bool> {
+        // SAFETY: the driver checks the device, and both pointers are valid for the call.
+        unsafe { fetch!(|out| cuDevicePrimaryCtxGetState(self.as_raw(), &mut 0, out)) }
+            .map(|active: i32| active != 0)
+    }
+
+    /// Without ids, a reset shows only until a retain starts the context again, so look before ours.
+    fn notice_reset(self) -> Result<()> {
+        if cuda_sys::symbol::cuCtxGetId.is_available() {
+            return Ok(());
+        }
+        // Listed first: one that is made after the question is not what the answer is about.
+        let known = listed(|entry| entry.device == self && entry.kind == Kind::Primary);
+        if !known.is_empty() && !self.has_active_primary()? {
+            known.iter().for_each(|old| old.identity().note_gone());
+        }
+        Ok(())
+    }
+
     /// Creates a context of its own on this GPU.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] for a second context on a GPU in exclusive-process mode.
     #[doc(alias = "cuCtxCreate")]
     pub fn create_context(self) -> Result<Context> {
         // SAFETY: the driver checks the device, and 0 asks for the default flags.
@@ -151,21 +175,21 @@ impl Device {
             .into_iter()
             .filter_map(|context| context.upgrade());
         for context in contexts.filter(|context| context.shared.kind == Kind::Primary) {
-            let current = match persist(|| context.enter()) {
+            let current = match retry_once(|| context.enter()) {
                 Err(error) if error.is_fatal() => continue,
                 other => other?,
             };
             // SAFETY: the reset comes next.
-            let prepare = |slot: &dyn Slot| unsafe { slot.before_reset(&context, &current) };
-            match context.shared.slots.iter().try_for_each(prepare) {
+            let prepare = |kept: &dyn Extension| unsafe { kept.before_reset(&context, &current) };
+            match context.shared.extensions.iter().try_for_each(prepare) {
                 Err(error) if !error.is_fatal() => {
-                    log::warn!("could not prepare {context:?} for its reset: {error}")
+                    report!(Warn, "could not prepare {context:?} for its reset: {error}")
                 }
                 _ => {}
             }
         }
         // SAFETY: the caller's promise covers work in progress, and ids protect what comes later.
-        persist(|| unsafe { call!(cuDevicePrimaryCtxReset_v2(self.as_raw())) })
+        retry_once(|| unsafe { call!(cuDevicePrimaryCtxReset_v2(self.as_raw())) })
     }
 }
 
@@ -188,7 +212,7 @@ impl Context {
         // SAFETY: null names the current context, whose destruction the driver reports as an error.
         let mut identity = unsafe { Identity::of(std::ptr::null_mut()) }?;
         identity.raw.0 = raw;
-        let known = find(&lock(&REGISTRY), identity);
+        let known = find(&lock(&REGISTRY), &identity);
         let context = match known {
             Some(known) => Some(known).filter(|known| known.shared.kind != Kind::Borrowed),
             None => classify(identity)?.1,
@@ -209,7 +233,7 @@ impl Context {
         }
         // SAFETY: the caller keeps the context alive.
         let identity = unsafe { Identity::of(raw) }?;
-        let known = find(&lock(&REGISTRY), identity);
+        let known = find(&lock(&REGISTRY), &identity);
         if let Some(known) = known {
             return Ok(known);
         }

@@ -1,16 +1,18 @@
 //! The state behind all handles to one context, and how it ends.
 
 use super::captures::Captures;
-use super::slots::Slots;
-use super::{Current, Life, Release};
+use super::extensions::Extensions;
+use super::{Current, Presence, Release};
 use crate::device::Limits;
-use crate::driver::{Handle, call, fetch, persist, scope};
+use crate::driver::{Handle, call, fetch, retry_once, scope};
+use crate::sync::per_thread;
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, CUctx_st, CUresult};
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-thread_local! {
+per_thread! {
     /// Whether this thread's last call found its context current. One question then settles the next
     /// call too, but with no context current that question fails, which takes the driver 2 µs.
     static WAS_CURRENT: Cell<bool> = const { Cell::new(false) };
@@ -28,10 +30,12 @@ pub(super) enum Kind {
 }
 
 /// A handle, and the id that it had when we got it. Only valid while a [`Kind`] holds the handle.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Identity {
     pub(super) raw: Handle<CUctx_st>,
     pub(super) id: Option<u64>,
+    /// Stands in for the id on drivers without: we have seen the context gone.
+    gone: Arc<AtomicBool>,
 }
 
 impl Identity {
@@ -47,13 +51,24 @@ impl Identity {
         Ok(Self {
             raw: Handle(raw),
             id,
+            gone: Arc::default(),
         })
     }
 
-    /// Without ids there is no reset, so a live handle's address is unique.
+    /// Returns a number that no other context has while this identity exists.
     #[inline]
     pub(super) fn key(&self) -> u64 {
-        self.id.unwrap_or(self.raw.0.addr() as u64)
+        self.id.unwrap_or(Arc::as_ptr(&self.gone).addr() as u64)
+    }
+
+    /// Returns whether `found`, which was just read from the driver, is this context.
+    pub(super) fn matches(&self, found: &Self) -> bool {
+        (self.raw.0, self.id) == (found.raw.0, found.id) && !self.gone.load(Ordering::Acquire)
+    }
+
+    /// Remembers a reset, which without ids could not be told once the context has started again.
+    pub(super) fn note_gone(&self) {
+        self.gone.fetch_or(self.id.is_none(), Ordering::Release);
     }
 
     /// Asks whether `raw`, which is our handle or null, is still this context.
@@ -62,9 +77,9 @@ impl Identity {
         let same = match self.id {
             // SAFETY: the handle is held, as `of` requires.
             Some(id) => unsafe { fetch!(|out| cuCtxGetId(raw, out)) }.map(|now: u64| now == id),
+            None if self.gone.load(Ordering::Acquire) => Ok(false),
             None if raw.is_null() => {
                 // SAFETY: both pointers are valid for the call. Like an id, it fails after a fault.
-
                 unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) }.map(|()| true)
             }
             // SAFETY: the handle is held. Any cheap call shows a context that is gone.
@@ -72,8 +87,16 @@ impl Identity {
         };
         match same {
             Ok(true) => Ok(()),
-            Err(error) if !error.is(CUresult::CUDA_ERROR_INVALID_CONTEXT) => Err(error),
-            _ => Err(Error::ContextDestroyed),
+            Err(error)
+                if !error.is(CUresult::CUDA_ERROR_INVALID_CONTEXT)
+                    && !matches!(error, Error::ContextDestroyed) =>
+            {
+                Err(error)
+            }
+            _ => {
+                self.note_gone();
+                Err(Error::ContextDestroyed)
+            }
         }
     }
 
@@ -83,7 +106,7 @@ impl Identity {
         let mut current = 0;
         // SAFETY: null names the current context, if there is one, and the pointer is valid for the call.
         let mut ask = || unsafe { cuda_sys::cuCtxGetId(std::ptr::null_mut(), &mut current) };
-        if let (Some(id), None, true) = (self.id, scope::sealed(), WAS_CURRENT.get())
+        if let (Some(id), None, true) = (self.id, scope::closure(), WAS_CURRENT.with(Cell::get))
             && matches!(ask(), Ok(CUresult::CUDA_SUCCESS))
             && current == id
         {
@@ -96,7 +119,7 @@ impl Identity {
     fn push(&self) -> Result<Current> {
         // SAFETY: the context is pushed only once it has been shown to be alive.
         let current = unsafe { Current::ensure(self.raw.0, || self.confirm(self.raw.0)) }?;
-        WAS_CURRENT.set(!current.is_pushed());
+        WAS_CURRENT.with(|was| was.set(!current.is_pushed()));
         self.confirm(std::ptr::null_mut()).map(|()| current)
     }
 }
@@ -106,32 +129,40 @@ pub(super) struct Shared {
     pub(super) device: Device,
     pub(super) kind: Kind,
     pub(super) limits: Limits,
-    pub(super) slots: Slots,
+    pub(super) extensions: Extensions,
     pub(super) captures: Captures,
-    pub(super) life: Arc<Life>,
+    pub(super) presence: Arc<Presence>,
 }
 
 impl Release for Shared {
     const NAME: &str = "context";
-    const AWAITED: bool = true;
 
-    fn life(&self) -> &Arc<Life> {
-        &self.life
+    fn presence(&self) -> &Arc<Presence> {
+        &self.presence
     }
 
     fn release(mut self) -> Result<()> {
-        let emptied = match persist(|| self.identity.enter()) {
-            Err(Error::Forked) => return Err(Error::Forked),
-            Ok(current) => self.slots.release(Some(&current)),
-            Err(Error::ContextDestroyed) if self.kind != Kind::Primary => {
-                self.life.end();
-                return self.slots.release(None);
-            }
-            Err(Error::ContextDestroyed) => self.slots.release(None),
-            // Whether its work has stopped is unknown, so what the slots hold is leaked.
-            Err(error) => Err(error),
+        let idle = retry_once(|| self.identity.enter()).and_then(|current| {
+            let mut all = self.extensions.iter();
+            all.try_for_each(|extension| extension.quiesce(&current))
+                .map(|()| current)
+        });
+        let current = match idle {
+            Ok(current) => Ok(Some(current)),
+            Err(Error::ContextDestroyed) => Ok(None),
+            // It runs nothing more, and frees nothing either.
+            Err(error @ Error::Fault { .. }) => Err(error),
+            // Its work may still be running, so the whole context is leaked.
+            Err(error) => return Err(error),
         };
-        self.life.end();
+        self.presence.end();
+        let is_destroyed = matches!(current, Ok(None));
+        // SAFETY: the work has finished, or the context is gone.
+        let emptied =
+            current.and_then(|current| unsafe { self.extensions.release(current.as_ref()) });
+        if is_destroyed && self.kind != Kind::Primary {
+            return emptied;
+        }
         // SAFETY: this is the last use of our hold on the context.
         emptied.and(unsafe { self.kind.give_up(self.device, self.identity.raw.0) })
     }

@@ -1,8 +1,8 @@
 //! Copies and fills that need no stream, and are finished when they return.
 
-use super::run::{self, Manner};
+use super::engine::host;
 use super::transfer::Transfer;
-use super::{fill, host};
+use super::{Purpose, fill};
 use crate::driver::scope;
 use crate::memory::{Memory, Operand};
 use crate::{ArrayRegionMut, ContextRegionMut, Result, Source, Stream, Texel, ViewMut};
@@ -28,7 +28,7 @@ fn stream_for(sides: [Memory<'_>; 2]) -> Result<Option<Stream>> {
 fn copy(dst: Operand<'_>, src: Operand<'_>) -> Result<()> {
     let transfer = Transfer::new(dst, src)?;
     match stream_for([transfer.dst, transfer.src])? {
-        Some(stream) => return run::copy(&stream, &transfer, None, Manner::Blocking),
+        Some(stream) => return stream.run(&transfer, None, Purpose::Finish),
         None if transfer.is_empty() => {}
         // SAFETY: both sides are borrowed host slices, which `Transfer::new` has found to be apart.
         None => unsafe { host::copy(&transfer.geometry) },
@@ -41,16 +41,14 @@ fn fill<T: Pod>(dst: Operand<'_>, value: T) -> Result<()> {
         fill::on_host(&dst, &value);
         return Ok(());
     };
-    let queued = fill::fill(&stream, &dst, value, Manner::Queued);
-    queued.and(stream.enter().and_then(|queue| queue.drain()))
+    fill::fill(&stream, &dst, value, Purpose::Finish)
 }
 
 macro_rules! blocking {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<$($generics)*> $type {
             /// Copies `src` into this memory and blocks until it is there. It is [`Stream::copy`]
-            /// without a stream: it waits for the work that it conflicts with, and between contexts
-            /// also for the legacy default stream.
+            /// without a stream: it waits only for the work that it conflicts with.
             ///
             /// # Errors
             /// Those of [`Stream::copy`], and [`Error::Capture`](crate::Error::Capture) inside a capture.

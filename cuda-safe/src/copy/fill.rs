@@ -1,14 +1,15 @@
 //! Setting every element to one value, and the arrays that start as zeros.
 
-use super::chunks::Chunks;
-use super::run::{self, Manner};
+use super::engine::{host, kernel};
+use super::plan::Chunks;
+use super::plan::kernel::VALUE_BYTES;
+use super::submit::{Blocks, Stage, submit};
 use super::transfer::Transfer;
-use super::{builtin, host, zeroed_vec};
+use super::{Purpose, route, zeroed_vec};
 use crate::driver::call;
 use crate::layout::Geometry;
 use crate::memory::{ArrayKind, Operand, Read};
-use crate::order::{Mode, Purpose};
-use crate::stream::Queue;
+use crate::order::{Mode, Needs, Queue};
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
 use bytemuck::Pod;
 
@@ -23,7 +24,7 @@ impl Stream {
     /// array, another context's global, or another GPU's memory without peer access.
     #[doc(alias("memset", "cuMemsetD8Async", "cuMemsetD32Async"))]
     pub fn fill<T: Pod>(&self, dst: impl Destination<T>, value: T) -> Result<()> {
-        fill(self, &dst.into_destination(), value, Manner::Queued)
+        fill(self, &dst.into_destination(), value, Purpose::Queue)
     }
 
     /// Allocates a zeroed [`Array`] of one, two or three axes.
@@ -61,7 +62,7 @@ impl Stream {
         let mut mipmap = MipmappedArray::allocate(self, shape, levels)?;
         mipmap
             .levels_mut()
-            .try_for_each(|level| fill(self, &level.operand(), T::zeroed(), Manner::Initialize))?;
+            .try_for_each(|level| fill(self, &level.operand(), T::zeroed(), Purpose::Initialize))?;
         Ok(mipmap)
     }
 
@@ -71,7 +72,7 @@ impl Stream {
         kind: ArrayKind,
     ) -> Result<Array<T, N>> {
         let array = Array::allocate(self, shape, kind)?;
-        fill(self, &array.operand(), T::zeroed(), Manner::Initialize).map(|()| array)
+        fill(self, &array.operand(), T::zeroed(), Purpose::Initialize).map(|()| array)
     }
 }
 
@@ -107,21 +108,23 @@ pub(super) fn fill<T: Pod>(
     stream: &Stream,
     dst: &Operand<'_>,
     value: T,
-    manner: Manner,
+    purpose: Purpose,
 ) -> Result<()> {
     let queue = stream.enter()?;
     let Some(resource) = dst.memory.resource() else {
-        return queue.check_may_block().map(|()| on_host(dst, &value));
+        return queue
+            .refuse_in_capture(crate::driver::scope::BLOCKS_IN_CAPTURE)
+            .map(|()| on_host(dst, &value));
     };
     queue.check_context_of(resource)?;
     if dst.dims.len() == 0 {
         return Ok(());
     }
-    let in_reach = run::route(&queue, dst.memory, dst.memory)
+    let in_reach = route::route(&queue, dst.memory, dst.memory)
         .dst
         .for_kernel()
         .is_some();
-    if in_reach && let Some(queued) = in_place(&queue, dst, bytemuck::bytes_of(&value)) {
+    if in_reach && let Some(queued) = in_place(&queue, dst, bytemuck::bytes_of(&value), purpose) {
         return queued;
     }
     queue.refuse_in_capture("this memory is filled from a temporary buffer, so that cannot be captured; copy from a buffer")?;
@@ -132,12 +135,12 @@ pub(super) fn fill<T: Pod>(
     if in_reach {
         let mut pattern = zeroed_vec(len)?;
         pattern.fill(value);
-        by_copies(stream, dst, &(&pattern).into_source(), manner)
+        by_copies(stream, dst, &(&pattern).into_source(), purpose)
     } else {
         // SAFETY: the fill writes every element before the copies read it.
         let mut pattern = unsafe { stream.uninit(len) }?;
         stream.fill(&mut pattern, value)?;
-        by_copies(stream, dst, &pattern.operand(), manner)
+        by_copies(stream, dst, &pattern.operand(), purpose)
     }
 }
 
@@ -145,7 +148,7 @@ fn by_copies(
     stream: &Stream,
     dst: &Operand<'_>,
     pattern: &Operand<'_>,
-    manner: Manner,
+    purpose: Purpose,
 ) -> Result<()> {
     let element = dst.element;
     let chunks = Chunks::new(
@@ -155,8 +158,7 @@ fn by_copies(
     );
     (0..chunks.count()).try_for_each(|index| {
         let geometry = chunks.get(index, pattern.address).1;
-        run::copy(
-            stream,
+        stream.run(
             &Transfer {
                 dst: dst.memory,
                 src: pattern.memory,
@@ -164,14 +166,19 @@ fn by_copies(
                 element,
             },
             None,
-            manner,
+            purpose,
         )
     })
 }
 
 /// Fills by a memset or a kernel. `None` means that neither can do it.
-fn in_place(queue: &Queue<'_>, dst: &Operand<'_>, value: &[u8]) -> Option<Result<()>> {
-    let (context, stream) = (queue.stream().context(), queue.raw());
+fn in_place(
+    queue: &Queue<'_>,
+    dst: &Operand<'_>,
+    value: &[u8],
+    purpose: Purpose,
+) -> Option<Result<()>> {
+    let (context, stream) = (queue.context(), queue.raw());
     let address = dst.memory.for_kernel(dst.address);
     // The widest unit, up to 16 bytes, at which every element starts and ends.
     let unit = 1 << (address | value.len() as u64 | 16).trailing_zeros();
@@ -182,6 +189,16 @@ fn in_place(queue: &Queue<'_>, dst: &Operand<'_>, value: &[u8]) -> Option<Result
         |bytes: &[u8]| std::array::from_fn::<u8, 16, _>(|index| bytes[index % bytes.len()]);
     let whole = geometry(dst, address, value.len(), 1);
     let claim = [dst.claim(Mode::Write)?];
+    let blocks = if purpose == Purpose::Finish {
+        Blocks::UntilFinished
+    } else {
+        Blocks::Never
+    };
+    let run = |work: &dyn Fn() -> Result<()>| {
+        Some(submit(queue, &claim, Needs::default(), blocks, |_| {
+            work().map(|()| Stage::Queued)
+        }))
+    };
 
     if let Some(period @ ..=4) = period
         && whole.axes.is_empty()
@@ -189,7 +206,7 @@ fn in_place(queue: &Queue<'_>, dst: &Operand<'_>, value: &[u8]) -> Option<Result
     {
         let ([a, b, c, d, ..], count) = (pattern(&value[..period]), whole.width / period);
         // SAFETY: the range is the claimed destination, and is aligned to the period.
-        return Some(queue.ordered(&claim, Purpose::Plain, |_| unsafe {
+        return run(&|| unsafe {
             match period {
                 1 => call!(cuMemsetD8Async(whole.dst, a, count, stream)),
                 2 => call!(cuMemsetD16Async(
@@ -205,19 +222,17 @@ fn in_place(queue: &Queue<'_>, dst: &Operand<'_>, value: &[u8]) -> Option<Result
                     stream
                 )),
             }
-        }));
+        });
     }
-    let kernels = builtin::kernels(context, queue.current())?;
-    Some(queue.ordered(&claim, Purpose::Plain, |_| {
-        match period {
-            Some(period) => kernels.fill(stream, &whole, pattern(&value[..period])),
-            // One pass for each unit of the element.
-            None => value
-                .chunks(unit)
-                .zip((address..).step_by(unit))
-                .try_for_each(|(part, address)| {
-                    kernels.fill(stream, &geometry(dst, address, unit, 1), pattern(part))
-                }),
-        }
-    }))
+    let kernels = kernel::load(queue)?;
+    run(&|| match period {
+        Some(period) => kernels.fill(stream, &whole, pattern(&value[..period])),
+        // One pass for as much of the element as a kernel's parameters hold.
+        None => (value
+            .chunks(VALUE_BYTES)
+            .zip((address..).step_by(VALUE_BYTES)))
+        .try_for_each(|(part, address)| {
+            kernels.repeat(stream, &geometry(dst, address, part.len(), 0), part)
+        }),
+    })
 }

@@ -1,36 +1,38 @@
-//! Copies and fills. The path is: validate and collapse (`transfer`), plan (`plan`), then order and
-//! run (`run`) on one of the engines.
+//! Copies and fills. The path is: validate and collapse (`transfer`), see where the sides are (`route`),
+//! choose (`plan`), order (`submit`), and run on an `engine`.
 
-mod attributes;
 mod batch;
 mod blocking;
-mod bounce;
-mod builtin;
-mod chunks;
-mod direct;
+mod engine;
 mod fill;
-mod host;
 mod options;
-mod pieces;
+mod peer_access;
 mod plan;
-mod row;
-mod run;
-mod staging;
-#[cfg(test)]
-mod tests;
+mod route;
+mod submit;
 mod transfer;
 
 pub use batch::CopyBatch;
-pub(crate) use builtin::preload;
+pub(crate) use engine::kernel::preload;
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
-use crate::layout::byte_len;
-use crate::{Destination, DeviceBuffer, Error, Result, Source, Stream};
+use crate::memory::zeroed_vec;
+use crate::order::Needs;
+use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
-use row::Row;
-use run::Manner;
+use submit::{Blocks, submit};
 use transfer::Transfer;
+
+/// What a call does with its copy or fill.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Queue,
+    /// Queues it, into new memory.
+    Initialize,
+    /// Returns once it has finished.
+    Finish,
+}
 
 impl Stream {
     /// Copies `src` into `dst`, after earlier work on this stream and after any work elsewhere that
@@ -56,8 +58,8 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`]. [`Error::Overlap`] if the sides may share an element.
-    /// [`Error::Capture`] for ordinary host memory during a capture.
+    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch). [`Error::Overlap`](crate::Error::Overlap) if the sides may share an element.
+    /// [`Error::Capture`](crate::Error::Capture) for ordinary host memory during a capture.
     #[doc(alias(
         "memcpy",
         "cuMemcpyAsync",
@@ -68,18 +70,15 @@ impl Stream {
     ))]
     #[inline]
     pub fn copy<T>(&self, dst: impl Destination<T>, src: impl Source<T>) -> Result<()> {
-        let (dst, src) = (dst.into_destination(), src.into_source());
-        match Row::of(&dst, &src) {
-            Some(row) if row.is_local_to(self.context()) => row.copy_on_device(self),
-            _ => run::copy(self, &Transfer::new(dst, src)?, None, Manner::Queued),
-        }
+        let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
+        self.run(&transfer, None, Purpose::Queue)
     }
 
     /// Like [`copy`](Self::copy), on the driver's copy engines and with its attributes.
     ///
     /// # Errors
-    /// Also, unless the options are just [`CopyOptions::driver_only`]: [`Error::Capture`] during a
-    /// capture, [`Error::InvalidArgument`] on the legacy default stream, and [`Error::Unsupported`]
+    /// Also, unless the options are just [`CopyOptions::driver_only`]: [`Error::Capture`](crate::Error::Capture) during a
+    /// capture, [`Error::InvalidArgument`](crate::Error::InvalidArgument) on the legacy default stream, and [`Error::Unsupported`](crate::Error::Unsupported)
     /// for [`SourceOrder::DuringCall`] before 12.8.
     #[doc(alias("cuMemcpyWithAttributesAsync", "cuMemcpy3DWithAttributesAsync"))]
     pub fn copy_with<T>(
@@ -88,12 +87,8 @@ impl Stream {
         src: impl Source<T>,
         options: CopyOptions,
     ) -> Result<()> {
-        run::copy(
-            self,
-            &Transfer::new(dst.into_destination(), src.into_source())?,
-            Some(options),
-            Manner::Queued,
-        )
+        let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
+        self.run(&transfer, Some(options), Purpose::Queue)
     }
 
     /// Returns the engine that [`copy`](Self::copy), or with options [`copy_with`](Self::copy_with),
@@ -109,8 +104,8 @@ impl Stream {
     ) -> Result<Engine> {
         let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
         let queue = self.enter()?;
-        run::check_contexts(&queue, &transfer)?;
-        Ok(run::plan(&queue, &transfer, options)?.engine)
+        route::check_contexts(&queue, &transfer)?;
+        Ok(route::plan(&queue, &transfer, options)?.engine)
     }
 
     /// Allocates a buffer in this stream's context and copies `src` into it, in C order. The source
@@ -126,11 +121,10 @@ impl Stream {
             .map_or(Ok(()), |resource| resource.context.check())?;
         // SAFETY: the copy writes every element, and the buffer is dropped if that fails.
         let buffer = unsafe { self.uninit::<T>(src.dims.len()) }?;
-        run::copy(
-            self,
+        self.run(
             &Transfer::new(buffer.operand(), src)?,
             None,
-            Manner::Initialize,
+            Purpose::Initialize,
         )?;
         Ok(buffer)
     }
@@ -138,26 +132,48 @@ impl Stream {
     /// Copies `src` into a new vector, in C order, and blocks until it is there.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`] if the host has no room, and [`Error::Capture`] during a capture.
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the host has no room, and [`Error::Capture`](crate::Error::Capture) during a capture.
     #[doc(alias("clone_dtoh", "cuMemcpyDtoHAsync"))]
     pub fn download<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         use crate::memory::Write as _;
         let src = src.into_source();
         let mut elements = zeroed_vec::<T>(src.dims.len())?;
-        run::copy(
-            self,
-            &Transfer::new((&mut elements).into_destination(), src)?,
-            None,
-            Manner::Queued,
-        )?;
+        let transfer = Transfer::new((&mut elements).into_destination(), src)?;
+        self.run(&transfer, None, Purpose::Queue)?;
         Ok(elements)
     }
-}
 
-fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
-    let bytes = Some(byte_len::<T>(len)?);
-    bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory {
-        call: "a host allocation",
-        bytes,
-    })
+    fn run(
+        &self,
+        transfer: &Transfer<'_>,
+        options: Option<CopyOptions>,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let queue = self.enter()?;
+        let mut plan = route::plan(&queue, transfer, options)?;
+        if transfer.is_empty() {
+            return route::check_contexts(&queue, transfer);
+        }
+        plan.prepare(&queue);
+        // These block anyway. Waiting first keeps other threads' use of the memory from waiting too.
+        if matches!(plan.engine, Engine::Staged | Engine::Host) {
+            queue.drain()?;
+        }
+        let needs = Needs {
+            reads_ahead: plan.reads_ahead(),
+            initializes: purpose == Purpose::Initialize,
+            ..Needs::default()
+        };
+        let blocks = match purpose {
+            Purpose::Finish => Blocks::UntilFinished,
+            Purpose::Queue | Purpose::Initialize => plan.blocks(),
+        };
+        submit(
+            &queue,
+            &transfer.claims(),
+            needs,
+            blocks,
+            |may_read_ahead| plan.execute(&queue, transfer, may_read_ahead),
+        )
+    }
 }

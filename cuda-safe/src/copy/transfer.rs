@@ -57,7 +57,9 @@ impl<'a> Transfer<'a> {
         let base = self
             .dst
             .resource()
-            .map_or(dst.join(&src).hull().start, |resource| resource.base);
+            .map_or(dst.hull().start.min(src.hull().start), |resource| {
+                resource.base
+            });
         let (dst, src) = (dst.from(base), src.from(base));
         Err(Error::Overlap(format!(
             "the destination ({dst}) overlaps the source ({src}); copy through another buffer"

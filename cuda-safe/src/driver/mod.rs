@@ -1,16 +1,18 @@
 //! The one place where a `CUresult` becomes an [`Error`].
 
+pub(crate) mod capture_mode;
 pub(crate) mod scope;
 
 use crate::{Error, Result};
+use capture_mode::Relaxed;
 use cuda_sys::{CUresult, Unavailable, Version};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::OnceLock;
 
-/// Calls a driver function, unless this thread is in a scope that forbids it.
+/// Calls a driver function, unless this thread is in a closure that forbids it.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match $crate::driver::scope::check_open() {
-            Ok(()) => $crate::driver::check(stringify!($function), cuda_sys::$function($($argument),*)),
+        match $crate::driver::permit(const { $crate::driver::capture_mode::matters_to(stringify!($function)) }) {
+            Ok(_mode) => $crate::driver::check(stringify!($function), cuda_sys::$function($($argument),*)),
             Err(refused) => Err(refused),
         }
     };
@@ -25,6 +27,12 @@ macro_rules! fetch {
     }};
 }
 pub(crate) use {call, fetch};
+
+#[inline(always)]
+pub(crate) fn permit(relaxed: bool) -> Result<Relaxed> {
+    scope::check_may_call()?;
+    Relaxed::enter_if(relaxed)
+}
 
 #[inline]
 pub(crate) fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) -> Result<()> {
@@ -53,7 +61,7 @@ const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
-/// The process that initialized the driver. Only a failed call and the end of a thread look at it.
+/// The process that initialized the driver. Only rare paths look at it.
 static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
 
 /// Returns whether this process is a fork of the one that initialized the driver.
@@ -73,6 +81,10 @@ fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error
             Error::ContextDestroyed
         }
         Ok(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::OutOfMemory { call, bytes: None },
+        // From this call it means that the memory belongs to another device, such as a camera.
+        Ok(code @ CUresult::CUDA_ERROR_EXTERNAL_DEVICE) if call == "cuMemHostRegister_v2" => {
+            Error::Driver { call, code }
+        }
         Ok(code) if FATAL.contains(&code) => Error::Fault { call, code },
         Ok(code) => Error::Driver { call, code },
     }
@@ -119,24 +131,8 @@ pub(crate) fn ready(outcome: Result<()>) -> Result<bool> {
 }
 
 /// Runs a repeatable clean-up step, and once more if it fails: a drop has no caller to try again.
-pub(crate) fn persist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn retry_once<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
     step().or_else(|error| if error.is_fatal() { Err(error) } else { step() })
-}
-
-/// Locks a mutex. Everything under our locks stays valid when a caller's closure panics.
-#[inline]
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Like `lock`, or `None` if another thread has it.
-#[inline(always)]
-pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
 }
 
 /// A driver handle that may be kept in a type which crosses threads.

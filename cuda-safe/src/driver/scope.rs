@@ -1,83 +1,141 @@
-//! What this thread may not do while it runs a caller's closure for us.
+//! What this thread is in the middle of, and what has to wait until that is over.
 
+use crate::sync::per_thread;
 use crate::{Error, Result};
 use std::cell::{Cell, RefCell};
-use std::mem::ManuallyDrop;
+use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop};
+use std::panic::{self, AssertUnwindSafe};
 
-/// A drop that has to wait for a better moment.
+/// A drop or a log message that has been put off.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
-/// A place where this crate must not be entered.
+/// A closure of the caller's in which this crate must not be called.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sealed {
+pub(crate) enum Closure {
     /// On the driver's callback thread, where any driver call may deadlock.
     Callback,
-    /// With trackers locked for foreign code.
-    Lending,
+    /// With an open access, for which a call could wait.
+    Loan,
 }
 
-thread_local! {
-    static SEALED: Cell<Option<Sealed>> = const { Cell::new(None) };
-    static DEFERRED: RefCell<Vec<Job>> = const { RefCell::new(Vec::new()) };
-    static CAPTURES: Cell<usize> = const { Cell::new(0) };
+/// It has no destructor, so it still works while the thread's other values are being dropped.
+struct State {
+    closure: Cell<Option<Closure>>,
+    deferring: Cell<u32>,
+    capturing: Cell<bool>,
+    jobs: ManuallyDrop<RefCell<Vec<Job>>>,
+}
+
+per_thread! {
+    static STATE: State = const {
+        State {
+            closure: Cell::new(None),
+            deferring: Cell::new(0),
+            capturing: Cell::new(false),
+            jobs: ManuallyDrop::new(RefCell::new(Vec::new())),
+        }
+    };
 }
 
 #[inline]
-pub(crate) fn sealed() -> Option<Sealed> {
-    SEALED.get()
+pub(crate) fn closure() -> Option<Closure> {
+    STATE.with(|state| state.closure.get())
 }
 
 #[inline]
-pub(crate) fn check_open() -> Result<()> {
-    match sealed() {
+pub(crate) fn check_may_call() -> Result<()> {
+    match closure() {
         None => Ok(()),
-        Some(Sealed::Callback) => Err(Error::Reentrant("a host callback")),
-        Some(Sealed::Lending) => Err(Error::Reentrant("the closure of Stream::lend")),
+        Some(Closure::Callback) => Err(Error::Reentrant("a host callback")),
+        Some(Closure::Loan) => Err(Error::Reentrant("the closure of Stream::lend")),
     }
 }
 
-/// Keeps a drop until the sealed scope has ended, at the front of the line if `first`.
-pub(crate) fn defer(first: bool, job: Job) {
-    // Running it here would deadlock, so a thread that has lost its list can only leak it.
-    let job = ManuallyDrop::new(job);
-    let _ = DEFERRED.try_with(|jobs| {
-        let mut jobs = jobs.borrow_mut();
-        let at = if first { 0 } else { jobs.len() };
-        jobs.insert(at, ManuallyDrop::into_inner(job));
-    });
-}
-
-/// Runs `closure` with calls refused and drops deferred.
-pub(crate) fn seal<R>(reason: Sealed, closure: impl FnOnce() -> R) -> R {
-    struct Reopen(Option<Sealed>);
-    impl Drop for Reopen {
+/// Runs `body` with calls refused. The caller must be [`Deferring`].
+pub(crate) fn in_closure<R>(closure: Closure, body: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Closure>);
+    impl Drop for Restore {
         fn drop(&mut self) {
-            SEALED.set(self.0);
+            STATE.with(|state| state.closure.set(self.0));
         }
     }
-    let _reopen = Reopen(SEALED.replace(Some(reason)));
-    closure()
+    let _restore = Restore(STATE.with(|state| state.closure.replace(Some(closure))));
+    body()
 }
 
-/// Takes the drops that a sealed scope has deferred on this thread.
-pub(crate) fn take_deferred() -> Vec<Job> {
-    DEFERRED.try_with(RefCell::take).unwrap_or_default()
-}
+/// Puts this thread's drops and log messages off until it is dropped. Both can run the caller's code,
+/// which may call us or block, so whoever holds a lock or an open access holds one of these too.
+pub(crate) struct Deferring(PhantomData<*mut ()>);
 
-/// Marks this thread as running a capture's closure, until it is dropped.
-pub(crate) struct Capturing(());
-
-impl Capturing {
+impl Deferring {
+    #[inline]
     pub(crate) fn begin() -> Self {
-        CAPTURES.set(CAPTURES.get() + 1);
-        Self(())
+        STATE.with(|state| state.deferring.set(state.deferring.get() + 1));
+        Self(PhantomData)
+    }
+
+    /// Returns the jobs, for another thread to run.
+    pub(crate) fn into_jobs(self) -> Vec<Job> {
+        STATE.with(|state| state.jobs.take())
     }
 }
 
-impl Drop for Capturing {
+impl Drop for Deferring {
+    #[inline]
     fn drop(&mut self) {
-        CAPTURES.set(CAPTURES.get() - 1);
+        let has_jobs = STATE.with(|state| {
+            state.deferring.set(state.deferring.get() - 1);
+            state.deferring.get() == 0 && !state.jobs.borrow().is_empty()
+        });
+        if has_jobs {
+            run_deferred();
+        }
     }
+}
+
+#[cold]
+fn run_deferred() {
+    // A logger that panics must not cost the drops behind it.
+    let run = |job| panic::catch_unwind(AssertUnwindSafe(job)).err();
+    let jobs = STATE.with(|state| state.jobs.take());
+    let mut panics: Vec<_> = jobs.into_iter().filter_map(run).collect();
+    match panics.pop() {
+        Some(payload) if !std::thread::panicking() => panic::resume_unwind(payload),
+        other => mem::forget(other),
+    }
+}
+
+/// Runs `job` now, or once this thread is no longer [`Deferring`].
+#[inline]
+pub(crate) fn run_or_defer(job: impl FnOnce() + Send + 'static) {
+    match STATE.with(|state| state.deferring.get()) {
+        0 => job(),
+        _ => STATE.with(|state| state.jobs.borrow_mut().push(Box::new(job))),
+    }
+}
+
+/// Logs a message through [`run_or_defer`]. Nothing in this crate logs in another way.
+macro_rules! report {
+    ($level:ident, $($message:tt)*) => {
+        if log::Level::$level <= log::max_level().min(log::STATIC_MAX_LEVEL) {
+            let message = format!($($message)*);
+            $crate::driver::scope::run_or_defer(move || log::log!(log::Level::$level, "{message}"));
+        }
+    };
+}
+pub(crate) use report;
+
+/// Runs `body` as part of a capture's closure, or with `false` as if there were none.
+pub(crate) fn set_capturing<R>(capturing: bool, body: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            STATE.with(|state| state.capturing.set(self.0));
+        }
+    }
+    let _restore = Restore(STATE.with(|state| state.capturing.replace(capturing)));
+    body()
 }
 
 pub(crate) const BLOCKS_IN_CAPTURE: &str =
@@ -85,13 +143,13 @@ pub(crate) const BLOCKS_IN_CAPTURE: &str =
 
 /// Returns whether this thread is running a capture's closure.
 #[inline]
-pub(crate) fn is_recording() -> bool {
-    CAPTURES.get() > 0
+pub(crate) fn is_capturing() -> bool {
+    STATE.with(|state| state.capturing.get())
 }
 
 /// Refuses a call that would take effect at once, where the caller expects it to be recorded.
 pub(crate) fn check_may_block() -> Result<()> {
-    match is_recording() {
+    match is_capturing() {
         false => Ok(()),
         true => Err(Error::Capture(BLOCKS_IN_CAPTURE)),
     }

@@ -6,10 +6,11 @@ mod streams;
 pub use streams::CaptureStreams;
 
 use crate::context::Owned;
-use crate::driver::scope::Capturing;
-use crate::driver::{Handle, call, fetch, persist};
+use crate::driver::scope;
+use crate::driver::{Handle, call, fetch, retry_once};
 use crate::error::invalid;
-use crate::order::{Claim, Mode, Place, Purpose, Recording, Resource, Usage};
+use crate::memory::Object;
+use crate::order::{Recording, Replays, Resource};
 use capture::Capture;
 
 use crate::{Context, Result, Stream};
@@ -40,9 +41,11 @@ use std::sync::Arc;
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct Graph {
+    replays: Replays,
     resource: Arc<Resource>,
     exec: Handle<CUgraphExec_st>,
-    usage: Vec<Usage>,
+    /// Dropped after the graph that names it.
+    _memory: Vec<Arc<Resource>>,
     /// Every context that the graph's nodes can name.
     contexts: Vec<Context>,
 }
@@ -68,17 +71,15 @@ impl Graph {
         let mut capture = Capture::new(origin);
         let recording = Arc::new(Recording::default());
         capture.begin(&streams, &recording)?;
-        {
-            let _capturing = Capturing::begin();
-            record(S::lend(&capture.lent).ok_or_else(no_stream)?)?;
-        }
+        let lent = S::lend(&capture.lent).ok_or_else(no_stream)?;
+        scope::set_capturing(true, || record(lent))?;
         for forked in &capture.lent[1..] {
             capture.lent[0].wait(&forked.record_event()?)?;
         }
 
-        let usage = recording.usage();
+        let resources = recording.resources();
         let mut contexts = Vec::new();
-        let of_memory = usage.iter().map(|usage| &usage.claim().resource.context);
+        let of_memory = resources.iter().map(|resource| &resource.context);
         for context in streams
             .iter()
             .map(|stream| stream.context())
@@ -96,30 +97,31 @@ impl Graph {
             unsafe { fetch!(|out| cuGraphInstantiateWithFlags(out, template, 0)) };
         // SAFETY: the template is ours, and the executable graph does not refer to it.
         let destroyed = unsafe { call!(cuGraphDestroy(template)) };
-        let graph = Self::new(origin.context(), Handle(exec?), usage, contexts);
+        let graph = Self::new(origin.context(), Handle(exec?), &recording, contexts);
         destroyed.map(|()| graph)
     }
 
     fn new(
         context: &Context,
         exec: Handle<CUgraphExec_st>,
-        usage: Vec<Usage>,
+        recording: &Recording,
         contexts: Vec<Context>,
     ) -> Self {
         let named = contexts.clone();
-        let resource = Resource::track(context, Place::Opaque, 0, move |current| {
+        let resource = Object::track(context, move |_| {
             let exec = exec;
             // Its nodes are stale once any of their contexts is. It then goes with its own context.
             named
                 .iter()
-                .try_for_each(|context| persist(|| context.check()))?;
+                .try_for_each(|context| retry_once(|| context.check()))?;
             // SAFETY: the graph is ours, its last replay has finished, and its contexts are alive.
-            current.map_or(Ok(()), |_| unsafe { call!(cuGraphExecDestroy(exec.0)) })
+            unsafe { call!(cuGraphExecDestroy(exec.0)) }
         });
         Self {
+            replays: recording.replays(&resource),
+            _memory: recording.resources(),
             resource,
             exec,
-            usage,
             contexts,
         }
     }
@@ -138,6 +140,7 @@ impl Graph {
     /// Drops the graph, and returns any failure that a drop would only log. Both wait for the last
     /// replay.
     pub fn close(self) -> Result<()> {
+        drop(self.replays);
         Owned::close_shared(self.resource)
     }
 }
@@ -167,17 +170,9 @@ impl Stream {
                 self.context()
             ));
         }
-        let itself = Claim::whole(&graph.resource, Mode::Use);
-        let claims: Vec<_> = graph
-            .usage
-            .iter()
-            .map(Usage::claim)
-            .chain([itself])
-            .collect();
-        // SAFETY: all that the graph uses is alive and claimed, and its own lock keeps other threads out.
-        queue.ordered(&claims, Purpose::Replay, |_| unsafe {
-            call!(cuGraphLaunch(graph.exec.0, queue.raw()))
-        })
+        let _replay = graph.replays.order(&queue)?;
+        // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
+        unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
     }
 }
 

@@ -1,11 +1,8 @@
 //! The arguments of a launch.
 
 use crate::memory::Operand;
-use crate::order::{Claim, Mode};
-use crate::{
-    ContextRegion, ContextRegionMut, DeviceBuffer, PinnedBuffer, PitchedBuffer, Result, Surface,
-    Texture, View, ViewCell, ViewMut,
-};
+use crate::order::{Claim, Mode, Proof};
+use crate::{Context, Result, Surface, Texture};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::ffi::c_void;
@@ -15,10 +12,12 @@ use std::ffi::c_void;
 /// | Argument | Parameter |
 /// |---|---|
 /// | any [`Pod`] value: a number, an array, a `#[repr(C)]` struct | the same type |
-/// | `&` or `&mut` a [`DeviceBuffer`] or [`PinnedBuffer`]; a [`ContextRegion`] or [`ContextRegionMut`] | `const T*` or `T*` |
-/// | a [`View`], [`ViewMut`] or [`ViewCell`]; `&` or `&mut` a [`PitchedBuffer`] | `View<const T, N>` or `View<T, N>` |
+/// | `&` or `&mut` a [`DeviceBuffer`](crate::DeviceBuffer) or [`PinnedBuffer`](crate::PinnedBuffer); a [`ContextRegion`](crate::ContextRegion) or [`ContextRegionMut`](crate::ContextRegionMut) | `const T*` or `T*` |
+/// | a [`View`](crate::View), [`ViewMut`](crate::ViewMut) or [`ViewCell`](crate::ViewCell); `&` or `&mut` a [`PitchedBuffer`](crate::PitchedBuffer) | `View<const T, N>` or `View<T, N>` |
 /// | `&`[`Texture`] | `cudaTextureObject_t` |
 /// | `&` or `&mut` a [`Surface`] | `cudaSurfaceObject_t` |
+///
+/// A region or a view can also be passed as `&`, for reading, and a mutable one as `&mut`.
 ///
 /// A view arrives by value, as the struct below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
 /// declares it. For nvcc, that file is in this crate's `include` folder.
@@ -34,6 +33,9 @@ pub trait KernelArg: sealed::Arg {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
 /// that is longer or only known at run time.
+///
+/// Such a list borrows its members shared, so a launch with it fails with
+/// [`Error::HostGuard`](crate::Error::HostGuard) if it would write pinned memory that the host is reading.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple, with a comma after a single argument: `(&mut buffer,)`"
@@ -41,36 +43,50 @@ pub trait KernelArg: sealed::Arg {}
 pub trait KernelArgs: sealed::Args {}
 
 mod sealed {
-    use super::{Claims, Result, Value};
+    use super::{Claims, Proof, Result, Value};
     use std::ffi::c_void;
 
     pub trait Arg {
         fn value(&self) -> Value<'_>;
-        fn claims<'a>(&'a self, add: &mut Claims<'_, 'a>) -> Result<()>;
+        fn claims<'a>(&'a self, add: &mut Claims<'a>) -> Result<()>;
     }
 
     pub trait Args {
+        const PROOF: Proof;
         /// Calls `launch` with a pointer to each value, and the size of each.
         fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R;
-        fn claims<'a>(&'a self, add: &mut Claims<'_, 'a>) -> Result<()>;
+        fn claims<'a>(&'a self, add: &mut Claims<'a>) -> Result<()>;
     }
 }
 
-/// Receives accesses, each with the index of its argument.
-pub struct Claims<'f, 'a> {
+/// Collects the accesses of a launch in `context`.
+pub struct Claims<'a> {
+    context: &'a Context,
     index: usize,
-    add: &'f mut dyn FnMut(usize, Claim<'a>),
+    /// Enough for the largest tuple of arguments, and the module.
+    pub(super) list: SmallVec<[Claim<'a>; 33]>,
+    /// The first argument that is out of the kernel's reach, and its context.
+    pub(super) unreachable: Option<(usize, &'a Context)>,
 }
 
-impl<'f, 'a> Claims<'f, 'a> {
+impl<'a> Claims<'a> {
     #[inline(always)]
-    pub(super) fn new(add: &'f mut dyn FnMut(usize, Claim<'a>)) -> Self {
-        Self { index: 0, add }
+    pub(super) fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            index: 0,
+            list: SmallVec::new(),
+            unreachable: None,
+        }
     }
 
     #[inline(always)]
     fn add(&mut self, claim: Claim<'a>) {
-        (self.add)(self.index, claim);
+        if !claim.resource.is_reachable_from(self.context) {
+            self.unreachable
+                .get_or_insert((self.index, &claim.resource.context));
+        }
+        self.list.push(claim);
     }
 
     #[inline(always)]
@@ -123,13 +139,20 @@ impl<T: Pod> sealed::Arg for T {
     }
 
     #[inline(always)]
-    fn claims<'a>(&'a self, _: &mut Claims<'_, 'a>) -> Result<()> {
+    fn claims<'a>(&'a self, _: &mut Claims<'a>) -> Result<()> {
         Ok(())
     }
 }
 
-macro_rules! arguments {
-    (|$this:ident| $value:expr; |$to:ident, $mode:ident| $claims:expr; $($access:ident: [$($generics:tt)*] $type:ty),* $(,)?) => {$(
+macro_rules! argument {
+    (Both $($rest:tt)*) => { argument!(Write $($rest)*); };
+    ($mode:ident flat $($rest:tt)*) => {
+        argument!(@ |flat| Value::Word(flat.operand().for_kernel()), $mode $($rest)*);
+    };
+    ($mode:ident view $($rest:tt)*) => {
+        argument!(@ |view| Value::view(view.operand(), view.shape(), view.strides()), $mode $($rest)*);
+    };
+    (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
         impl<$($generics)*> sealed::Arg for $type {
@@ -140,46 +163,37 @@ macro_rules! arguments {
             }
 
             #[inline(always)]
-            fn claims<'a>(&'a self, $to: &mut Claims<'_, 'a>) -> Result<()> {
-                let ($this, $mode) = (self, Mode::$access);
-                $claims
+            fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
+                self.operand().claim_for_gpu(Mode::$mode, #[inline(always)] |claim| to.add(claim))
+            }
+        }
+    };
+}
+crate::memory::for_each_operand!(argument);
+
+macro_rules! objects {
+    ($($mode:ident $type:ty),*) => {$(
+        impl KernelArg for $type {}
+
+        impl sealed::Arg for $type {
+            fn value(&self) -> Value<'_> {
+                Value::Word(self.as_raw())
+            }
+
+            fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
+                self.accesses(Mode::$mode).into_iter().for_each(|claim| to.add(claim));
+                Ok(())
             }
         }
     )*};
 }
-
-arguments! {
-    |flat| Value::Word(flat.operand().for_kernel());
-    |to, mode| flat.operand().claim_for_gpu(mode, #[inline(always)] |claim| to.add(claim));
-    Read: [T: Pod] &DeviceBuffer<T>, Write: [T: Pod] &mut DeviceBuffer<T>,
-    Read: [T: Pod] &PinnedBuffer<T>, Write: [T: Pod] &mut PinnedBuffer<T>,
-    Read: [T: Pod] ContextRegion<'_, T>, Write: [T: Pod] ContextRegionMut<'_, T>,
-    Read: [T: Pod] &ContextRegionMut<'_, T>, Write: [T: Pod] &mut ContextRegionMut<'_, T>,
-}
-arguments! {
-    |view| Value::view(view.operand(), view.shape(), view.strides());
-    |to, mode| view.operand().claim_for_gpu(mode, |claim| to.add(claim));
-    Read: [T: Pod, const N: usize] View<'_, T, N>, Write: [T: Pod, const N: usize] ViewMut<'_, T, N>,
-    Read: [T: Pod, const N: usize] &ViewMut<'_, T, N>, Write: [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
-    Write: [T: Pod, const N: usize] ViewCell<'_, T, N>,
-}
-arguments! {
-    |pitched| Value::view(pitched.operand(), pitched.shape(), pitched.view().strides());
-    |to, mode| pitched.operand().claim_for_gpu(mode, |claim| to.add(claim));
-    Read: [T: Pod, const N: usize] &PitchedBuffer<T, N>, Write: [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
-}
-arguments! {
-    |object| Value::Word(object.as_raw());
-    |to, mode| {
-        object.accesses(mode).into_iter().for_each(|claim| to.add(claim));
-        Ok(())
-    };
-    Read: [] &Texture, Read: [] &Surface, Write: [] &mut Surface,
-}
+objects!(Read &Texture, Read &Surface, Write &mut Surface);
 
 impl KernelArgs for &[&dyn KernelArg] {}
 
 impl sealed::Args for &[&dyn KernelArg] {
+    const PROOF: Proof = Proof::SharedBorrows;
+
     fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
         let values: Vec<_> = self
             .iter()
@@ -192,7 +206,7 @@ impl sealed::Args for &[&dyn KernelArg] {
         launch(&mut pointers, &sizes)
     }
 
-    fn claims<'a>(&'a self, to: &mut Claims<'_, 'a>) -> Result<()> {
+    fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
         self.iter().try_for_each(|&argument| to.of(argument))
     }
 }
@@ -202,6 +216,8 @@ macro_rules! tuple {
         impl<$($name: KernelArg),*> KernelArgs for ($($name,)*) {}
 
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
+            const PROOF: Proof = Proof::Borrows;
+
             #[inline(always)]
             fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
                 let _values = ($(sealed::Arg::value(&self.$index),)*);
@@ -209,7 +225,7 @@ macro_rules! tuple {
             }
 
             #[inline(always)]
-            fn claims<'a>(&'a self, _to: &mut Claims<'_, 'a>) -> Result<()> {
+            fn claims<'a>(&'a self, _to: &mut Claims<'a>) -> Result<()> {
                 $(_to.of(&self.$index)?;)*
                 Ok(())
             }

@@ -3,7 +3,7 @@
 use super::{LaunchConfig, Module};
 use crate::context::Owned;
 use crate::driver::{Handle, call, fetch};
-use crate::error::invalid;
+use crate::error::{brief, invalid};
 use crate::order::Resource;
 use crate::{Context, Result};
 use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
@@ -19,7 +19,9 @@ pub struct Function {
     /// The size of each parameter, where the driver tells.
     pub(super) parameters: Option<Box<[usize]>>,
     pub(super) max_threads: u32,
+    required_block: Option<[u32; 3]>,
     best_block: OnceLock<u32>,
+    cluster: OnceLock<[u32; 3]>,
     max_shared: OnceLock<u32>,
 }
 
@@ -40,7 +42,9 @@ impl Module {
             name: name.into(),
             parameters: None,
             max_threads: 0,
+            required_block: self.required_blocks.get(name).copied(),
             best_block: OnceLock::new(),
+            cluster: OnceLock::new(),
             max_shared: OnceLock::new(),
         };
         function.max_threads = function
@@ -107,32 +111,52 @@ impl Function {
     /// Returns a launch with at least `threads` threads along x, in blocks of the size that keeps the
     /// most of them on the GPU at once. The kernel must leave out those past the end.
     ///
+    /// A kernel that requires a size of block (`.reqntid`) or of cluster gets that. The size of block is
+    /// not known for one that a fatbin holds only in compressed form.
+    ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if no grid is that large.
     #[doc(alias("cuOccupancyMaxPotentialBlockSize", "for_num_elems"))]
     pub fn config_for(&self, threads: usize) -> Result<LaunchConfig> {
-        let block = once(&self.best_block, || {
-            let _current = self.context().enter()?;
-            // SAFETY: the module is alive, and both pointers are valid for the call.
-            let best: i32 = unsafe {
-                fetch!(|out| cuOccupancyMaxPotentialBlockSize(
-                    &mut 0,
-                    out,
-                    self.as_raw(),
-                    None,
-                    0,
-                    0
-                ))
-            }?;
-            Ok(best.max(1) as u32)
-        })?;
-        match i32::try_from(threads.div_ceil(block as usize)) {
-            Ok(grid) => Ok(LaunchConfig::new(grid as u32, block)),
-            Err(_) => Err(invalid!(
-                "{threads} threads need more than {} blocks of {block}; loop in the kernel",
-                i32::MAX
+        let block = match self.required_block {
+            Some(required) => required,
+            None => [once(&self.best_block, || self.find_best_block())?, 1, 1],
+        };
+        let [cluster, rows, layers] = once(&self.cluster, || self.find_cluster())?;
+        let blocks = threads
+            .div_ceil(block[0].max(1) as usize)
+            .checked_next_multiple_of(cluster as usize);
+        match blocks.and_then(|blocks| i32::try_from(blocks).ok()) {
+            Some(grid) => Ok(LaunchConfig::new([grid as u32, rows, layers], block)),
+            None => Err(invalid!(
+                "{threads} threads need more than {} blocks of {}; loop in the kernel",
+                i32::MAX,
+                block[0]
             )),
         }
+    }
+
+    fn find_best_block(&self) -> Result<u32> {
+        let _current = self.context().enter()?;
+        // SAFETY: the module is alive, and both pointers are valid for the call.
+        let best: i32 = unsafe {
+            fetch!(|out| cuOccupancyMaxPotentialBlockSize(&mut 0, out, self.as_raw(), None, 0, 0))
+        }?;
+        Ok(best.max(1) as u32)
+    }
+
+    /// Returns the blocks in the kernel's cluster along each axis, which are 1 if it has none.
+    fn find_cluster(&self) -> Result<[u32; 3]> {
+        use CUfunction_attribute as A;
+        if self.context().device().compute_capability()? < (9, 0) {
+            return Ok([1; 3]);
+        }
+        let size = |attribute| self.attribute(attribute).map(|blocks| blocks.max(1) as u32);
+        Ok([
+            size(A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?,
+            size(A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
+            size(A::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
+        ])
     }
 
     /// Returns how many blocks of `threads` threads and `shared_memory` dynamic bytes the whole GPU
@@ -155,7 +179,7 @@ impl Function {
         Owned::close_shared(self.module)
     }
 
-    /// Returns whether `config` is a plain launch that needs no check or set-up beyond this one.
+    /// Returns whether `config` needs no check or set-up beyond this one.
     #[inline(always)]
     pub(super) fn is_ordinary(&self, config: &LaunchConfig) -> bool {
         let ([x, y, z], [gx, gy, gz]) = (config.block.map(u128::from), config.grid);
@@ -166,8 +190,6 @@ impl Function {
                     .max_shared
                     .get()
                     .is_some_and(|&most| config.shared <= most))
-            && config.cluster.is_none()
-            && !config.cooperative
     }
 
     pub(super) fn check_block(&self, block: [u32; 3]) -> Result<()> {
@@ -175,7 +197,7 @@ impl Function {
             threads if (1..=self.max_threads).contains(&threads) => Ok(()),
             _ => Err(invalid!(
                 "a block of {} has 1 to {} threads, not {block:?}",
-                self.name,
+                brief(&self.name),
                 self.max_threads
             )),
         }
@@ -203,13 +225,13 @@ impl Function {
             true => Ok(()),
             false => Err(invalid!(
                 "{} can have {most} bytes of dynamic shared memory on this GPU, not {bytes}",
-                self.name
+                brief(&self.name)
             )),
         }
     }
 }
 
-fn once(cell: &OnceLock<u32>, find: impl FnOnce() -> Result<u32>) -> Result<u32> {
+fn once<T: Copy>(cell: &OnceLock<T>, find: impl FnOnce() -> Result<T>) -> Result<T> {
     match cell.get() {
         Some(&known) => Ok(known),
         None => find().map(|found| *cell.get_or_init(|| found)),

@@ -5,40 +5,88 @@
 #[cfg(test)]
 mod tests;
 
-use crate::Result;
 use crate::error::invalid;
+use crate::{Error, Result};
 
-const ELF: &[u8] = b"\x7fELF";
+pub(super) const ELF: &[u8] = b"\x7fELF";
 const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
+/// The most code of one kind that is taken. Real code is far smaller, and a wrong file is refused
+/// before it fills the memory.
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
+    pub(super) bytes: u64,
+    name: &'static str,
+}
+
+pub(super) const TEXT: Limit = Limit {
+    bytes: 256 << 20,
+    name: "256 MiB for PTX and source text",
+};
+pub(super) const BINARY: Limit = Limit {
+    bytes: 4 << 30,
+    name: "4 GiB for a cubin or a fatbin",
+};
+
+impl Limit {
+    pub(super) fn check(self, bytes: u64) -> Result<()> {
+        match bytes <= self.bytes {
+            true => Ok(()),
+            false => Err(invalid!(
+                "{bytes} bytes of code are above the limit of {}",
+                self.name
+            )),
+        }
+    }
+}
+
 /// Returns PTX as the driver wants it: ASCII, with plain line ends and a final NUL.
-pub(super) fn ptx_text(bytes: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn ptx_text(bytes: &[u8]) -> Result<String> {
+    TEXT.check(bytes.len() as u64)?;
     if bytes.starts_with(ELF) || bytes.starts_with(FATBIN) {
         return Err(invalid!(
             "this is a cubin or a fatbin and not PTX; load it with Context::load_image"
         ));
     }
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &units
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().map(move |&pair| unit(pair));
+        char::decode_utf16(units).map(|decoded| decoded.unwrap_or('?'))
     };
-    let text = match bytes {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    match bytes {
+        [0xff, 0xfe, ..] => to_ascii(utf16(u16::from_le_bytes), bytes.len() / 2),
+        [0xfe, 0xff, ..] => to_ascii(utf16(u16::from_be_bytes), bytes.len() / 2),
+        _ => {
+            let chunks = bytes.utf8_chunks();
+            let utf8 = chunks.flat_map(|chunk| {
+                chunk
+                    .valid()
+                    .chars()
+                    .chain(chunk.invalid().first().map(|_| '?'))
+            });
+            to_ascii(utf8, bytes.len())
+        }
+    }
+}
+
+/// Makes the one copy of a text that has at most `len` characters.
+fn to_ascii(characters: impl Iterator<Item = char>, len: usize) -> Result<String> {
+    let mut text = String::new();
+    (text.try_reserve_exact(len + 3)).map_err(|_| Error::no_host_memory(len))?;
+    // The space keeps the driver from taking the first bytes for the magic number of any binary format.
+    text.push(' ');
+    let mut previous = ' ';
+    for character in characters.skip_while(|&first| first == '\u{feff}') {
+        // The compiler refuses other characters even in comments.
+        match (std::mem::replace(&mut previous, character), character) {
+            ('\r', '\n') => {}
+            (_, '\r') => text.push('\n'),
+            _ if character.is_ascii() => text.push(character),
+            _ => text.push(if character.is_whitespace() { ' ' } else { '?' }),
+        }
+    }
     // Old editors end a file with Ctrl-Z.
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(|c: char| c == '\0' || c == '\x1a' || c.is_whitespace());
-    let text = text.replace("\r\n", "\n");
+    let is_padding = |c: char| c == '\0' || c == '\x1a' || c.is_whitespace();
+    text.truncate(text.trim_end_matches(is_padding).len());
     if text.is_empty() {
         return Err(invalid!("the PTX is empty"));
     }
@@ -48,32 +96,19 @@ pub(super) fn ptx_text(bytes: &[u8]) -> Result<Vec<u8>> {
             line + 1
         ));
     }
-    // The compiler refuses other characters even in comments.
-    let ascii = |c: char| match c {
-        '\r' => b'\n',
-        _ if c.is_ascii() => c as u8,
-        _ if c.is_whitespace() => b' ',
-        _ => b'?',
-    };
-    // The space keeps the driver from taking the first bytes for the magic number of any binary format.
-    Ok([b' ']
-        .into_iter()
-        .chain(text.chars().map(ascii))
-        .chain(*b"\n\0")
-        .collect())
+    Ok(text + "\n\0")
 }
 
 /// Returns what follows `.version`.
-pub(super) fn ptx_version(text: &[u8]) -> Option<&str> {
-    let mut lines = str::from_utf8(text).ok()?.lines();
-    lines
-        .find_map(|line| line.trim_start().strip_prefix(".version"))?
-        .split_whitespace()
-        .next()
+pub(super) fn ptx_version(text: &str) -> Option<&str> {
+    let version = text
+        .lines()
+        .find_map(|line| line.trim_start().strip_prefix(".version"));
+    version?.split_whitespace().next()
 }
 
 /// Reads a little-endian field of `SIZE` bytes. One that is cut off asks for the length that it needs.
-fn field<const SIZE: usize>(image: &[u8], offset: u64) -> Result<u64, u64> {
+pub(super) fn field<const SIZE: usize>(image: &[u8], offset: u64) -> Result<u64, u64> {
     let bytes = usize::try_from(offset)
         .ok()
         .and_then(|offset| image.get(offset..)?.first_chunk::<SIZE>());
@@ -115,6 +150,7 @@ fn elf_len(image: &[u8]) -> Result<u64, u64> {
 
 /// Refuses an image that is shorter than it says: the driver takes no length, and would read on.
 pub(super) fn check_binary(image: &[u8]) -> Result<()> {
+    BINARY.check(image.len() as u64)?;
     let (kind, needed) = if image.starts_with(ELF) {
         ("cubin", elf_len(image))
     } else if image.starts_with(FATBIN) {

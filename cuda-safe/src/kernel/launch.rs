@@ -3,12 +3,12 @@
 use super::args::Claims;
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
-use crate::error::invalid;
-use crate::order::{Claim, Mode, Purpose, Repeat};
-use crate::stream::Queue;
+use crate::error::{brief, invalid};
+use crate::order::{Claim, Mode, Needs, Proof, Queue};
 use crate::{Context, Error, Result, Stream};
-use cuda_sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
-use smallvec::SmallVec;
+use cuda_sys::{
+    CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream,
+};
 use std::ffi::c_void;
 use std::ptr;
 
@@ -17,14 +17,14 @@ impl Stream {
     ///
     /// See [`KernelArg`](crate::KernelArg) for what can be passed. From a 12.4 driver on, the number
     /// and the sizes of the arguments are checked. With a tuple, the call does not use the heap, but
-    /// for a few records when streams first meet on a buffer.
+    /// for the records of parts of a buffer, and of streams that meet on one.
     ///
     /// ```
     /// # cuda_safe_sim::install();
     /// // extern "C" __global__ void store(unsigned* out, unsigned value) { out[threadIdx.x] = value; }
     /// const PTX: &str = "
     ///     .version 7.0
-    ///     .target sm_52
+    ///     .target sm_50
     ///     .address_size 64
     ///     .visible .entry store(.param .u64 out, .param .u32 value) {
     ///         .reg .u32 %r<2>;
@@ -57,6 +57,7 @@ impl Stream {
     /// # Errors
     /// [`Error::InvalidArgument`], with the index of a wrong argument, for memory out of the kernel's
     /// reach, for a kernel of another context, and for a shape that the GPU cannot run.
+    /// [`Error::HostGuard`] as [`KernelArgs`] says.
     #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
     #[inline]
     pub unsafe fn launch(
@@ -65,6 +66,10 @@ impl Stream {
         config: LaunchConfig,
         args: impl KernelArgs,
     ) -> Result<()> {
+        fn proof<A: KernelArgs>(_: &A) -> Proof {
+            A::PROOF
+        }
+        let mut claims = Claims::new(self.context());
         let queue = self.enter()?;
         args.with_values(
             #[inline(always)]
@@ -72,27 +77,13 @@ impl Stream {
                 let fits = function.parameters.as_deref().is_none_or(|wanted| {
                     wanted.len() == sizes.len() && wanted.iter().zip(sizes).all(|(a, b)| a == b)
                 });
-                if fits && function.is_ordinary(&config) {
-                    let mut repeat = Repeat::new(&queue);
-                    args.claims(&mut Claims::new(&mut |_, claim| repeat.add(&claim)))?;
-                    repeat.add(&Claim::whole(&function.module, Mode::Use));
-                    if repeat.holds() {
-                        // SAFETY: a repeat has been checked before, and the caller vouches for the kernel.
-                        let queued = unsafe {
-                            launch_ordinary(function, &config, queue.raw(), values.as_mut_ptr())
-                        };
-                        repeat.finish();
-                        return queued.map_err(|error| explain(error, function, &config));
-                    }
-                }
                 if !fits {
                     return Err(mismatch(&queue, function, sizes));
                 }
+                args.claims(&mut claims)?;
                 // SAFETY: the values are those of the arguments, and the caller's promise is the same.
                 unsafe {
-                    launch_in_full(&queue, function, &config, values, &|claims| {
-                        args.claims(claims)
-                    })
+                    order_and_launch(&queue, function, &config, values, &mut claims, proof(&args))
                 }
             },
         )
@@ -100,48 +91,56 @@ impl Stream {
 }
 
 /// # Safety
-/// That of `Stream::launch`, where `values` and `arguments` describe its arguments.
+/// That of `Stream::launch`, where `values` and `claims` describe its arguments.
 #[inline(never)]
-unsafe fn launch_in_full<'a>(
+unsafe fn order_and_launch<'a>(
     queue: &Queue<'_>,
     function: &'a Function,
     config: &LaunchConfig,
     values: &mut [*mut c_void],
-    arguments: &dyn Fn(&mut Claims<'_, 'a>) -> Result<()>,
+    claims: &mut Claims<'a>,
+    proof: Proof,
 ) -> Result<()> {
-    let (name, context) = (&function.name, queue.stream().context());
-    check_context(context, function)?;
-    let (mut claims, mut unreachable) = (SmallVec::<[Claim<'a>; 33]>::new(), None);
-    arguments(&mut Claims::new(&mut |index, claim| {
-        if !context.reaches(claim.resource) {
-            unreachable.get_or_insert((index, &claim.resource.context));
+    let is_usual = function.context() == queue.context() && claims.unreachable.is_none();
+    if !(is_usual && function.is_ordinary(config)) {
+        check(queue.context(), function, config, claims)?;
+        if config.grid.contains(&0) {
+            return queue.check_contexts(&claims.list);
         }
-        claims.push(claim);
-    }))?;
-    if let Some((index, owner)) = unreachable {
-        owner.check()?;
-        return Err(invalid!(
-            "argument {index} of {name} is in {owner:?}, out of the kernel's reach; \
-             copy it, or for a buffer call Context::enable_peer_access"
-        ));
     }
-    function.check_block(config.block)?;
-    function.allow_shared(config.shared)?;
-    if config.grid.contains(&0) {
-        return claims
-            .iter()
-            .try_for_each(|claim| queue.check_context_of(claim.resource));
-    }
-    claims.push(Claim::whole(&function.module, Mode::Use));
+    claims.list.push(Claim::whole(&function.module, Mode::Use));
+    let needs = Needs {
+        proof,
+        ..Needs::default()
+    };
+    let _operation = queue.order(&claims.list, needs)?;
     // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
-    let launch = |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
-    queue
-        .ordered(&claims, Purpose::Repeatable, launch)
+    unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
         .map_err(|error| explain(error, function, config))
 }
 
+#[inline(never)]
+fn check(
+    context: &Context,
+    function: &Function,
+    config: &LaunchConfig,
+    claims: &Claims<'_>,
+) -> Result<()> {
+    check_context(context, function)?;
+    if let Some((index, owner)) = claims.unreachable {
+        owner.check()?;
+        return Err(invalid!(
+            "argument {index} of {} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
+             call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner",
+            brief(&function.name)
+        ));
+    }
+    function.check_block(config.block)?;
+    function.allow_shared(config.shared)
+}
+
 fn check_context(context: &Context, function: &Function) -> Result<()> {
-    let (name, home) = (&function.name, function.context());
+    let (name, home) = (brief(&function.name), function.context());
     if home == context {
         return Ok(());
     }
@@ -154,11 +153,11 @@ fn check_context(context: &Context, function: &Function) -> Result<()> {
 /// Says how the arguments differ from the kernel's parameters.
 #[cold]
 fn mismatch(queue: &Queue<'_>, function: &Function, sizes: &[usize]) -> Error {
-    if let Err(error) = check_context(queue.stream().context(), function) {
+    if let Err(error) = check_context(queue.context(), function) {
         return error;
     }
     let (name, parameters) = (
-        &function.name,
+        brief(&function.name),
         function.parameters.as_deref().unwrap_or_default(),
     );
     let (takes, given) = (parameters.len(), sizes.len());
@@ -187,55 +186,51 @@ fn mismatch(queue: &Queue<'_>, function: &Function, sizes: &[usize]) -> Error {
 }
 
 /// # Safety
-/// As for `launch`.
-#[inline(always)]
-unsafe fn launch_ordinary(
-    function: &Function,
-    config: &LaunchConfig,
-    stream: CUstream,
-    values: *mut *mut c_void,
-) -> Result<()> {
-    let (function, [gx, gy, gz], [bx, by, bz]) = (function.as_raw(), config.grid, config.block);
-    // SAFETY: the caller vouches for everything.
-    unsafe {
-        call!(cuLaunchKernel(
-            function,
-            gx,
-            gy,
-            gz,
-            bx,
-            by,
-            bz,
-            config.shared,
-            stream,
-            values,
-            ptr::null_mut()
-        ))
-    }
-}
-
-/// # Safety
 /// The function and the stream must be of the current context, and `values` right for the kernel.
+#[inline(always)]
 unsafe fn launch(
     function: &Function,
     config: &LaunchConfig,
     stream: CUstream,
     values: *mut *mut c_void,
 ) -> Result<()> {
-    if config.cluster.is_none() && !config.cooperative {
-        // SAFETY: the caller's promise is the same.
-        return unsafe { launch_ordinary(function, config, stream, values) };
-    }
     let (function, [gx, gy, gz], [bx, by, bz], shared) =
         (function.as_raw(), config.grid, config.block, config.shared);
-    let Some([x, y, z]) = config.cluster else {
-        // SAFETY: the caller vouches for everything.
-        return unsafe {
-            call!(cuLaunchCooperativeKernel(
+    // SAFETY: the caller vouches for everything.
+    unsafe {
+        match (config.cluster, config.cooperative) {
+            (None, false) => call!(cuLaunchKernel(
+                function,
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shared,
+                stream,
+                values,
+                ptr::null_mut()
+            )),
+            (None, true) => call!(cuLaunchCooperativeKernel(
                 function, gx, gy, gz, bx, by, bz, shared, stream, values
-            ))
-        };
-    };
+            )),
+            (Some(cluster), _) => launch_clusters(function, config, cluster, stream, values),
+        }
+    }
+}
+
+/// # Safety
+/// As for `launch`.
+#[inline(never)]
+unsafe fn launch_clusters(
+    function: CUfunction,
+    config: &LaunchConfig,
+    [x, y, z]: [u32; 3],
+    stream: CUstream,
+    values: *mut *mut c_void,
+) -> Result<()> {
+    let ([gx, gy, gz], [bx, by, bz], shared) = (config.grid, config.block, config.shared);
     let mut attributes = [CUlaunchAttribute::default(); 2];
     attributes[0].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     (
@@ -282,6 +277,6 @@ fn explain(error: Error, function: &Function, config: &LaunchConfig) -> Error {
     };
     invalid!(
         "cannot launch {} with {config:?}: {limit} ({error})",
-        function.name
+        brief(&function.name)
     )
 }

@@ -8,6 +8,7 @@ mod launch;
 mod module;
 #[cfg(feature = "nvrtc")]
 mod nvrtc;
+mod required_block;
 
 pub use args::{KernelArg, KernelArgs};
 pub use config::{Dim3, LaunchConfig};

@@ -1,14 +1,17 @@
 //! Loaded GPU code, and its globals.
 
 use super::image;
-use crate::context::Owned;
+use super::required_block::{self, RequiredBlocks};
+use crate::context::{Current, Owned};
 use crate::driver::{self, Handle, call, fetch, scope};
-use crate::error::invalid;
-use crate::order::{Origin, Place, Resource};
+use crate::error::{brief, invalid};
+use crate::memory::zeroed_vec;
+use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, ContextRegionMut, Error, Result};
 use bytemuck::Pod;
 use cuda_sys::{CUjit_option, CUmod_st, CUmodule, CUresult};
 use std::ffi::{CString, c_void};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -22,7 +25,7 @@ use std::{fmt, ptr};
 /// # cuda_safe_sim::install();
 /// const PTX: &str = "
 ///     .version 7.0
-///     .target sm_52
+///     .target sm_50
 ///     .address_size 64
 ///     .visible .global .align 4 .u32 answer = 42;";
 ///
@@ -36,13 +39,45 @@ pub struct Module {
     /// One tracker for the code and all its globals, so that a launch is ordered against them.
     pub(super) resource: Arc<Resource>,
     raw: Handle<CUmod_st>,
+    pub(super) required_blocks: Arc<RequiredBlocks>,
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|cause| Error::Io {
-        what: format!("read {}", path.display()),
+/// A module's code and globals, as a kind of memory.
+struct Loaded(Handle<CUmod_st>);
+
+impl Kind for Loaded {
+    fn storage(&self) -> Storage {
+        Storage::Device { plain: true }
+    }
+
+    /// To compute-sanitizer, another context's globals are out of bounds.
+    fn is_reachable(&self, _: &Tracked, _: &Context) -> bool {
+        false
+    }
+
+    fn freeing(&self) -> Freeing {
+        Freeing::OutsideCaptures
+    }
+
+    unsafe fn free(&self, _: &Tracked, current: Option<&Current>) -> Result<()> {
+        // SAFETY: the module is ours, its context is alive, and no work uses it.
+        current.map_or(Ok(()), |_| unsafe { call!(cuModuleUnload(self.0.0)) })
+    }
+}
+
+/// Reads no more than it takes to see that a file is too large: it may have no end.
+fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
+    let failed = |cause| Error::Io {
+        what: format!("read {}", brief(&path.to_string_lossy())),
         cause,
-    })
+    };
+    let file = std::fs::File::open(path).map_err(failed)?;
+    let len = file.metadata().map_err(failed)?.len();
+    limit.check(len)?;
+    let mut bytes = Vec::new();
+    (bytes.try_reserve_exact(len as usize)).map_err(|_| Error::no_host_memory(len as usize))?;
+    (file.take(limit.bytes + 1).read_to_end(&mut bytes)).map_err(failed)?;
+    Ok(bytes)
 }
 
 impl Context {
@@ -50,18 +85,25 @@ impl Context {
     /// NUL make no difference.
     ///
     /// # Errors
-    /// [`Error::Compile`], with the compiler's log. [`Error::InvalidArgument`] if it is not text.
+    /// [`Error::Compile`], with the compiler's log. [`Error::InvalidArgument`] if it is not text, or has
+    /// more than 256 MiB.
     #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
     pub fn load_ptx(&self, ptx: impl AsRef<[u8]>) -> Result<Module> {
         let text = image::ptx_text(ptx.as_ref())?;
         // SAFETY: the text ends in a NUL, and cannot be taken for a binary image.
-        unsafe { self.load(text.as_ptr().cast(), image::ptx_version(&text)) }
+        unsafe {
+            self.load(
+                text.as_ptr().cast(),
+                image::ptx_version(&text),
+                required_block::in_ptx(&text),
+            )
+        }
     }
 
     /// Like [`load_ptx`](Self::load_ptx), from a file.
     #[doc(alias = "cuModuleLoad")]
     pub fn load_ptx_file(&self, path: impl AsRef<Path>) -> Result<Module> {
-        self.load_ptx(read(path.as_ref())?)
+        self.load_ptx(read(path.as_ref(), image::TEXT)?)
     }
 
     /// Loads a cubin or a fatbin.
@@ -71,15 +113,24 @@ impl Context {
     /// the offsets inside it, of which only the outermost are checked here.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if it is truncated or of another format. [`Error::Compile`] if it
+    /// [`Error::InvalidArgument`] if it is truncated, of another format, or over 4 GiB. [`Error::Compile`] if it
     /// has no code for this GPU.
     #[doc(alias = "cuModuleLoadFatBinary")]
     pub unsafe fn load_image(&self, image: impl AsRef<[u8]>) -> Result<Module> {
-        image::check_binary(image.as_ref())?;
+        // Asked once: the caller's code could give another image each time.
+        let image = image.as_ref();
+        image::check_binary(image)?;
         // The driver reads its headers in place, and `include_bytes!` aligns nothing.
-        let aligned: Vec<u128> = bytemuck::pod_collect_to_vec(image.as_ref());
+        let mut aligned = zeroed_vec::<u128>(image.len().div_ceil(size_of::<u128>()))?;
+        bytemuck::cast_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
         // SAFETY: the image is whole, and the caller vouches for the rest.
-        unsafe { self.load(aligned.as_ptr().cast(), None) }
+        unsafe {
+            self.load(
+                aligned.as_ptr().cast(),
+                None,
+                required_block::in_binary(image),
+            )
+        }
     }
 
     /// Like [`load_image`](Self::load_image), from a file.
@@ -88,12 +139,17 @@ impl Context {
     /// That of [`load_image`](Self::load_image), for the file's contents.
     pub unsafe fn load_image_file(&self, path: impl AsRef<Path>) -> Result<Module> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.load_image(read(path.as_ref())?) }
+        unsafe { self.load_image(read(path.as_ref(), image::BINARY)?) }
     }
 
     /// # Safety
     /// `code` must be PTX that ends in a NUL, or a well-formed image.
-    unsafe fn load(&self, code: *const c_void, ptx_version: Option<&str>) -> Result<Module> {
+    unsafe fn load(
+        &self,
+        code: *const c_void,
+        ptx_version: Option<&str>,
+        required_blocks: RequiredBlocks,
+    ) -> Result<Module> {
         let _current = self.enter()?;
         scope::check_may_block()?;
         let mut log = vec![0u8; 64 << 10];
@@ -117,12 +173,11 @@ impl Context {
         };
         let raw =
             Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), ptx_version))?);
-        let resource = Resource::track(self, Place::Device(Origin::Module), 0, move |current| {
-            let raw = raw;
-            // SAFETY: the module is ours, its context is alive, and no work uses it.
-            current.map_or(Ok(()), |_| unsafe { call!(cuModuleUnload(raw.0)) })
-        });
-        Ok(Module { resource, raw })
+        Ok(Module {
+            resource: Resource::track(self, Loaded(raw), 0, 0),
+            raw,
+            required_blocks: Arc::new(required_blocks),
+        })
     }
 
     fn explain(&self, error: Error, log: String, ptx_version: Option<&str>) -> Error {
@@ -131,7 +186,7 @@ impl Context {
         };
         let reason = match code {
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| {
-                let ptx = ptx_version.map_or("the PTX".into(), |version| format!("PTX version {version}"));
+                let ptx = ptx_version.map_or("the PTX".into(), |version| format!("PTX version {}", brief(version)));
                 format!("{ptx} is too new for this CUDA {driver} driver; update the driver, or compile with CUDA {driver} or older")
             }),
             CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => self.device().compute_capability().map(|(major, minor)| {
@@ -185,7 +240,8 @@ impl Module {
     ) -> Result<R> {
         let missing = || {
             invalid!(
-                "the module has no {kind} named {name:?}; C++ names are mangled unless declared extern \"C\""
+                "the module has no {kind} named {:?}; C++ names are mangled unless declared extern \"C\"",
+                brief(name)
             )
         };
         let _current = self.context().enter()?;

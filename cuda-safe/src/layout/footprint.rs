@@ -1,8 +1,10 @@
 //! The set of bytes that an access touches, and whether two such sets meet.
 
+use super::RangeList;
 use smallvec::SmallVec;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A step of `stride` bytes that is taken up to `last` times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,22 +13,20 @@ struct Term {
     last: u64,
 }
 
-/// Runs of `width` bytes at `start` plus any sum of the terms. Never empty.
-#[derive(Clone, Debug, Eq)]
+/// Bytes from `start` to `end`, both of which it touches. Never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Footprint {
     start: u64,
     end: u64,
-    width: u64,
-    /// By ascending stride.
-    terms: SmallVec<[Term; 4]>,
+    form: Form,
 }
 
-impl PartialEq for Footprint {
-    #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        (self.start, self.end, self.width) == (other.start, other.end, other.width)
-            && (self.width == self.end - self.start || self.terms == other.terms)
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Form {
+    Range,
+    /// Runs of this many bytes, at the start plus any sum of the terms, which ascend by stride.
+    Box(u64, SmallVec<[Term; 4]>),
+    List(Arc<RangeList>),
 }
 
 /// How many candidates the overlap test tries before it gives the cautious answer.
@@ -38,14 +38,23 @@ impl Footprint {
         Self {
             start: bytes.start,
             end: bytes.end,
-            width: bytes.end - bytes.start,
-            terms: SmallVec::new(),
+            form: Form::Range,
         }
     }
 
     #[inline]
     pub(crate) fn everything() -> Self {
         Self::range(0..u64::MAX)
+    }
+
+    /// Describes ranges in any order, none of them empty. `None` means that there is none.
+    pub(crate) fn list(ranges: Vec<Range<u64>>) -> Option<Self> {
+        let hull = ranges.iter().cloned().reduce(span)?;
+        let mut this = Self::range(hull);
+        if ranges.len() > 1 {
+            this.form = Form::List(Arc::new(RangeList::new(ranges)));
+        }
+        Some(this)
     }
 
     /// Describes runs of `width` bytes along axes of (length, stride in bytes), none of them empty.
@@ -63,6 +72,7 @@ impl Footprint {
     }
 
     fn repeat(&mut self, axes: impl Iterator<Item = (usize, isize)>) {
+        let (mut width, mut terms) = (self.end - self.start, SmallVec::new());
         for (len, stride) in axes.filter(|&(len, stride)| len > 1 && stride != 0) {
             let term = Term {
                 stride: stride.unsigned_abs() as u64,
@@ -72,10 +82,13 @@ impl Footprint {
                 true => self.start -= term.stride * term.last,
                 false => self.end += term.stride * term.last,
             }
-            self.terms.push(term);
+            terms.push(term);
         }
-        let kept = simplify(&mut self.width, &mut self.terms);
-        self.terms.truncate(kept);
+        let kept = simplify(&mut width, &mut terms);
+        terms.truncate(kept);
+        if kept > 0 {
+            self.form = Form::Box(width, terms);
+        }
     }
 
     /// Returns the smallest range that holds every byte.
@@ -84,34 +97,79 @@ impl Footprint {
         self.start..self.end
     }
 
-    /// Returns the smallest range that holds both.
-    pub(crate) fn join(&self, other: &Self) -> Self {
-        Self::range(self.start.min(other.start)..self.end.max(other.end))
-    }
-
-    /// Returns `true` only if every byte of `other` is also in `self`.
+    /// Returns whether it has no gap.
     #[inline]
-    pub(crate) fn covers(&self, other: &Self) -> bool {
-        self.start <= other.start
-            && other.end <= self.end
-            && (self.terms.is_empty() || self == other)
+    pub(crate) fn is_range(&self) -> bool {
+        matches!(self.form, Form::Range)
     }
 
-    /// Returns `false` only if the two share no byte. Exact for ranges and for boxes of one shape.
+    pub(crate) fn as_list(&self) -> Option<&RangeList> {
+        match &self.form {
+            Form::List(list) => Some(list),
+            _ => None,
+        }
+    }
+
+    /// Returns `true` only if it has every one of the `bytes`.
+    #[inline]
+    pub(crate) fn covers(&self, bytes: &Range<u64>) -> bool {
+        self.start <= bytes.start && bytes.end <= self.end && self.is_range()
+    }
+
+    /// Returns `false` only if the two share no byte. Exact for ranges, lists and boxes of one shape.
     #[inline]
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.start < other.end && other.start < self.end && self.interleaved_meet(other)
     }
 
+    fn interleaved_meet(&self, other: &Self) -> bool {
+        match (&self.form, &other.form) {
+            (Form::Range, Form::Range) => true,
+            (Form::List(ours), Form::List(theirs)) if ours.len() > theirs.len() => {
+                other.interleaved_meet(self)
+            }
+            (Form::List(list), _) => (list.within(other.hull()).iter())
+                .any(|range| other.overlaps(&Self::range(range.clone()))),
+            (_, Form::List(_)) => other.interleaved_meet(self),
+            _ => !self.is_beside(other) && self.boxes_meet(other),
+        }
+    }
+
+    /// Returns the length of a run, and how it repeats. A list counts as its hull.
+    fn runs(&self) -> (u64, &[Term]) {
+        match &self.form {
+            Form::Box(width, terms) => (*width, terms),
+            _ => (self.end - self.start, &[]),
+        }
+    }
+
+    /// The quick answer for boxes of one shape: `true` if they are apart along one of its axes.
+    fn is_beside(&self, other: &Self) -> bool {
+        let ((mut ours, a), (mut theirs, b)) = (self.runs(), other.runs());
+        let distance = other.start.wrapping_sub(self.start) as i64;
+        if a.len() != b.len() || a.iter().zip(b).any(|(a, b)| a.stride != b.stride) {
+            return false;
+        }
+        for (at, &Term { stride, last }) in a.iter().enumerate() {
+            let offset = distance.rem_euclid(stride as i64) as u64;
+            let keeps_offset = |coarser: &Term| coarser.stride.is_multiple_of(stride);
+            if ours <= offset && offset + theirs <= stride && a[at + 1..].iter().all(keeps_offset) {
+                return true;
+            }
+            (ours, theirs) = (ours + stride * last, theirs + stride * b[at].last);
+        }
+        false
+    }
+
     /// Counting `other` down from its last byte turns "is a byte in both?" into "is the distance from
     /// our first byte to its last a sum of both sets of terms?".
-    fn interleaved_meet(&self, other: &Self) -> bool {
-        if self.covers(other) || other.covers(self) {
+    fn boxes_meet(&self, other: &Self) -> bool {
+        if self.covers(&other.hull()) || other.covers(&self.hull()) || self == other {
             return true;
         }
-        let mut terms: SmallVec<[Term; 8]> =
-            self.terms.iter().chain(&other.terms).copied().collect();
-        let mut width = self.width + other.width - 1;
+        let (ours, theirs) = (self.runs(), other.runs());
+        let mut terms: SmallVec<[Term; 8]> = ours.1.iter().chain(theirs.1).copied().collect();
+        let mut width = ours.0 + theirs.0 - 1;
         let kept = simplify(&mut width, &mut terms);
         is_sum(other.end - 1 - self.start, width, &terms[..kept], &mut {
             EFFORT
@@ -122,6 +180,12 @@ impl Footprint {
     pub(crate) fn from(&self, base: u64) -> impl fmt::Display {
         Relative(self, base)
     }
+}
+
+/// Returns the smallest range that holds both.
+#[inline]
+pub(crate) fn span(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    a.start.min(b.start)..a.end.max(b.end)
 }
 
 /// Sorts the terms, and folds each into a finer one that leaves no gap in it. Returns how many remain.
@@ -169,9 +233,12 @@ impl fmt::Display for Relative<'_> {
             return f.write_str("all of it");
         }
         let start = footprint.start.wrapping_sub(base);
-        write!(f, "bytes {start}..{}", start.wrapping_add(footprint.width))?;
-        footprint
-            .terms
+        let (width, terms) = footprint.runs();
+        if let Some(list) = footprint.as_list() {
+            write!(f, "{} ranges within ", list.len())?;
+        }
+        write!(f, "bytes {start}..{}", start.wrapping_add(width))?;
+        terms
             .iter()
             .try_for_each(|term| write!(f, " x {} (stride {})", term.last + 1, term.stride))
     }

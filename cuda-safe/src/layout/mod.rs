@@ -4,12 +4,14 @@
 
 mod footprint;
 mod geometry;
+mod range_list;
 mod slice;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use footprint::Footprint;
+pub(crate) use footprint::{Footprint, span};
 pub(crate) use geometry::{Axis, Geometry};
+pub(crate) use range_list::RangeList;
 pub use slice::Ranges;
 pub(crate) use slice::resolve;
 
@@ -34,8 +36,8 @@ use crate::{Error, Result};
 pub struct Layout<const N: usize> {
     pub(crate) shape: [usize; N],
     pub(crate) strides: [usize; N],
-    /// The row length that the caller named, which must hold a row.
-    pitch: Option<usize>,
+    /// A pitch that is less than a row, which `span` refuses.
+    short_pitch: Option<usize>,
 }
 
 impl<const N: usize> From<[usize; N]> for Layout<N> {
@@ -65,7 +67,7 @@ impl<const N: usize> Layout<N> {
         Self {
             shape,
             strides,
-            pitch: None,
+            short_pitch: None,
         }
     }
 
@@ -80,7 +82,7 @@ impl<const N: usize> Layout<N> {
         Self {
             shape,
             strides,
-            pitch,
+            short_pitch: pitch.filter(|pitch| shape.last().is_some_and(|width| pitch < width)),
         }
     }
 
@@ -97,9 +99,7 @@ impl<const N: usize> Layout<N> {
 
     /// Returns how many elements of `size` bytes the layout reaches over.
     pub(crate) fn span(&self, size: usize) -> Result<usize> {
-        if let (Some(pitch), Some(&width)) = (self.pitch, self.shape.last())
-            && pitch < width
-        {
+        if let (Some(pitch), Some(&width)) = (self.short_pitch, self.shape.last()) {
             return Err(invalid!(
                 "a pitch of {pitch} elements is less than the width of {width}"
             ));

@@ -156,8 +156,8 @@ proptest! {
     #[test]
     fn footprints_never_miss_a_shared_byte((a, in_a) in footprint(), (b, in_b) in footprint()) {
         prop_assert!(in_a.is_disjoint(&in_b) || (a.overlaps(&b) && b.overlaps(&a)));
-        prop_assert!(!a.covers(&b) || in_a.is_superset(&in_b));
-        prop_assert!(a.covers(&a) && a.join(&b).covers(&a) && a.join(&b).covers(&b));
+        prop_assert!(!a.covers(&b.hull()) || in_a.is_superset(&in_b));
+        prop_assert_eq!(a.covers(&a.hull()), a.is_range());
         prop_assert_eq!(a.hull(), *in_a.first().unwrap()..in_a.last().unwrap() + 1);
     }
 

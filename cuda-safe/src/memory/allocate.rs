@@ -1,16 +1,23 @@
 //! Allocating device memory.
 
+use super::kinds::{Empty, Plain};
 use super::{DeviceBuffer, pool};
-use crate::driver::{call, fetch};
+use crate::driver::call;
+use crate::driver::scope::report;
 use crate::layout::byte_len;
-use crate::order::{Claim, Mode, Origin, Place, Purpose, Resource};
-use crate::stream::Queue;
+use crate::order::{Resource, Storage};
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
-use std::sync::Arc;
 
 pub(super) const ALLOCATES_IN_CAPTURE: &str =
     "memory cannot be allocated during a capture; allocate it before";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Zeroed,
+    ZeroedPlain,
+    Uninit,
+}
 
 impl Stream {
     /// Allocates `len` elements and sets them to zero, in stream order, without blocking the host.
@@ -22,14 +29,14 @@ impl Stream {
     /// if the stream is being captured.
     #[doc(alias("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "alloc_zeros"))]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Origin::Pool, true)
+        self.allocate(len, Wanted::Zeroed)
     }
 
     /// Like [`zeroed`](Self::zeroed), with plain `cuMemAlloc` memory, which CUDA-aware MPI and IPC
     /// need. Allocating it is slow, and dropping it blocks until the context is idle.
     #[doc(alias = "cuMemAlloc")]
     pub fn zeroed_plain<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Origin::Plain, true)
+        self.allocate(len, Wanted::ZeroedPlain)
     }
 
     /// Like [`zeroed`](Self::zeroed), without the zeroing.
@@ -37,60 +44,38 @@ impl Stream {
     /// # Safety
     /// No element may be read, by a copy or by a kernel, before it has been written.
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Origin::Pool, false)
+        self.allocate(len, Wanted::Uninit)
     }
 
-    fn allocate<T: Pod>(&self, len: usize, origin: Origin, zero: bool) -> Result<DeviceBuffer<T>> {
+    fn allocate<T: Pod>(&self, len: usize, wanted: Wanted) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
         let queue = self.enter()?;
         queue.refuse_in_capture(ALLOCATES_IN_CAPTURE)?;
+        let context = self.context();
         if bytes == 0 {
-            return Ok(DeviceBuffer::new(
-                Resource::empty(self.context(), Place::Device(Origin::Plain)),
-                0,
-            ));
+            let empty = Empty(Storage::Device { plain: true });
+            return Ok(DeviceBuffer::new(Resource::track(context, empty, 0, 0), 0));
         }
-        let resource = with_room(self.context(), bytes, || match origin {
-            Origin::Pool if self.context().limits().has_pools => pool::allocate(&queue, bytes),
-            _ => allocate_plain(&queue, bytes),
+        let (resource, mut operation) = with_room(context, bytes, || {
+            if wanted != Wanted::ZeroedPlain
+                && let Some(pooled) = pool::allocate(&queue, bytes)?
+            {
+                return Ok(pooled);
+            }
+            Ok((
+                Plain::allocate(context, bytes, queue.current())?,
+                queue.begin()?,
+            ))
         })?;
-        // The allocation is itself a write in stream order. A new tracker has no wait that could fail.
-        let purpose = if zero {
-            Purpose::Initialize
-        } else {
-            Purpose::Plain
-        };
-        let footprint =
-            crate::layout::Footprint::range(resource.base..resource.base + bytes as u64);
-        queue.ordered(
-            &[Claim {
-                resource: &resource,
-                mode: Mode::Write,
-                footprint,
-            }],
-            purpose,
-            |_| match zero {
-                // SAFETY: these are the bytes that were just allocated, in this stream's order.
-                true => unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) },
-                false => Ok(()),
-            },
-        )?;
+        resource.note_allocation(&mut operation);
+        if wanted != Wanted::Uninit {
+            // So that the first use elsewhere does not wait for later work too.
+            operation.wants_event = true;
+            // SAFETY: these are the bytes that were just allocated, in this stream's order.
+            unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
+        }
         Ok(DeviceBuffer::new(resource, len))
     }
-}
-
-fn allocate_plain(queue: &Queue<'_>, bytes: usize) -> Result<Arc<Resource>> {
-    // SAFETY: the context is current.
-    let address = unsafe { fetch!(|out| cuMemAlloc_v2(out, bytes)) }?;
-    Ok(Resource::track(
-        queue.stream().context(),
-        Place::Device(Origin::Plain),
-        address,
-        move |current| {
-            // SAFETY: the context is alive, so the address is still this allocation, and no work uses it.
-            current.map_or(Ok(()), |_| unsafe { call!(cuMemFree_v2(address)) })
-        },
-    ))
 }
 
 /// Runs an allocation, and once more after emptying our pools on that GPU if memory is short.
@@ -112,7 +97,7 @@ pub(super) fn with_room<T>(
     }
     for sibling in context.siblings() {
         if let Err(error) = sibling.pool().trim() {
-            log::debug!("could not trim the pool of {sibling:?}: {error}");
+            report!(Debug, "could not trim the pool of {sibling:?}: {error}");
         }
     }
     allocate().map_err(|error| match error {
@@ -122,4 +107,10 @@ pub(super) fn with_room<T>(
         },
         other => other,
     })
+}
+
+/// Allocates on the host, with an error where that fails.
+pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let bytes = byte_len::<T>(len)?;
+    bytemuck::try_zeroed_vec(len).map_err(|()| Error::no_host_memory(bytes))
 }

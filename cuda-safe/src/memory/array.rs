@@ -3,11 +3,11 @@
 use super::allocate::{ALLOCATES_IN_CAPTURE, with_room};
 use super::buffer::owner;
 use super::level::{ArrayKind, Shaped, extent};
-use super::{ArrayRegion, ArrayRegionMut, Operand, Texel, mipmaps};
+use super::{ArrayRegion, ArrayRegionMut, Object, Operand, Texel, mipmaps};
 use crate::driver::{Handle, call, fetch};
 use crate::error::invalid;
 
-use crate::order::{Place, Resource};
+use crate::order::Resource;
 use crate::{Error, Layout, Ranges, Result, Stream};
 use cuda_sys::{
     CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_LAYERED, CUDA_ARRAY3D_SURFACE_LDST, CUarray,
@@ -86,16 +86,11 @@ impl<T: Texel, const N: usize> Array<T, N> {
         };
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |array| {
             raw = array;
-            Ok(Resource::track(
-                stream.context(),
-                Place::Opaque,
-                0,
-                move |current| {
-                    let array = array;
-                    // SAFETY: the array is ours, its context is alive, and no work uses it.
-                    current.map_or(Ok(()), |_| unsafe { call!(cuArrayDestroy(array.0)) })
-                },
-            ))
+            Ok(Object::track(stream.context(), move |_| {
+                let array = array;
+                // SAFETY: the array is ours, its context is alive, and no work uses it.
+                unsafe { call!(cuArrayDestroy(array.0)) }
+            }))
         })?;
         Ok(Self {
             shaped: Shaped::new::<T>(&resource, raw.0, 0, shape, kind),
@@ -174,12 +169,9 @@ impl<T: Texel, const N: usize> MipmappedArray<T, N> {
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |mipmap| {
             raw = mipmap;
             let owner = stream.context().downgrade();
-            let resource = Resource::track(stream.context(), Place::Opaque, 0, move |current| {
-                // SAFETY: the array is ours, its context is alive, and no work uses it.
-                current.map_or(Ok(()), |current| unsafe {
-                    mipmaps::destroy(&owner, mipmap, current)
-                })
-            });
+            // SAFETY: the array is ours, its context is alive, and no work uses it.
+            let destroy = move |current: &_| unsafe { mipmaps::destroy(&owner, mipmap, current) };
+            let resource = Object::track(stream.context(), destroy);
             for index in 0..count {
                 // SAFETY: the array is alive, and has this level.
                 let level =

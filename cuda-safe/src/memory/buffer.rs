@@ -1,9 +1,10 @@
 //! Flat device memory, and the methods that all buffers share.
 
+use super::kinds::Borrowed;
 use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::error::invalid;
 use crate::layout::byte_len;
-use crate::order::{Origin, Place, Resource};
+use crate::order::Resource;
 use crate::{Context, Layout, Result};
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
@@ -122,6 +123,7 @@ macro_rules! flat_buffer {
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
             #[inline]
             pub fn region_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ContextRegionMut<'_, T>> {
+                self.note_exclusive();
                 ContextRegionMut::new(&self.resource, self.resource.base, self.len).slice(range)
             }
 
@@ -166,6 +168,10 @@ pub(super) use {flat_buffer, owner};
 flat_buffer!(DeviceBuffer);
 
 impl<T: Pod> DeviceBuffer<T> {
+    /// The host has no guards on device memory, so a mutable borrow has none to rule out.
+    #[inline(always)]
+    fn note_exclusive(&mut self) {}
+
     /// Borrows device memory that another library allocated. It is never freed by this crate, and
     /// the drop blocks until our last use of it has finished.
     ///
@@ -191,7 +197,7 @@ impl<T: Pod> DeviceBuffer<T> {
             ));
         }
         Ok(Self::new(
-            Resource::track(context, Place::Device(Origin::Foreign), address, |_| Ok(())),
+            Resource::track(context, Borrowed, address, bytes),
             len,
         ))
     }

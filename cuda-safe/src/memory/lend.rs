@@ -1,12 +1,9 @@
 //! Handing pointers to other libraries without losing the ordering.
 
-use super::{
-    Array, ContextRegion, ContextRegionMut, DeviceBuffer, Memory, Operand, PinnedBuffer,
-    PitchedBuffer, Texel, View, ViewCell, ViewMut,
-};
-use crate::driver::scope::{self, Sealed};
+use super::{Array, Memory, Operand, Texel};
+use crate::driver::scope::{self, Closure};
 use crate::error::invalid;
-use crate::order::{Claim, Mode, Purpose};
+use crate::order::{Claim, Mode, Needs};
 use crate::{Result, Stream};
 use bytemuck::Pod;
 use cuda_sys::CUarray;
@@ -16,7 +13,7 @@ use std::ptr;
 ///
 /// | Lent | Counts as | The closure gets |
 /// |---|---|---|
-/// | `&` a buffer, a [`ContextRegion`], a [`View`] | a read | `*const T`, the first element as the GPU sees it |
+/// | `&` a buffer, a [`ContextRegion`](crate::ContextRegion), a [`View`](crate::View), `&` any region or view | a read | `*const T`, the first element as the GPU sees it |
 /// | `&mut` a buffer, a mutable region or view | a write | `*mut T` |
 /// | `&`[`Array`], `&mut` [`Array`] | a read, a write | `CUarray` |
 /// | a tuple or a `Vec` of these | each | a tuple or a `Vec` |
@@ -63,7 +60,11 @@ fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
 }
 
 macro_rules! lent {
-    ($mode:ident, $raw:ty, $convert:expr; $([$($generics:tt)*] $type:ty),* $(,)?) => {$(
+    (Read array $($rest:tt)*) => { lent!(@ Read, CUarray, handle, $($rest)*); };
+    (Write array $($rest:tt)*) => { lent!(@ Write, CUarray, handle, $($rest)*); };
+    (Read $form:ident $($rest:tt)*) => { lent!(@ Read, *const T, pointer::<T>, $($rest)*); };
+    ($writes:ident $form:ident $($rest:tt)*) => { lent!(@ Write, *mut T, pointer::<T>, $($rest)*); };
+    (@ $mode:ident, $raw:ty, $convert:expr, [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> Lend for $type {
             type Raw = $raw;
         }
@@ -78,7 +79,7 @@ macro_rules! lent {
                 Ok($convert(operand.memory, operand.for_kernel()))
             }
         }
-    )*};
+    };
 }
 
 fn pointer<T>(_: Memory<'_>, address: u64) -> *mut T {
@@ -92,21 +93,8 @@ fn handle(memory: Memory<'_>, _: u64) -> CUarray {
     }
 }
 
-lent! {
-    Read, *const T, pointer::<T>;
-    [T: Pod] &DeviceBuffer<T>, [T: Pod] &PinnedBuffer<T>, [T: Pod, const N: usize] &PitchedBuffer<T, N>,
-    [T: Pod] ContextRegion<'_, T>, [T: Pod, const N: usize] View<'_, T, N>,
-    [T: Pod] &ContextRegionMut<'_, T>, [T: Pod, const N: usize] &ViewMut<'_, T, N>,
-}
-lent! {
-    Write, *mut T, pointer::<T>;
-    [T: Pod] &mut DeviceBuffer<T>, [T: Pod] &mut PinnedBuffer<T>, [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
-    [T: Pod] ContextRegionMut<'_, T>, [T: Pod, const N: usize] ViewMut<'_, T, N>,
-    [T: Pod] &mut ContextRegionMut<'_, T>, [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
-    [T: Pod, const N: usize] ViewCell<'_, T, N>,
-}
-lent!(Read, CUarray, handle; [T: Texel, const N: usize] &Array<T, N>);
-lent!(Write, CUarray, handle; [T: Texel, const N: usize] &mut Array<T, N>);
+super::for_each_operand!(lent);
+super::for_each_operand!(@owner lent array [T: Texel, const N: usize] Array<T, N>);
 
 impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
@@ -145,8 +133,8 @@ impl Stream {
     ///
     /// The closure runs with the stream's context current. It must queue its work on
     /// [`as_raw`](Self::as_raw), or make that stream wait for it. Inside it, calls into this crate
-    /// fail with [`Error::Reentrant`](crate::Error::Reentrant), and other threads that use the same
-    /// memory wait for it to return.
+    /// fail with [`Error::Reentrant`](crate::Error::Reentrant), and other threads wait for it to return
+    /// only where their accesses conflict with these.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -165,21 +153,12 @@ impl Stream {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a view of ordinary host memory.
     pub fn lend<L: Lend, R>(&self, memory: L, foreign: impl FnOnce(L::Raw) -> R) -> Result<R> {
-        /// Runs the drops that the closure made, once the locks are released.
-        struct Afterwards;
-        impl Drop for Afterwards {
-            fn drop(&mut self) {
-                scope::take_deferred().into_iter().for_each(|job| job());
-            }
-        }
-
         // A guard, so that the closure may drop one of the caller's without disturbing the stack.
         let _guard = self.context().make_current()?;
         let mut loan = Loan(Vec::new());
         let raw = memory.collect(&mut loan)?;
-        let _afterwards = Afterwards;
-        self.enter()?.ordered(&loan.0, Purpose::Plain, |_| {
-            Ok(scope::seal(Sealed::Lending, || foreign(raw)))
-        })
+        let queue = self.enter()?;
+        let _open = queue.open(&loan.0, Needs::default())?;
+        Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
     }
 }

@@ -4,11 +4,11 @@
 //! freed. From then on, creating or destroying any mipmap corrupts the heap (seen on 13.0 and 13.2).
 //! So our reset destroys them first, and after anyone else's we touch none again.
 
-use crate::context::{Current, Slot, WeakContext};
-use crate::driver::{Handle, call, fetch, lock, persist};
+use crate::context::{Current, Extension, WeakContext};
+use crate::driver::{Handle, call, fetch, retry_once};
+use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUDA_ARRAY3D_DESCRIPTOR, CUmipmappedArray_st};
-use std::sync::Mutex;
 
 pub(super) type Mipmap = Handle<CUmipmappedArray_st>;
 
@@ -23,9 +23,9 @@ fn check_list() -> Result<()> {
         }
     }
     let is_gone = |owner: &WeakContext| {
-        owner
-            .upgrade()
-            .is_none_or(|owner| matches!(persist(|| owner.check()), Err(Error::ContextDestroyed)))
+        owner.upgrade().is_none_or(|owner| {
+            matches!(retry_once(|| owner.check()), Err(Error::ContextDestroyed))
+        })
     };
     // Another thread may since have freed its last mipmap, and then ended its context.
     let is_listed = |owner: &WeakContext| lock(&LISTED).iter().any(|entry| entry.0 == *owner);
@@ -65,7 +65,7 @@ pub(super) fn create(
     levels: usize,
 ) -> Result<Mipmap> {
     check_list()?;
-    context.slot::<BeforeReset>();
+    context.extension::<BeforeReset>();
     // SAFETY: the driver's list is sound, and the description is valid for the call.
     let mipmap =
         Handle(unsafe { fetch!(|out| cuMipmappedArrayCreate(out, description, levels as u32)) }?);
@@ -83,9 +83,9 @@ pub(super) unsafe fn destroy(owner: &WeakContext, mipmap: Mipmap, current: &Curr
 #[derive(Default)]
 struct BeforeReset;
 
-impl Slot for BeforeReset {
+impl Extension for BeforeReset {
     unsafe fn before_reset(&self, context: &Context, current: &Current) -> Result<()> {
-        persist(|| context.synchronize())?;
+        retry_once(|| context.synchronize())?;
         // SAFETY: the context's work has finished, and the reset ends every handle.
         match unsafe { destroy_listed(|entry| entry.0.is(context), current) } {
             // They are then best left alone, and the reset does that.

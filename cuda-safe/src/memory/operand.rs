@@ -1,12 +1,9 @@
 //! What can be a side of a copy, with its type erased.
 
-use super::{
-    Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut, DeviceBuffer, Level,
-    PinnedBuffer, PinnedRead, PinnedWrite, PitchedBuffer, Texel, View, ViewCell, ViewMut,
-};
+use super::{Array, ArrayRegion, ArrayRegionMut, Level, PinnedRead, PinnedWrite, Texel};
 use crate::Context;
 use crate::layout::{Footprint, element_size};
-use crate::order::{Claim, Mode, Place, Resource};
+use crate::order::{Claim, Mode, Resource, Storage};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
@@ -96,7 +93,8 @@ impl<'a> Memory<'a> {
     /// Returns the context, unless the memory is on the host.
     #[inline]
     pub(crate) fn gpu_context(self) -> Option<&'a Context> {
-        let on_gpu = |resource: &&Arc<Resource>| !matches!(resource.place, Place::Pinned { .. });
+        let on_gpu =
+            |resource: &&Arc<Resource>| !matches!(resource.storage, Storage::Pinned { .. });
         self.resource()
             .filter(on_gpu)
             .map(|resource| &resource.context)
@@ -105,8 +103,8 @@ impl<'a> Memory<'a> {
     /// Returns `address` as a kernel must be given it.
     #[inline]
     pub(crate) fn for_kernel(self, address: u64) -> u64 {
-        match self.resource().map(|resource| resource.place) {
-            Some(Place::Pinned { shift }) => address.wrapping_add(shift),
+        match self.resource().map(|resource| resource.storage) {
+            Some(Storage::Pinned { shift }) => address.wrapping_add(shift),
             _ => address,
         }
     }
@@ -264,25 +262,15 @@ operands! {
     [T: Pod] &mut [T], [T: Pod] &mut Vec<T>, [T: Pod, const N: usize] &mut [T; N], [T: Pod] &mut Box<[T]>,
     [T: Pod] &mut PinnedWrite<'_, T>,
 }
-operands! {
-    Source, |this| this.operand();
-    [T: Pod] &DeviceBuffer<T>, [T: Pod] &PinnedBuffer<T>, [T: Pod, const N: usize] &PitchedBuffer<T, N>,
-    [T: Pod] ContextRegion<'_, T>, [T: Pod] &ContextRegion<'_, T>, [T: Pod] &ContextRegionMut<'_, T>,
-    [T: Pod, const N: usize] View<'_, T, N>, [T: Pod, const N: usize] &View<'_, T, N>,
-    [T: Pod, const N: usize] &ViewMut<'_, T, N>,
-    [T: Pod, const N: usize] ViewCell<'_, T, N>,
-    [T: Texel, const N: usize] &Array<T, N>,
-    [T: Texel, const N: usize] ArrayRegion<'_, T, N>, [T: Texel, const N: usize] &ArrayRegion<'_, T, N>,
-    [T: Texel, const N: usize] &ArrayRegionMut<'_, T, N>,
+macro_rules! side {
+    (Read $form:ident $generics:tt $type:ty) => { operands!(Source, |this| this.operand(); $generics $type); };
+    (Write $form:ident $generics:tt $type:ty) => { operands!(Destination, |this| this.operand(); $generics $type); };
+    (Both $($rest:tt)*) => { side!(Read $($rest)*); side!(Write $($rest)*); };
 }
-operands! {
-    Destination, |this| this.operand();
-    [T: Pod] &mut DeviceBuffer<T>, [T: Pod] &mut PinnedBuffer<T>, [T: Pod, const N: usize] &mut PitchedBuffer<T, N>,
-    [T: Pod] ContextRegionMut<'_, T>, [T: Pod] &mut ContextRegionMut<'_, T>,
-    [T: Pod, const N: usize] ViewMut<'_, T, N>, [T: Pod, const N: usize] &mut ViewMut<'_, T, N>,
-    [T: Pod, const N: usize] ViewCell<'_, T, N>,
-    [T: Texel, const N: usize] &mut Array<T, N>,
-    [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>, [T: Texel, const N: usize] &mut ArrayRegionMut<'_, T, N>,
-}
+super::for_each_operand!(side);
+super::for_each_operand!(@owner side array [T: Texel, const N: usize] Array<T, N>);
+super::for_each_operand!(
+    @parts side array [T: Texel, const N: usize] ArrayRegion<'_, T, N>, ArrayRegionMut<'_, T, N>
+);
 operands!(Source, |this| this.0.clone(); [T] Borrowed<'_, T>);
 operands!(Destination, |this| this.0.clone(); [T] Borrowed<'_, T>);

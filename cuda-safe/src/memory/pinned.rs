@@ -1,10 +1,11 @@
 //! Pinned host memory, and the guards through which the host uses it.
 
 use super::buffer::flat_buffer;
+use super::kinds::Empty;
 use super::{ContextRegion, ContextRegionMut, Operand, Pages, View, ViewMut};
 use crate::driver::scope;
 use crate::layout::byte_len;
-use crate::order::{HostAccess, Place, Resource};
+use crate::order::{HostAccess, Mode, Resource, Storage};
 use crate::{Context, Layout, Result};
 use bytemuck::Pod;
 use std::fmt;
@@ -46,27 +47,20 @@ impl Context {
     /// # Errors
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory);
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the size overflows;
-    /// [`Error::Capture`](crate::Error::Capture) inside a capture.
+    /// [`Error::Capture`](crate::Error::Capture) inside a capture;
+    /// [`Error::Driver`](crate::Error::Driver) on a device that cannot pin the host's memory.
     #[doc(alias("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostRegister"))]
     pub fn zeroed_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
         let current = self.enter()?;
         scope::check_may_block()?;
         if bytes == 0 {
-            return Ok(PinnedBuffer::new(
-                Resource::empty(self, Place::Pinned { shift: 0 }),
-                0,
-            ));
+            let empty = Empty(Storage::Pinned { shift: 0 });
+            return Ok(PinnedBuffer::new(Resource::track(self, empty, 0, 0), 0));
         }
         let pages = Pages::new(bytes, &current)?;
-        let (address, shift) = (
-            pages.address(),
-            pages.for_kernel.wrapping_sub(pages.address()),
-        );
-        // SAFETY: a resource is destroyed after its last use, in the context that made it.
-        let resource = Resource::track(self, Place::Pinned { shift }, address, |current| unsafe {
-            pages.free(current)
-        });
+        let address = pages.address();
+        let resource = Resource::track(self, pages, address, bytes);
         Ok(PinnedBuffer::new(resource, len))
     }
 }
@@ -78,7 +72,8 @@ impl<T: Pod> PinnedBuffer<T> {
     /// [`Error::Capture`](crate::Error::Capture) inside a capture.
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
         Ok(PinnedRead {
-            _access: HostAccess::read(&self.resource)?,
+            // SAFETY: a guard that writes borrows the buffer mutably, so `&self` shows that none is left.
+            _access: unsafe { HostAccess::new(&self.resource, Mode::Read) }?,
             elements: self.elements(),
             _borrow: PhantomData,
         })
@@ -90,12 +85,18 @@ impl<T: Pod> PinnedBuffer<T> {
     /// [`Error::Capture`](crate::Error::Capture) inside a capture.
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
         // SAFETY: every guard borrows the buffer, so `&mut self` shows that none is left.
-        let _access = unsafe { HostAccess::write(&self.resource) }?;
+        let _access = unsafe { HostAccess::new(&self.resource, Mode::Write) }?;
         Ok(PinnedWrite {
             _access,
             elements: self.elements(),
             _borrow: PhantomData,
         })
+    }
+
+    /// A mutable region may reach a launch through a shared borrow, which could not rule guards out.
+    fn note_exclusive(&mut self) {
+        // SAFETY: every guard borrows the buffer, so `&mut self` shows that none is left.
+        unsafe { HostAccess::clear(&self.resource) };
     }
 
     fn elements(&self) -> Elements<T> {
@@ -138,7 +139,7 @@ macro_rules! guard {
 
             fn deref(&self) -> &[T] {
                 // SAFETY: the pages are ours until the buffer drops, and any bytes are a valid `Pod`.
-                // Earlier writes have finished, and the borrow and the count keep later ones away.
+                // Earlier writes have finished, and the borrow and the tracker keep later ones away.
                 unsafe { self.elements.0.as_ref() }
             }
         }

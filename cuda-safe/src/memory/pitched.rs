@@ -87,6 +87,10 @@ impl<T: Pod, const N: usize> PitchedBuffer<T, N> {
         ViewMut::new(self.strided())
     }
 
+    pub(crate) fn strides(&self) -> [usize; N] {
+        self.layout.strides
+    }
+
     fn strided(&self) -> Strided<'_, N> {
         Strided {
             memory: Memory::Linear(&self.resource),

@@ -5,7 +5,7 @@ use crate::context::Owned;
 use crate::driver::{call, fetch};
 use crate::error::invalid;
 use crate::layout::Footprint;
-use crate::order::{Claim, Mode, Place, Resource};
+use crate::order::{Claim, Mode, Resource};
 use crate::{Context, Result};
 use cuda_sys::{
     CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_READ_AS_INTEGER, CUDA_RESOURCE_DESC, CUDA_TEXTURE_DESC,
@@ -161,10 +161,10 @@ impl Object {
     ) -> Result<Self> {
         let _current = array.context.enter()?;
         let (raw, kept) = (create()?, array.clone());
-        let resource = Resource::track(&array.context, Place::Opaque, 0, move |current| {
-            let _outlives_the_object = kept;
+        let resource = super::Object::track(&array.context, move |_| {
+            let _outlives_the_object = &kept;
             // SAFETY: the object is ours, its context is alive, and no work uses it.
-            current.map_or(Ok(()), |_| unsafe { destroy(raw) })
+            unsafe { destroy(raw) }
         });
         Ok(Self {
             raw,

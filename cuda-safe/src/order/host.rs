@@ -1,70 +1,67 @@
-//! The host's turn with pinned memory.
+//! The host's access to pinned memory.
 
-use super::resource::Tracked;
-use super::{Mode, Resource};
+use super::movement::HOST;
+use super::tracker::Ticket;
+use super::{Mode, Proof, Resource};
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
-use smallvec::SmallVec;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Counts as one of the host's guards until it is dropped. The guard's borrow keeps ordinary
-/// operations away, and the count keeps replays away.
-pub(crate) struct HostAccess<'a>(&'a AtomicUsize);
+/// Stays in the tracker as an open access until it is dropped. Every operation is checked against it.
+pub(crate) struct HostAccess<'a> {
+    resource: &'a Resource,
+    ticket: Ticket,
+}
 
 impl<'a> HostAccess<'a> {
-    /// Waits for every unfinished write.
-    pub(crate) fn read(resource: &'a Resource) -> Result<Self> {
-        Self::new(resource, Mode::Read)
-    }
-
-    /// Waits for every unfinished access.
+    /// Waits for every unfinished access that conflicts with `mode`.
     ///
     /// # Safety
-    /// No other `HostAccess` of the resource may be alive, but for forgotten ones.
-    pub(crate) unsafe fn write(resource: &'a Resource) -> Result<Self> {
-        resource.host_readers.store(0, Ordering::Release);
-        resource.host_writers.store(0, Ordering::Release);
-        Self::new(resource, Mode::Write)
-    }
-
-    fn new(resource: &'a Resource, mode: Mode) -> Result<Self> {
+    /// No `HostAccess` of the resource that conflicts may be alive, but for forgotten ones.
+    pub(crate) unsafe fn new(resource: &'a Resource, mode: Mode) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
-        let count = if mode == Mode::Write {
-            &resource.host_writers
-        } else {
-            &resource.host_readers
-        };
-        let mut tracker = resource.tracker.lock();
-        count.fetch_add(1, Ordering::AcqRel);
-        let this = Self(count);
-        if !resource.is_ordered() {
-            return Ok(this);
+        let (tracker, everything) = (&resource.tracker, Footprint::everything());
+        let ordered = resource.is_ordered();
+        let mut state = tracker.lock();
+        while let Some(call) = state.obstacle(mode, &everything, Proof::Borrows, ordered) {
+            drop(state);
+            tracker.wait_for(call);
+            state = tracker.lock();
         }
-        tracker.change_hands();
-        let everything = Footprint::everything();
-        let conflicts = tracker.conflicts(None, mode, &everything);
-        let pending: SmallVec<[_; 4]> = conflicts
-            .map(|access| (access.lane.clone(), access.seq))
-            .collect();
-        drop(tracker);
-        pending
-            .iter()
-            .try_for_each(|(lane, seq)| lane.wait_on_host(*seq))?;
+        let ticket = Ticket::new(Ticket::Guard);
+        state.tell_graphs(mode);
+        state.add_open(ticket, mode, &everything);
+        let mut conflicts = Vec::new();
+        if ordered {
+            state.movement.note(HOST, mode);
+            (state.accesses).conflicts(mode, &everything, |_| 0, |found| conflicts.push(found));
+        }
+        drop(state);
+        let this = Self { resource, ticket };
+        conflicts.sort_unstable_by_key(|conflict| !conflict.seq);
+        for conflict in conflicts {
+            conflict.timeline.wait_on_host(conflict.seq)?;
+        }
         Ok(this)
+    }
+
+    /// Removes the guards that were forgotten.
+    ///
+    /// # Safety
+    /// No `HostAccess` of the resource may be alive, but for forgotten ones.
+    pub(crate) unsafe fn clear(resource: &Resource) {
+        if let Some(mut state) = resource.tracker.lock_unless_forked() {
+            state.obstacle(Mode::Write, &Footprint::everything(), Proof::Borrows, false);
+        }
     }
 }
 
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::AcqRel);
-    }
-}
-
-impl Tracked {
-    pub(super) fn host_conflicts_with(&self, mode: Mode) -> bool {
-        let held = |count: &AtomicUsize| count.load(Ordering::Acquire) > 0;
-        held(&self.host_writers) || (mode == Mode::Write && held(&self.host_readers))
+        let tracker = &self.resource.tracker;
+        if let Some(mut state) = tracker.lock_unless_forked() {
+            tracker.close(&mut state, self.ticket);
+        }
     }
 }

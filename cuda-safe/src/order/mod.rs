@@ -1,39 +1,33 @@
-//! Who must wait for whom, and placing those waits.
+//! Who must wait for whom, and placing those waits. `docs/architecture.md` explains the terms.
 
-mod biased;
+mod accesses;
+mod awaited;
+mod event_ring;
+mod free;
 mod host;
+mod movement;
+mod open;
+mod operation;
 mod opt_out;
 mod place;
+mod queue;
 mod recording;
-mod repeat;
+mod replay;
 mod resource;
+mod thread_exit;
+mod timeline;
+mod timelines;
 mod tracker;
 
+pub(crate) use accesses::Mode;
 pub(crate) use host::HostAccess;
+pub(crate) use operation::{Operation, PendingCallback};
 pub use opt_out::{Buffers, Visitor, without_ordering};
-pub(crate) use place::{Claim, Purpose};
-pub(crate) use recording::{Recording, Usage};
-pub(crate) use repeat::Repeat;
-pub(crate) use resource::{Origin, Place, Resource};
-pub(crate) use tracker::Mode;
-
-use crate::stream::Timeline;
-use std::sync::Arc;
-
-type Tracker = tracker::Tracker<Arc<Timeline>>;
-
-impl tracker::Lane for Arc<Timeline> {
-    #[inline]
-    fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(self, other)
-    }
-
-    fn shares_context_with(&self, other: &Self) -> bool {
-        Timeline::shares_context_with(self, other)
-    }
-
-    #[inline]
-    fn has_finished(&self, seq: u64) -> bool {
-        Timeline::has_finished(self, seq)
-    }
-}
+pub(crate) use place::{Claim, Needs, gather};
+pub(crate) use queue::Queue;
+pub(crate) use recording::Recording;
+pub(crate) use replay::Replays;
+pub(crate) use resource::{Freeing, Kind, Resource, Storage, Tracked};
+pub(crate) use timeline::{Phase, StreamKind, Timeline};
+pub(crate) use timelines::Timelines;
+pub(crate) use tracker::Proof;

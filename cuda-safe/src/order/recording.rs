@@ -1,60 +1,63 @@
 //! What a capture has touched.
 
-use super::biased::Biased;
-use super::{Claim, Mode, Resource};
-use crate::Stream;
-use crate::driver::lock;
+use super::tracker::Tracker;
+use super::{Claim, Mode, Replays, Resource};
 use crate::layout::Footprint;
+use crate::sync::{Mutex, lock};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-/// A resource, kept alive, and the tracker that stands in for its own during the capture.
-type Shadow = (Arc<Resource>, Arc<Biased>);
+struct Touched {
+    resource: Arc<Resource>,
+    /// Stands in for the resource's own during the capture.
+    tracker: Arc<Tracker>,
+    accesses: Vec<(Mode, Footprint)>,
+}
 
 #[derive(Default)]
-pub(crate) struct Recording(Mutex<HashMap<usize, Shadow>>);
-
-/// One of the accesses that each replay makes.
-pub(crate) struct Usage {
-    resource: Arc<Resource>,
-    mode: Mode,
-    footprint: Footprint,
-}
-
-impl Usage {
-    pub(crate) fn claim(&self) -> Claim<'_> {
-        Claim {
-            resource: &self.resource,
-            mode: self.mode,
-            footprint: self.footprint.clone(),
-        }
-    }
-}
+pub(crate) struct Recording(Mutex<HashMap<usize, Touched>>);
 
 impl Recording {
-    #[inline]
-    pub(super) fn of(stream: &Stream) -> Option<&Self> {
-        stream.capture().and_then(|state| state.downcast_ref())
+    /// Keeps the resources alive for the graph, and returns the tracker to order each claim by.
+    #[cold]
+    pub(super) fn note(&self, claims: &[Claim<'_>]) -> Vec<Arc<Tracker>> {
+        let mut all = lock(&self.0);
+        let note = |claim: &Claim<'_>| {
+            let touched = all.entry(Arc::as_ptr(claim.resource).addr());
+            let touched = touched.or_insert_with(|| Touched {
+                resource: claim.resource.clone(),
+                tracker: Arc::default(),
+                accesses: Vec::new(),
+            });
+            let access = (claim.mode, claim.footprint.clone());
+            if touched.accesses.last() != Some(&access) {
+                touched.accesses.push(access);
+            }
+            touched.tracker.clone()
+        };
+        claims.iter().map(note).collect()
     }
 
-    pub(super) fn shadow(&self, resource: &Arc<Resource>) -> Arc<Biased> {
-        let mut shadows = lock(&self.0);
-        let shadow = shadows
-            .entry(Arc::as_ptr(resource).addr())
-            .or_insert_with(|| (resource.clone(), Arc::default()));
-        shadow.1.clone()
+    /// Returns each resource that the graph needs.
+    pub(crate) fn resources(&self) -> Vec<Arc<Resource>> {
+        let all = lock(&self.0);
+        all.values().map(|each| each.resource.clone()).collect()
     }
 
-    /// Returns the accesses that stand for the whole capture.
-    pub(crate) fn usage(&self) -> Vec<Usage> {
-        let mut usage = Vec::new();
-        for (resource, tracker) in lock(&self.0).values() {
-            usage.extend(tracker.lock().unfinished().map(|access| Usage {
-                resource: resource.clone(),
-                mode: access.mode,
-                footprint: access.footprint.clone(),
+    /// Returns what orders the replays of the graph, whose own resource is `graph`.
+    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> Replays {
+        let mut claims = vec![Claim::whole(graph, Mode::Use)];
+        let all = lock(&self.0);
+        for Touched {
+            resource, accesses, ..
+        } in all.values()
+        {
+            claims.extend(accesses.iter().map(|(mode, footprint)| Claim {
+                resource,
+                mode: *mode,
+                footprint: footprint.clone(),
             }));
         }
-        usage
+        Replays::new(&super::gather(claims))
     }
 }

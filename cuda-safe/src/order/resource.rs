@@ -1,84 +1,82 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
-use super::biased::Biased;
-use crate::context::{Current, Life, Owned, Release};
-use crate::driver::{call, lock, persist};
-use crate::{Context, Error, Result};
+use super::tracker::Tracker;
+use super::{Mode, Operation};
+use crate::context::{Current, Owned};
+use crate::layout::Footprint;
+use crate::{Context, Result};
+use cuda_sys::CUstream;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
-/// Who made a piece of device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    /// Our pool.
-    Pool,
-    /// `cuMemAlloc`.
-    Plain,
-    /// The globals of a module.
-    Module,
-    /// Another library, from a pool or not.
-    Foreign,
+/// One kind of memory or handle. Dropping it must free nothing: that is how it is leaked when its
+/// work may still be running.
+pub(crate) trait Kind: Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
+    /// Returns where the bytes are.
+    fn storage(&self) -> Storage;
+
+    /// Returns whether the kernels of `other`, which is not its own context, can use it.
+    fn is_reachable(&self, resource: &Tracked, other: &Context) -> bool;
+
+    fn freeing(&self) -> Freeing;
+
+    /// Frees it now. `current` is its context, or `None` if that was destroyed.
+    ///
+    /// # Safety
+    /// Its last use must have finished, and this must be its only free.
+    unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    Device(Origin),
+pub(crate) enum Storage {
+    /// `plain` if it is known not to be from a pool, whose memory only peer calls copy between GPUs.
+    Device { plain: bool },
     /// Pinned host memory. Kernels see it `shift` bytes (wrapping) from where the host does.
-    Pinned {
-        shift: u64,
-    },
+    Pinned { shift: u64 },
     /// An array, a texture or a graph: something without an address.
     Opaque,
 }
 
-/// Frees a resource whose last use has finished. It gets `None` if the context was destroyed.
-type Destroy = Box<dyn FnOnce(Option<&Current>) -> Result<()> + Send>;
+#[derive(Clone, Copy)]
+pub(crate) enum Freeing {
+    /// This queues the free on a live stream of its context that comes after all its uses.
+    InStream(unsafe fn(&Tracked, CUstream) -> Result<()>),
+    /// The host waits for the last use, and the free disturbs no capture.
+    Quietly,
+    /// The driver may synchronize the context for it, which would end a capture.
+    OutsideCaptures,
+}
 
 pub(crate) type Resource = Owned<Tracked>;
 
+/// In the order in which an operation reads the fields.
+#[repr(C)]
 pub(crate) struct Tracked {
     pub(crate) context: Context,
-    pub(crate) place: Place,
-    /// The address that footprints are printed relative to.
+    /// What `kind` has answered.
+    pub(crate) storage: Storage,
+    /// Where its bytes start, and how many there are. Both are 0 for what has no one address.
     pub(crate) base: u64,
-    pub(super) tracker: Biased,
-    /// The guards that the host holds. They go up under the tracker's lock, and down without it.
-    pub(super) host_readers: AtomicUsize,
-    pub(super) host_writers: AtomicUsize,
+    pub(crate) bytes: usize,
+    pub(super) tracker: Tracker,
     /// The two forms of the opt-out.
     pub(super) unordered: AtomicBool,
     pub(super) unordered_scopes: AtomicUsize,
-    destroy: Mutex<Option<Destroy>>,
+    pub(super) kind: Box<dyn Kind>,
 }
 
 impl Resource {
-    /// Takes charge of something that `destroy` frees. If its work may still be running, it is
-    /// leaked instead: `destroy` is then dropped, and must free nothing that way.
-    pub(crate) fn track(
-        context: &Context,
-        place: Place,
-        base: u64,
-        destroy: impl FnOnce(Option<&Current>) -> Result<()> + Send + 'static,
-    ) -> Arc<Self> {
-        Self::with(context, place, base, Some(Box::new(destroy)))
-    }
-
-    /// Returns the stand-in for an allocation of no bytes.
-    pub(crate) fn empty(context: &Context, place: Place) -> Arc<Self> {
-        Self::with(context, place, 0, None)
-    }
-
-    fn with(context: &Context, place: Place, base: u64, destroy: Option<Destroy>) -> Arc<Self> {
+    pub(crate) fn track(context: &Context, kind: impl Kind, base: u64, bytes: usize) -> Arc<Self> {
         Arc::new(Self::new(Tracked {
             context: context.clone(),
-            place,
+            storage: kind.storage(),
             base,
-            tracker: Biased::default(),
-            host_readers: AtomicUsize::new(0),
-            host_writers: AtomicUsize::new(0),
+            bytes,
+            tracker: Tracker::default(),
             unordered: AtomicBool::new(false),
             unordered_scopes: AtomicUsize::new(0),
-            destroy: Mutex::new(destroy),
+            kind: Box::new(kind),
         }))
     }
 }
@@ -90,82 +88,17 @@ impl Tracked {
             && self.unordered_scopes.load(Ordering::Relaxed) == 0
     }
 
-    /// Queues the free of pool memory behind its last uses. `None` means that nothing was queued.
-    fn free_in_stream(&self, current: &Current) -> Option<Result<()>> {
-        let tracker = self.tracker.lock();
-        // SAFETY: the memory is ours, and each stream given to this waits for all its uses.
-        let free = |stream| unsafe { call!(cuMemFreeAsync(self.base, stream)) };
-        let home = tracker.home().filter(|home| {
-            tracker
-                .unfinished()
-                .all(|access| Arc::ptr_eq(&access.lane, home))
-        });
-        // With several users, freeing on one would hold its later work up behind the others.
-        home.and_then(|home| home.try_queue(&self.context, free))
-            .or_else(|| {
-                let reaper = self.context.reaper(current).ok()?;
-                for access in tracker.unfinished().rev() {
-                    reaper.wait_for(&access.lane, access.seq, current).ok()?;
-                }
-                reaper.try_queue(&self.context, free)
-            })
+    /// Returns whether the kernels of `context` can use it.
+    #[inline]
+    pub(crate) fn is_reachable_from(&self, context: &Context) -> bool {
+        self.context == *context || self.kind.is_reachable(self, context)
     }
 
-    /// Puts the release off: the driver may synchronize the context for it, which would end a capture.
-    fn after_captures(self, destroy: Destroy) -> Result<()> {
-        *lock(&self.destroy) = Some(destroy);
-        self.context
-            .clone()
-            .after_captures(Box::new(|| self.release_and_log()));
-        Ok(())
-    }
-
-    fn wait_for_last_use(&self) -> Result<()> {
-        self.tracker
-            .lock()
-            .unfinished()
-            .rev()
-            .try_for_each(|access| {
-                match persist(|| access.lane.wait_on_host(access.seq)) {
-                    // A context that has faulted runs nothing more.
-                    Err(Error::Fault { .. }) => Ok(()),
-                    other => other,
-                }
-            })
-    }
-}
-
-impl Release for Tracked {
-    const NAME: &str = "GPU resource";
-
-    fn life(&self) -> &Arc<Life> {
-        self.context.life()
-    }
-
-    fn release(self) -> Result<()> {
-        let context = self.context.clone();
-        let current = match persist(|| context.enter()) {
-            Err(Error::ContextDestroyed) => None,
-            other => Some(other?),
-        };
-        let Some(destroy) = lock(&self.destroy).take() else {
-            return Ok(());
-        };
-        if let (Some(current), Place::Device(Origin::Pool)) = (&current, self.place)
-            && let Some(queued) = self.free_in_stream(current)
-        {
-            return queued;
-        }
-        // These free nothing that could synchronize, and a lender may free as soon as this returns.
-        let harmless = current.is_none()
-            || matches!(self.place, Place::Device(Origin::Pool | Origin::Foreign));
-        if !harmless && context.exclude_captures().is_none() {
-            return self.after_captures(destroy);
-        }
-        self.wait_for_last_use()?;
-        match context.exclude_captures() {
-            None if !harmless => self.after_captures(destroy),
-            _quiet => destroy(current.as_ref()),
-        }
+    /// Records that `operation` allocates it, which is a write that nothing comes before.
+    pub(crate) fn note_allocation(&self, operation: &mut Operation<'_>) {
+        let all = Footprint::range(self.base..self.base + self.bytes as u64);
+        let (seq, mut state) = (operation.number(), self.tracker.lock());
+        state.movement.note(operation.timeline.id(), Mode::Write);
+        (state.accesses).record(operation.timeline, seq, Mode::Write, &all);
     }
 }

@@ -1,13 +1,21 @@
 //! Running a closure on the host, in stream order.
 
-use super::Stream;
+use super::{Cleaner, Stream};
 use crate::Result;
 use crate::driver::call;
-use crate::driver::scope::{self, Sealed};
+use crate::driver::scope::{self, Closure, Deferring, report};
+use crate::order::PendingCallback;
 use std::ffi::c_void;
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
-use std::thread;
+use std::sync::Arc;
+
+/// What the driver passes to `run`.
+struct Payload<F> {
+    callback: F,
+    cleaner: Arc<Cleaner>,
+    _pending: PendingCallback,
+}
 
 impl Stream {
     /// Runs `callback` on a thread of the driver once the work so far has finished. Later work on
@@ -24,13 +32,19 @@ impl Stream {
     pub fn call_on_host<F: FnOnce() + Send + 'static>(&self, callback: F) -> Result<()> {
         let queue = self.enter()?;
         queue.refuse_in_capture("a host callback runs once, so it cannot be captured")?;
-        let data = Box::into_raw(Box::new(callback));
+        let mut operation = queue.begin()?;
+        operation.fence()?;
+        let data = Box::into_raw(Box::new(Payload {
+            callback,
+            cleaner: self.inner.cleaner.get_or_init(Arc::default).clone(),
+            _pending: PendingCallback::new(),
+        }));
+        operation.number();
         // SAFETY: the stream is alive and not capturing, so `run::<F>` gets `data` once at most.
         let queued = unsafe { call!(cuLaunchHostFunc(queue.raw(), Some(run::<F>), data.cast())) };
-        if queued.is_ok() {
-            queue.queued(false);
-        } else {
-            drop(queue);
+        drop(operation);
+        drop(queue);
+        if queued.is_err() {
             // SAFETY: the driver did not take the box.
             drop(unsafe { Box::from_raw(data) });
         }
@@ -39,33 +53,17 @@ impl Stream {
 }
 
 /// # Safety
-/// `data` must be a `Box<F>` that nobody else uses.
+/// `data` must be a `Box<Payload<F>>` that nobody else uses.
 unsafe extern "C" fn run<F: FnOnce()>(data: *mut c_void) {
     // SAFETY: the caller passes the box on.
-    let callback = unsafe { Box::from_raw(data.cast::<F>()) };
-    scope::seal(Sealed::Callback, || {
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(callback)) {
-            let report = AssertUnwindSafe(|| {
-                drop(payload);
-                log::error!("a host callback panicked");
-            });
-            // The payload's drop and the logger are the caller's code too.
-            mem::forget(panic::catch_unwind(report));
+    let payload = *unsafe { Box::from_raw(data.cast::<Payload<F>>()) };
+    let deferring = Deferring::begin();
+    scope::in_closure(Closure::Callback, || {
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(payload.callback)) {
+            report!(Error, "a host callback panicked");
+            // Its drop is the caller's code too.
+            mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
         }
     });
-    let jobs = scope::take_deferred();
-    if !jobs.is_empty() {
-        // Without a thread they are leaked: they must not run on this one.
-        let jobs = ManuallyDrop::new(jobs);
-        let run_all = move || {
-            ManuallyDrop::into_inner(jobs)
-                .into_iter()
-                .for_each(|job| job())
-        };
-        drop(
-            thread::Builder::new()
-                .name("cuda-safe-drop".into())
-                .spawn(run_all),
-        );
-    }
+    payload.cleaner.run(deferring.into_jobs());
 }

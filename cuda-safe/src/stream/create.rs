@@ -1,27 +1,14 @@
 //! Every way to obtain a stream.
 
-use super::keeper::Keeper;
-use super::{CaptureState, Kind, Role, Stream, Timeline};
-use crate::context::Current;
+use super::handles::Handles;
+use super::{Inner, Role, Stream};
 use crate::driver::{call, fetch};
 use crate::error::invalid;
+use crate::order::{Recording, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
-use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags};
+use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream};
 use std::ops::RangeInclusive;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-
-pub(super) fn new_timeline(
-    context: &Context,
-    priority: i32,
-    _current: &Current,
-) -> Result<Arc<Timeline>> {
-    let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
-    // SAFETY: the context is current, and the driver clamps the priority.
-    let raw = unsafe { fetch!(|out| cuStreamCreateWithPriority(out, flags, priority)) }?;
-    // SAFETY: the stream is new, and the timeline owns it.
-    Ok(unsafe { Timeline::new(context, raw, Kind::Owned) })
-}
 
 impl Context {
     /// Creates a stream. It never waits for the legacy default stream.
@@ -34,11 +21,17 @@ impl Context {
     /// clamped to [`stream_priorities`](Self::stream_priorities).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        Ok(Stream::new(
-            self,
-            new_timeline(self, priority, &self.enter()?)?,
-            Role::User,
-        ))
+        let timeline = self
+            .extension::<Timelines>()
+            .create(self, priority, &self.enter()?)?;
+        let (address, stream) = (
+            timeline.raw().addr(),
+            Stream::own(self, timeline, Role::User),
+        );
+        self.extension::<Handles>()
+            .streams
+            .replace(address, &stream.inner);
+        Ok(stream)
     }
 
     /// Returns the priorities, from the most urgent to the default.
@@ -72,21 +65,23 @@ impl Context {
     /// Returns an idle stream for a blocking call, so that it never queues behind unrelated work.
     pub(crate) fn spare_stream(&self) -> Result<Stream> {
         let current = self.enter()?;
-        let spare = self.slot::<Keeper>().take_spare();
-        let timeline = spare.map_or_else(|| new_timeline(self, 0, &current), Ok)?;
-        Ok(Stream::new(self, timeline, Role::Spare))
-    }
-
-    /// Returns the stream for frees that have to wait for several others.
-    pub(crate) fn reaper(&self, current: &Current) -> Result<Arc<Timeline>> {
-        self.slot::<Keeper>()
-            .reaper(|| new_timeline(self, 0, current))
+        let timelines = self.extension::<Timelines>();
+        let timeline =
+            (timelines.take_spare()).map_or_else(|| timelines.create(self, 0, &current), Ok)?;
+        Ok(Stream::own(self, timeline, Role::Spare))
     }
 }
 
 impl Stream {
+    fn own(context: &Context, timeline: Arc<Timeline>, role: Role) -> Self {
+        Self {
+            inner: Inner::new(context, timeline, role),
+            is_borrowed: false,
+        }
+    }
+
     /// Borrows a stream that another library made. It is never destroyed by this crate. Null means
-    /// the legacy default stream.
+    /// the legacy default stream. Handles to one stream share its [`id`](Self::id) and its order.
     ///
     /// # Safety
     /// `raw` must be a stream that is not destroyed before the result has been dropped.
@@ -96,38 +91,43 @@ impl Stream {
     pub unsafe fn from_raw(context: &Context, raw: CUstream) -> Result<Self> {
         let _current = context.enter()?;
         let kind = if raw.is_null() || raw == CU_STREAM_LEGACY {
-            Kind::Legacy
+            StreamKind::Legacy
         } else if raw == CU_STREAM_PER_THREAD {
-            Kind::PerThread
+            StreamKind::PerThread
         } else {
             // SAFETY: the caller vouches for the handle.
             let owner: CUcontext = unsafe { fetch!(|out| cuStreamGetCtx(raw, out)) }?;
             if owner != context.as_raw() {
                 return Err(invalid!("the stream does not belong to {context:?}"));
             }
-            Kind::Borrowed
+            StreamKind::Borrowed
         };
-        // SAFETY: the caller keeps the stream alive until its timeline is closed.
-        Ok(Self::new(
-            context,
-            unsafe { Timeline::new(context, raw, kind) },
-            Role::User,
-        ))
+        let new = || {
+            // SAFETY: the caller keeps the stream alive until its timeline is closed.
+            let timeline = unsafe { context.extension::<Timelines>().add(context, raw, kind) };
+            Inner::new(context, timeline, Role::User)
+        };
+        let inner = match kind {
+            StreamKind::PerThread => new(),
+            _ => context
+                .extension::<Handles>()
+                .streams
+                .get_or_make(raw.addr(), new),
+        };
+        Ok(Self {
+            inner,
+            is_borrowed: true,
+        })
     }
 
     /// Returns the handle through which a capture's closure uses this stream.
     ///
     /// # Safety
     /// The result must be dropped before `self`.
-    pub(crate) unsafe fn for_capture(&self, state: CaptureState) -> Self {
-        // The result can give the same handle out, so this counts as giving it out.
-        let raw = self.as_raw();
+    pub(crate) unsafe fn for_capture(&self, recording: Arc<Recording>) -> Self {
         // SAFETY: `self` keeps the stream alive, as the caller promises.
-        let timeline = unsafe { Timeline::new(self.context(), raw, Kind::Captured) };
-        Self::new(
-            self.context(),
-            timeline,
-            Role::Capture(AssertUnwindSafe(state)),
-        )
+        let timeline =
+            unsafe { Timeline::new(self.context(), self.timeline().raw(), StreamKind::Recorded) };
+        Self::own(self.context(), timeline, Role::Capture(recording))
     }
 }

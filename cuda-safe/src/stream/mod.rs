@@ -1,28 +1,20 @@
 //! Streams. The work that goes on them is in `memory`, `copy`, `kernel` and `graph`.
 
 mod callback;
+mod cleaner;
 mod create;
-mod farewell;
-mod keeper;
-mod marks;
-mod queue;
-mod shortcut;
-mod timeline;
+mod handles;
 
-pub(crate) use queue::Queue;
-pub(crate) use shortcut::Shortcut;
-pub(crate) use timeline::{Kind, Timeline, drain_stream};
-
-use crate::context::{Life, Owned, Release};
-use crate::driver::{call, fetch, persist, ready};
+use crate::context::{Owned, Presence, Release};
+use crate::driver::{fetch, retry_once};
+use crate::future::Waiter;
+use crate::order::{Queue, Recording, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
+use cleaner::Cleaner;
 use cuda_sys::CUstream;
-use std::any::Any;
+use handles::Handles;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, RefUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread::ThreadId;
+use std::sync::{Arc, OnceLock};
 
 /// A queue of GPU work, which runs in order and at the same time as other streams.
 ///
@@ -41,50 +33,49 @@ use std::thread::ThreadId;
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct Stream {
-    inner: Owned<Inner>,
+    inner: Arc<Owned<Inner>>,
+    /// It came from a raw handle, with which its owner may queue work and begin captures.
+    is_borrowed: bool,
 }
 
-/// What the layer that orders work keeps for one capture.
-pub(crate) type CaptureState = Arc<dyn Any + Send + Sync>;
-
-/// What the handle does with its timeline when it is dropped.
+/// What becomes of the timeline when the last handle is dropped.
 enum Role {
-    /// Ends it.
+    /// It is closed.
     User,
-    /// Hands it back to the context, for the next blocking call.
+    /// It goes back to the context, for the next blocking call.
     Spare,
-    /// Forgets it: it only ever held the work of this capture.
-    Capture(AssertUnwindSafe<CaptureState>),
+    /// It is forgotten: it only ever held the work of this capture.
+    Capture(Arc<Recording>),
 }
 
+/// What all handles to one driver stream share.
 struct Inner {
     context: Context,
     timeline: Arc<Timeline>,
     role: Role,
-    /// For the per-thread stream, the thread that used this handle last.
-    turn: Mutex<Option<ThreadId>>,
-    /// The raw handle has been given out, so the stream may have work that we do not know of.
-    exposed: AtomicBool,
+    waiter: OnceLock<Arc<Waiter>>,
+    cleaner: OnceLock<Arc<Cleaner>>,
 }
 
-const _: () = {
-    const fn usable_across_catch_unwind<T: RefUnwindSafe>() {}
-    usable_across_catch_unwind::<Stream>();
-};
-
-impl Stream {
-    fn new(context: &Context, timeline: Arc<Timeline>, role: Role) -> Self {
-        let exposed = AtomicBool::new(timeline.kind() != Kind::Owned);
-        let inner = Inner {
-            exposed,
+impl Inner {
+    fn new(context: &Context, timeline: Arc<Timeline>, role: Role) -> Arc<Owned<Self>> {
+        Arc::new(Owned::new(Self {
             context: context.clone(),
             timeline,
             role,
-            turn: Mutex::new(None),
-        };
-        Self {
-            inner: Owned::new(inner),
-        }
+            waiter: OnceLock::new(),
+            cleaner: OnceLock::new(),
+        }))
+    }
+}
+
+impl Stream {
+    /// Starts a call on the stream.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Result<Queue<'_>> {
+        let recording = self.recording().map(|recording| &**recording);
+        // SAFETY: the timeline is of this context, and only the last handle's drop closes it.
+        unsafe { Queue::new(self.context(), self.timeline(), recording, self.is_borrowed) }
     }
 
     /// Returns the context that the stream runs in.
@@ -104,21 +95,16 @@ impl Stream {
     /// Do not destroy it, and do not use or drop anything of ours on it while other code captures it.
     #[inline]
     pub fn as_raw(&self) -> CUstream {
-        self.inner.exposed.store(true, Ordering::Relaxed);
-        self.raw()
-    }
-
-    #[inline]
-    pub(crate) fn raw(&self) -> CUstream {
+        self.timeline().expose();
         self.timeline().raw()
     }
 
     /// Returns the priority. Lower numbers run first.
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
-        let _queue = self.enter()?;
+        let queue = self.enter()?;
         // SAFETY: `enter` has shown that the stream's context is alive.
-        unsafe { fetch!(|out| cuStreamGetPriority(self.raw(), out)) }
+        unsafe { fetch!(|out| cuStreamGetPriority(queue.raw(), out)) }
     }
 
     /// Blocks until the work queued so far has finished.
@@ -129,12 +115,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let queue = self.enter()?;
         queue.check_may_block()?;
-        // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
-        let timeline = self.timeline();
-        if timeline.has_finished(timeline.queued()) && !self.inner.exposed.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        timeline.synchronize(queue.current())
+        queue.synchronize()
     }
 
     /// Returns whether the work queued so far has finished.
@@ -145,18 +126,13 @@ impl Stream {
     pub fn is_done(&self) -> Result<bool> {
         let queue = self.enter()?;
         queue.refuse_in_capture("a stream cannot be queried during its capture")?;
-        let queued = self.timeline().queued();
-        // SAFETY: `enter` has shown that the stream's context is alive.
-        let done = ready(unsafe { call!(cuStreamQuery(self.raw())) })?;
-        if done {
-            self.timeline().note_finished(queued);
-        }
-        Ok(done)
+        queue.check_may_block()?;
+        queue.is_done()
     }
 
     /// Drops the stream, and returns any failure that a drop would only log. Its work goes on.
     pub fn close(self) -> Result<()> {
-        self.inner.close()
+        Owned::close_shared(self.inner)
     }
 
     #[inline]
@@ -165,31 +141,52 @@ impl Stream {
     }
 
     #[inline]
-    pub(crate) fn capture(&self) -> Option<&CaptureState> {
+    pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
         match &self.inner.role {
-            Role::Capture(state) => Some(state),
+            Role::Capture(recording) => Some(recording),
             Role::User | Role::Spare => None,
         }
+    }
+
+    pub(crate) fn waiter(&self, queue: &Queue<'_>) -> Result<&Arc<Waiter>> {
+        if let Some(known) = self.inner.waiter.get() {
+            return Ok(known);
+        }
+        let id = match self.timeline().kind() {
+            StreamKind::Legacy => Some(0),
+            // The address may have been another stream's, whose events have nothing to do with ours.
+            StreamKind::Borrowed if cuda_sys::symbol::cuStreamGetId.is_available() => {
+                let _no_capture = queue.begin()?;
+                // SAFETY: the stream is running. The call would end a capture of it.
+                Some(unsafe { fetch!(|out| cuStreamGetId(queue.raw(), out)) }?)
+            }
+            _ => None,
+        };
+        let waiters = &self.context().extension::<Handles>().waiters;
+        let shared = |id| waiters.get_or_make((queue.raw().addr(), id), Arc::default);
+        let waiter = id.map_or_else(Arc::default, shared);
+        Ok(self.inner.waiter.get_or_init(|| waiter))
     }
 }
 
 impl Release for Inner {
     const NAME: &str = "stream";
 
-    fn life(&self) -> &Arc<Life> {
-        self.context.life()
+    fn presence(&self) -> &Arc<Presence> {
+        self.context.presence()
     }
 
     fn release(self) -> Result<()> {
-        let current = persist(|| self.context.enter())?;
-        let keeper = self.context.slot::<keeper::Keeper>();
+        let current = retry_once(|| self.context.enter())?;
+        let timelines = self.context.extension::<Timelines>();
         match self.role {
-            Role::User => keeper.adopt(self.timeline, &current),
+            Role::User => timelines.close(self.timeline, &current),
             Role::Spare => {
-                keeper.put_spare(self.timeline);
+                timelines.put_spare(self.timeline);
                 Ok(())
             }
-            Role::Capture(_) => self.timeline.discard_marks(&current),
+            // SAFETY: the capture is over, and only its own streams waited for this one.
+            Role::Capture(_) => unsafe { self.timeline.destroy_events(&current) },
         }
     }
 }

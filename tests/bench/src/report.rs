@@ -63,7 +63,7 @@ impl Report {
             self.json["sweep"] = sweep.into();
         }
         if let Some(error) = failure {
-            let line = format!("{name:<14} FAILED: {error:#}");
+            let line = format!("{name:<18} FAILED: {error:#}");
             println!("{line}");
             self.table.push(line);
             self.json["failed"][name] = format!("{error:#}").into();
@@ -119,7 +119,7 @@ impl Report {
 
 /// Lays out one line of the table.
 fn row([case, ours, other, theirs, ratio, goal, verdict]: [&str; 7]) -> String {
-    format!("{case:<14} {ours:>10}  {other:<7} {theirs:>10}  {ratio:>16}  {goal:<23} {verdict}")
+    format!("{case:<18} {ours:>10}  {other:<7} {theirs:>10}  {ratio:>16}  {goal:<23} {verdict}")
 }
 
 /// Prints nanoseconds in a fitting unit.

@@ -177,7 +177,7 @@ fn small_batch(stream: &Stream) -> TestResult<Vec<u8>> {
 }
 
 fn the_tests_reach_every_kernel() -> TestResult {
-    const PTX: &str = include_str!("../../../cuda-safe/src/copy/builtin/kernels.ptx");
+    const PTX: &str = include_str!("../../../cuda-safe/src/copy/engine/kernel/kernels.ptx");
     static UNUSED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let stream = Gpu::primary()?.stream;
     for name in PTX

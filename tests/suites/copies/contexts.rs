@@ -28,7 +28,7 @@ fn ramp(len: usize) -> Vec<f64> {
     (0..len).map(|index| index as f64).collect()
 }
 
-/// Copies both ways, flat and strided, queued and blocking, through the four peer calls.
+/// Copies both ways, flat and strided, queued and blocking, through the peer calls.
 fn exchange(a: &Stream, b: &Stream) -> TestResult {
     for ((here, there), allocate) in [(a, b), (b, a)]
         .into_iter()
@@ -41,12 +41,7 @@ fn exchange(a: &Stream, b: &Stream) -> TestResult {
             here.copy_engine(dst.region_mut(..2)?, flat, None)?,
             Engine::Peer
         );
-        let calls = [
-            "cuMemcpyPeerAsync",
-            "cuMemcpy3DPeerAsync",
-            "cuMemcpyPeer",
-            "cuMemcpy3DPeer",
-        ];
+        let calls = ["cuMemcpyPeerAsync", "cuMemcpy3DPeerAsync"].repeat(2);
         assert_calls(&calls, || {
             here.copy(dst.region_mut(..2)?, flat)?;
             there.copy(dst.region_mut(2..4)?, column)?;

@@ -4,10 +4,9 @@ mod races;
 mod submit;
 
 use super::CopyOptions;
-use super::row::Row;
 use super::transfer::Transfer;
 use crate::layout::Geometry;
-use crate::memory::{Memory, Operand};
+use crate::memory::{Dims, Memory, Operand};
 use crate::{Destination, Result, Source};
 use std::fmt;
 use std::marker::PhantomData;
@@ -37,9 +36,8 @@ use std::sync::Arc;
 /// ```
 #[derive(Default)]
 pub struct CopyBatch<'a> {
-    /// `[dst, src, bytes]` of the flat copies without options between buffers. Thousands are common,
-    /// so they are kept in the form that the kernel reads.
-    flats: Vec<[u64; 3]>,
+    /// The flat copies without options between buffers. Thousands are common.
+    flats: Vec<FlatCopy>,
     runs: Vec<Run<'a>>,
     others: Vec<Entry<'a>>,
     options: Option<CopyOptions>,
@@ -62,6 +60,25 @@ struct Entry<'a> {
     index: usize,
     transfer: Transfer<'a>,
     options: Option<CopyOptions>,
+}
+
+/// `[dst, src, bytes]`, in the form that the batch kernel reads.
+type FlatCopy = [u64; 3];
+
+/// Recognizes a valid flat copy between buffers without building a `Transfer`, which gets all else.
+#[inline(always)]
+fn flat_copy(dst: &Operand<'_>, src: &Operand<'_>) -> Option<FlatCopy> {
+    let (Memory::Linear(_), Memory::Linear(_), &Dims::Flat(len @ 1..), &Dims::Flat(same)) =
+        (dst.memory, src.memory, &dst.dims, &src.dims)
+    else {
+        return None;
+    };
+    let bytes = (len * dst.element) as u64;
+    (len == same && dst.address.abs_diff(src.address) >= bytes).then_some([
+        dst.address,
+        src.address,
+        bytes,
+    ])
 }
 
 impl<'a> CopyBatch<'a> {
@@ -119,8 +136,8 @@ impl<'a> CopyBatch<'a> {
         src: Operand<'a>,
         options: Option<CopyOptions>,
     ) -> Result<()> {
-        if let (Some(row), None) = (Row::of(&dst, &src), options) {
-            self.add_flat(dst.memory, src.memory, [row.dst.1, row.src.1, row.bytes]);
+        if let (Some(copy), None) = (flat_copy(&dst, &src), options) {
+            self.add_flat(dst.memory, src.memory, copy);
             return Ok(());
         }
         self.add_shaped(dst, src, options)
@@ -159,7 +176,7 @@ impl<'a> CopyBatch<'a> {
     }
 
     #[inline]
-    fn add_flat(&mut self, dst: Memory<'a>, src: Memory<'a>, copy: [u64; 3]) {
+    fn add_flat(&mut self, dst: Memory<'a>, src: Memory<'a>, copy: FlatCopy) {
         let same = |a: Memory<'_>, b: Memory<'_>| {
             a.resource().map(Arc::as_ptr) == b.resource().map(Arc::as_ptr)
         };

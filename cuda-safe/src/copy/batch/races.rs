@@ -48,7 +48,7 @@ pub(super) fn find(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
 }
 
 /// Returns the ranges that hold all destinations and all sources of `[dst, src, bytes]` copies.
-pub(super) fn hulls(copies: &[[u64; 3]]) -> [Range<u64>; 2] {
+fn hulls(copies: &[[u64; 3]]) -> [Range<u64>; 2] {
     let (mut starts, mut ends) = ([u64::MAX; 2], [0; 2]);
     for copy in copies {
         for side in 0..2 {

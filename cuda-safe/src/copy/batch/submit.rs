@@ -2,18 +2,15 @@
 
 use super::races::{self, Touch};
 use super::{CopyBatch, Entry};
-use crate::copy::builtin::{self, Kernels, select};
-use crate::copy::plan::{Distance, Engine};
-use crate::copy::run::{self, Manner, Plan};
-use crate::copy::{attributes, direct};
+use crate::copy::engine::kernel::{self, Kernels};
+use crate::copy::engine::{attributes, driver};
+use crate::copy::plan::{self, Engine, Residence};
+use crate::copy::route::{self, Plan};
+use crate::copy::submit::{Blocks, Stage, submit};
 use crate::layout::Footprint;
-use crate::order::{Claim, Mode, Purpose};
-use crate::stream::{Kind, Queue};
+use crate::order::{self, Claim, Mode, Needs, Queue, StreamKind};
 use crate::{Error, Result, Stream};
 use std::borrow::Cow;
-
-/// A batch that touches one buffer in more places than this is ordered as one range of it.
-const EXACT_CLAIMS: usize = 32;
 
 impl Stream {
     /// Queues all copies of a batch as one operation, in no order among themselves.
@@ -31,7 +28,7 @@ impl Stream {
             // Memory from before a reset may share its address with newer memory.
             return batch
                 .entries()
-                .try_for_each(|entry| run::check_contexts(&queue, &entry.transfer))
+                .try_for_each(|entry| route::check_contexts(&queue, &entry.transfer))
                 .and(Err(race));
         }
         let kernels = batch.kernels_for_flats(&queue);
@@ -45,37 +42,34 @@ impl Stream {
             .map(Cow::Borrowed)
             .chain(flats.into_iter().flatten())
         {
-            let plan = run::plan(&queue, &entry.transfer, entry.options)?;
+            let mut plan = route::plan(&queue, &entry.transfer, entry.options)?;
             match entry.transfer.is_empty() {
-                true => run::check_contexts(&queue, &entry.transfer)?,
-                false => planned.push((entry, plan)),
+                true => route::check_contexts(&queue, &entry.transfer)?,
+                false => {
+                    plan.prepare(&queue);
+                    planned.push((entry, plan));
+                }
             }
         }
         if kernels.is_none() && planned.is_empty() {
             return Ok(());
         }
 
-        let reads_ahead = planned.iter().any(|(_, plan)| plan.reads_ahead());
-        let purpose = if reads_ahead {
-            Purpose::ReadAhead
-        } else {
-            Purpose::Plain
+        let needs = Needs {
+            reads_ahead: planned.iter().any(|(_, plan)| plan.reads_ahead()),
+            ..Needs::default()
         };
-        let holds_caller = planned
-            .iter()
-            .any(|(entry, plan)| plan.holds_caller(&entry.transfer));
-        let _on_unwind = holds_caller.then(|| queue.drain_on_unwind());
-        let mut must_drain = false;
-        let queued = queue.ordered(&batch.claims(), purpose, |may_read_ahead| {
-            must_drain = holds_caller;
-            kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
-            send(&queue, &planned, may_read_ahead)
-        });
-        if must_drain {
-            queued.and(queue.drain())
-        } else {
-            queued
-        }
+        let blocks = planned.iter().map(|(_, plan)| plan.blocks()).max();
+        submit(
+            &queue,
+            &batch.claims(),
+            needs,
+            blocks.unwrap_or(Blocks::Never),
+            |may_read_ahead| {
+                kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
+                send(&queue, &planned, may_read_ahead).map(|()| Stage::Queued)
+            },
+        )
     }
 }
 
@@ -86,19 +80,16 @@ fn send(
 ) -> Result<()> {
     let has_call = attributes::available()
         && !queue.is_capturing()
-        && queue.stream().timeline().kind() != Kind::Legacy;
+        && queue.timeline().kind() != StreamKind::Legacy;
     let joins = |plan: &Plan| {
         let by_driver = matches!(
             plan.engine,
             Engine::Driver | Engine::Peer | Engine::Attributes
         );
-        has_call
-            && by_driver
-            && plan.route.distance() != Distance::OtherGpu
-            && !plan.route.is_host_to_host()
+        has_call && by_driver && plan.route.suits_batch_calls()
     };
     let is_row = |entry: &Entry<'_>| {
-        entry.transfer.geometry.axes.is_empty() && direct::is_linear(&entry.transfer)
+        entry.transfer.geometry.axes.is_empty() && driver::is_linear(&entry.transfer)
     };
     let as_boxes = planned
         .iter()
@@ -112,7 +103,7 @@ fn send(
                 plan.effective(may_read_ahead),
                 as_boxes,
             )?,
-            false => drop(plan.execute(queue, &entry.transfer, may_read_ahead, Manner::Queued)?),
+            false => drop(plan.execute(queue, &entry.transfer, may_read_ahead)?),
         }
     }
     list.send(queue, false)
@@ -184,24 +175,22 @@ impl<'a> CopyBatch<'a> {
         if self.flats.is_empty() || queue.is_capturing() {
             return None;
         }
-        let mut sides = [select::Side::Device; 2];
+        let mut sides = [Residence::Device; 2];
         for run in &self.runs {
-            let route = run::route(queue, run.dst, run.src);
+            let route = route::route(queue, run.dst, run.src);
             for (slowest, (side, memory)) in sides
                 .iter_mut()
                 .zip([(route.dst, run.dst), (route.src, run.src)])
             {
                 // The list holds the addresses that the host sees.
-                if side.for_kernel().filter(|_| memory.for_kernel(0) == 0)? == select::Side::Pinned
-                {
-                    *slowest = select::Side::Pinned;
+                if side.for_kernel().filter(|_| memory.for_kernel(0) == 0)? == Residence::Pinned {
+                    *slowest = Residence::Pinned;
                 }
             }
         }
         let bytes = self.flats.iter().map(|copy| copy[2] as usize).sum();
-        let pays = select::batch_beats_driver(self.flats.len(), bytes, sides[0], sides[1]);
-        pays.then(|| builtin::kernels(queue.stream().context(), queue.current()))
-            .flatten()
+        let pays = plan::batch_beats_driver(self.flats.len(), bytes, sides[0], sides[1]);
+        pays.then(|| kernel::load(queue)).flatten()
     }
 
     fn claims(&self) -> Vec<Claim<'a>> {
@@ -211,43 +200,14 @@ impl<'a> CopyBatch<'a> {
             .filter(|entry| !entry.transfer.is_empty());
         let mut claims: Vec<_> = others.flat_map(|entry| entry.transfer.claims()).collect();
         for run in &self.runs {
-            let copies = &self.flats[run.flats.clone()];
-            for part in copies.chunks(if copies.len() > EXACT_CLAIMS {
-                copies.len()
-            } else {
-                1
-            }) {
-                let [written, read] = races::hulls(part).map(Footprint::range);
-                claims.extend(
-                    [
-                        run.dst.claim(Mode::Write, || written),
-                        run.src.claim(Mode::Read, || read),
-                    ]
-                    .into_iter()
-                    .flatten(),
-                );
-            }
-        }
-        let key = |claim: &Claim<'_>| (claim.address(), claim.mode);
-        claims.sort_unstable_by_key(key);
-        let mut bounded = Vec::new();
-        for group in claims.chunk_by(|a, b| key(a) == key(b)) {
-            for part in group.chunks(if group.len() > EXACT_CLAIMS {
-                group.len()
-            } else {
-                1
-            }) {
-                let footprint = part[1..]
+            for (side, memory, mode) in [(0, run.dst, Mode::Write), (1, run.src, Mode::Read)] {
+                let ranges = self.flats[run.flats.clone()]
                     .iter()
-                    .fold(part[0].footprint.clone(), |hull, claim| {
-                        hull.join(&claim.footprint)
-                    });
-                bounded.push(Claim {
-                    footprint,
-                    ..part[0]
-                });
+                    .map(|copy| copy[side]..copy[side] + copy[2]);
+                let all = Footprint::list(ranges.collect());
+                claims.extend(all.and_then(|all| memory.claim(mode, || all)));
             }
         }
-        bounded
+        order::gather(claims)
     }
 }

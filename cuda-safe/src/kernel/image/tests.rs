@@ -1,7 +1,7 @@
 use super::{ELF, FATBIN, check_binary, ptx_text, ptx_version};
 use proptest::prelude::*;
 
-const PTX: &str = "// a kernel\n.version 7.0\n.target sm_52\n";
+const PTX: &str = "// a kernel\n.version 7.0\n.target sm_50\n";
 const PROGBITS: u32 = 1;
 const NOBITS: u32 = 8;
 
@@ -116,8 +116,8 @@ proptest! {
     #[test]
     fn accepted_text_is_ascii_with_one_nul_at_its_end(bytes: Vec<u8>) {
         if let Ok(text) = ptx_text(&bytes) {
-            prop_assert!(text.is_ascii() && text[0] == b' ');
-            prop_assert_eq!(text.iter().position(|&byte| byte == 0), Some(text.len() - 1));
+            prop_assert!(text.is_ascii() && text.starts_with(' '));
+            prop_assert_eq!(text.find('\0'), Some(text.len() - 1));
         }
     }
 

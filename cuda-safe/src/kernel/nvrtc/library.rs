@@ -1,6 +1,7 @@
 //! Loading NVRTC.
 
 use super::search::{self, VARIABLE};
+use crate::driver::scope::{Deferring, report};
 use crate::{Error, Result};
 use cuda_sys::Version;
 use libloading::Library;
@@ -41,6 +42,8 @@ impl Nvrtc {
     /// Returns the process's compiler. Only the first call searches.
     pub(super) fn get(driver: Version) -> Result<&'static Self> {
         static FOUND: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
+        // A logger may compile too.
+        let _deferring = Deferring::begin();
         let found = FOUND.get_or_init(|| Self::find(driver)).as_ref();
         found.map_err(|message| Error::NoCompiler(message.clone()))
     }
@@ -50,10 +53,15 @@ impl Nvrtc {
             "cannot load NVRTC; install the CUDA toolkit or NVIDIA's Python wheel of NVRTC, \
              and set {VARIABLE} to the library's file if it is not one of these:"
         );
-        for file in search::candidates(driver, |name| std::env::var_os(name)) {
+        for file in search::candidates(driver, cfg!(windows), |name| std::env::var_os(name)) {
             match Self::load(&file) {
                 Ok(nvrtc) => {
-                    log::debug!("loaded NVRTC {} from {}", nvrtc.version, file.display());
+                    report!(
+                        Debug,
+                        "loaded NVRTC {} from {}",
+                        nvrtc.version,
+                        file.display()
+                    );
                     return Ok(nvrtc);
                 }
                 Err(reason) => {
@@ -100,7 +108,7 @@ impl Nvrtc {
         // NVRTC asks for this by its bare name, which outside the library path works only if it is
         // already loaded. If it is missing altogether, the compiler's log says so.
         if let Err(reason) = open(&search::builtins(file, version)) {
-            log::debug!("NVRTC has to find its built-ins by itself: {reason}");
+            report!(Debug, "NVRTC has to find its built-ins by itself: {reason}");
         }
         Ok(Self {
             version,

@@ -49,7 +49,7 @@ impl Context {
     ///
     /// # Errors
     /// [`Error::NoCompiler`]. [`Error::Compile`], with the compiler's log.
-    /// [`Error::InvalidArgument`] for a NUL byte in any of the texts.
+    /// [`Error::InvalidArgument`] for a NUL byte in any of the texts, or one of more than 256 MiB.
     #[doc(alias("nvrtcCompileProgram", "compile_ptx"))]
     pub fn compile(&self, source: impl AsRef<str>, options: &CompileOptions) -> Result<Compiled> {
         let (major, minor) = self.device().compute_capability()?;

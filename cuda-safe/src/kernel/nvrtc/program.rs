@@ -18,6 +18,7 @@ impl Strings {
     fn new<T: AsRef<[u8]>>(what: &str, texts: impl IntoIterator<Item = T>) -> Result<Self> {
         let terminate = |text: T| {
             let text = text.as_ref();
+            crate::kernel::image::TEXT.check(text.len() as u64)?;
             // Editors on Windows start a file with a byte-order mark.
             CString::new(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
                 .map_err(|nul| invalid!("{what} has a NUL at byte {}", nul.nul_position()))

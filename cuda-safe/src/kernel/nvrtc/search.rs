@@ -19,6 +19,7 @@ const NAMES: [(u32, &str, &str); 3] = [
 /// Returns the files to try, best first. A bare name is for the system's own search.
 pub(super) fn candidates(
     driver: Version,
+    on_windows: bool,
     variable: impl Fn(&str) -> Option<OsString>,
 ) -> Vec<PathBuf> {
     let path = |name: &str| {
@@ -29,21 +30,33 @@ pub(super) fn candidates(
     if let Some(file) = path(VARIABLE) {
         return vec![file];
     }
-    let (usual, within): (&[&str], _) = match cfg!(windows) {
-        true => (&[], [r"bin\x64", "bin"]),
-        false => (&["/usr/local/cuda", "/opt/cuda"], ["lib64", "lib"]),
+    let (usual, within): (&[&str], &[&str]) = match on_windows {
+        true => (
+            &[],
+            &[r"bin\x64", "bin", r"Library\bin\x64", r"Library\bin"],
+        ),
+        false => (&["/usr/local/cuda", "/opt/cuda"], &["lib64", "lib"]),
     };
     let toolkits = ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"]
         .into_iter()
         .filter_map(path);
     let mut folders = vec![PathBuf::new()];
     for toolkit in toolkits.chain(usual.iter().map(PathBuf::from)) {
-        folders.extend(within.map(|folder| toolkit.join(folder)));
+        folders.extend(within.iter().map(|folder| toolkit.join(folder)));
+    }
+    // We keep the current folder out of the system's own search on Windows, and `PATH` goes with it.
+    if let Some(path) = variable("PATH").filter(|_| on_windows) {
+        let path = path.to_string_lossy();
+        let entries = path.split(';').map(|entry| entry.trim_matches('"'));
+        let is_absolute = |entry: &&str| {
+            entry.starts_with(r"\\") || matches!(entry.get(1..3), Some(r":\" | ":/"))
+        };
+        folders.extend(entries.filter(is_absolute).map(PathBuf::from));
     }
     // A driver loads nothing that a later major release compiled, so those go last.
     let mut names = NAMES;
     names.sort_by_key(|&(major, ..)| major > driver.major());
-    let names = names.map(|(_, linux, windows)| if cfg!(windows) { windows } else { linux });
+    let names = names.map(|(_, linux, windows)| if on_windows { windows } else { linux });
     let everywhere = |name| folders.iter().map(move |folder| folder.join(name));
     names.into_iter().flat_map(everywhere).collect()
 }
@@ -62,7 +75,7 @@ mod tests {
     use super::{PathBuf, VARIABLE, Version, candidates};
 
     fn with(name: &str, value: &str, driver: u32) -> Vec<PathBuf> {
-        candidates(Version::new(driver, 0), |asked| {
+        candidates(Version::new(driver, 0), false, |asked| {
             (asked == name).then(|| value.into())
         })
     }
@@ -71,6 +84,20 @@ mod tests {
     fn a_named_file_is_the_only_candidate_unless_it_is_empty() {
         assert_eq!(with(VARIABLE, "/a/b.so", 13), [PathBuf::from("/a/b.so")]);
         assert_eq!(with(VARIABLE, "", 13)[0], PathBuf::from("libnvrtc.so.13"));
+    }
+
+    #[test]
+    fn windows_is_searched_in_condas_folder_and_the_absolute_ones_of_the_path() {
+        let files = candidates(Version::new(13, 0), true, |name| match name {
+            "CONDA_PREFIX" => Some(r"C:\env".into()),
+            "PATH" => Some(r#".;;tools;"D:\my kit\bin";\\host\cuda"#.into()),
+            _ => None,
+        });
+        let folders = files
+            .iter()
+            .filter_map(|file| file.to_str()?.strip_suffix("/nvrtc64_130_0.dll"));
+        let expected = [r"C:\env/Library\bin", r"D:\my kit\bin", r"\\host\cuda"];
+        assert_eq!(Vec::from_iter(folders)[3..], expected);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use cuda_safe::{DeviceBuffer, LaunchConfig, Stream};
+use cuda_safe::{DeviceBuffer, Function, LaunchConfig, Source, Stream};
 use cudarc::driver::PushKernelArg;
 
 use super::Outcome;
@@ -12,16 +12,22 @@ use crate::raw::{self, cu, parameter};
 use crate::rig::{PTX, Rig, mix};
 
 /// Calls in a row. With cudarc's events they are still far from filling the launch queue.
-const BURST: u32 = 64;
+pub const BURST: u32 = 64;
 
 /// The destination of a launch or a copy.
-type Words = DeviceBuffer<u32>;
+pub type Words = DeviceBuffer<u32>;
 
 /// Returns `len` random words.
-fn words(seed: u64, len: u32) -> Vec<u32> {
+pub fn words(seed: u64, len: u32) -> Vec<u32> {
     (0..len)
         .map(|index| mix(seed << 32 | u64::from(index)) as u32)
         .collect()
+}
+
+/// Fails unless `found` holds `expected`.
+pub fn verify(stream: &Stream, found: impl Source<u32>, expected: &[u32]) -> Result<()> {
+    ensure!(stream.download(found)? == expected, "the result is wrong");
+    Ok(())
 }
 
 /// Returns the time of each call in a burst, and then waits for `stream`.
@@ -50,18 +56,20 @@ fn contest<'a>(
     });
     contest.check(
         |dst| Ok(stream.fill(dst, 0)?),
-        |dst| {
-            ensure!(stream.download(&*dst)? == expected, "the result is wrong");
-            Ok(())
-        },
+        |dst| verify(stream, &*dst, expected),
     )?;
     Ok(contest)
 }
 
 /// A kernel with three buffers, while a second stream exists.
 pub fn launch(rig: &Rig, _: &str) -> Result<Outcome> {
+    launch_of(rig, &rig.module.function("add")?, true)
+}
+
+/// Like [`launch`], with the kernel `add` of any module.
+pub fn launch_of(rig: &Rig, add: &Function, with_cudarc: bool) -> Result<Outcome> {
     let (stream, _second) = (&rig.stream, rig.context.new_stream()?);
-    let (add, len) = (rig.module.function("add")?, 32);
+    let len = 32;
     let config = LaunchConfig::new(1, len);
     let (left, right) = (words(1, len), words(2, len));
     let expected: Vec<_> = left
@@ -74,12 +82,15 @@ pub fn launch(rig: &Rig, _: &str) -> Result<Outcome> {
     let addresses = [sum.as_raw(), a.as_raw(), b.as_raw()];
 
     // SAFETY: each thread has its own element of the three buffers.
-    let ours = |sum: &mut Words| Ok(unsafe { stream.launch(&add, config, (sum, &a, &b)) }?);
+    let ours = |sum: &mut Words| Ok(unsafe { stream.launch(add, config, (sum, &a, &b)) }?);
     // SAFETY: the same, and only this stream uses the buffers.
     let driver = |_: &mut Words| unsafe {
-        raw::launch(stream, &add, config, addresses.each_ref().map(parameter))
+        raw::launch(stream, add, config, addresses.each_ref().map(parameter))
     };
     let mut contest = contest(rig, &mut sum, &expected, ours, driver)?;
+    if !with_cudarc {
+        return Ok(contest.run(rig.rounds(2.0, 101))?.into());
+    }
     contest.invite("cudarc", |_| {
         let stream = rig.cudarc()?;
         let second = stream.context().new_stream()?;

@@ -22,10 +22,10 @@ use crate::raw::{self, Event, parameter};
 use crate::rig::{PTX, Rig};
 use gpu::{Field, Half};
 
-/// Times a step, with both contexts on device 0.
+/// Times a step, with all four streams in one context. Two would take turns, which hides all else.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let (shape, steps) = rig.size(([256; 3], 20), ([5, 6, 8], 4));
-    let contexts = [rig.context.clone(), rig.context.device().create_context()?];
+    let contexts = [rig.context.clone(), rig.context.clone()];
     let streams = gpu::streams(&contexts)?;
     let [left, _, right, _] = &streams;
     let initial = cpu::initial(shape);
@@ -44,7 +44,6 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
             (0..steps).try_for_each(&mut *step)?;
             Ok(streams.iter().try_for_each(Stream::synchronize)?)
         });
-        raw::set_current(Some(&rig.context))?;
         Ok(time? / steps as f64)
     };
     let measure = |fields: &mut [Field; 4], rounds| {
@@ -88,8 +87,6 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
 
 /// What one half needs to be ordered by hand. Its events alternate between even and odd steps.
 struct Side<'a> {
-    /// The context of all the rest.
-    context: &'a Context,
     /// The stream for the interior.
     interior: &'a Stream,
     /// The stream for the face and its copy.
@@ -114,7 +111,6 @@ impl<'a> ByHand<'a> {
             let context = &contexts[index];
             let events = || anyhow::Ok([Event::new(context)?, Event::new(context)?]);
             Ok(Side {
-                context,
                 interior: &streams[2 * index],
                 face: &streams[2 * index + 1],
                 copy: context.load_ptx(PTX)?.function("copy_column")?,
@@ -133,7 +129,6 @@ impl<'a> ByHand<'a> {
         let (faces, ghosts, interiors) = ([nx - 2, 1], [nx - 1, 0], [1..nx - 2, 2..nx - 1]);
 
         for (index, side) in self.0.iter().enumerate() {
-            raw::set_current(Some(side.context))?;
             side.interior_done[previous].hold(side.face)?;
             self.0[1 - index].sent[previous].hold(side.face)?;
             // SAFETY: it follows all that touched these cells in the previous step.
@@ -141,14 +136,12 @@ impl<'a> ByHand<'a> {
             side.face_done[this].record(side.face)?;
         }
         for (index, side) in self.0.iter().enumerate() {
-            raw::set_current(Some(side.context))?;
             side.face_done[previous].hold(side.interior)?;
             // SAFETY: it follows the previous face, and never touches the ghost.
             unsafe { diffuse(&field.0[index], side.interior, interiors[index].clone()) }?;
             side.interior_done[this].record(side.interior)?;
         }
         for (index, side) in self.0.iter().enumerate() {
-            raw::set_current(Some(side.context))?;
             let dst = field.0[1 - index].next.as_raw() + 8 * ghosts[1 - index] as u64;
             let src = field.0[index].next.as_raw() + 8 * faces[index] as u64;
             if by_kernel {

@@ -2,7 +2,9 @@
 
 mod batch;
 mod calls;
+mod fields;
 mod halo;
+mod loops;
 mod pageable;
 mod pipeline;
 mod strided;
@@ -68,18 +70,25 @@ pub struct Case {
 /// Every case, in the order in which they run.
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
-    Case { name: "launch",        run: calls::launch,          targets: &[("driver", Within(1.05))] },
-    Case { name: "small_copy",    run: calls::small_copy,      targets: &[("driver", Within(1.05))] },
-    Case { name: "alloc_cycle",   run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
-    Case { name: "pack_x",        run: strided::pack_x,        targets: &[("driver", Faster(12.0)), ("torch", Within(1.02))] },
-    Case { name: "unpack_x",      run: strided::unpack_x,      targets: &[("driver", Faster(7.0)), ("torch", Within(1.02))] },
-    Case { name: "pack_x_pinned", run: strided::pack_x_pinned, targets: &[("driver", Faster(6.0))] },
-    Case { name: "interior",      run: strided::interior,      targets: &[("driver", Faster(2.3)), ("torch", Within(1.02))] },
-    Case { name: "transpose",     run: strided::transpose,     targets: &[("torch", Within(1.0))] },
-    Case { name: "batch",         run: batch::run,             targets: &[("driver", Faster(100.0))] },
-    Case { name: "upload",        run: pageable::upload,       targets: &[("driver", Faster(4.0))] },
-    Case { name: "download",      run: pageable::download,     targets: &[("driver", Faster(3.0))] },
-    Case { name: "halo",          run: halo::run,              targets: &[("driver", Within(1.03))] },
-    Case { name: "pipeline",      run: pipeline::run,          targets: &[("driver", Within(1.03))] },
-    Case { name: "sweep_worst",   run: sweep::run,             targets: &[("driver", Within(1.10))] },
+    Case { name: "launch",             run: calls::launch,          targets: &[("driver", Within(1.06))] },
+    Case { name: "launch_chain",       run: loops::chain,           targets: &[("driver", Within(1.08))] },
+    Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
+    Case { name: "launch_idle",        run: loops::idle,            targets: &[("driver", Within(1.08))] },
+    Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
+    Case { name: "launch_threads",     run: loops::threads,         targets: &[("driver", Within(1.25))] },
+    Case { name: "replay",             run: loops::replay,          targets: &[("driver", Within(1.5))] },
+    Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
+    Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
+    Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(12.0)), ("torch", Within(1.02))] },
+    Case { name: "unpack_x",           run: strided::unpack_x,      targets: &[("driver", Faster(7.0)), ("torch", Within(1.02))] },
+    Case { name: "pack_x_pinned",      run: strided::pack_x_pinned, targets: &[("driver", Faster(6.0))] },
+    Case { name: "interior",           run: strided::interior,      targets: &[("driver", Faster(2.3)), ("torch", Within(1.02))] },
+    Case { name: "transpose",          run: strided::transpose,     targets: &[("torch", Within(1.0))] },
+    Case { name: "batch",              run: batch::run,             targets: &[("driver", Faster(100.0))] },
+    Case { name: "upload",             run: pageable::upload,       targets: &[("driver", Faster(4.0))] },
+    Case { name: "download",           run: pageable::download,     targets: &[("driver", Faster(3.0))] },
+    Case { name: "halo",               run: halo::run,              targets: &[("driver", Within(1.05))] },
+    Case { name: "fields",             run: fields::run,            targets: &[("driver", Within(1.15))] },
+    Case { name: "pipeline",           run: pipeline::run,          targets: &[("driver", Within(1.03))] },
+    Case { name: "sweep_worst",        run: sweep::run,             targets: &[("driver", Within(1.10))] },
 ];

@@ -2,7 +2,7 @@
 
 use cuda_safe_ptx::Format;
 
-use super::device::{ARRAY_1D, ARRAY_2D, ARRAY_3D, ARRAY_LAYERED, ARRAY_LAYERS};
+use super::device::{ARRAY_1D, ARRAY_2D, ARRAY_3D, ARRAY_LAYERED, ARRAY_LAYERS, SURFACE_1D};
 use super::prelude::*;
 use crate::model::array::{Array, Texel};
 use crate::model::context::Site;
@@ -32,6 +32,7 @@ fn check(shape: &CUDA_ARRAY3D_DESCRIPTOR) -> Outcome<usize> {
     let is_layered = shape.Flags & CUDA_ARRAY3D_LAYERED != 0;
     let limits = match (is_layered, shape.Height, shape.Depth) {
         (true, _, 1..) => [ARRAY_LAYERED, ARRAY_LAYERED, ARRAY_LAYERS],
+        (false, 0, 0) if shape.Flags & CUDA_ARRAY3D_SURFACE_LDST != 0 => [SURFACE_1D, 0, 0],
         (false, 0, 0) => [ARRAY_1D, 0, 0],
         (false, _, 0) => [ARRAY_2D[0], ARRAY_2D[1], 0],
         (false, 1.., _) => [ARRAY_3D; 3],

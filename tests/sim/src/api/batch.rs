@@ -43,6 +43,13 @@ fn run(
         valid((1..=3).contains(&member.order.0) && member.flags <= 1)?;
         member.to.check_pool_access(call, stream.site, true)?;
         member.from.check_pool_access(call, stream.site, false)?;
+        for Operand { side, .. } in [member.to, member.from] {
+            let block = call.memory.find(side.layout.address);
+            if block.is_some_and(|block| call.alias_bit(block) != 0) {
+                let line = "the batch calls cannot take registered memory on this machine".into();
+                return Err(misuse(INVALID_VALUE, line));
+            }
+        }
         members.push(member);
     }
     blame(usize::MAX)?;

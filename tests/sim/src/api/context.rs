@@ -8,6 +8,15 @@ use crate::model::table::ticket;
 
 const INVALID_CONTEXT: CUresult = CUresult::CUDA_ERROR_INVALID_CONTEXT;
 
+/// In exclusive-process mode, refuses a device that has a context other than `own`.
+fn check_vacant(call: &Call, device: usize, own: Handle) -> Outcome {
+    let active = call
+        .contexts
+        .select(|slot| slot.value.device == device && slot.value.id != 0);
+    let is_vacant = !call.settings.exclusive || active.iter().all(|&context| context == own);
+    ensure(is_vacant, CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE)
+}
+
 pub(super) fn cuDevicePrimaryCtxRetain(
     call: &mut Call,
     context: Out<Handle>,
@@ -15,8 +24,9 @@ pub(super) fn cuDevicePrimaryCtxRetain(
 ) -> Outcome {
     let device = call.ordinal(device)?;
     call.healthy(device)?;
-    call.devices[device].retains += 1;
     let primary = call.devices[device].primary;
+    check_vacant(call, device, primary)?;
+    call.devices[device].retains += 1;
     let id = &mut call.contexts.get_mut(primary)?.id;
     if *id == 0 {
         *id = ticket();
@@ -66,6 +76,7 @@ pub(super) fn cuCtxCreate_v2(
     let device = call.ordinal(device)?;
     valid(flags <= 0xff)?;
     call.healthy(device)?;
+    check_vacant(call, device, 0)?;
     let created = Context {
         id: ticket(),
         ..Context::inactive(device)

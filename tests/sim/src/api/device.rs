@@ -21,6 +21,7 @@ pub(super) const SHARED_PER_MULTIPROCESSOR: u32 = 228 << 10;
 pub(super) const SHARED_RESERVED: u32 = 1 << 10;
 pub(super) const MAX_PITCH: u64 = i32::MAX as u64;
 pub(super) const ARRAY_1D: u32 = 131_072;
+pub(super) const SURFACE_1D: u32 = 32_768;
 pub(super) const ARRAY_2D: [u32; 2] = [131_072, 65_536];
 pub(super) const ARRAY_3D: u32 = 16_384;
 pub(super) const ARRAY_LAYERED: u32 = 32_768;
@@ -125,7 +126,16 @@ pub(super) fn cuDeviceGetAttribute(
         .and_then(|name| name.strip_prefix("CU_DEVICE_ATTRIBUTE_"));
     value.set(
         match name.filter(|&name| name != "MAX").ok_or(INVALID_VALUE)? {
-            "COMPUTE_CAPABILITY_MAJOR" => 9,
+            "COMPUTE_CAPABILITY_MAJOR" => call.settings.capability / 10,
+            "COMPUTE_CAPABILITY_MINOR" => call.settings.capability % 10,
+            "COMPUTE_MODE" if call.settings.exclusive => {
+                CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS.0
+            }
+            "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM" => call.settings.host_pointers.into(),
+            "HOST_REGISTER_SUPPORTED" | "READ_ONLY_HOST_REGISTER_SUPPORTED" => {
+                (call.settings.registration_error != Some(NOT_SUPPORTED)).into()
+            }
+            "CLUSTER_LAUNCH" => (call.settings.capability >= 90).into(),
             "MULTIPROCESSOR_COUNT" => MULTIPROCESSORS,
             "WARP_SIZE" | "TEXTURE_PITCH_ALIGNMENT" => 32,
             "MAX_THREADS_PER_BLOCK" => THREADS_PER_BLOCK,
@@ -157,11 +167,7 @@ pub(super) fn cuDeviceGetAttribute(
             | "CONCURRENT_KERNELS"
             | "UNIFIED_ADDRESSING"
             | "STREAM_PRIORITIES_SUPPORTED"
-            | "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"
-            | "HOST_REGISTER_SUPPORTED"
-            | "READ_ONLY_HOST_REGISTER_SUPPORTED"
-            | "COOPERATIVE_LAUNCH"
-            | "CLUSTER_LAUNCH" => 1,
+            | "COOPERATIVE_LAUNCH" => 1,
             name if name.starts_with("MAXIMUM_") => array_limit(name),
             _ => 0,
         },
@@ -175,6 +181,7 @@ fn array_limit(name: &str) -> u32 {
         ("LAYERS", ARRAY_LAYERS),
         ("LAYERED", ARRAY_LAYERED),
         ("3D", ARRAY_3D),
+        ("SURFACE1D", SURFACE_1D),
         ("1D", ARRAY_1D),
         ("HEIGHT", ARRAY_2D[1]),
     ];

@@ -96,5 +96,6 @@ pub(super) fn cuGraphDestroy(call: &mut Call, graph: Handle) -> Outcome {
 }
 
 pub(super) fn cuGraphExecDestroy(call: &mut Call, executable: Handle) -> Outcome {
+    call.forbid_unseen_call()?;
     call.destroy_executable(executable)
 }

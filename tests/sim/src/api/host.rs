@@ -42,6 +42,7 @@ pub(super) fn cuMemFreeHost(call: &mut Call, base: u64) -> Outcome {
 
 pub(super) fn cuMemHostRegister_v2(call: &mut Call, base: u64, size: u64, flags: u32) -> Outcome {
     let site = call.current()?;
+    call.settings.registration_error.map_or(Ok(()), Err)?;
     let end = base.checked_add(size).ok_or(INVALID_VALUE)?;
     valid(base != 0 && size > 0 && flags < 16 && !is_device_address(base))?;
     call.forbid_unseen_call()?;
@@ -78,5 +79,5 @@ pub(super) fn cuMemHostGetDevicePointer_v2(
     let site = call.current()?;
     let block = call.memory.allocation(address).ok_or(INVALID_VALUE)?;
     valid(flags == 0 && block.is_host() && call.reaches(site, block, false))?;
-    on_device.set(address)
+    on_device.set(address | call.alias_bit(block))
 }

@@ -38,19 +38,19 @@ fn declared_version(text: &str) -> Option<((u32, u32), usize)> {
 type Compiled = Result<Arc<cuda_safe_ptx::Module>, (CUresult, String)>;
 
 /// Remembers the last few texts, since tests load the same ones into context after context.
-fn compile(image: &[u8]) -> Compiled {
+fn compile(image: &[u8], capability: u32) -> Compiled {
     static RECENT: Mutex<Vec<(Vec<u8>, Compiled)>> = Mutex::new(Vec::new());
     let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((_, known)) = recent.iter().find(|(text, _)| text == image) {
         return known.clone();
     }
-    let compiled = parse(image);
+    let compiled = parse(image, capability);
     recent.truncate(7);
     recent.insert(0, (image.to_vec(), compiled.clone()));
     compiled
 }
 
-fn parse(image: &[u8]) -> Compiled {
+fn parse(image: &[u8], capability: u32) -> Compiled {
     if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
         return Err((CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, String::new()));
     }
@@ -69,10 +69,10 @@ fn parse(image: &[u8]) -> Compiled {
     let module =
         cuda_safe_ptx::Module::parse(&text).map_err(|error| (INVALID_PTX, error.to_string()))?;
     match module.target() {
-        ..=90 => Ok(Arc::new(module)),
+        target if target <= capability => Ok(Arc::new(module)),
         target => Err((
             INVALID_PTX,
-            format!("fatal : .target sm_{target} is newer than this device's sm_90"),
+            format!("fatal : .target sm_{target} is newer than this device's sm_{capability}"),
         )),
     }
 }
@@ -99,7 +99,7 @@ fn install(call: &mut Call, site: Site, ptx: Arc<cuda_safe_ptx::Module>) -> Outc
 
 pub(super) fn cuModuleLoadData(call: &mut Call, module: Out<Handle>, image: Text) -> Outcome {
     let site = call.current()?;
-    let ptx = compile(image.bytes()?).map_err(|(code, _)| code)?;
+    let ptx = compile(image.bytes()?, call.settings.capability).map_err(|(code, _)| code)?;
     module.set(install(call, site, ptx)?)
 }
 
@@ -113,7 +113,7 @@ pub(super) fn cuModuleLoadDataEx(
 ) -> Outcome {
     use CUjit_option as O;
     let site = call.current()?;
-    let compiled = compile(image.bytes()?);
+    let compiled = compile(image.bytes()?, call.settings.capability);
     let errors = compiled.as_ref().err().map_or("", |(_, log)| log);
     let options = options.take(count as usize)?;
     for (buffer, size, log) in [

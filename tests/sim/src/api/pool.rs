@@ -3,6 +3,7 @@
 use super::memory::is_freeable;
 use super::prelude::*;
 use crate::model::pool::{Pool, READ, READ_WRITE};
+use crate::model::settings::release;
 
 fn device_at(call: &Call, location: &CUmemLocation) -> Outcome<usize> {
     valid(location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE)?;
@@ -32,6 +33,15 @@ pub(super) fn cuMemPoolCreate(
     valid(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     let device = device_at(call, &properties.location)?;
     call.healthy(device)?;
+    valid(properties.maxSize == 0 || release() >= 12_020)?;
+    let space = match properties.maxSize {
+        0 => 2 * call.settings.memory,
+        size => size as u64,
+    };
+    ensure(
+        space <= call.settings.pool_space,
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+    )?;
     pool.set(
         call.pools
             .insert(0, Pool::new(device, properties.maxSize as u64)),
@@ -52,6 +62,7 @@ pub(super) fn cuMemPoolDestroy(call: &mut Call, handle: Handle) -> Outcome {
 
 pub(super) fn cuMemPoolTrimTo(call: &mut Call, pool: Handle, keep: u64) -> Outcome {
     call.pool(pool)?;
+    call.forbid_unseen_call()?;
     let known = call.queue.host().clock.clone();
     call.trim(pool, keep, &known)
 }

@@ -55,6 +55,14 @@ pub(super) fn cuStreamGetFlags(call: &mut Call, stream: Handle, flags: Out<u32>)
     flags.set((call.target(stream)?.role == Role::NonBlocking).into())
 }
 
+/// Since 12.0.
+pub(super) fn cuStreamGetId(call: &mut Call, stream: Handle, id: Out<u64>) -> Outcome {
+    let stream = call.target(stream)?;
+    call.forbid_capture(stream)?;
+    call.open(stream)?;
+    id.set(call.streams.get(stream.handle)?.id)
+}
+
 pub(super) fn cuStreamGetCtx(call: &mut Call, stream: Handle, context: Out<Handle>) -> Outcome {
     context.set(call.target(stream)?.site.context)
 }

@@ -6,10 +6,9 @@ use cuda_safe_ptx::{Fault, Image, Memory};
 
 use super::State;
 use super::failure::{Failure, INVALID_VALUE, Outcome, misuse};
-use super::memory::{Block, dead_address};
+use super::memory::{ALIAS, Block, dead_address};
 use super::module::Code;
 use super::queue::Work;
-use super::storage::Storage;
 use super::table::Handle;
 use crate::control::protocol::{BadAccess, Kernel, Running};
 use crate::race::{Access, Ranges};
@@ -80,7 +79,13 @@ impl Run<'_> {
     }
 
     fn check(&mut self, address: u64, length: u64, write: bool) -> Outcome<(usize, u64)> {
+        let (alias, address) = (address & ALIAS, address & !ALIAS);
         let index = self.take(address)?;
+        if alias != self.state.alias_bit(&self.touched[index].block) {
+            let line =
+                format!("a kernel used the host's address {address:#x} of registered memory");
+            return Err(misuse(INVALID_VALUE, line));
+        }
         let Touched {
             block,
             allowed,
@@ -101,18 +106,6 @@ impl Run<'_> {
     fn illegal(&mut self, address: u64, failure: Failure) -> Fault {
         self.failure = (address >= WILD_ADDRESSES).then_some(failure);
         Fault::IllegalAddress(address)
-    }
-
-    fn reach(
-        &mut self,
-        address: u64,
-        length: usize,
-        write: bool,
-    ) -> Result<(&mut Storage, u64), Fault> {
-        match self.check(address, length as u64, write) {
-            Ok((index, offset)) => Ok((&mut self.touched[index].block.storage, offset)),
-            Err(failure) => Err(self.illegal(address, failure)),
-        }
     }
 
     fn use_image(&mut self, handle: Handle) -> Outcome<&super::array::Image> {
@@ -153,14 +146,19 @@ impl Run<'_> {
 
 impl Memory for Run<'_> {
     fn load(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
-        let (storage, offset) = self.reach(address, bytes.len(), false)?;
-        storage.read(offset, bytes);
+        let checked = self.check(address, bytes.len() as u64, false);
+        let (index, offset) = checked.map_err(|failure| self.illegal(address, failure))?;
+        self.touched[index].block.storage.read(offset, bytes);
         Ok(())
     }
 
     fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
-        let (storage, offset) = self.reach(address, bytes.len(), true)?;
-        storage.write(offset, bytes);
+        let checked = self.check(address, bytes.len() as u64, true);
+        let (index, offset) = checked.map_err(|failure| self.illegal(address, failure))?;
+        let block = &mut self.touched[index].block;
+        if !self.state.loses_write(self.work.site, block) {
+            block.storage.write(offset, bytes);
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use super::context::Site;
 use super::failure::{Failure, Faults, INVALID_VALUE, Outcome, ensure, misuse};
 use super::lock::Call;
 use super::queue::HOST;
+use super::settings::LostWrites;
 use super::space::{ALIGNMENT, DEVICE_ADDRESSES, Space};
 use super::storage::{Pages, Sparse, Storage};
 use super::table::{Handle, ticket};
@@ -16,6 +17,9 @@ use crate::race::{Access, Clock, History, Stamp};
 use crate::sys::CUresult;
 
 pub(crate) const OUT_OF_MEMORY: CUresult = CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+
+/// Tells the devices' address of registered memory from the host's, where the two differ.
+pub(crate) const ALIAS: u64 = 1 << 55;
 
 pub(crate) enum Kind {
     Plain,
@@ -252,6 +256,31 @@ impl State {
             let ranges = &mut iter::once(range);
             block.record(ranges, write, access, self.queue.epoch, &mut self.faults);
         }
+    }
+
+    /// Returns what a device's addresses of `block` have that the host's do not.
+    pub fn alias_bit(&self, block: &Block) -> u64 {
+        let is_aliased =
+            !self.settings.host_pointers && matches!(block.kind, Kind::Registered { .. });
+        ALIAS * u64::from(is_aliased)
+    }
+
+    /// Returns whether a write from `site` to `block` vanishes.
+    pub fn loses_write(&self, site: Site, block: &Block) -> bool {
+        let Kind::Pool(pool) = block.kind else {
+            return false;
+        };
+        let access = self
+            .pools
+            .get(pool)
+            .ok()
+            .and_then(|pool| pool.access.get(&site.device));
+        site.device != block.site.device
+            && match self.settings.lost_peer_writes {
+                LostWrites::Never => false,
+                LostWrites::WhileOpen => access.is_some_and(|&flags| flags != 0),
+                LostWrites::OnceOpened => access.is_some(),
+            }
     }
 
     /// Returns whether a kernel at `site` may read a block, or also write it.

@@ -6,7 +6,7 @@ use super::context::{Site, thread_id};
 use super::failure::Outcome;
 use super::lock::Call;
 use super::queue::{Action, Point, Work};
-use super::table::Handle;
+use super::table::{Handle, ticket};
 use crate::sys::CUresult;
 
 pub(crate) const LEGACY: Handle = 1;
@@ -21,6 +21,7 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct Stream {
+    pub id: u64,
     pub lane: usize,
     pub role: Role,
     pub priority: i32,
@@ -61,6 +62,7 @@ pub(crate) struct Target {
 impl State {
     pub fn create_stream(&mut self, context: Handle, role: Role, priority: i32) -> Handle {
         let stream = Stream {
+            id: ticket(),
             lane: self.queue.open_lane(),
             role,
             priority,
@@ -177,7 +179,14 @@ impl Call {
         }
         self.open(stream)?;
         self.enqueue(stream.lane, stream.handle, work);
-        self.publish(stream)
+        self.publish(stream)?;
+        let waiting = &self.queue.lanes[stream.lane].operations;
+        if waiting.len() > self.settings.queue_depth {
+            let oldest = waiting[0].clock.clone();
+            self.calls.blocking += 1;
+            self.run_until(&oldest);
+        }
+        Ok(())
     }
 
     pub fn synchronize_stream(&mut self, stream: Target) -> Outcome {

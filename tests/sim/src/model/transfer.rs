@@ -185,7 +185,10 @@ impl State {
         for (index, transfer) in all.iter().enumerate().rev() {
             let access = member(2 * index + 1, access.after);
             self.touch(transfer.to, transfer.extent, work.ticket, true, access)?;
-            self.move_bytes(transfer)?;
+            let block = self.memory.find(transfer.to.layout.address);
+            if !block.is_some_and(|block| self.loses_write(work.site, block)) {
+                self.move_bytes(transfer)?;
+            }
         }
         Ok(())
     }

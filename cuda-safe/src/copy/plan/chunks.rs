@@ -1,0 +1,85 @@
+//! Cutting a copy into parts that each fit a bounce buffer. Pure.
+
+#![forbid(unsafe_code)]
+
+use crate::layout::{Axis, Geometry};
+use smallvec::SmallVec;
+
+pub(in crate::copy) struct Chunks {
+    start: Geometry,
+    /// The bytes of a run, and then the axes in the order in which the buffer holds them.
+    axes: SmallVec<[Axis; 6]>,
+    /// The axis that is cut, and how much of it a chunk has. Those before it are whole.
+    cut: usize,
+    step: usize,
+}
+
+impl Chunks {
+    /// Cuts `geometry` into chunks of at most `limit` bytes. The buffer follows the side that
+    /// `stride` picks, which thereby gets the longest runs.
+    pub(in crate::copy) fn new(
+        geometry: &Geometry,
+        limit: usize,
+        stride: impl Fn(&Axis) -> isize,
+    ) -> Self {
+        let mut axes = SmallVec::<[Axis; 6]>::from_slice(&geometry.axes);
+        axes.sort_by_key(|axis| stride(axis).unsigned_abs());
+        axes.insert(0, (geometry.width, 1, 1));
+        let (mut cut, mut inner) = (0, 1);
+        while cut + 1 < axes.len() && inner * axes[cut].0 <= limit {
+            inner *= axes[cut].0;
+            cut += 1;
+        }
+        Self {
+            start: Geometry::flat(geometry.dst, geometry.src, 1),
+            axes,
+            cut,
+            step: limit / inner,
+        }
+    }
+
+    fn per_line(&self) -> usize {
+        self.axes[self.cut].0.div_ceil(self.step)
+    }
+
+    pub(in crate::copy) fn count(&self) -> usize {
+        self.axes[self.cut + 1..]
+            .iter()
+            .fold(self.per_line(), |count, axis| count * axis.0)
+    }
+
+    /// Returns the two legs of a chunk: from the source into the buffer at `via`, and from there to
+    /// the destination.
+    pub(in crate::copy) fn get(&self, index: usize, via: u64) -> (Geometry, Geometry) {
+        let mut start = self.start.clone();
+        let first = index % self.per_line() * self.step;
+        start.advance(self.axes[self.cut], first);
+        let mut rest = index / self.per_line();
+        for &axis in &self.axes[self.cut + 1..] {
+            start.advance(axis, rest % axis.0);
+            rest /= axis.0;
+        }
+        let mut axes = SmallVec::<[Axis; 6]>::from_slice(&self.axes[..=self.cut]);
+        axes[self.cut].0 = self.step.min(axes[self.cut].0 - first);
+        let width = axes[0].0;
+        let packed = || {
+            axes[1..].iter().scan(width, |bytes, &axis| {
+                Some((axis, std::mem::replace(bytes, *bytes * axis.0) as isize))
+            })
+        };
+        (
+            Geometry::collapse(
+                via,
+                start.src,
+                width,
+                packed().map(|(axis, packed)| (axis.0, packed, axis.2)),
+            ),
+            Geometry::collapse(
+                start.dst,
+                via,
+                width,
+                packed().map(|(axis, packed)| (axis.0, axis.1, packed)),
+            ),
+        )
+    }
+}

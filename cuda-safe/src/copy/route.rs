@@ -1,0 +1,172 @@
+//! Finding where the sides of a copy are, seen from a stream, and what that stream refuses.
+
+use super::engine::{attributes, driver};
+use super::options::Attributes;
+use super::plan::{Distance, Engine, Request, Route, Side};
+use super::submit::Blocks;
+use super::transfer::Transfer;
+use super::{CopyOptions, SourceOrder};
+use crate::driver::too_old;
+use crate::error::invalid;
+use crate::memory::Memory;
+use crate::order::{Queue, Storage, StreamKind};
+use crate::{Context, Error, Result};
+use cuda_sys::Version;
+
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub(super) route: Route,
+    pub(super) engine: Engine,
+    pub(super) attributes: Option<Attributes>,
+}
+
+#[inline(always)]
+fn side(context: &Context, memory: Memory<'_>) -> Side {
+    let Some(resource) = memory.resource() else {
+        return Side::Pageable;
+    };
+    let distance = match &resource.context {
+        owner if owner == context => Distance::Own,
+        owner if owner.device() == context.device() => Distance::SameGpu,
+        _ => Distance::OtherGpu,
+    };
+    match resource.storage {
+        Storage::Pinned { .. } => Side::Pinned,
+        Storage::Opaque => Side::Array(distance),
+        Storage::Device { plain } => Side::Device {
+            distance,
+            reachable: distance == Distance::Own || resource.is_reachable_from(context),
+            plain,
+        },
+    }
+}
+
+#[inline(always)]
+pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Route {
+    let context = queue.context();
+    Route {
+        dst: side(context, dst),
+        src: side(context, src),
+        capturing: queue.is_capturing(),
+        batches_host_memory: context.limits().uses_host_pointers,
+    }
+}
+
+/// Chooses the engine, or refuses the copy.
+#[inline(always)]
+pub(super) fn plan(
+    queue: &Queue<'_>,
+    transfer: &Transfer<'_>,
+    options: Option<CopyOptions>,
+) -> Result<Plan> {
+    let route = route(queue, transfer.dst, transfer.src);
+    let attributes = options.and_then(|options| options.attributes);
+    let request = match (options, attributes) {
+        (None, _) => Request::Fastest,
+        (_, None) => Request::PlainCalls,
+        (_, Some(attributes)) => admit(queue, attributes)?,
+    };
+    if transfer.has_host_slice() {
+        queue.refuse_in_capture("a borrowed host slice cannot be captured, as a replay would outlive it; use a PinnedBuffer")?;
+        queue.check_may_block()?;
+    }
+    if route.capturing && (route.dst.needs_peer_call() || route.src.needs_peer_call()) {
+        return Err(Error::Capture(
+            "pool memory on another GPU cannot be captured without peer access; enable it, or use Stream::zeroed_plain",
+        ));
+    }
+    if route.distance() == Distance::OtherGpu {
+        check_write_arrives(queue.context(), transfer)?;
+    }
+    let context = queue.context();
+    let calls = || driver::pieces(context, transfer).count();
+    let engine = route.choose(&transfer.geometry, request, calls, || {
+        context.staging_threads()
+    });
+    Ok(Plan {
+        route,
+        engine,
+        attributes,
+    })
+}
+
+/// Refuses the same things on every driver, so that a program does not break on a newer one.
+fn admit(queue: &Queue<'_>, attributes: Attributes) -> Result<Request> {
+    queue.refuse_in_capture("a copy with options cannot be captured; use Stream::copy")?;
+    if queue.timeline().kind() == StreamKind::Legacy {
+        return Err(invalid!(
+            "a copy with options cannot go on the legacy default stream; use Context::new_stream"
+        ));
+    }
+    match (attributes::available(), attributes.order) {
+        (false, SourceOrder::DuringCall) => Err(too_old(
+            "source order DuringCall",
+            Version::new(12, 8),
+            "use SourceOrder::Stream",
+        )),
+        (false, _) => Ok(Request::PlainCalls),
+        (true, SourceOrder::DuringCall) => {
+            queue.check_may_block().map(|()| Request::AttributeCalls)
+        }
+        (true, _) => Ok(Request::AttributeCalls),
+    }
+}
+
+#[cold]
+fn check_write_arrives(context: &Context, transfer: &Transfer<'_>) -> Result<()> {
+    let is_pooled = transfer
+        .dst
+        .resource()
+        .is_some_and(|dst| dst.storage == Storage::Device { plain: false });
+    let writers = [Some(context), transfer.src.gpu_context()];
+    let is_elsewhere = |owner: &&Context| {
+        writers
+            .iter()
+            .flatten()
+            .any(|writer| writer.device() != owner.device())
+    };
+    let owner = transfer
+        .dst
+        .gpu_context()
+        .filter(|owner| is_pooled && is_elsewhere(owner));
+    owner.map_or(Ok(()), Context::check_peer_writes_arrive)
+}
+
+pub(super) fn check_contexts(queue: &Queue<'_>, transfer: &Transfer<'_>) -> Result<()> {
+    [transfer.dst, transfer.src]
+        .into_iter()
+        .filter_map(Memory::resource)
+        .try_for_each(|resource| queue.check_context_of(resource))
+}
+
+impl Plan {
+    #[inline]
+    pub(super) fn reads_ahead(&self) -> bool {
+        self.attributes
+            .is_some_and(|attributes| attributes.order != SourceOrder::Stream)
+    }
+
+    #[inline]
+    pub(super) fn blocks(&self) -> Blocks {
+        let Route { dst, src, .. } = self.route;
+        let during_call = self
+            .attributes
+            .is_some_and(|attributes| attributes.order == SourceOrder::DuringCall);
+        if dst == Side::Pageable || src == Side::Pageable || during_call {
+            Blocks::UntilReleased
+        } else if self.route.is_host_to_host() {
+            Blocks::InTheDriver
+        } else {
+            Blocks::Never
+        }
+    }
+
+    /// Returns the attributes to give the driver. Only stream order follows an unfinished writer.
+    pub(super) fn effective(&self, may_read_ahead: bool) -> Attributes {
+        let mut attributes = self.attributes.unwrap_or_default();
+        if !may_read_ahead && self.route.src != Side::Pageable {
+            attributes.order = SourceOrder::Stream;
+        }
+        attributes
+    }
+}

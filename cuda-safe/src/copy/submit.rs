@@ -1,0 +1,66 @@
+//! The one function that orders a copy, a batch or a fill, and hands it to the driver.
+
+use crate::Result;
+use crate::order::{Claim, Needs, Queue};
+
+/// What the host has to do with an operation, beyond queueing it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blocks {
+    #[default]
+    Never,
+    /// The driver may keep the call until the work is done.
+    InTheDriver,
+    /// The call may not return while the work can still touch the caller's memory.
+    UntilReleased,
+    UntilFinished,
+}
+
+/// How far an engine has got when it returns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Queued,
+    /// It is done with the caller's memory.
+    Released,
+    Finished,
+}
+
+/// Runs `work` after everything that conflicts with `claims`. It is told whether it may read ahead of
+/// the stream.
+#[inline(always)]
+pub(super) fn submit(
+    queue: &Queue<'_>,
+    claims: &[Claim<'_>],
+    needs: Needs,
+    blocks: Blocks,
+    mut work: impl FnMut(bool) -> Result<Stage>,
+) -> Result<()> {
+    if blocks != Blocks::Never {
+        return submit_open(queue, claims, needs, blocks, &mut work);
+    }
+    let operation = queue.order(claims, needs)?;
+    work(operation.may_read_ahead).map(drop)
+}
+
+/// Work that may block holds no lock meanwhile.
+fn submit_open(
+    queue: &Queue<'_>,
+    claims: &[Claim<'_>],
+    needs: Needs,
+    blocks: Blocks,
+    work: &mut dyn FnMut(bool) -> Result<Stage>,
+) -> Result<()> {
+    let mut open = queue.open(claims, needs)?;
+    let stage = work(open.may_read_ahead);
+    let must_wait = match (&stage, blocks) {
+        (Ok(Stage::Finished), _) | (_, Blocks::Never | Blocks::InTheDriver) => false,
+        (Ok(Stage::Released), Blocks::UntilReleased) => false,
+        // Work that failed may have been queued in part.
+        _ => true,
+    };
+    let waited = must_wait.then(|| queue.drain());
+    open.is_pending = !matches!(
+        (&stage, &waited),
+        (Ok(Stage::Finished), _) | (_, Some(Ok(())))
+    );
+    stage.and(waited.unwrap_or(Ok(())))
+}

@@ -1,0 +1,85 @@
+//! Keeping our calls from ending another library's capture.
+//!
+//! While any thread captures in the driver's global mode, as PyTorch does, most calls of all other
+//! threads fail and destroy that capture, unless their thread is in the relaxed mode.
+
+use super::scope::report;
+use super::{check, retry_once};
+use crate::Result;
+use cuda_sys::CUstreamCaptureMode;
+
+const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+
+/// How the names start of the calls that the mode does not matter to, and that are worth sparing the
+/// 26 ns of switching it. Every other call is relaxed, so a new one is safe by default.
+const INDIFFERENT: [&str; 12] = [
+    "cuInit",
+    "cuDeviceGet",
+    "cuCtxGet",
+    "cuCtxPush",
+    "cuPointerGet",
+    "cuLaunch",
+    "cuMemcpy",
+    "cuMemset",
+    "cuEventRecord",
+    "cuStreamWaitEvent",
+    "cuStreamIsCapturing",
+    "cuGraphLaunch",
+];
+
+pub(crate) const fn matters_to(function: &str) -> bool {
+    let mut index = 0;
+    while index < INDIFFERENT.len() {
+        let (name, start) = (function.as_bytes(), INDIFFERENT[index].as_bytes());
+        let mut same = 0;
+        while same < name.len() && same < start.len() && name[same] == start[same] {
+            same += 1;
+        }
+        if same == start.len() {
+            return false;
+        }
+        index += 1;
+    }
+    true
+}
+
+/// Holds the mode that the thread gets back when this is dropped.
+pub(crate) struct Relaxed(CUstreamCaptureMode);
+
+fn exchange(mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
+    retry_once(|| {
+        let mut mode = mode;
+        // SAFETY: the pointer is valid for the call, and the mode is one of the driver's.
+        let outcome = unsafe { cuda_sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+        check("cuThreadExchangeStreamCaptureMode", outcome).map(|()| mode)
+    })
+}
+
+impl Relaxed {
+    #[inline(always)]
+    pub(crate) fn enter_if(needed: bool) -> Result<Self> {
+        match needed.then(|| exchange(RELAXED)) {
+            // The call itself then says what is wrong, or is a release that still works.
+            Some(Err(error)) if error.is_fatal() => Ok(Self(RELAXED)),
+            Some(previous) => previous.map(Self),
+            None => Ok(Self(RELAXED)),
+        }
+    }
+}
+
+impl Drop for Relaxed {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0 != RELAXED {
+            restore(self.0);
+        }
+    }
+}
+
+fn restore(mode: CUstreamCaptureMode) {
+    if let Err(error) = exchange(mode)
+        && !error.is_fatal()
+    {
+        report!(Warn, "could not restore the thread's capture mode: {error}");
+    }
+}

@@ -1,0 +1,140 @@
+//! Finding the kernels that run only in blocks of one size, as `.reqntid` says. Pure.
+//!
+//! The driver has no attribute for that size, and its occupancy calls ignore it.
+
+#![forbid(unsafe_code)]
+
+use super::image::{ELF, field};
+use std::collections::HashMap;
+
+/// The block of each such kernel, by name.
+pub(super) type RequiredBlocks = HashMap<Box<str>, [u32; 3]>;
+
+/// Splits PTX into words, without comments and strings. Braces and semicolons are words too.
+fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || "_$%".contains(c);
+    std::iter::from_fn(move || {
+        loop {
+            text = text.trim_start_matches(|c: char| !is_word(c) && !"./\"{;".contains(c));
+            let skipped = [("//", "\n"), ("/*", "*/"), ("\"", "\"")]
+                .into_iter()
+                .find_map(|(open, close)| Some(text.strip_prefix(open)?.split_once(close)));
+            match skipped {
+                Some(rest) => text = rest?.1,
+                None => break,
+            }
+        }
+        let after_first = text.get(1..)?;
+        let rest = match text.starts_with(['{', ';', '/']) {
+            true => after_first,
+            false => after_first.trim_start_matches(is_word),
+        };
+        let word = &text[..text.len() - rest.len()];
+        text = rest;
+        Some(word)
+    })
+}
+
+fn number(word: &str) -> Option<u32> {
+    match word.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => word.parse().ok(),
+    }
+}
+
+pub(super) fn in_ptx(text: &str) -> RequiredBlocks {
+    let (mut found, mut entry) = (RequiredBlocks::new(), None);
+    let mut words = words(if text.contains(".reqntid") { text } else { "" }).peekable();
+    while let Some(word) = words.next() {
+        match (word, entry) {
+            (".entry", _) => entry = words.next(),
+            ("{" | ";", _) => entry = None,
+            (".reqntid", Some(name)) => {
+                let mut size = || {
+                    words
+                        .next_if(|word| number(word).is_some())
+                        .and_then(number)
+                };
+                found.insert(name.into(), [(); 3].map(|()| size().unwrap_or(1)));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// Looks at a cubin, or at those in a fatbin that are not compressed.
+pub(super) fn in_binary(image: &[u8]) -> RequiredBlocks {
+    let mut found = RequiredBlocks::new();
+    let starts = (0..image.len()).step_by(8).map(|start| &image[start..]);
+    for cubin in starts.filter(|rest| rest.starts_with(ELF)) {
+        in_cubin(cubin, &mut found);
+    }
+    found
+}
+
+/// Each kernel has a section `.nv.info.<name>` of records: a format, a tag, and two bytes that are
+/// the value, or in one format its length.
+fn in_cubin(image: &[u8], found: &mut RequiredBlocks) -> Option<()> {
+    const WITH_LENGTH: u8 = 4;
+    const REQUIRED_BLOCK: u8 = 0x10;
+    let [size, count, names] = [0x3a, 0x3c, 0x3e].map(|at| field::<2>(image, at).unwrap_or(0));
+    let table = field::<8>(image, 0x28).ok()?;
+    let header = |index: u64| image.get(usize::try_from(table.checked_add(index * size)?).ok()?..);
+    let bytes = |header: &[u8]| {
+        let [start, len] =
+            [0x18, 0x20].map(|at| usize::try_from(field::<8>(header, at).ok()?).ok());
+        image.get(start?..)?.get(..len?)
+    };
+    let names = bytes(header(names)?)?;
+    for index in 0..count {
+        let header = header(index)?;
+        let name = names.get(field::<4>(header, 0).ok()? as usize..)?;
+        let Some(name) = name.strip_prefix(b".nv.info.") else {
+            continue;
+        };
+        let name = str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;
+        let mut records = bytes(header)?;
+        while let Some((&[format, tag, low, high], rest)) = records.split_first_chunk() {
+            let len = if format == WITH_LENGTH {
+                u16::from_le_bytes([low, high])
+            } else {
+                0
+            };
+            let value;
+            (value, records) = rest.split_at_checked(len.into())?;
+            if let (REQUIRED_BLOCK, &[x, y, z]) = (tag, value.as_chunks().0) {
+                found.insert(name.into(), [x, y, z].map(u32::from_le_bytes));
+            }
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{in_binary, in_ptx};
+    use proptest::prelude::*;
+
+    #[test]
+    fn only_a_directive_of_the_entry_itself_counts() {
+        let found = in_ptx(
+            ".file 1 \"a//.entry no .reqntid 1\"\n.entry a(.param .u64 p) // .reqntid 2\n{ ret; }\n\
+             .visible .entry b$1(\n.param .align 8 .b8 p[16]\n)\n.reqntid 128\n.minnctapersm 2\n{ }\n\
+             .entry c() /* { */ .reqntid 0x10, 8 { }",
+        );
+        assert_eq!(
+            found,
+            [("b$1".into(), [128, 1, 1]), ("c".into(), [16, 8, 1])].into()
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded(500))]
+
+        #[test]
+        fn a_damaged_image_names_no_kernel(bytes in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..300)) {
+            prop_assert!(in_binary(&[b"\x7fELF", &bytes[..]].concat()).is_empty());
+        }
+    }
+}

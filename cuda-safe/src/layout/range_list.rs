@@ -1,0 +1,51 @@
+//! Many ranges of bytes as one set, such as the pages of a batch.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+#[derive(Debug, Eq)]
+pub(crate) struct RangeList {
+    given: Vec<Range<u64>>,
+    /// Sorted and apart. Most lists are never searched, and sorting would double the cost of a batch.
+    sorted: OnceLock<Vec<Range<u64>>>,
+}
+
+impl PartialEq for RangeList {
+    fn eq(&self, other: &Self) -> bool {
+        self.given == other.given
+    }
+}
+
+impl RangeList {
+    pub(super) fn new(given: Vec<Range<u64>>) -> Self {
+        Self {
+            given,
+            sorted: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.given.len()
+    }
+
+    /// Returns the ranges as they were given.
+    pub(crate) fn ranges(&self) -> &[Range<u64>] {
+        &self.given
+    }
+
+    /// Returns the ranges that reach into `bytes`, in order, with those that touch joined.
+    pub(crate) fn within(&self, bytes: Range<u64>) -> &[Range<u64>] {
+        let sorted = self.sorted.get_or_init(|| {
+            let mut sorted = self.given.clone();
+            sorted.sort_unstable_by_key(|range| range.start);
+            sorted.dedup_by(|next, kept| {
+                let touches = next.start <= kept.end;
+                kept.end = kept.end.max(if touches { next.end } else { 0 });
+                touches
+            });
+            sorted
+        });
+        let from = &sorted[sorted.partition_point(|range| range.end <= bytes.start)..];
+        &from[..from.partition_point(|range| range.start < bytes.end)]
+    }
+}

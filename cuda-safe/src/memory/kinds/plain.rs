@@ -1,0 +1,40 @@
+//! Memory from `cuMemAlloc`.
+
+use crate::context::Current;
+use crate::driver::{call, fetch};
+use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
+use crate::{Context, Result};
+use std::sync::Arc;
+
+pub(in crate::memory) struct Plain(());
+
+impl Plain {
+    pub(in crate::memory) fn allocate(
+        context: &Context,
+        bytes: usize,
+        _current: &Current,
+    ) -> Result<Arc<Resource>> {
+        // SAFETY: the context is current.
+        let address = unsafe { fetch!(|out| cuMemAlloc_v2(out, bytes)) }?;
+        Ok(Resource::track(context, Self(()), address, bytes))
+    }
+}
+
+impl Kind for Plain {
+    fn storage(&self) -> Storage {
+        Storage::Device { plain: true }
+    }
+
+    fn is_reachable(&self, resource: &Tracked, other: &Context) -> bool {
+        other.has_peer_access(&resource.context)
+    }
+
+    fn freeing(&self) -> Freeing {
+        Freeing::OutsideCaptures
+    }
+
+    unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {
+        // SAFETY: the context is alive, so the address is still this allocation, and no work uses it.
+        current.map_or(Ok(()), |_| unsafe { call!(cuMemFree_v2(resource.base)) })
+    }
+}

@@ -1,0 +1,69 @@
+//! Memory from our pool.
+
+use super::state::in_any_context;
+use crate::context::Current;
+use crate::driver::{call, fetch};
+use crate::order::{Freeing, Kind, Operation, Queue, Resource, Storage, Tracked};
+use crate::{Context, Error, Result};
+use cuda_sys::CUstream;
+use std::sync::Arc;
+
+struct Pooled;
+
+/// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
+/// or that a small one is full.
+pub(in crate::memory) fn allocate<'q>(
+    queue: &'q Queue<'_>,
+    bytes: usize,
+) -> Result<Option<(Arc<Resource>, Operation<'q>)>> {
+    let Some(pool) = queue.context().raw_pool()? else {
+        return Ok(None);
+    };
+    let operation = queue.begin()?;
+    // SAFETY: the pool is alive, and the stream running.
+    let address =
+        match unsafe { fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), queue.raw())) }
+        {
+            Err(Error::OutOfMemory { .. }) if pool.is_small => return Ok(None),
+            other => other?,
+        };
+    pool.count(bytes as isize);
+    Ok(Some((
+        Resource::track(queue.context(), Pooled, address, bytes),
+        operation,
+    )))
+}
+
+fn count_as_freed(resource: &Tracked) {
+    if let Ok(Some(pool)) = resource.context.raw_pool() {
+        pool.count(-(resource.bytes as isize));
+    }
+}
+
+/// # Safety
+/// As `Freeing::InStream` says.
+unsafe fn free_in_stream(resource: &Tracked, stream: CUstream) -> Result<()> {
+    // SAFETY: the memory is ours, and the stream comes after all its uses.
+    unsafe { call!(cuMemFreeAsync(resource.base, stream)) }.map(|()| count_as_freed(resource))
+}
+
+impl Kind for Pooled {
+    fn storage(&self) -> Storage {
+        Storage::Device { plain: false }
+    }
+
+    fn is_reachable(&self, resource: &Tracked, other: &Context) -> bool {
+        other.has_peer_access(&resource.context)
+    }
+
+    fn freeing(&self) -> Freeing {
+        Freeing::InStream(free_in_stream)
+    }
+
+    unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {
+        in_any_context(current, resource.context.device(), || {
+            // SAFETY: pool memory outlives a reset, so the address is still this allocation. No work uses it.
+            unsafe { call!(cuMemFree_v2(resource.base)) }.map(|()| count_as_freed(resource))
+        })
+    }
+}

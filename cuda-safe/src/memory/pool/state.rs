@@ -1,0 +1,200 @@
+//! The driver's pool behind a context's [`Pool`](super::Pool): creating it, and keeping its limit.
+
+use super::location;
+use crate::context::{Current, Extension};
+use crate::driver::{Handle, call, fetch, retry_once};
+use crate::sync::{Mutex, lock};
+use crate::{Context, Device, Error, Result};
+use cuda_sys::{
+    CUmemAllocationType, CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
+    Version,
+};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+const THRESHOLD: CUmemPool_attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+
+/// The size of the pool where a full one, which takes twice the GPU's memory in address space, cannot
+/// be had. It leaves that space to plain allocations, and still serves the temporaries of a loop.
+const SMALL_POOL: usize = 1 << 30;
+
+#[derive(Default)]
+pub(super) struct PoolState {
+    /// `None` if there can be no pool.
+    pool: OnceLock<Option<RawPool>>,
+    creating: Mutex<()>,
+}
+
+pub(super) struct RawPool {
+    handle: Handle<CUmemPoolHandle_st>,
+    device: Device,
+    /// It is a [`SMALL_POOL`], so it can be full while the GPU is not.
+    pub(super) is_small: bool,
+    /// The default limit on idle bytes.
+    idle: usize,
+    /// The bytes in buffers, and how many of them the driver's threshold allows for.
+    live: AtomicUsize,
+    allowed_for: AtomicUsize,
+    /// The threshold that we last set, or `None` once the caller has set one.
+    ours: Mutex<Option<usize>>,
+}
+
+impl Context {
+    /// Returns the pool, creating it on first use. The context must be current.
+    #[inline]
+    pub(super) fn raw_pool(&self) -> Result<Option<&RawPool>> {
+        let state = self.extension::<PoolState>();
+        let pool = state.pool.get().map_or_else(|| state.create(self), Ok);
+        pool.map(Option::as_ref)
+    }
+}
+
+impl PoolState {
+    #[cold]
+    fn create(&self, context: &Context) -> Result<&Option<RawPool>> {
+        let _creating = lock(&self.creating);
+        if let Some(pool) = self.pool.get() {
+            return Ok(pool);
+        }
+        let mut sizes = vec![0; usize::from(context.limits().has_pools)];
+        if !sizes.is_empty() && crate::driver_version()? >= Version::new(12, 2) {
+            sizes.push(SMALL_POOL);
+        }
+        let attempts = sizes
+            .into_iter()
+            .map(|size| retry_once(|| RawPool::new(context, size)));
+        let mut attempts = attempts.filter(|pool| !matches!(pool, Err(Error::OutOfMemory { .. })));
+        let pool = attempts.next().transpose()?;
+        Ok(self.pool.get_or_init(|| pool))
+    }
+}
+
+impl RawPool {
+    /// A `size` of 0 leaves it to the driver.
+    fn new(context: &Context, size: usize) -> Result<Self> {
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: location(context.device()),
+            maxSize: size,
+            ..Default::default()
+        };
+        let idle = context.limits().memory / 4;
+        let this = Self {
+            // SAFETY: the properties are valid for the call.
+            handle: Handle(unsafe { fetch!(|out| cuMemPoolCreate(out, &properties)) }?),
+            device: context.device(),
+            is_small: size != 0,
+            idle,
+            live: AtomicUsize::new(0),
+            allowed_for: AtomicUsize::new(0),
+            ours: Mutex::new(Some(idle)),
+        };
+        match this.set_threshold(idle) {
+            Ok(()) => Ok(this),
+            // SAFETY: nothing else has seen the pool.
+            Err(error) => unsafe { call!(cuMemPoolDestroy(this.raw())) }.and(Err(error)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> CUmemoryPool {
+        self.handle.0
+    }
+
+    /// The attribute must be one that is 64 bits wide.
+    pub(super) fn get(&self, attribute: CUmemPool_attribute) -> Result<usize> {
+        let mut value = 0u64;
+        // SAFETY: the pool lives as long as `self`, and the place has the attribute's size.
+        unsafe {
+            call!(cuMemPoolGetAttribute(
+                self.raw(),
+                attribute,
+                (&raw mut value).cast()
+            ))
+        }?;
+        Ok(value as usize)
+    }
+
+    fn set_threshold(&self, bytes: usize) -> Result<()> {
+        let mut value = bytes as u64;
+        // SAFETY: the pool lives as long as `self`, and this attribute is 64 bits wide.
+        unsafe {
+            call!(cuMemPoolSetAttribute(
+                self.raw(),
+                THRESHOLD,
+                (&raw mut value).cast()
+            ))
+        }
+    }
+
+    pub(super) fn limit(&self) -> Result<usize> {
+        let ours = lock(&self.ours);
+        let threshold = self.get(THRESHOLD)?;
+        Ok(if *ours == Some(threshold) {
+            self.idle
+        } else {
+            threshold
+        })
+    }
+
+    pub(super) fn set_limit(&self, bytes: usize) -> Result<()> {
+        let mut ours = lock(&self.ours);
+        self.set_threshold(bytes).map(|()| *ours = None)
+    }
+
+    /// Counts bytes that were allocated, or if negative freed. The driver's threshold includes live
+    /// bytes, so by default it follows them, in steps that a loop over temporaries stays within.
+    #[inline]
+    pub(super) fn count(&self, change: isize) {
+        let before = self.live.fetch_add(change as usize, Ordering::Relaxed);
+        let live = before.wrapping_add_signed(change);
+        if live.abs_diff(self.allowed_for.load(Ordering::Relaxed)) > self.idle / 8 {
+            // After a failure the next allocation tries again.
+            let _ = self.follow_live_bytes();
+        }
+    }
+
+    #[cold]
+    fn follow_live_bytes(&self) -> Result<()> {
+        let mut ours = lock(&self.ours);
+        let live = self.live.load(Ordering::Relaxed);
+        // The caller may have set it through the raw handle.
+        if ours.is_some() && *ours == Some(self.get(THRESHOLD)?) {
+            self.set_threshold(live + self.idle)?;
+            *ours = Some(live + self.idle);
+        }
+        self.allowed_for.store(live, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Extension for PoolState {
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        let Some(pool) = self.pool.take().flatten() else {
+            return Ok(());
+        };
+        // SAFETY: a pool belongs to the device and outlives a reset. Every buffer of it has been dropped.
+        in_any_context(current, pool.device, || unsafe {
+            call!(cuMemPoolDestroy(pool.raw()))
+        })
+    }
+}
+
+/// Runs a call on something that has outlived its context. The driver wants some context for it.
+pub(super) fn in_any_context(
+    current: Option<&Current>,
+    device: Device,
+    release: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    if current.is_some() {
+        return release();
+    }
+    // SAFETY: the driver checks the device.
+    let primary =
+        retry_once(|| unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, device.as_raw())) })?;
+    // SAFETY: the retain keeps the context alive.
+    let released = retry_once(|| unsafe { Current::ensure(primary, || Ok(())) })
+        .and_then(|_current| release());
+    // SAFETY: this gives back the retain from above.
+    released.and(unsafe { call!(cuDevicePrimaryCtxRelease_v2(device.as_raw())) })
+}

@@ -1,0 +1,294 @@
+use super::log::{EXACT_BOXES, EXACT_RANGES};
+use super::{Accesses, Mode, Progress};
+use crate::layout::Footprint;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+thread_local! {
+    /// How many remembered accesses this thread has compared with a new one.
+    pub(super) static LOOKS: Cell<usize> = const { Cell::new(0) };
+}
+
+const STREAMS: usize = 4;
+
+/// The memory is a grid of bytes, one for each bit of a `u128`.
+const ROWS: usize = 8;
+const COLUMNS: usize = 16;
+
+#[derive(Default)]
+struct Stream {
+    index: usize,
+    finished: AtomicU64,
+}
+
+impl Progress for Stream {
+    fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Relaxed)
+    }
+}
+
+fn streams<const N: usize>() -> [Arc<Stream>; N] {
+    std::array::from_fn(|index| {
+        Arc::new(Stream {
+            index,
+            ..Stream::default()
+        })
+    })
+}
+
+/// Returns the last operation on each stream that an access by `own` must come after.
+fn conflicts(
+    accesses: &mut Accesses<Stream>,
+    own: &Arc<Stream>,
+    mode: Mode,
+    bytes: &Footprint,
+) -> Clock {
+    let mut clock = [0; STREAMS];
+    if accesses.may_conflict(own, mode) {
+        let passed = |other: &Arc<Stream>| if Arc::ptr_eq(own, other) { u64::MAX } else { 0 };
+        accesses.conflicts(mode, bytes, passed, |found| {
+            clock[found.timeline.index] = clock[found.timeline.index].max(found.seq);
+        });
+    }
+    clock
+}
+
+fn bits(range: Range<usize>) -> u128 {
+    range.map(|at| 1 << at).sum()
+}
+
+/// A range, a box or a list, with the bytes that it has. Most are small, so that many are remembered.
+fn patch() -> impl Strategy<Value = (Footprint, u128)> {
+    let span = |len: usize| {
+        (0..len, prop_oneof![12 => 1..3usize, 1 => 1..=len])
+            .prop_map(move |(start, extent)| start..len.min(start + extent))
+    };
+    let bytes = |range: &Range<usize>| range.start as u64..range.end as u64;
+    let range =
+        span(ROWS * COLUMNS).prop_map(move |range| (Footprint::range(bytes(&range)), bits(range)));
+    let a_box = (span(ROWS), span(COLUMNS)).prop_map(|(rows, columns)| {
+        let start = rows.start * COLUMNS + columns.start;
+        let axes = [(rows.len(), COLUMNS as isize)].into_iter();
+        let all = rows
+            .map(|row| bits(columns.clone()) << (row * COLUMNS))
+            .sum();
+        (Footprint::new(start as u64, columns.len(), axes), all)
+    });
+    let list = vec(span(ROWS * COLUMNS), 1..24).prop_map(move |ranges| {
+        let list = Footprint::list(ranges.iter().map(bytes).collect()).unwrap();
+        (
+            list,
+            ranges.into_iter().fold(0, |all, range| all | bits(range)),
+        )
+    });
+    prop_oneof![8 => range, 3 => a_box, 1 => list]
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// With `waits` unset, it is under the opt-out or its waits fail.
+    Access {
+        stream: usize,
+        mode: Mode,
+        patch: (Footprint, u128),
+        waits: bool,
+    },
+    /// A graph's link becomes an access of an earlier operation.
+    Late {
+        stream: usize,
+        back: u64,
+        mode: Mode,
+        patch: (Footprint, u128),
+    },
+    /// The host sees a stream finish, but for its last few operations.
+    Finish { stream: usize, but: u64 },
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let mode = || prop_oneof![5 => Just(Mode::Read), 3 => Just(Mode::Write), 1 => Just(Mode::Use)];
+    prop_oneof![
+        100 => (0..STREAMS, mode(), patch(), prop::bool::weighted(0.8))
+            .prop_map(|(stream, mode, patch, waits)| Step::Access { stream, mode, patch, waits }),
+        5 => (0..STREAMS, 0..9u64, mode(), patch())
+            .prop_map(|(stream, back, mode, patch)| Step::Late { stream, back, mode, patch }),
+        1 => (0..STREAMS, 0..40u64).prop_map(|(stream, but)| Step::Finish { stream, but }),
+    ]
+}
+
+/// For each stream, the last operation that something is known to come after.
+type Clock = [u64; STREAMS];
+
+fn join(a: Clock, b: Clock) -> Clock {
+    std::array::from_fn(|stream| a[stream].max(b[stream]))
+}
+
+/// The naive model: it forgets nothing, and compares single bytes.
+#[derive(Default)]
+struct History {
+    accesses: Vec<(usize, u64, Mode, u128)>,
+    /// What each operation of each stream comes after.
+    clocks: [Vec<Clock>; STREAMS],
+    finished: Clock,
+}
+
+impl History {
+    fn last(&self, stream: usize) -> u64 {
+        self.clocks[stream].len() as u64
+    }
+
+    /// Returns all that `operations`, and whatever has finished, come after.
+    fn close(&self, operations: Clock) -> Clock {
+        let of =
+            |stream: usize| Some(self.clocks[stream][operations[stream].checked_sub(1)? as usize]);
+        (0..STREAMS).filter_map(of).fold(self.finished, join)
+    }
+
+    fn conflicts(&self, mode: Mode, bits: u128) -> Clock {
+        let mut clock = [0; STREAMS];
+        for &(stream, seq, old, touched) in &self.accesses {
+            let shares = matches!(
+                (old, mode),
+                (Mode::Read, Mode::Read) | (Mode::Use, Mode::Use)
+            );
+            if touched & bits != 0 && !shares {
+                clock[stream] = clock[stream].max(seq);
+            }
+        }
+        clock
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::properties::seeded(64))]
+
+    #[test]
+    fn an_access_comes_after_all_that_it_conflicts_with_and_nothing_else(steps in vec(step(), 1..600)) {
+        let (streams, mut accesses, mut history) = (streams::<STREAMS>(), Accesses::default(), History::default());
+        for step in steps {
+            match step {
+                Step::Finish { stream, but } => {
+                    let mut operations = [0; STREAMS];
+                    operations[stream] = history.last(stream).saturating_sub(but);
+                    streams[stream].finished.fetch_max(operations[stream], Ordering::Relaxed);
+                    history.finished = history.close(operations);
+                }
+                Step::Late { stream, back, mode, patch: (bytes, bits) } => {
+                    if let Some(seq @ 1..) = history.last(stream).checked_sub(back) {
+                        accesses.record(&streams[stream], seq, mode, &bytes);
+                        history.accesses.push((stream, seq, mode, bits));
+                    }
+                }
+                Step::Access { stream, mode, patch: (bytes, bits), waits } => {
+                    let found = conflicts(&mut accesses, &streams[stream], mode, &bytes);
+                    let mut own = [0; STREAMS];
+                    own[stream] = history.last(stream);
+                    let (after, needed) = (history.close(join(own, found)), history.conflicts(mode, bits));
+                    prop_assert_eq!(join(after, needed), after, "a wait is missing");
+                    prop_assert_eq!(join(found, needed), needed, "a wait is not needed");
+
+                    let mut clock = if waits { after } else { history.close(own) };
+                    clock[stream] = own[stream] + 1;
+                    history.clocks[stream].push(clock);
+                    history.accesses.push((stream, clock[stream], mode, bits));
+                    accesses.record(&streams[stream], clock[stream], mode, &bytes);
+                    if waits && mode == Mode::Write {
+                        accesses.replace(&bytes, |other| found[other.index]);
+                    }
+                }
+            }
+            let mut uses = [0; STREAMS];
+            for (stream, seq) in accesses.last_uses() {
+                uses[stream.index] = uses[stream.index].max(seq);
+            }
+            let after = history.close(uses);
+            prop_assert_eq!(join(after, history.conflicts(Mode::Write, u128::MAX)), after, "a free");
+        }
+    }
+}
+
+/// The `index`th of many ranges that never touch, in no order.
+fn scattered(index: u64) -> Range<u64> {
+    let start = index.wrapping_mul(0x9e37_79b9) % (1 << 32) * 4;
+    start..start + 2
+}
+
+/// Two streams write `len` pieces each, three times over. Returns the comparisons for each write.
+fn looks_when_apart(len: u64, piece: impl Fn(u64) -> Footprint) -> usize {
+    let (streams, mut accesses) = (streams::<2>(), Accesses::default());
+    LOOKS.set(0);
+    for seq in 1..=3 * len {
+        for stream in &streams {
+            let bytes = piece(seq % len * 2 + stream.index as u64);
+            assert_eq!(
+                conflicts(&mut accesses, stream, Mode::Write, &bytes),
+                [0; STREAMS]
+            );
+            assert!(
+                !accesses.record(stream, seq, Mode::Write, &bytes),
+                "it was merged"
+            );
+        }
+    }
+    LOOKS.get() / (6 * len as usize)
+}
+
+#[test]
+fn two_streams_hold_the_most_ranges_exactly_and_search_them_as_fast_as_a_tenth() {
+    let looks =
+        |len: usize| looks_when_apart(len as u64, |index| Footprint::range(scattered(index)));
+    let (few, many) = (looks(EXACT_RANGES / 10), looks(EXACT_RANGES));
+    assert!(many <= few + 1 && many < 20, "{few} and then {many}");
+}
+
+#[test]
+fn the_most_boxes_and_listed_ranges_are_held_exactly() {
+    let column = |index| Footprint::new(index, 1, [(3, 1 << 20)].into_iter());
+    looks_when_apart(EXACT_BOXES as u64, column);
+    for each in [2, 17, 4096] {
+        let list = |index: u64| {
+            Footprint::list((0..each).map(|at| scattered(index * each + at)).collect())
+        };
+        looks_when_apart((EXACT_RANGES as u64 / each).min(300), |index| {
+            list(index).unwrap()
+        });
+    }
+}
+
+#[test]
+fn past_the_limits_accesses_are_merged_and_none_is_lost() {
+    type Piece = fn(u64) -> Footprint;
+    let range: Piece = |index| Footprint::range(scattered(index));
+    let column: Piece = |index| Footprint::new(index, 1, [(3, 1 << 20)].into_iter());
+    let list: Piece =
+        |index| Footprint::list((0..99).map(|at| scattered(index * 99 + at)).collect()).unwrap();
+    for (piece, len) in [
+        (range, 5 * EXACT_RANGES),
+        (column, 4 * EXACT_BOXES),
+        (list, 1000),
+    ] {
+        let ([writer, reader], mut accesses) = (streams(), Accesses::default());
+        let merges =
+            (1..=len as u64).filter(|&seq| accesses.record(&writer, seq, Mode::Write, &piece(seq)));
+        assert!((1..10).contains(&merges.count()));
+        for seq in (1..=len as u64).step_by(97) {
+            assert!(conflicts(&mut accesses, &reader, Mode::Read, &piece(seq))[0] >= seq);
+        }
+    }
+}
+
+#[test]
+fn a_read_looks_at_no_reader_and_finished_streams_are_forgotten() {
+    let (streams, mut accesses) = (streams::<1000>(), Accesses::default());
+    let all = Footprint::range(0..8);
+    LOOKS.set(0);
+    for stream in &streams {
+        assert!(!accesses.may_conflict(stream, Mode::Read));
+        accesses.record(stream, 1, Mode::Read, &all);
+        stream.finished.store(1, Ordering::Relaxed);
+    }
+    assert_eq!((LOOKS.get(), accesses.last_uses().count()), (0, 1));
+}

@@ -1,0 +1,78 @@
+//! Accesses that take long, and so hold no lock: loans, and copies that block.
+
+use super::place::{Entry, Locked, Sorted};
+use super::queue::LongCall;
+use super::tracker::{Ticket, Tracker};
+use super::{Claim, Mode, Needs, Queue};
+use crate::Result;
+use std::sync::Arc;
+
+/// It closes when it is dropped, and only then gets its number: also after a failure or a panic,
+/// since work may have been queued in part.
+pub(crate) struct OpenAccess<'a> {
+    queue: &'a Queue<'a>,
+    claims: &'a [Claim<'a>],
+    stand_ins: Vec<Arc<Tracker>>,
+    ticket: Ticket,
+    initializes: bool,
+    /// As for an `Operation`.
+    pub(crate) may_read_ahead: bool,
+    /// Cleared by a caller that has seen its work finish, which then needs no number.
+    pub(crate) is_pending: bool,
+    _no_capture: LongCall<'a>,
+}
+
+impl Queue<'_> {
+    /// Like `order`, but the result holds no lock. The stream stays free for other threads, and only
+    /// those whose accesses conflict wait for it.
+    pub(crate) fn open<'a>(
+        &'a self,
+        claims: &'a [Claim<'a>],
+        needs: Needs,
+    ) -> Result<OpenAccess<'a>> {
+        self.check_contexts(claims)?;
+        let mut open = OpenAccess {
+            _no_capture: self.long_call()?,
+            queue: self,
+            claims,
+            stand_ins: self.stand_ins(claims),
+            ticket: Ticket::new(Ticket::Call),
+            initializes: needs.initializes,
+            may_read_ahead: false,
+            is_pending: false,
+        };
+        let mut sorted = Sorted::new();
+        Entry::sort(claims, &open.stand_ins, &mut sorted);
+        let may_read_ahead = self
+            .admit(&sorted, needs, Some(open.ticket))?
+            .may_read_ahead;
+        drop(sorted);
+        (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
+        Ok(open)
+    }
+}
+
+impl Drop for OpenAccess<'_> {
+    fn drop(&mut self) {
+        let mut operation = self.is_pending.then(|| self.queue.begin_regardless());
+        if let Some(operation) = &mut operation {
+            operation.number();
+            operation.wants_event |= self.initializes;
+        }
+        let (mut sorted, mut locked) = (Sorted::new(), Locked::new());
+        Entry::sort(self.claims, &self.stand_ins, &mut sorted);
+        locked.lock(&sorted);
+        locked.for_each(&sorted, |state, Entry(tracker, claim)| {
+            tracker.close(state, self.ticket);
+            let Some(operation) = &mut operation else {
+                state.movement.note(self.queue.timeline().id(), claim.mode);
+                return;
+            };
+            state.tell_graphs(claim.mode);
+            operation.record(state, claim);
+            if claim.mode == Mode::Write {
+                operation.replace(state, claim);
+            }
+        });
+    }
+}

@@ -1,0 +1,229 @@
+//! One numbered step on a stream, with the stream's lock held.
+
+use super::accesses::Progress;
+use super::timeline::Submission;
+use super::{Phase, StreamKind, Timeline, thread_exit};
+use crate::context::Current;
+use crate::driver::{call, retry_once};
+use crate::sync::{MutexGuard, lock, poll_until, try_lock};
+use crate::{Error, Result};
+use cuda_sys::CUevent;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+static PENDING_CALLBACKS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts as a host callback that has not returned, on any stream, until it is dropped.
+pub(crate) struct PendingCallback(());
+
+impl PendingCallback {
+    pub(crate) fn new() -> Self {
+        PENDING_CALLBACKS.fetch_add(1, Ordering::AcqRel);
+        Self(())
+    }
+}
+
+impl Drop for PendingCallback {
+    fn drop(&mut self) {
+        PENDING_CALLBACKS.fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
+/// Dropping it marks it as handed over, also after a failure or a panic: work may be queued in part.
+pub(crate) struct Operation<'a> {
+    pub(super) timeline: &'a Arc<Timeline>,
+    pub(super) submission: MutexGuard<'a, Submission>,
+    current: &'a Current,
+    seq: u64,
+    /// Without this it has left no trace, and the next operation gets its number.
+    counts: bool,
+    /// An event follows it, so that nobody who waits for it waits for later work too.
+    pub(crate) wants_event: bool,
+    /// Set on request: nothing that it reads has an unfinished writer.
+    pub(crate) may_read_ahead: bool,
+}
+
+impl<'a> Operation<'a> {
+    /// Takes the stream's lock. `current` must be the timeline's context.
+    #[inline]
+    pub(super) fn begin(timeline: &'a Arc<Timeline>, current: &'a Current) -> Result<Self> {
+        let mut this = Self::unchecked(timeline, current);
+        this.submission.phase.check()?;
+        if timeline.kind() == StreamKind::PerThread {
+            this.follow_other_threads()?;
+        }
+        Ok(this)
+    }
+
+    /// Like `begin` on a stream of our own, or `None` if it is busy or not running.
+    pub(super) fn try_begin(timeline: &'a Arc<Timeline>, current: &'a Current) -> Option<Self> {
+        let submission = try_lock(&timeline.submission)?;
+        let is_free = timeline.kind() == StreamKind::Owned && submission.phase == Phase::Running;
+        is_free.then(|| Self::new(timeline, submission, current))
+    }
+
+    #[inline]
+    pub(super) fn unchecked(timeline: &'a Arc<Timeline>, current: &'a Current) -> Self {
+        Self::new(timeline, lock(&timeline.submission), current)
+    }
+
+    #[inline]
+    fn new(
+        timeline: &'a Arc<Timeline>,
+        submission: MutexGuard<'a, Submission>,
+        current: &'a Current,
+    ) -> Self {
+        Self {
+            timeline,
+            submission,
+            current,
+            seq: timeline.handed_over() + 1,
+            counts: false,
+            // The others' handles are only good while one of our calls is using them. In a capture,
+            // events cost a replay nothing, and keep the graph's edges exact.
+            wants_event: timeline.kind() != StreamKind::Owned,
+            may_read_ahead: false,
+        }
+    }
+
+    /// Returns the operation's number, which is then spent.
+    #[inline]
+    pub(crate) fn number(&mut self) -> u64 {
+        self.counts = true;
+        self.seq
+    }
+
+    /// Returns the last number that is spent, if the operation ends now.
+    pub(super) fn last(&self) -> u64 {
+        self.seq - u64::from(!self.counts)
+    }
+
+    /// The per-thread stream's handle means another stream on each thread. Chaining those makes them
+    /// one timeline.
+    #[cold]
+    pub(super) fn follow_other_threads(&mut self) -> Result<()> {
+        let this_thread = Some(std::thread::current().id());
+        if self.submission.thread != this_thread
+            && let Some(last) = self
+                .timeline
+                .event_after(self.seq - 1, false, self.current)?
+        {
+            // SAFETY: the context is current, and the event is in use.
+            unsafe { call!(cuStreamWaitEvent(self.timeline.raw(), last.raw, 0)) }?;
+            self.counts = true;
+        }
+        self.submission.thread = this_thread;
+        Ok(())
+    }
+
+    /// Returns the last operation of `other` that this one comes after as things stand.
+    #[inline]
+    pub(super) fn passed(&self, other: &Arc<Timeline>) -> u64 {
+        match Arc::ptr_eq(self.timeline, other) {
+            true => u64::MAX,
+            false => self.submission.awaited.of(other),
+        }
+    }
+
+    /// Makes the stream wait for operation `seq` of `other`. Returns whether that took a wait.
+    pub(super) fn wait_for(&mut self, other: &Arc<Timeline>, seq: u64) -> Result<bool> {
+        if self.passed(other) >= seq {
+            return Ok(false);
+        }
+        let find = |current: &Current| other.event_after(seq, false, current);
+        let (event, _visit) = if other.shares_context_with(self.timeline) {
+            poll_until(|| other.handed_over() >= seq);
+            (find(self.current)?, None)
+        } else {
+            other.visit(seq, find)?.unzip()
+        };
+        let Some(event) = event else {
+            return Ok(false);
+        };
+        // SAFETY: the event's context has been checked and is kept, and the event is in use.
+        unsafe { self.wait_for_event(event.raw, other, event.seq) }.map(|()| true)
+    }
+
+    /// # Safety
+    /// `event` must be alive, and come after operation `seq` of `other`.
+    pub(crate) unsafe fn wait_for_event(
+        &mut self,
+        event: CUevent,
+        other: &Arc<Timeline>,
+        seq: u64,
+    ) -> Result<()> {
+        // The event may come after a callback, in any number of steps.
+        if PENDING_CALLBACKS.load(Ordering::Acquire) > 0
+            && self.timeline.kind() != StreamKind::Recorded
+        {
+            self.fence()?;
+        }
+        let at = self.number();
+        // SAFETY: the stream is running, and the caller vouches for the event.
+        unsafe { call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)) }?;
+        if !Arc::ptr_eq(self.timeline, other) {
+            self.submission.awaited.note(other, seq, at);
+        }
+        Ok(())
+    }
+
+    /// Makes sure that whoever waits for an earlier operation does not wait for this one. A callback
+    /// may be waiting for that very thread.
+    pub(crate) fn fence(&mut self) -> Result<()> {
+        (self.timeline.event_after(self.seq - 1, true, self.current)).map(drop)
+    }
+
+    /// Puts an event after all work so far, and then takes the stream away from this timeline.
+    pub(crate) fn suspend(&mut self, phase: Phase) -> Result<()> {
+        let covered = retry_once(|| self.fence());
+        let mut events = lock(&self.timeline.events);
+        if phase == Phase::Captured && events.long_calls > 0 {
+            return Err(Error::Capture(
+                "another thread is in a call on this stream, so it cannot be captured now",
+            ));
+        }
+        if phase == Phase::Closed || covered.is_ok() {
+            (events.phase, self.submission.phase) = (phase, phase);
+        }
+        covered
+    }
+
+    #[inline(never)]
+    fn record_event(&mut self) {
+        let (timeline, seq) = (self.timeline, self.seq);
+        // SAFETY: the stream is running, and its context current.
+        let record = || unsafe {
+            (lock(&timeline.events).ring).record(timeline.raw(), seq, timeline.finished())
+        };
+        // Elsewhere a failure only means that the event is recorded when it is needed.
+        let recorded = retry_once(record);
+        if timeline.kind() == StreamKind::PerThread {
+            // SAFETY: as above.
+            let wait = || unsafe { call!(cuStreamSynchronize(timeline.raw())) };
+            if recorded.is_err() && retry_once(wait).is_ok() {
+                timeline.note_finished(seq);
+            }
+            thread_exit::wait_at_exit(timeline, seq);
+        }
+    }
+}
+
+impl Drop for Operation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.counts {
+            if self.wants_event && self.submission.phase == Phase::Running {
+                self.record_event();
+            }
+            self.timeline.handed_over.store(self.seq, Ordering::Release);
+        }
+    }
+}
+
+impl Timeline {
+    /// Gives the stream back after a capture.
+    pub(crate) fn resume(&self) {
+        let mut submission = lock(&self.submission);
+        (lock(&self.events).phase, submission.phase) = (Phase::Running, Phase::Running);
+    }
+}

@@ -1,0 +1,179 @@
+//! A stream that has been checked and is ready to take work.
+
+use super::{Operation, Recording, StreamKind, Timeline};
+use crate::context::Current;
+use crate::driver::scope::{self, Deferring};
+use crate::driver::{call, ready, retry_once};
+use crate::sync::lock;
+use crate::{Context, Error, Result};
+use cuda_sys::CUstream;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Proof that a stream's context is alive and current, for the length of one of our calls.
+pub(crate) struct Queue<'s> {
+    context: &'s Context,
+    timeline: &'s Arc<Timeline>,
+    pub(super) recording: Option<&'s Recording>,
+    /// The handle is another library's, which may capture the stream between our calls.
+    is_borrowed: bool,
+    current: Current,
+    /// Last, so that what it has put off runs with the thread as the caller left it.
+    _deferring: Deferring,
+}
+
+/// Keeps a capture from beginning on a stream that is used without its lock.
+pub(super) struct LongCall<'a>(&'a Timeline);
+
+impl Drop for LongCall<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.events).long_calls -= 1;
+    }
+}
+
+impl<'s> Queue<'s> {
+    /// This is the one check of whether a call on a stream fits the captures in progress.
+    ///
+    /// # Safety
+    /// `timeline` must be of `context`, and not be closed while the result exists.
+    #[inline(always)]
+    pub(crate) unsafe fn new(
+        context: &'s Context,
+        timeline: &'s Arc<Timeline>,
+        recording: Option<&'s Recording>,
+        is_borrowed: bool,
+    ) -> Result<Self> {
+        let current = context.enter()?;
+        if scope::is_capturing() && recording.is_none() {
+            return Err(Error::Capture(
+                "this stream is not part of the capture, so its work would run now and never be replayed; \
+                 pass it to Graph::capture, or make the call before or after the capture",
+            ));
+        }
+        if is_borrowed {
+            // SAFETY: the caller keeps the stream alive.
+            unsafe { timeline.check_not_captured(&current) }?;
+        }
+        Ok(Self {
+            context,
+            timeline,
+            recording,
+            is_borrowed,
+            current,
+            _deferring: Deferring::begin(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &'s Context {
+        self.context
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &'s Arc<Timeline> {
+        self.timeline
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
+        self.timeline.raw()
+    }
+
+    #[inline]
+    pub(crate) fn current(&self) -> &Current {
+        &self.current
+    }
+
+    #[inline]
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn refuse_in_capture(&self, why: &'static str) -> Result<()> {
+        match self.recording {
+            None => Ok(()),
+            Some(_) => Err(Error::Capture(why)),
+        }
+    }
+
+    /// Begins an operation that touches no tracked memory.
+    #[inline]
+    pub(crate) fn begin(&self) -> Result<Operation<'_>> {
+        let mut operation = Operation::begin(self.timeline, &self.current)?;
+        operation.wants_event |= self.is_borrowed;
+        Ok(operation)
+    }
+
+    /// Begins an operation that has to be recorded whatever happens.
+    pub(super) fn begin_regardless(&self) -> Operation<'_> {
+        retry_once(|| self.begin()).unwrap_or_else(|_| {
+            // Only the chain of a per-thread stream can have failed, and no event is right without it.
+            let mut operation = Operation::unchecked(self.timeline, &self.current);
+            let _ = operation.suspend(super::Phase::Closed);
+            operation
+        })
+    }
+
+    pub(super) fn long_call(&self) -> Result<LongCall<'s>> {
+        let mut events = lock(&self.timeline.events);
+        events.phase.check()?;
+        events.long_calls += 1;
+        Ok(LongCall(self.timeline))
+    }
+
+    /// Has `ask` say whether the work so far has finished, and remembers a yes.
+    fn observe(&self, ask: impl FnOnce(u64) -> Result<bool>) -> Result<bool> {
+        let _long = self.long_call()?;
+        let last = match self.timeline.kind() {
+            StreamKind::PerThread => self.begin()?.last(),
+            _ => self.timeline.handed_over(),
+        };
+        let is_done = ask(last)?;
+        if is_done {
+            self.timeline.note_finished(last);
+        }
+        Ok(is_done)
+    }
+
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        // SAFETY: the stream is running, and its context current.
+        self.observe(|_| ready(unsafe { call!(cuStreamQuery(self.raw())) }))
+    }
+
+    /// Blocks until the work so far has finished, unless that is known already.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
+        let wait = |last| match self.timeline.has_finished(last) && !self.timeline.is_exposed() {
+            true => Ok(true),
+            // SAFETY: the stream is running, and its context current.
+            false => unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true),
+        };
+        self.observe(wait).map(drop)
+    }
+
+    /// Blocks until the stream has stopped using all memory, whether or not its work has a number
+    /// yet. It gives up only when the context itself no longer answers, and so runs nothing.
+    pub(crate) fn drain(&self) -> Result<()> {
+        // SAFETY: the stream is running, and its context current.
+        let wait = |_| unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true);
+        loop {
+            match retry_once(|| self.observe(wait)) {
+                Err(Error::Driver { .. } | Error::OutOfMemory { .. }) => {}
+                other => return other.map(drop),
+            }
+            retry_once(|| self.context.check())?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Refuses a blocking call on a stream that anyone is capturing.
+    pub(crate) fn check_may_block(&self) -> Result<()> {
+        self.refuse_in_capture(scope::BLOCKS_IN_CAPTURE)?;
+        match self.is_borrowed {
+            true => Ok(()),
+            // SAFETY: the stream is alive while `self` exists.
+            false => unsafe { self.timeline.check_not_captured(&self.current) },
+        }
+    }
+}

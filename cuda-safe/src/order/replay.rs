@@ -1,0 +1,185 @@
+//! Ordering a graph's replays, at a cost that does not grow with the memory that it uses.
+//!
+//! A replay leaves a link in each of its trackers. The links all point to one record of the last
+//! replay, so the next replay updates them all at once. Whoever conflicts with a link turns it into
+//! ordinary accesses, and tells the graph. Only those trackers are looked at by the next replay.
+
+use super::place::{Conflicts, Entry, Locked};
+use super::tracker::State;
+use super::{Claim, Mode, Operation, Proof, Queue, Resource, Timeline};
+use crate::Result;
+use crate::layout::Footprint;
+use crate::sync::{Mutex, MutexGuard, lock};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// What a graph shares with its trackers. Nothing else is locked under it.
+#[derive(Default)]
+struct Record {
+    /// Each replay comes after the one before, so this stands for them all.
+    last: Option<(Arc<Timeline>, u64)>,
+    /// The resources that have lost their link.
+    touched: Vec<usize>,
+}
+
+/// A graph's accesses to one resource.
+pub(super) struct Usage {
+    record: Arc<Mutex<Record>>,
+    index: usize,
+    /// Sorted by mode.
+    accesses: Vec<(Mode, Footprint)>,
+}
+
+pub(super) type Link = Arc<Usage>;
+
+impl State {
+    /// Turns the links that conflict with an access in `mode` into ordinary accesses.
+    pub(super) fn tell_graphs(&mut self, mode: Mode) {
+        self.unlink(|link| {
+            let ends = [link.accesses.first(), link.accesses.last()];
+            (ends.into_iter().flatten()).any(|(theirs, _)| mode.conflicts_with(*theirs))
+        });
+    }
+
+    fn unlink(&mut self, which: impl Fn(&Link) -> bool) {
+        for link in self.graphs.extract_if(.., |link| which(link)) {
+            let mut record = lock(&link.record);
+            record.touched.push(link.index);
+            if let Some((timeline, seq)) = &record.last {
+                for (mode, footprint) in &link.accesses {
+                    self.accesses.record(timeline, *seq, *mode, footprint);
+                }
+            }
+        }
+    }
+}
+
+/// What orders the replays of one graph.
+pub(crate) struct Replays {
+    usage: Vec<(Arc<Resource>, Link)>,
+    record: Arc<Mutex<Record>>,
+    /// The resources that the next replay has to look at, beside the touched ones. This is also the
+    /// graph's lock, since the driver cannot launch one graph on two threads at once.
+    pending: Mutex<Vec<usize>>,
+}
+
+/// A replay whose waits are in place.
+pub(crate) struct Replay<'a> {
+    _operation: Operation<'a>,
+    _graph: MutexGuard<'a, Vec<usize>>,
+}
+
+impl Replays {
+    /// `claims` must be sorted by resource, and then by mode.
+    pub(super) fn new(claims: &[Claim<'_>]) -> Self {
+        let record = Arc::<Mutex<Record>>::default();
+        let groups = claims.chunk_by(|a, b| Arc::ptr_eq(a.resource, b.resource));
+        let usage = Vec::from_iter(groups.enumerate().map(|(index, claims)| {
+            let access = |claim: &Claim<'_>| (claim.mode, claim.footprint.clone());
+            let usage = Usage {
+                record: record.clone(),
+                index,
+                accesses: claims.iter().map(access).collect(),
+            };
+            (claims[0].resource.clone(), Arc::new(usage))
+        }));
+        Self {
+            pending: Mutex::new((0..usage.len()).collect()),
+            usage,
+            record,
+        }
+    }
+
+    /// Like `Queue::order`. The contexts of all the memory must have been checked.
+    pub(crate) fn order<'a>(&'a self, queue: &'a Queue<'_>) -> Result<Replay<'a>> {
+        loop {
+            let mut operation = queue.begin()?;
+            let mut pending = lock(&self.pending);
+            let mut record = lock(&self.record);
+            pending.append(&mut record.touched);
+            let last = record.last.clone();
+            drop(record);
+            if let Some((timeline, seq)) = last {
+                operation.wait_for(&timeline, seq)?;
+            }
+
+            // The resources are in address order, and so are their trackers.
+            pending.sort_unstable();
+            pending.dedup();
+            let mut claims = SmallVec::<[Claim<'_>; 4]>::new();
+            for (resource, link) in pending.iter().map(|&index| &self.usage[index]) {
+                claims.extend(link.accesses.iter().map(|(mode, footprint)| Claim {
+                    resource,
+                    mode: *mode,
+                    footprint: footprint.clone(),
+                }));
+            }
+            let entries = claims
+                .iter()
+                .map(|claim| Entry(&claim.resource.tracker, claim));
+            let entries: SmallVec<[_; 4]> = entries.collect();
+            let mut locked = Locked::new();
+            locked.lock(&entries);
+            // Other graphs are told before this replay shows, or two could come to wait for each other.
+            if let Some(obstacle) = locked.prepare(&entries, Proof::Nothing) {
+                drop((locked, pending, operation));
+                obstacle.clear()?;
+                continue;
+            }
+            let mut record = lock(&self.record);
+            if !record.touched.is_empty() {
+                continue;
+            }
+            record.last = Some((queue.timeline().clone(), operation.number()));
+            drop(record);
+
+            let (mut conflicts, mut skipped) = (Conflicts::new(), Conflicts::new());
+            let mut links = pending.iter().map(|&index| &self.usage[index]).peekable();
+            locked.for_each(&entries, |state, entry @ Entry(_, claim)| {
+                let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
+                if let Some((_, link)) = links.next_if(is_next)
+                    && !state.graphs.iter().any(|known| Arc::ptr_eq(known, link))
+                {
+                    state.graphs.push(link.clone());
+                }
+                operation.note_movement(state, claim);
+                let ordered = claim.resource.is_ordered();
+                operation.collect(
+                    state,
+                    entry,
+                    if ordered {
+                        &mut conflicts
+                    } else {
+                        &mut skipped
+                    },
+                );
+            });
+            drop(locked);
+            // After a failure the conflicts still count, and so do those that the opt-out has skipped.
+            operation.place_waits(&mut conflicts)?;
+            let address = |(_, entry): &(_, Entry<'_>)| Arc::as_ptr(entry.1.resource);
+            let is_skipped = |&index: &usize| {
+                (skipped.binary_search_by_key(&Arc::as_ptr(&self.usage[index].0), address)).is_ok()
+            };
+            pending.retain(is_skipped);
+            return Ok(Replay {
+                _operation: operation,
+                _graph: pending,
+            });
+        }
+    }
+}
+
+impl Drop for Replays {
+    fn drop(&mut self) {
+        if crate::driver::forked() {
+            return;
+        }
+        for (resource, own) in &self.usage {
+            resource
+                .tracker
+                .lock()
+                .unlink(|link| Arc::ptr_eq(link, own));
+        }
+    }
+}

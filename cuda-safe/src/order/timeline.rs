@@ -1,0 +1,319 @@
+//! A stream's operations, numbered, so that others can wait for one of them.
+//!
+//! Memory remembers a timeline and a number. The timeline outlives the `Stream`, and does not keep
+//! the context alive. It has two locks. The stream's lock belongs to one [`Operation`] at a time.
+//! The events' lock is for everyone else, and nothing is waited for under it.
+//!
+//! [`Operation`]: super::Operation
+
+use super::accesses::Progress;
+use super::awaited::Awaited;
+use super::event_ring::{EventRing, Recorded};
+use crate::context::{Current, Presence, Visit};
+use crate::driver::{Handle, call, fetch};
+use crate::sync::{AtomicU64, Mutex, lock, poll_until, try_lock};
+use crate::{Context, Error, Result};
+use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamKind {
+    Owned,
+    Borrowed,
+    Legacy,
+    PerThread,
+    /// The operations that a capture records on a stream. They never run under these numbers.
+    Recorded,
+}
+
+/// Whether the driver's stream may be touched through this timeline. It changes under both locks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    #[default]
+    Running,
+    /// A capture has it, through a timeline of its own.
+    Captured,
+    Closed,
+}
+
+impl Phase {
+    #[inline]
+    pub(super) fn check(self) -> Result<()> {
+        match self {
+            Self::Running => Ok(()),
+            Self::Captured => Err(Error::Capture(
+                "this stream is being captured through another handle; use the stream that the closure is given",
+            )),
+            // Closing records an event first, so only repeated failures of the driver lead here.
+            Self::Closed => Err(Error::DriverDefect(
+                "the driver failed to record an event, so it is unknown when a stream's work finishes",
+            )),
+        }
+    }
+}
+
+/// Aligned, so that the timelines of two threads share no cache line.
+#[repr(align(64))]
+pub(crate) struct Timeline {
+    id: u64,
+    raw: Handle<CUstream_st>,
+    kind: StreamKind,
+    /// Others have the raw handle, so the stream may have work or a capture that we do not know of.
+    exposed: AtomicBool,
+    pub(super) submission: Mutex<Submission>,
+    /// The last operation that has been handed to the driver, and the last one seen to finish.
+    pub(super) handed_over: AtomicU64,
+    finished: AtomicU64,
+    /// The last operation that frees pool memory.
+    pub(super) last_free: AtomicU64,
+    presence: Arc<Presence>,
+    pub(super) events: Mutex<Events>,
+}
+
+#[derive(Default)]
+pub(super) struct Submission {
+    pub(super) phase: Phase,
+    pub(super) awaited: Awaited,
+    /// For the per-thread stream, the thread of the last operation.
+    pub(super) thread: Option<ThreadId>,
+}
+
+#[derive(Default)]
+pub(super) struct Events {
+    pub(super) phase: Phase,
+    pub(super) ring: EventRing,
+    /// Calls that are using the stream without its lock. They keep captures away.
+    pub(super) long_calls: usize,
+}
+
+/// An event of a timeline, which is neither recorded again nor destroyed while this exists.
+pub(super) struct EventInUse<'a> {
+    timeline: &'a Timeline,
+    pub(super) raw: CUevent,
+    /// The last operation before it.
+    pub(super) seq: u64,
+}
+
+impl Drop for EventInUse<'_> {
+    fn drop(&mut self) {
+        let in_use = &mut lock(&self.timeline.events).ring.in_use;
+        if let Some(at) = in_use.iter().position(|&seq| seq == self.seq) {
+            in_use.swap_remove(at);
+        }
+    }
+}
+
+impl Progress for Timeline {
+    #[inline]
+    fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Acquire)
+    }
+}
+
+impl Timeline {
+    /// # Safety
+    /// `raw` must be a stream of `context` that lives for as long as the phase is `Running`.
+    pub(crate) unsafe fn new(context: &Context, raw: CUstream, kind: StreamKind) -> Arc<Self> {
+        static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        Arc::new(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            raw: Handle(raw),
+            kind,
+            exposed: AtomicBool::new(!matches!(kind, StreamKind::Owned | StreamKind::Recorded)),
+            submission: Mutex::default(),
+            handed_over: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+            last_free: AtomicU64::new(0),
+            presence: context.presence().clone(),
+            events: Mutex::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
+        self.raw.0
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> StreamKind {
+        self.kind
+    }
+
+    #[inline]
+    pub(crate) fn expose(&self) {
+        if !self.is_exposed() {
+            self.exposed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_in(&self, context: &Context) -> bool {
+        Arc::ptr_eq(&self.presence, context.presence())
+    }
+
+    pub(super) fn shares_context_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.presence, &other.presence)
+    }
+
+    #[inline]
+    pub(crate) fn handed_over(&self) -> u64 {
+        self.handed_over.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn has_finished(&self, seq: u64) -> bool {
+        seq <= self.finished()
+    }
+
+    /// Notes that a wait for operation `seq` has succeeded. What it waited for has finished too.
+    pub(crate) fn note_finished(&self, seq: u64) {
+        let mut implied = Vec::new();
+        self.raise_finished(seq, &mut implied);
+        while let Some((other, seq)) = implied.pop() {
+            other.raise_finished(seq, &mut implied);
+        }
+    }
+
+    fn raise_finished(&self, seq: u64, implied: &mut Vec<(Arc<Self>, u64)>) {
+        if self.finished.fetch_max(seq, Ordering::AcqRel) < seq
+            && let Some(mut submission) = try_lock(&self.submission)
+        {
+            // A wait for another context also ends when that one faults or is reset.
+            let waits = submission.awaited.take_until(seq);
+            implied.extend(waits.filter(|(other, _)| other.shares_context_with(self)));
+        }
+    }
+
+    /// Refuses a stream that another library is capturing, where a call would spoil that capture or
+    /// become part of it.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub(super) unsafe fn check_not_captured(&self, _current: &Current) -> Result<()> {
+        if !self.is_exposed() || self.kind == StreamKind::Recorded {
+            return Ok(());
+        }
+        // SAFETY: the context is current, and the caller vouches for the stream.
+        match unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) } {
+            Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(()),
+            Ok(_) => Err(Error::Capture(
+                "another library is capturing this stream, and its replays would not be ordered; use Graph::capture",
+            )),
+            Err(error) if error.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
+                Err(Error::Capture(
+                    "another library is capturing a stream that the legacy stream waits for; use Context::new_stream",
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns an event after operation `seq`, which has been handed over, or `None` if it has
+    /// finished. If there is none yet, it is recorded now.
+    pub(super) fn event_after(
+        &self,
+        seq: u64,
+        fence: bool,
+        current: &Current,
+    ) -> Result<Option<EventInUse<'_>>> {
+        let mut events = lock(&self.events);
+        if self.has_finished(seq) {
+            return Ok(None);
+        }
+        if events.ring.covering(seq, fence).is_none() {
+            // On another thread, the per-thread stream's handle would mean another stream.
+            match self.kind {
+                StreamKind::PerThread => Phase::Closed.check(),
+                _ => events.phase.check(),
+            }?;
+            // SAFETY: the stream is running, the lock keeps it so, and its context is current.
+            unsafe {
+                self.check_not_captured(current)?;
+                (events.ring).record(self.raw(), self.handed_over(), self.finished())?;
+            }
+        }
+        Ok(events.ring.covering(seq, fence).copied().map(|event| {
+            events.ring.in_use.push(event.seq);
+            EventInUse {
+                timeline: self,
+                raw: event.raw(),
+                seq: event.seq,
+            }
+        }))
+    }
+
+    /// Waits until operation `seq` has been handed over, and runs `action` with this timeline's context
+    /// current, unless the operation has finished. The result includes what keeps the context there.
+    /// A fault is reported once.
+    pub(super) fn visit<R>(
+        &self,
+        seq: u64,
+        action: impl FnOnce(&Current) -> Result<Option<R>>,
+    ) -> Result<Option<(R, Visit<'_>)>> {
+        poll_until(|| self.handed_over() >= seq);
+        if self.has_finished(seq) {
+            return Ok(None);
+        }
+        let visit = self.presence.visit().ok_or(Error::ContextDestroyed);
+        let outcome = visit.and_then(|visit| {
+            let result = action(&visit.enter()?)?;
+            Ok(result.map(|result| (result, visit)))
+        });
+        // Such a context runs nothing more. That says nothing about the work that it waited for.
+        if let Err(Error::ContextDestroyed | Error::Fault { .. }) = outcome {
+            self.finished.store(u64::MAX, Ordering::Release);
+        }
+        match outcome {
+            Err(Error::ContextDestroyed) => Ok(None),
+            other => other,
+        }
+    }
+
+    /// Blocks until operation `seq` has finished.
+    pub(crate) fn wait_on_host(&self, seq: u64) -> Result<()> {
+        let wait = |current: &Current| {
+            if let Some(event) = self.event_after(seq, false, current)? {
+                // SAFETY: the context is alive, and the event is in use.
+                unsafe { call!(cuEventSynchronize(event.raw)) }?;
+                self.note_finished(event.seq);
+            }
+            Ok(None::<()>)
+        };
+        self.visit(seq, wait).map(drop)
+    }
+
+    /// Destroys the events of a closed timeline if its work has finished, and returns whether it has.
+    pub(super) fn try_retire(&self, _current: &Current) -> Result<bool> {
+        let (mut events, last) = (lock(&self.events), self.handed_over());
+        // SAFETY: the context is alive.
+        let is_done = |event: &Recorded| unsafe { event.is_done() };
+        if !events.ring.in_use.is_empty()
+            || !(self.has_finished(last) || events.ring.covering(last, false).is_some_and(is_done))
+        {
+            return Ok(false);
+        }
+        self.note_finished(last);
+        // SAFETY: nobody has an event, and nobody will look for one now that all has finished.
+        unsafe { events.ring.destroy() }.map(|()| true)
+    }
+
+    /// Destroys the events.
+    ///
+    /// # Safety
+    /// Nobody may be waiting for the timeline, now or later.
+    pub(crate) unsafe fn destroy_events(&self, _current: &Current) -> Result<()> {
+        // SAFETY: the context is alive, and the caller vouches for the rest.
+        unsafe { lock(&self.events).ring.destroy() }
+    }
+}

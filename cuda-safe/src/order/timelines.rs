@@ -1,0 +1,198 @@
+//! The timelines of a context: all of them weakly, and those that no `Stream` has.
+
+use super::free::Use;
+use super::{Operation, Phase, StreamKind, Timeline};
+use crate::context::{Current, Extension};
+use crate::driver::{call, fetch, ready, retry_once};
+use crate::sync::{Mutex, lock, try_lock};
+use crate::{Context, Result};
+use cuda_sys::{CUstream, CUstream_flags};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+/// How many dropped streams each drop looks at. More than one, so that the list shrinks.
+const SWEEP: usize = 4;
+
+/// The most streams that a context makes for frees.
+const REAPERS: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Timelines {
+    all: Mutex<Vec<Weak<Timeline>>>,
+    /// Closed, and kept for their events until their work has finished.
+    dropped: Mutex<VecDeque<Arc<Timeline>>>,
+    /// Idle, for calls that take no stream.
+    spare: Mutex<Vec<Arc<Timeline>>>,
+    /// For frees that have to wait for several streams.
+    reapers: Mutex<Vec<Arc<Timeline>>>,
+}
+
+impl Timelines {
+    /// # Safety
+    /// That of `Timeline::new`.
+    pub(crate) unsafe fn add(
+        &self,
+        context: &Context,
+        raw: CUstream,
+        kind: StreamKind,
+    ) -> Arc<Timeline> {
+        // SAFETY: the caller's promise is the same.
+        let timeline = unsafe { Timeline::new(context, raw, kind) };
+        let mut all = lock(&self.all);
+        if all.len() == all.capacity() {
+            all.retain(|known| known.strong_count() > 0);
+            let room = all.len();
+            all.reserve(room);
+        }
+        all.push(Arc::downgrade(&timeline));
+        timeline
+    }
+
+    /// Creates a stream of our own.
+    pub(crate) fn create(
+        &self,
+        context: &Context,
+        priority: i32,
+        _current: &Current,
+    ) -> Result<Arc<Timeline>> {
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+        // SAFETY: the context is current, and the driver clamps the priority.
+        let raw = unsafe { fetch!(|out| cuStreamCreateWithPriority(out, flags, priority)) }?;
+        // SAFETY: the stream is new, and only closing its timeline destroys it.
+        Ok(unsafe { self.add(context, raw, StreamKind::Owned) })
+    }
+
+    /// Closes a timeline, and keeps its events until its work has finished.
+    pub(crate) fn close(&self, timeline: Arc<Timeline>, current: &Current) -> Result<()> {
+        let mut outcome = close(&timeline, current);
+        let mut next = Some(timeline);
+        for _ in 0..SWEEP {
+            let Some(oldest) = next.take().or_else(|| lock(&self.dropped).pop_front()) else {
+                break;
+            };
+            match oldest.try_retire(current) {
+                Ok(false) => lock(&self.dropped).push_back(oldest),
+                retired => outcome = outcome.and(retired.map(drop)),
+            }
+        }
+        outcome
+    }
+
+    pub(crate) fn take_spare(&self) -> Option<Arc<Timeline>> {
+        lock(&self.spare).pop()
+    }
+
+    pub(crate) fn put_spare(&self, timeline: Arc<Timeline>) {
+        lock(&self.spare).push(timeline);
+    }
+
+    /// Returns a stream for a free that waits for `uses`, on which it will not be held up by others.
+    pub(super) fn reaper(
+        &self,
+        context: &Context,
+        uses: &[Use],
+        current: &Current,
+    ) -> Result<Arc<Timeline>> {
+        let reapers = lock(&self.reapers).clone();
+        let fits = |reaper: &&Arc<Timeline>| {
+            let is_user = |id| uses.iter().any(|(user, _)| user.id() == id);
+            try_lock(&reaper.submission).is_some_and(|state| state.awaited.is_limited_to(is_user))
+        };
+        let is_idle = |reaper: &&Arc<Timeline>| {
+            let last = reaper.handed_over();
+            // SAFETY: the stream lives as long as the context, and nobody else can capture it.
+            let is_done = ready(unsafe { call!(cuStreamQuery(reaper.raw())) }).unwrap_or(false);
+            is_done.then(|| reaper.note_finished(last)).is_some()
+        };
+        if let Some(found) = (reapers.iter().find(fits)).or_else(|| reapers.iter().find(is_idle)) {
+            return Ok(found.clone());
+        }
+        if reapers.len() >= REAPERS {
+            let spread: u64 = uses.iter().map(|(user, _)| user.id()).sum();
+            return Ok(reapers[spread as usize % reapers.len()].clone());
+        }
+        let new = self.create(context, 0, current)?;
+        lock(&self.reapers).push(new.clone());
+        Ok(new)
+    }
+
+    /// Returns each timeline on which the operation that `which` names has not finished.
+    fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<Use> {
+        let with_seq = |timeline: Arc<Timeline>| {
+            let seq = which(&timeline);
+            (!timeline.has_finished(seq)).then_some((timeline, seq))
+        };
+        let all = lock(&self.all);
+        all.iter()
+            .filter_map(Weak::upgrade)
+            .filter_map(with_seq)
+            .collect()
+    }
+
+    /// Blocks until every free that has been queued is done.
+    pub(crate) fn wait_for_frees(&self) -> Result<()> {
+        wait_for_all(&self.unfinished(|timeline| timeline.last_free.load(Ordering::Acquire)))
+    }
+}
+
+fn wait_for_all(uses: &[Use]) -> Result<()> {
+    (uses.iter()).try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(*seq)))
+}
+
+/// Ends the use of a stream, and destroys it if it is ours. Its work goes on.
+fn close(timeline: &Arc<Timeline>, current: &Current) -> Result<()> {
+    Operation::unchecked(timeline, current).suspend(Phase::Closed)?;
+    match timeline.kind() {
+        // SAFETY: the stream is ours, and nothing touches it in this phase.
+        StreamKind::Owned => unsafe { call!(cuStreamDestroy_v2(timeline.raw())) },
+        _ => Ok(()),
+    }
+}
+
+impl Extension for Timelines {
+    fn quiesce(&self, _current: &Current) -> Result<()> {
+        wait_for_all(&self.unfinished(Timeline::handed_over))
+    }
+
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        let Some(current) = current else {
+            return Ok(());
+        };
+        let own = [&self.spare, &self.reapers]
+            .map(|list| lock(list).clone())
+            .concat();
+        let closed = own.iter().map(|timeline| close(timeline, current));
+        let closed = closed.fold(Ok(()), Result::and);
+        // SAFETY: all work has finished, and the context's last visitor has left.
+        let destroy = |timeline: &Arc<Timeline>| unsafe { timeline.destroy_events(current) };
+        let dropped = lock(&self.dropped);
+        own.iter()
+            .chain(&*dropped)
+            .map(destroy)
+            .fold(closed, Result::and)
+    }
+}
+
+impl Context {
+    /// Blocks until all work in the context has finished, that of other libraries included.
+    ///
+    /// This is the one call that can damage another library's capture: while any stream of the context
+    /// is being captured, the driver fails it and ends that capture. Where one may be in progress, use
+    /// [`Stream::synchronize`](crate::Stream::synchronize).
+    ///
+    /// # Errors
+    /// [`Error::Capture`](crate::Error::Capture) during a capture of ours in the context, which goes on.
+    #[doc(alias = "cuCtxSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let _current = self.enter()?;
+        let _quiet = self.may_synchronize()?;
+        let covered = self
+            .extension::<Timelines>()
+            .unfinished(Timeline::handed_over);
+        // SAFETY: the context is alive and current.
+        unsafe { call!(cuCtxSynchronize()) }?;
+        (covered.iter()).for_each(|(timeline, seq)| timeline.note_finished(*seq));
+        Ok(())
+    }
+}

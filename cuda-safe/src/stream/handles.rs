@@ -1,0 +1,56 @@
+//! Finding what all handles to one driver stream share.
+
+use super::Inner;
+use crate::Result;
+use crate::context::{Current, Extension, Owned};
+use crate::future::Waiter;
+use crate::sync::{Mutex, lock};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+
+/// Values that live as long as someone has them.
+pub(super) struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for Shared<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> Shared<K, V> {
+    pub(super) fn get_or_make(&self, key: K, make: impl FnOnce() -> Arc<V>) -> Arc<V> {
+        let mut all = lock(&self.0);
+        all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let new = make();
+            Self::insert(&mut all, key, &new);
+            new
+        })
+    }
+
+    pub(super) fn replace(&self, key: K, value: &Arc<V>) {
+        Self::insert(&mut lock(&self.0), key, value);
+    }
+
+    fn insert(all: &mut HashMap<K, Weak<V>>, key: K, value: &Arc<V>) {
+        if all.len() == all.capacity() {
+            all.retain(|_, known| known.strong_count() > 0);
+            all.reserve(all.len());
+        }
+        all.insert(key, Arc::downgrade(value));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Handles {
+    /// By address. One timeline for a stream keeps every handle to it out of a capture on any of them.
+    pub(super) streams: Shared<usize, Owned<Inner>>,
+    /// By address and driver id, for streams that are borrowed again and again while futures are pending.
+    pub(super) waiters: Shared<(usize, u64), Waiter>,
+}
+
+impl Extension for Handles {
+    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
+        Ok(())
+    }
+}

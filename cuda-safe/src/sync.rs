@@ -1,0 +1,55 @@
+//! The locks and atomics that order work. The tests of schedules swap them for those of `shuttle`.
+
+#[cfg(shuttle)]
+use shuttle as source;
+#[cfg(not(shuttle))]
+use std as source;
+
+pub(crate) use source::sync::atomic::AtomicU64;
+pub(crate) use source::sync::{Condvar, Mutex, MutexGuard};
+pub(crate) use source::thread_local as per_thread;
+use std::sync::{PoisonError, TryLockError};
+use std::time::Duration;
+
+/// Locks a mutex. Everything under our locks stays valid after a panic.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Like `lock`, or `None` if the mutex is taken.
+#[inline]
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// Like `lock`, for a drop that has not checked its context. `None` means that this is a forked
+/// child, where the thread that has the mutex no longer exists.
+pub(crate) fn lock_unless_forked<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    try_lock(mutex).or_else(|| (!crate::driver::forked()).then(|| lock(mutex)))
+}
+
+pub(crate) fn wait_while<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    condition: impl FnMut(&mut T) -> bool,
+) -> MutexGuard<'a, T> {
+    let waited = changed.wait_while(guard, condition);
+    waited.unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits for something that is nearly always microseconds away, at no cost to whoever brings it about.
+pub(crate) fn poll_until(reached: impl Fn() -> bool) {
+    let mut spins = 0..1000;
+    while !reached() {
+        match spins.next() {
+            _ if cfg!(shuttle) => source::thread::yield_now(),
+            Some(_) => std::hint::spin_loop(),
+            None => std::thread::sleep(Duration::from_micros(50)),
+        }
+    }
+}
