@@ -2,7 +2,7 @@
 
 use super::{Context, Current};
 use crate::Result;
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::panic::RefUnwindSafe;
 use std::sync::OnceLock;
 
@@ -34,17 +34,24 @@ pub(crate) trait Extension:
 
 /// A list that only grows, so that a lookup takes no lock.
 #[derive(Default)]
-pub(super) struct Extensions(OnceLock<(Box<dyn Extension>, Box<Extensions>)>);
+pub(super) struct Extensions(OnceLock<(TypeId, Box<dyn Extension>, Box<Extensions>)>);
 
 impl Extensions {
     #[inline]
     pub(super) fn get<S: Extension + Default>(&self) -> &S {
         let mut rest = self;
         loop {
-            let (extension, next) = rest
-                .0
-                .get_or_init(|| (Box::new(S::default()), Box::default()));
-            if let Some(found) = (&**extension as &dyn Any).downcast_ref() {
+            let new = || {
+                (
+                    TypeId::of::<S>(),
+                    Box::new(S::default()) as _,
+                    Box::default(),
+                )
+            };
+            let (id, extension, next) = rest.0.get_or_init(new);
+            if *id == TypeId::of::<S>()
+                && let Some(found) = (&**extension as &dyn Any).downcast_ref()
+            {
                 return found;
             }
             rest = next;
@@ -52,8 +59,8 @@ impl Extensions {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Extension> {
-        std::iter::successors(self.0.get(), |(_, next)| next.0.get())
-            .map(|(extension, _)| &**extension)
+        std::iter::successors(self.0.get(), |(.., next)| next.0.get())
+            .map(|(_, extension, _)| &**extension)
     }
 
     /// Empties the list.
@@ -62,7 +69,7 @@ impl Extensions {
     /// That of `Extension::release`.
     pub(super) unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
         let mut outcome = Ok(());
-        while let Some((mut extension, next)) = self.0.take() {
+        while let Some((_, mut extension, next)) = self.0.take() {
             // SAFETY: the caller's promise is the same, and the extension is dropped next.
             outcome = outcome.and(unsafe { extension.release(current) });
             *self = *next;

@@ -124,8 +124,8 @@ impl Context {
 impl PartialEq for Context {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
+        // The registry gives all handles to one context the same state.
         Arc::ptr_eq(&self.shared, &other.shared)
-            || self.shared.identity.key() == other.shared.identity.key()
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) trait Release: Send + Sized + 'static {
     fn release(self) -> Result<()>;
 
     /// Releases it where nobody can receive an error.
+    #[inline(always)]
     fn release_and_log(self) {
         match self.release() {
             // A logger's lock may have been held at the fork.
@@ -66,6 +67,9 @@ impl<R: Release> Drop for Owned<R> {
     fn drop(&mut self) {
         // SAFETY: the content is not used after the drop.
         let content = unsafe { ManuallyDrop::take(&mut self.0) };
+        if !scope::is_deferring() {
+            return content.release_and_log();
+        }
         let in_callback = scope::closure() == Some(Closure::Callback);
         let errand = in_callback.then(|| content.presence().errand());
         scope::run_or_defer(move || {

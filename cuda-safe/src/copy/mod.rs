@@ -168,12 +168,10 @@ impl Stream {
             Purpose::Finish => Blocks::UntilFinished,
             Purpose::Queue | Purpose::Initialize => plan.blocks(),
         };
-        submit(
-            &queue,
-            &transfer.claims(),
-            needs,
-            blocks,
-            |may_read_ahead| plan.execute(&queue, transfer, may_read_ahead),
+        let work = |may_read_ahead| plan.execute(&queue, transfer, may_read_ahead);
+        transfer.with_claims(
+            #[inline(always)]
+            |claims| submit(&queue, claims, needs, blocks, work),
         )
     }
 }

@@ -32,19 +32,12 @@ fn write_arrives(context: &Context, peer: &Context, way: Way) -> Result<bool> {
         let kernels = matches!(way, Way::Kernel)
             .then(|| kernel::load(&queue))
             .flatten();
-        submit(
-            &queue,
-            &transfer.claims(),
-            Needs::default(),
-            Blocks::Never,
-            |_| {
-                match kernels {
-                    Some(kernels) => kernels.copy(queue.raw(), &transfer),
-                    None => driver::copy(context, queue.raw(), &transfer),
-                }
-                .map(|()| Stage::Queued)
-            },
-        )?;
+        let write = |_| match kernels {
+            Some(kernels) => kernels.copy(queue.raw(), &transfer).map(|()| Stage::Queued),
+            None => driver::copy(context, queue.raw(), &transfer).map(|()| Stage::Queued),
+        };
+        transfer
+            .with_claims(|claims| submit(&queue, claims, Needs::default(), Blocks::Never, write))?;
     }
     Ok(there.download(&dst)? == SAMPLE)
 }

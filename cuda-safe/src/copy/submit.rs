@@ -1,7 +1,7 @@
 //! The one function that orders a copy, a batch or a fill, and hands it to the driver.
 
 use crate::Result;
-use crate::order::{Claim, Needs, Queue};
+use crate::order::{Claim, Entry, Needs, Queue};
 
 /// What the host has to do with an operation, beyond queueing it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,8 +37,16 @@ pub(super) fn submit(
     if blocks != Blocks::Never {
         return submit_open(queue, claims, needs, blocks, &mut work);
     }
-    let operation = queue.order(claims, needs)?;
-    work(operation.may_read_ahead).map(drop)
+    let work = &mut |may_read_ahead| work(may_read_ahead).map(drop);
+    match claims {
+        [dst, src] => queue.order(&mut [Entry::new(dst), Entry::new(src)], needs, work),
+        [only] => queue.order(&mut [Entry::new(only)], needs, work),
+        _ => queue.order(
+            &mut Vec::from_iter(claims.iter().map(Entry::new)),
+            needs,
+            work,
+        ),
+    }
 }
 
 /// Work that may block holds no lock meanwhile.

@@ -4,7 +4,6 @@ use crate::layout::{Axis, Geometry};
 use crate::memory::{Dims, Memory, Operand};
 use crate::order::{Claim, Mode};
 use crate::{Error, Result};
-use arrayvec::ArrayVec;
 
 /// Both sides lie within their memory, are borrowed for `'a`, and share no byte.
 #[derive(Clone)]
@@ -71,24 +70,30 @@ impl<'a> Transfer<'a> {
         matches!(self.dst, Memory::Host) || matches!(self.src, Memory::Host)
     }
 
+    /// Calls `then` with the claims, which are built in place: moving them costs as much as ordering.
     #[inline(always)]
-    pub(super) fn claims(&self) -> ArrayVec<Claim<'a>, 2> {
-        let mut claims = ArrayVec::new();
-        if let Some(resource) = self.dst.resource() {
-            claims.push(Claim {
-                resource,
-                mode: Mode::Write,
-                footprint: self.geometry.dst_footprint(),
-            });
-        }
-        if let Some(resource) = self.src.resource() {
-            claims.push(Claim {
-                resource,
-                mode: Mode::Read,
-                footprint: self.geometry.src_footprint(),
-            });
-        }
-        claims
+    pub(super) fn with_claims<R>(&self, then: impl FnOnce(&[Claim<'a>]) -> R) -> R {
+        let write = |resource| Claim {
+            resource,
+            mode: Mode::Write,
+            footprint: self.geometry.dst_footprint(),
+        };
+        let read = |resource| Claim {
+            resource,
+            mode: Mode::Read,
+            footprint: self.geometry.src_footprint(),
+        };
+        let (both, one);
+        then(match (self.dst.resource(), self.src.resource()) {
+            (Some(dst), Some(src)) => {
+                both = [write(dst), read(src)];
+                &both
+            }
+            (dst, src) => {
+                one = dst.map(write).or_else(|| src.map(read));
+                one.as_slice()
+            }
+        })
     }
 }
 

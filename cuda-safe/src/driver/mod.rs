@@ -131,8 +131,13 @@ pub(crate) fn ready(outcome: Result<()>) -> Result<bool> {
 }
 
 /// Runs a repeatable clean-up step, and once more if it fails: a drop has no caller to try again.
+#[inline(always)]
 pub(crate) fn retry_once<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
-    step().or_else(|error| if error.is_fatal() { Err(error) } else { step() })
+    #[cold]
+    fn again<T>(error: Error, step: &mut dyn FnMut() -> Result<T>) -> Result<T> {
+        if error.is_fatal() { Err(error) } else { step() }
+    }
+    step().or_else(|error| again(error, &mut step))
 }
 
 /// A driver handle that may be kept in a type which crosses threads.

@@ -106,12 +106,17 @@ fn run_deferred() {
     }
 }
 
+#[inline]
+pub(crate) fn is_deferring() -> bool {
+    STATE.with(|state| state.deferring.get() > 0)
+}
+
 /// Runs `job` now, or once this thread is no longer [`Deferring`].
 #[inline]
 pub(crate) fn run_or_defer(job: impl FnOnce() + Send + 'static) {
-    match STATE.with(|state| state.deferring.get()) {
-        0 => job(),
-        _ => STATE.with(|state| state.jobs.borrow_mut().push(Box::new(job))),
+    match is_deferring() {
+        false => job(),
+        true => STATE.with(|state| state.jobs.borrow_mut().push(Box::new(job))),
     }
 }
 

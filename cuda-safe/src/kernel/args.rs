@@ -1,8 +1,10 @@
 //! The arguments of a launch.
 
-use crate::memory::Operand;
-use crate::order::{Claim, Mode, Proof};
-use crate::{Context, Result, Surface, Texture};
+use super::launch::Checks;
+use crate::memory::{Memory, Operand};
+use crate::order::{Claim, Entry, Mode, Proof};
+use crate::{Result, Surface, Texture};
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::ffi::c_void;
@@ -43,60 +45,73 @@ pub trait KernelArg: sealed::Arg {}
 pub trait KernelArgs: sealed::Args {}
 
 mod sealed {
-    use super::{Claims, Proof, Result, Value};
-    use std::ffi::c_void;
+    use super::{Argument, Checks, Launch, Proof, Result};
 
     pub trait Arg {
-        fn value(&self) -> Value<'_>;
-        fn claims<'a>(&'a self, add: &mut Claims<'a>) -> Result<()>;
+        fn describe(&self) -> Argument<'_>;
     }
 
     pub trait Args {
         const PROOF: Proof;
-        /// Calls `launch` with a pointer to each value, and the size of each.
-        fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R;
-        fn claims<'a>(&'a self, add: &mut Claims<'a>) -> Result<()>;
+
+        /// Describes the arguments, checks each, and then calls `launch`.
+        fn with_described(
+            &self,
+            checks: &Checks<'_>,
+            launch: impl FnOnce(Launch<'_, '_>) -> Result<()>,
+        ) -> Result<()>;
     }
 }
 
-/// Collects the accesses of a launch in `context`.
-pub struct Claims<'a> {
-    context: &'a Context,
-    index: usize,
-    /// Enough for the largest tuple of arguments, and the module.
-    pub(super) list: SmallVec<[Claim<'a>; 33]>,
-    /// The first argument that is out of the kernel's reach, and its context.
-    pub(super) unreachable: Option<(usize, &'a Context)>,
+/// What a launch needs to know of one argument. It is built in place and then only borrowed, since
+/// moving claims costs as much as ordering them.
+pub struct Argument<'a> {
+    value: Value<'a>,
+    /// The memory that it names, and the access to that if it has any element.
+    memory: Option<Memory<'a>>,
+    claim: Option<Claim<'a>>,
+    /// The use of a texture or a surface itself.
+    object: Option<Claim<'a>>,
 }
 
-impl<'a> Claims<'a> {
+impl<'a> Argument<'a> {
     #[inline(always)]
-    pub(super) fn new(context: &'a Context) -> Self {
+    fn plain(value: Value<'a>) -> Self {
         Self {
-            context,
-            index: 0,
-            list: SmallVec::new(),
-            unreachable: None,
+            value,
+            memory: None,
+            claim: None,
+            object: None,
         }
     }
 
     #[inline(always)]
-    fn add(&mut self, claim: Claim<'a>) {
-        if !claim.resource.is_reachable_from(self.context) {
-            self.unreachable
-                .get_or_insert((self.index, &claim.resource.context));
+    fn check(
+        &'a self,
+        index: usize,
+        checks: &Checks<'_>,
+        mut add: impl FnMut(Entry<'a>),
+    ) -> Result<()> {
+        match (&self.claim, self.memory) {
+            (Some(claim), _) => checks
+                .reach(index, claim)
+                .map(|()| add(Entry::new(claim)))?,
+            (None, Some(memory)) => crate::memory::check_unclaimed(memory)?,
+            (None, None) => {}
         }
-        self.list.push(claim);
+        self.object.iter().map(Entry::new).for_each(add);
+        Ok(())
     }
+}
 
-    #[inline(always)]
-    fn of(&mut self, argument: &'a (impl sealed::Arg + ?Sized)) -> Result<()> {
-        argument.claims(self).map(|()| self.index += 1)
-    }
+/// The arguments as the driver and the ordering take them.
+pub struct Launch<'l, 'a> {
+    pub(super) values: &'l mut [*mut c_void],
+    pub(super) claims: &'l mut [Entry<'a>],
 }
 
 /// What the driver copies into a parameter.
-pub enum Value<'a> {
+enum Value<'a> {
     /// The caller's own argument.
     Borrowed(&'a [u8]),
     /// An address or a handle.
@@ -134,13 +149,8 @@ impl<T: Pod> KernelArg for T {}
 
 impl<T: Pod> sealed::Arg for T {
     #[inline(always)]
-    fn value(&self) -> Value<'_> {
-        Value::Borrowed(bytemuck::bytes_of(self))
-    }
-
-    #[inline(always)]
-    fn claims<'a>(&'a self, _: &mut Claims<'a>) -> Result<()> {
-        Ok(())
+    fn describe(&self) -> Argument<'_> {
+        Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
     }
 }
 
@@ -157,14 +167,14 @@ macro_rules! argument {
 
         impl<$($generics)*> sealed::Arg for $type {
             #[inline(always)]
-            fn value(&self) -> Value<'_> {
-                let $this = self;
-                $value
-            }
-
-            #[inline(always)]
-            fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
-                self.operand().claim_for_gpu(Mode::$mode, #[inline(always)] |claim| to.add(claim))
+            fn describe(&self) -> Argument<'_> {
+                let ($this, operand) = (self, self.operand());
+                Argument {
+                    value: $value,
+                    memory: Some(operand.memory),
+                    claim: operand.claim(Mode::$mode),
+                    object: None,
+                }
             }
         }
     };
@@ -176,13 +186,9 @@ macro_rules! objects {
         impl KernelArg for $type {}
 
         impl sealed::Arg for $type {
-            fn value(&self) -> Value<'_> {
-                Value::Word(self.as_raw())
-            }
-
-            fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
-                self.accesses(Mode::$mode).into_iter().for_each(|claim| to.add(claim));
-                Ok(())
+            fn describe(&self) -> Argument<'_> {
+                let [object, claim] = self.accesses(Mode::$mode).map(Some);
+                Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }
             }
         }
     )*};
@@ -194,20 +200,23 @@ impl KernelArgs for &[&dyn KernelArg] {}
 impl sealed::Args for &[&dyn KernelArg] {
     const PROOF: Proof = Proof::SharedBorrows;
 
-    fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
-        let values: Vec<_> = self
-            .iter()
-            .map(|&argument| sealed::Arg::value(argument))
-            .collect();
-        let (mut pointers, sizes): (Vec<_>, Vec<_>) = values
-            .iter()
-            .map(|value| (value.pointer(), value.bytes().len()))
-            .unzip();
-        launch(&mut pointers, &sizes)
-    }
-
-    fn claims<'a>(&'a self, to: &mut Claims<'a>) -> Result<()> {
-        self.iter().try_for_each(|&argument| to.of(argument))
+    fn with_described(
+        &self,
+        checks: &Checks<'_>,
+        launch: impl FnOnce(Launch<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let all = Vec::from_iter(self.iter().map(|&argument| sealed::Arg::describe(argument)));
+        checks.sizes(&Vec::from_iter(
+            all.iter().map(|each| each.value.bytes().len()),
+        ))?;
+        let mut claims = vec![Entry::new(&checks.module)];
+        for (index, argument) in all.iter().enumerate() {
+            argument.check(index, checks, |entry| claims.push(entry))?;
+        }
+        launch(Launch {
+            values: &mut Vec::from_iter(all.iter().map(|each| each.value.pointer())),
+            claims: &mut claims,
+        })
     }
 }
 
@@ -219,15 +228,13 @@ macro_rules! tuple {
             const PROOF: Proof = Proof::Borrows;
 
             #[inline(always)]
-            fn with_values<R>(&self, launch: impl FnOnce(&mut [*mut c_void], &[usize]) -> R) -> R {
-                let _values = ($(sealed::Arg::value(&self.$index),)*);
-                launch(&mut [$(_values.$index.pointer()),*], &[$(_values.$index.bytes().len()),*])
-            }
-
-            #[inline(always)]
-            fn claims<'a>(&'a self, _to: &mut Claims<'a>) -> Result<()> {
-                $(_to.of(&self.$index)?;)*
-                Ok(())
+            fn with_described(&self, checks: &Checks<'_>, launch: impl FnOnce(Launch<'_, '_>) -> Result<()>) -> Result<()> {
+                $(#[allow(non_snake_case)] let $name = sealed::Arg::describe(&self.$index);)*
+                checks.sizes(&[$($name.value.bytes().len()),*])?;
+                let mut claims = ArrayVec::<_, { 1 + 2 * <[usize]>::len(&[$($index),*]) }>::new();
+                claims.push(Entry::new(&checks.module));
+                $($name.check($index, checks, #[inline(always)] |entry| claims.push(entry))?;)*
+                launch(Launch { values: &mut [$($name.value.pointer()),*], claims: &mut claims })
             }
         }
     };

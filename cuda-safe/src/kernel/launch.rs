@@ -1,6 +1,6 @@
 //! Launching a kernel.
 
-use super::args::Claims;
+use super::args::Launch;
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
@@ -69,93 +69,104 @@ impl Stream {
         fn proof<A: KernelArgs>(_: &A) -> Proof {
             A::PROOF
         }
-        let mut claims = Claims::new(self.context());
         let queue = self.enter()?;
-        args.with_values(
-            #[inline(always)]
-            |values, sizes| {
-                let fits = function.parameters.as_deref().is_none_or(|wanted| {
-                    wanted.len() == sizes.len() && wanted.iter().zip(sizes).all(|(a, b)| a == b)
-                });
-                if !fits {
-                    return Err(mismatch(&queue, function, sizes));
-                }
-                args.claims(&mut claims)?;
-                // SAFETY: the values are those of the arguments, and the caller's promise is the same.
-                unsafe {
-                    order_and_launch(&queue, function, &config, values, &mut claims, proof(&args))
-                }
-            },
-        )
+        if function.context() != self.context() {
+            return Err(loaded_elsewhere(self.context(), function));
+        }
+        let checks = Checks {
+            function,
+            module: Claim::whole(&function.module, Mode::Use),
+        };
+        // SAFETY: the module is of this context, and the caller's promise is the same.
+        args.with_described(&checks, |launch| unsafe {
+            order_and_launch(&queue, function, &config, launch, proof(&args))
+        })
+    }
+}
+
+/// What the arguments of a kernel are checked against.
+pub struct Checks<'a> {
+    function: &'a Function,
+    /// The claim that every launch adds to those of its arguments.
+    pub(super) module: Claim<'a>,
+}
+
+impl Checks<'_> {
+    #[inline(always)]
+    pub(super) fn sizes(&self, sizes: &[usize]) -> Result<()> {
+        match self.function.parameters.as_deref() {
+            Some(wanted)
+                if wanted.len() != sizes.len() || wanted.iter().zip(sizes).any(|(a, b)| a != b) =>
+            {
+                Err(mismatch(self.function, sizes))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn reach(&self, index: usize, claim: &Claim<'_>) -> Result<()> {
+        match claim.resource.context == *self.function.context() {
+            true => Ok(()),
+            false => self.reach_elsewhere(index, claim),
+        }
+    }
+
+    #[inline(never)]
+    fn reach_elsewhere(&self, index: usize, claim: &Claim<'_>) -> Result<()> {
+        if claim.resource.is_reachable_from(self.function.context()) {
+            return Ok(());
+        }
+        let (name, owner) = (brief(&self.function.name), &claim.resource.context);
+        owner.check()?;
+        Err(invalid!(
+            "argument {index} of {name} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
+             call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner"
+        ))
     }
 }
 
 /// # Safety
-/// That of `Stream::launch`, where `values` and `claims` describe its arguments.
+/// That of `Stream::launch`, and the kernel must be of the queue's context.
 #[inline(never)]
-unsafe fn order_and_launch<'a>(
+unsafe fn order_and_launch(
     queue: &Queue<'_>,
-    function: &'a Function,
+    function: &Function,
     config: &LaunchConfig,
-    values: &mut [*mut c_void],
-    claims: &mut Claims<'a>,
+    Launch { values, claims }: Launch<'_, '_>,
     proof: Proof,
 ) -> Result<()> {
-    let is_usual = function.context() == queue.context() && claims.unreachable.is_none();
-    if !(is_usual && function.is_ordinary(config)) {
-        check(queue.context(), function, config, claims)?;
+    if !function.is_ordinary(config) {
+        function.check_block(config.block)?;
+        function.allow_shared(config.shared)?;
         if config.grid.contains(&0) {
-            return queue.check_contexts(&claims.list);
+            return (claims.iter())
+                .try_for_each(|entry| queue.check_context_of(entry.claim.resource));
         }
     }
-    claims.list.push(Claim::whole(&function.module, Mode::Use));
     let needs = Needs {
         proof,
         ..Needs::default()
     };
-    let _operation = queue.order(&claims.list, needs)?;
-    // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
-    unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
-        .map_err(|error| explain(error, function, config))
+    queue.order(claims, needs, &mut |_| {
+        // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
+        unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
+            .map_err(|error| explain(error, function, config))
+    })
 }
 
-#[inline(never)]
-fn check(
-    context: &Context,
-    function: &Function,
-    config: &LaunchConfig,
-    claims: &Claims<'_>,
-) -> Result<()> {
-    check_context(context, function)?;
-    if let Some((index, owner)) = claims.unreachable {
-        owner.check()?;
-        return Err(invalid!(
-            "argument {index} of {} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
-             call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner",
-            brief(&function.name)
-        ));
-    }
-    function.check_block(config.block)?;
-    function.allow_shared(config.shared)
-}
-
-fn check_context(context: &Context, function: &Function) -> Result<()> {
+#[cold]
+fn loaded_elsewhere(context: &Context, function: &Function) -> Error {
     let (name, home) = (brief(&function.name), function.context());
-    if home == context {
-        return Ok(());
-    }
-    home.check()?;
-    Err(invalid!(
-        "{name} is loaded in {home:?} and the stream is in {context:?}; load it there too"
-    ))
+    let misplaced = || {
+        invalid!("{name} is loaded in {home:?} and the stream is in {context:?}; load it there too")
+    };
+    home.check().err().unwrap_or_else(misplaced)
 }
 
 /// Says how the arguments differ from the kernel's parameters.
 #[cold]
-fn mismatch(queue: &Queue<'_>, function: &Function, sizes: &[usize]) -> Error {
-    if let Err(error) = check_context(queue.context(), function) {
-        return error;
-    }
+fn mismatch(function: &Function, sizes: &[usize]) -> Error {
     let (name, parameters) = (
         brief(&function.name),
         function.parameters.as_deref().unwrap_or_default(),

@@ -58,37 +58,39 @@ impl Footprint {
     }
 
     /// Describes runs of `width` bytes along axes of (length, stride in bytes), none of them empty.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         start: u64,
         width: usize,
         axes: impl ExactSizeIterator<Item = (usize, isize)>,
     ) -> Self {
-        let mut this = Self::range(start..start + width as u64);
-        if axes.len() > 0 {
-            this.repeat(axes);
+        match axes.len() {
+            0 => Self::range(start..start + width as u64),
+            _ => Self::repeated(start..start + width as u64, axes),
         }
-        this
     }
 
-    fn repeat(&mut self, axes: impl Iterator<Item = (usize, isize)>) {
-        let (mut width, mut terms) = (self.end - self.start, SmallVec::new());
+    #[inline(never)]
+    fn repeated(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        let mut this = Self::range(run);
+        let (mut width, mut terms) = (this.end - this.start, SmallVec::new());
         for (len, stride) in axes.filter(|&(len, stride)| len > 1 && stride != 0) {
             let term = Term {
                 stride: stride.unsigned_abs() as u64,
                 last: len as u64 - 1,
             };
             match stride < 0 {
-                true => self.start -= term.stride * term.last,
-                false => self.end += term.stride * term.last,
+                true => this.start -= term.stride * term.last,
+                false => this.end += term.stride * term.last,
             }
             terms.push(term);
         }
         let kept = simplify(&mut width, &mut terms);
         terms.truncate(kept);
         if kept > 0 {
-            self.form = Form::Box(width, terms);
+            this.form = Form::Box(width, terms);
         }
+        this
     }
 
     /// Returns the smallest range that holds every byte.
@@ -101,6 +103,11 @@ impl Footprint {
     #[inline]
     pub(crate) fn is_range(&self) -> bool {
         matches!(self.form, Form::Range)
+    }
+
+    #[inline]
+    pub(crate) fn is_box(&self) -> bool {
+        matches!(self.form, Form::Box(..))
     }
 
     pub(crate) fn as_list(&self) -> Option<&RangeList> {
@@ -131,7 +138,7 @@ impl Footprint {
             (Form::List(list), _) => (list.within(other.hull()).iter())
                 .any(|range| other.overlaps(&Self::range(range.clone()))),
             (_, Form::List(_)) => other.interleaved_meet(self),
-            _ => !self.is_beside(other) && self.boxes_meet(other),
+            _ => self.boxes_meet(other),
         }
     }
 
@@ -141,24 +148,6 @@ impl Footprint {
             Form::Box(width, terms) => (*width, terms),
             _ => (self.end - self.start, &[]),
         }
-    }
-
-    /// The quick answer for boxes of one shape: `true` if they are apart along one of its axes.
-    fn is_beside(&self, other: &Self) -> bool {
-        let ((mut ours, a), (mut theirs, b)) = (self.runs(), other.runs());
-        let distance = other.start.wrapping_sub(self.start) as i64;
-        if a.len() != b.len() || a.iter().zip(b).any(|(a, b)| a.stride != b.stride) {
-            return false;
-        }
-        for (at, &Term { stride, last }) in a.iter().enumerate() {
-            let offset = distance.rem_euclid(stride as i64) as u64;
-            let keeps_offset = |coarser: &Term| coarser.stride.is_multiple_of(stride);
-            if ours <= offset && offset + theirs <= stride && a[at + 1..].iter().all(keeps_offset) {
-                return true;
-            }
-            (ours, theirs) = (ours + stride * last, theirs + stride * b[at].last);
-        }
-        false
     }
 
     /// Counting `other` down from its last byte turns "is a byte in both?" into "is the distance from

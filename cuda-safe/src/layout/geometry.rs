@@ -76,7 +76,7 @@ impl Geometry {
             .fold(self.width, |bytes, axis| bytes * axis.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dst_footprint(&self) -> Footprint {
         Footprint::new(
             self.dst,
@@ -85,7 +85,7 @@ impl Geometry {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn src_footprint(&self) -> Footprint {
         Footprint::new(
             self.src,

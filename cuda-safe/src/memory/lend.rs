@@ -39,21 +39,11 @@ impl<'a> Operand<'a> {
     pub(crate) fn for_kernel(&self) -> u64 {
         self.memory.for_kernel(self.address)
     }
-
-    /// Passes on the access that GPU code makes through this operand.
-    #[inline(always)]
-    pub(crate) fn claim_for_gpu(&self, mode: Mode, add: impl FnOnce(Claim<'a>)) -> Result<()> {
-        let Some(claim) = self.claim(mode) else {
-            return check_unclaimed(self.memory);
-        };
-        add(claim);
-        Ok(())
-    }
 }
 
 /// Checks memory that is empty or untracked.
 #[cold]
-fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
+pub(crate) fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
     let on_host =
         || invalid!("the GPU cannot use a view of ordinary host memory; use a PinnedBuffer");
     memory.resource().ok_or_else(on_host)?.context.check()
@@ -75,7 +65,10 @@ macro_rules! lent {
                 Self: 'a,
             {
                 let operand = self.operand();
-                operand.claim_for_gpu(Mode::$mode, |claim| loan.0.push(claim))?;
+                match operand.claim(Mode::$mode) {
+                    Some(claim) => loan.0.push(claim),
+                    None => check_unclaimed(operand.memory)?,
+                }
                 Ok($convert(operand.memory, operand.for_kernel()))
             }
         }

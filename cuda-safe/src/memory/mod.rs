@@ -27,6 +27,7 @@ pub use array_region::{ArrayRegion, ArrayRegionMut};
 pub use buffer::DeviceBuffer;
 pub(crate) use kinds::{Object, Pages};
 pub use lend::Lend;
+pub(crate) use lend::check_unclaimed;
 pub(crate) use level::{ArrayKind, Level};
 pub use operand::{Destination, Source};
 pub(crate) use operand::{Dims, Memory, Operand, Read, Write};

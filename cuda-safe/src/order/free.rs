@@ -4,69 +4,78 @@ use super::{Freeing, Operation, Timeline, Timelines, Tracked};
 use crate::context::{Current, Presence, Release};
 use crate::driver::retry_once;
 use crate::driver::scope::Deferring;
-use crate::{Error, Result};
-use cuda_sys::CUstream;
-use smallvec::SmallVec;
+use crate::{Context, Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 /// An operation that uses a resource.
-pub(super) type Use = (Arc<Timeline>, u64);
+pub(super) type Use<'a> = (&'a Arc<Timeline>, u64);
+
+/// Begins an operation on a stream that has used the resource, and comes after all its other users
+/// anyway. That stream can then reuse the memory at once.
+#[inline(always)]
+fn on_last_user<'a>(
+    context: &Context,
+    uses: &[Use<'a>],
+    current: &'a Current,
+) -> Option<Operation<'a>> {
+    let is_pending = |(timeline, seq): &&Use<'_>| !timeline.has_finished(*seq);
+    let is_idle = !uses.iter().any(|one| is_pending(&one));
+    for user in uses {
+        if user.0.is_in(context)
+            && (is_idle || is_pending(&user))
+            && let Some(operation) = Operation::try_begin(user.0, current)
+            && (uses.iter().filter(is_pending)).all(|(other, seq)| operation.passed(other) >= *seq)
+            // SAFETY: the stream is running.
+            && unsafe { user.0.check_not_captured(current) }.is_ok()
+        {
+            return Some(operation);
+        }
+    }
+    None
+}
+
+/// Queues `free` on a stream of its own, since the waits would hold a user's later work up.
+#[inline(never)]
+fn on_reaper(
+    context: &Context,
+    uses: &[Use<'_>],
+    current: &Current,
+    free: impl FnOnce(Operation<'_>) -> Result<()>,
+) -> Option<Result<()>> {
+    let reaper = context
+        .extension::<Timelines>()
+        .reaper(context, uses, current)
+        .ok()?;
+    let mut operation = Operation::lock(&reaper, current);
+    for (timeline, seq) in uses {
+        operation.wait_for(timeline, *seq).ok()?;
+    }
+    Some(free(operation))
+}
 
 impl Tracked {
-    fn last_uses(&self) -> SmallVec<[Use; 2]> {
-        let state = self.tracker.lock();
-        let uses = state.accesses.last_uses();
-        uses.map(|(timeline, seq)| (timeline.clone(), seq))
-            .collect()
-    }
-
-    /// Queues `free` behind the last uses. `None` means that nothing was queued.
-    fn free_in_stream(
-        &self,
-        free: impl FnOnce(CUstream) -> Result<()>,
-        current: &Current,
-    ) -> Option<Result<()>> {
+    /// Queues the free behind the last uses, if it is of that kind. `None` means that nothing was queued.
+    #[inline(always)]
+    fn free_in_stream(&mut self, current: &Current) -> Option<Result<()>> {
+        let Freeing::InStream(free) = self.kind.freeing() else {
+            return None;
+        };
         let _deferring = Deferring::begin();
-        let uses = self.last_uses();
-        let unfinished = || {
-            uses.iter()
-                .filter(|(timeline, seq)| !timeline.has_finished(*seq))
+        let (context, uses) = (&self.context, self.tracker.get_mut().accesses.last_uses());
+        let free = |mut operation: Operation<'_>| {
+            (operation.timeline.last_free).store(operation.number(), Ordering::Release);
+            // SAFETY: the stream is running, of this context, and comes after all uses.
+            unsafe { free(context, self.base, self.bytes, operation.timeline.raw()) }
         };
-        // A stream that has used it and comes after all its other users anyway can reuse it at once.
-        // On any other, the waits would hold that stream's later work up.
-        let is_last = |operation: &Operation<'_>| {
-            unfinished().all(|(other, seq)| operation.passed(other) >= *seq)
-                // SAFETY: the stream is running.
-                && unsafe { operation.timeline.check_not_captured(current) }.is_ok()
-        };
-        let is_idle = unfinished().next().is_none();
-        let users = uses.iter().filter(|(timeline, seq)| {
-            timeline.is_in(&self.context) && (is_idle || !timeline.has_finished(*seq))
-        });
-        let reaper;
-        let mut operation = match (users
-            .filter_map(|(timeline, _)| Operation::try_begin(timeline, current)))
-        .find(is_last)
-        {
-            Some(operation) => operation,
-            None => {
-                let unfinished = Vec::from_iter(unfinished().cloned());
-                let timelines = self.context.extension::<Timelines>();
-                reaper = timelines.reaper(&self.context, &unfinished, current).ok()?;
-                let mut operation = Operation::begin(&reaper, current).ok()?;
-                for (timeline, seq) in unfinished.iter().rev() {
-                    operation.wait_for(timeline, *seq).ok()?;
-                }
-                operation
-            }
-        };
-        (operation.timeline.last_free).store(operation.number(), Ordering::Release);
-        Some(free(operation.timeline.raw()))
+        match on_last_user(context, &uses, current) {
+            Some(operation) => Some(free(operation)),
+            None => on_reaper(context, &uses, current, free),
+        }
     }
 
-    fn wait_for_last_use(&self) -> Result<()> {
-        for (timeline, seq) in self.last_uses() {
+    fn wait_for_last_use(&mut self) -> Result<()> {
+        for (timeline, seq) in self.tracker.get_mut().accesses.last_uses() {
             match retry_once(|| timeline.wait_on_host(seq)) {
                 // A context that has faulted runs nothing more.
                 Err(Error::Fault { .. }) => {}
@@ -76,7 +85,20 @@ impl Tracked {
         Ok(())
     }
 
-    fn release_after_captures(self) -> Result<()> {
+    /// Waits for the last use, and frees. `current` is `None` if the context was destroyed.
+    #[inline(never)]
+    fn free_now(mut self, current: Option<Current>) -> Result<()> {
+        // As a parameter after `self`, `current` is dropped before the context that it stands for.
+        let disturbs = current.is_some() && matches!(self.kind.freeing(), Freeing::OutsideCaptures);
+        if !disturbs || self.context.exclude_captures().is_some() {
+            self.wait_for_last_use()?;
+            let quiet = self.context.exclude_captures();
+            if !disturbs || quiet.is_some() {
+                // SAFETY: the last use has finished, and `self` ends here.
+                return unsafe { self.kind.free(&self, current.as_ref()) };
+            }
+        }
+        drop(current);
         let context = self.context.clone();
         context.after_captures(Box::new(|| self.release_and_log()));
         Ok(())
@@ -90,30 +112,18 @@ impl Release for Tracked {
         self.context.presence()
     }
 
-    fn release(self) -> Result<()> {
+    #[inline]
+    fn release(mut self) -> Result<()> {
         let current = match retry_once(|| self.context.enter()) {
             Err(Error::ContextDestroyed) => None,
             other => Some(other?),
         };
-        let freeing = self.kind.freeing();
-        if let (Some(current), Freeing::InStream(free)) = (&current, freeing)
-            // SAFETY: the stream is of this context, and comes after all uses.
-            && let Some(queued) = self.free_in_stream(|stream| unsafe { free(&self, stream) }, current)
+        match current
+            .as_ref()
+            .and_then(|current| self.free_in_stream(current))
         {
-            return queued;
+            Some(queued) => queued,
+            None => self.free_now(current),
         }
-        let disturbs = current.is_some() && matches!(freeing, Freeing::OutsideCaptures);
-        if disturbs && self.context.exclude_captures().is_none() {
-            drop(current);
-            return self.release_after_captures();
-        }
-        self.wait_for_last_use()?;
-        let quiet = self.context.exclude_captures();
-        if disturbs && quiet.is_none() {
-            drop((quiet, current));
-            return self.release_after_captures();
-        }
-        // SAFETY: the last use has finished, and `self` ends here.
-        unsafe { self.kind.free(&self, current.as_ref()) }
     }
 }

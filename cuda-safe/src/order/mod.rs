@@ -2,6 +2,7 @@
 
 mod accesses;
 mod awaited;
+mod claims;
 mod event_ring;
 mod free;
 mod host;
@@ -20,10 +21,11 @@ mod timelines;
 mod tracker;
 
 pub(crate) use accesses::Mode;
+pub(crate) use claims::{Claim, Entry, gather};
 pub(crate) use host::HostAccess;
 pub(crate) use operation::{Operation, PendingCallback};
 pub use opt_out::{Buffers, Visitor, without_ordering};
-pub(crate) use place::{Claim, Needs, gather};
+pub(crate) use place::Needs;
 pub(crate) use queue::Queue;
 pub(crate) use recording::Recording;
 pub(crate) use replay::Replays;

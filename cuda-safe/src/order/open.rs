@@ -1,10 +1,11 @@
 //! Accesses that take long, and so hold no lock: loans, and copies that block.
 
-use super::place::{Entry, Locked, Sorted};
+use super::claims::Sorted;
 use super::queue::LongCall;
 use super::tracker::{Ticket, Tracker};
-use super::{Claim, Mode, Needs, Queue};
+use super::{Claim, Entry, Mode, Needs, Phase, Queue};
 use crate::Result;
+use crate::driver::retry_once;
 use std::sync::Arc;
 
 /// It closes when it is dropped, and only then gets its number: also after a failure or a panic,
@@ -15,7 +16,7 @@ pub(crate) struct OpenAccess<'a> {
     stand_ins: Vec<Arc<Tracker>>,
     ticket: Ticket,
     initializes: bool,
-    /// As for an `Operation`.
+    /// As `Work` is told.
     pub(crate) may_read_ahead: bool,
     /// Cleared by a caller that has seen its work finish, which then needs no number.
     pub(crate) is_pending: bool,
@@ -30,39 +31,44 @@ impl Queue<'_> {
         claims: &'a [Claim<'a>],
         needs: Needs,
     ) -> Result<OpenAccess<'a>> {
-        self.check_contexts(claims)?;
         let mut open = OpenAccess {
             _no_capture: self.long_call()?,
             queue: self,
             claims,
-            stand_ins: self.stand_ins(claims),
+            stand_ins: self.stand_ins(claims.iter())?,
             ticket: Ticket::new(Ticket::Call),
             initializes: needs.initializes,
             may_read_ahead: false,
             is_pending: false,
         };
-        let mut sorted = Sorted::new();
-        Entry::sort(claims, &open.stand_ins, &mut sorted);
-        let may_read_ahead = self
-            .admit(&sorted, needs, Some(open.ticket))?
-            .may_read_ahead;
-        drop(sorted);
-        (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
+        self.admit(
+            &mut Entry::with(claims, &open.stand_ins),
+            needs,
+            Some(open.ticket),
+            &mut |may_read_ahead| {
+                (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
+                Ok(())
+            },
+        )?;
         Ok(open)
     }
 }
 
 impl Drop for OpenAccess<'_> {
     fn drop(&mut self) {
-        let mut operation = self.is_pending.then(|| self.queue.begin_regardless());
+        let mut operation = self.is_pending.then(|| self.queue.lock());
         if let Some(operation) = &mut operation {
+            // Only the chain of a per-thread stream can fail, and no event is right without it.
+            if retry_once(|| operation.check()).is_err() {
+                let _ = operation.suspend(Phase::Closed);
+            }
             operation.number();
             operation.wants_event |= self.initializes;
         }
-        let (mut sorted, mut locked) = (Sorted::new(), Locked::new());
-        Entry::sort(self.claims, &self.stand_ins, &mut sorted);
-        locked.lock(&sorted);
-        locked.for_each(&sorted, |state, Entry(tracker, claim)| {
+        let mut entries = Entry::with(self.claims, &self.stand_ins);
+        let mut sorted = Sorted::new(&mut entries);
+        sorted.lock();
+        sorted.unlock(|state, tracker, claim| {
             tracker.close(state, self.ticket);
             let Some(operation) = &mut operation else {
                 state.movement.note(self.queue.timeline().id(), claim.mode);

@@ -39,35 +39,34 @@ pub(crate) struct Operation<'a> {
     counts: bool,
     /// An event follows it, so that nobody who waits for it waits for later work too.
     pub(crate) wants_event: bool,
-    /// Set on request: nothing that it reads has an unfinished writer.
-    pub(crate) may_read_ahead: bool,
 }
 
 impl<'a> Operation<'a> {
-    /// Takes the stream's lock. `current` must be the timeline's context.
-    #[inline]
-    pub(super) fn begin(timeline: &'a Arc<Timeline>, current: &'a Current) -> Result<Self> {
-        let mut this = Self::unchecked(timeline, current);
-        this.submission.phase.check()?;
-        if timeline.kind() == StreamKind::PerThread {
-            this.follow_other_threads()?;
-        }
-        Ok(this)
+    /// Takes the stream's lock. `current` must be the timeline's context. `check` comes next.
+    #[inline(always)]
+    pub(super) fn lock(timeline: &'a Arc<Timeline>, current: &'a Current) -> Self {
+        Self::new(timeline, lock(&timeline.submission), current)
     }
 
-    /// Like `begin` on a stream of our own, or `None` if it is busy or not running.
+    /// Like `lock` and `check` on a stream of our own, or `None` if it is busy or not running.
+    #[inline(always)]
     pub(super) fn try_begin(timeline: &'a Arc<Timeline>, current: &'a Current) -> Option<Self> {
         let submission = try_lock(&timeline.submission)?;
         let is_free = timeline.kind() == StreamKind::Owned && submission.phase == Phase::Running;
         is_free.then(|| Self::new(timeline, submission, current))
     }
 
-    #[inline]
-    pub(super) fn unchecked(timeline: &'a Arc<Timeline>, current: &'a Current) -> Self {
-        Self::new(timeline, lock(&timeline.submission), current)
+    /// Makes sure that the stream can take work.
+    #[inline(always)]
+    pub(super) fn check(&mut self) -> Result<()> {
+        self.submission.phase.check()?;
+        match self.timeline.kind() {
+            StreamKind::PerThread => self.follow_other_threads(),
+            _ => Ok(()),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(
         timeline: &'a Arc<Timeline>,
         submission: MutexGuard<'a, Submission>,
@@ -82,7 +81,6 @@ impl<'a> Operation<'a> {
             // The others' handles are only good while one of our calls is using them. In a capture,
             // events cost a replay nothing, and keep the graph's edges exact.
             wants_event: timeline.kind() != StreamKind::Owned,
-            may_read_ahead: false,
         }
     }
 
@@ -101,7 +99,7 @@ impl<'a> Operation<'a> {
     /// The per-thread stream's handle means another stream on each thread. Chaining those makes them
     /// one timeline.
     #[cold]
-    pub(super) fn follow_other_threads(&mut self) -> Result<()> {
+    fn follow_other_threads(&mut self) -> Result<()> {
         let this_thread = Some(std::thread::current().id());
         if self.submission.thread != this_thread
             && let Some(last) = self
@@ -209,7 +207,7 @@ impl<'a> Operation<'a> {
 }
 
 impl Drop for Operation<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.counts {
             if self.wants_event && self.submission.phase == Phase::Running {

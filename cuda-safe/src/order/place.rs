@@ -3,262 +3,118 @@
 //! 1. Take the stream's lock.
 //! 2. Lock the trackers in address order, collect the conflicts, add the new accesses, and unlock.
 //! 3. Place a wait for each conflict, once that earlier operation has been handed to the driver.
-//! 4. The caller calls the driver, and drops the [`Operation`].
+//! 4. Call the driver, and mark the operation as handed over.
 //!
 //! An operation waits only for those that got through step 2 before it, so no two wait for each other.
 
 use super::accesses::Conflict;
+use super::claims::Sorted;
 use super::tracker::{State, Ticket, Tracker};
-use super::{Mode, Operation, Proof, Queue, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
+use crate::Result;
 use crate::driver::scope::report;
-use crate::layout::Footprint;
-use crate::sync::MutexGuard;
-use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::ptr;
 use std::sync::Arc;
 
-/// One operation's access to one resource.
-pub(crate) struct Claim<'a> {
-    pub(crate) resource: &'a Arc<Resource>,
-    pub(crate) mode: Mode,
-    pub(crate) footprint: Footprint,
-}
+/// Makes the driver's calls. It is told whether nothing that it reads has an unfinished writer, if
+/// [`Needs`] has asked.
+pub(crate) type Work<'a> = dyn FnMut(bool) -> Result<()> + 'a;
 
-impl<'a> Claim<'a> {
-    #[inline]
-    pub(crate) fn whole(resource: &'a Arc<Resource>, mode: Mode) -> Self {
-        Self {
-            resource,
-            mode,
-            footprint: Footprint::everything(),
-        }
-    }
-}
-
-/// Leaves one claim for all the ranges of each resource and mode, and one for each distinct box.
-pub(crate) fn gather(mut claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
-    let key = |claim: &Claim<'_>| (Arc::as_ptr(claim.resource), claim.mode);
-    claims.sort_unstable_by_key(|claim| (key(claim), claim.footprint.hull().start));
-    claims.dedup_by(|a, b| key(a) == key(b) && a.footprint == b.footprint);
-    let mut gathered = Vec::new();
-    for group in claims.chunk_by(|a, b| key(a) == key(b)) {
-        if let [only] = group {
-            gathered.push(Claim {
-                footprint: only.footprint.clone(),
-                ..*only
-            });
-            continue;
-        }
-        let (mut ranges, mut boxes) = (Vec::new(), Vec::new());
-        for Claim { footprint, .. } in group {
-            match footprint.as_list() {
-                Some(list) => ranges.extend_from_slice(list.ranges()),
-                None if footprint.is_range() => ranges.push(footprint.hull()),
-                None => boxes.push(footprint.clone()),
-            }
-        }
-        let footprints = Footprint::list(ranges).into_iter().chain(boxes);
-        gathered.extend(footprints.map(|footprint| Claim {
-            footprint,
-            ..group[0]
-        }));
-    }
-    gathered
-}
+/// What an operation has to wait for, and for which claim.
+pub(super) type Conflicts<'a> = SmallVec<[(Conflict<Timeline>, &'a Tracker, &'a Claim<'a>); 8]>;
 
 /// What sets an operation apart from the usual.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Needs {
     pub(crate) proof: Proof,
-    /// It would like to know `Operation::may_read_ahead`.
+    /// It would like to read ahead of the stream.
     pub(crate) reads_ahead: bool,
     /// It gives new memory its first contents. An event follows, so that the first use elsewhere
     /// does not wait for later work too.
     pub(crate) initializes: bool,
 }
 
-/// Enough for a launch with the largest tuple of arguments, and its module.
-const INLINE: usize = 34;
-
-/// A claim, with the tracker that orders it.
-#[derive(Clone, Copy)]
-pub(super) struct Entry<'a>(pub(super) &'a Tracker, pub(super) &'a Claim<'a>);
-
-/// Claims, sorted by the address of their tracker.
-pub(super) type Sorted<'a> = SmallVec<[Entry<'a>; INLINE]>;
-
-/// The locked trackers of some [`Sorted`] claims.
-pub(super) struct Locked<'a>(SmallVec<[MutexGuard<'a, State>; INLINE]>);
-
-/// An open access that is in the way.
-pub(super) struct Obstacle<'a>(&'a Tracker, Ticket);
-
-/// What an operation has to wait for, and for which claim.
-pub(super) type Conflicts<'a> = SmallVec<[(Conflict<Timeline>, Entry<'a>); 8]>;
-
-impl<'a> Entry<'a> {
-    /// One order for all threads, or two operations could each hold a lock that the other wants.
-    #[inline(always)]
-    pub(super) fn sort(
-        claims: &'a [Claim<'a>],
-        stand_ins: &'a [Arc<Tracker>],
-        sorted: &mut Sorted<'a>,
-    ) {
-        for (index, claim) in claims.iter().enumerate() {
-            let own = &claim.resource.tracker;
-            sorted.push(Entry(
-                stand_ins.get(index).map_or(own, |other| other),
-                claim,
-            ));
-        }
-        sorted.sort_unstable_by_key(|entry| ptr::from_ref(entry.0));
-    }
-}
-
-impl<'a> Locked<'a> {
-    #[inline(always)]
-    pub(super) fn new() -> Self {
-        Self(SmallVec::new())
-    }
-
-    /// Returns whether any tracker has an open access or a graph, which takes a closer look.
-    #[inline(always)]
-    pub(super) fn lock(&mut self, claims: &[Entry<'a>]) -> bool {
-        let (mut last, mut is_special) = (ptr::null(), false);
-        for &Entry(tracker, _) in claims {
-            if !ptr::eq(last, tracker) {
-                let state = tracker.lock();
-                (last, is_special) = (tracker, is_special || !state.is_plain());
-                self.0.push(state);
-            }
-        }
-        is_special
-    }
-
-    /// Calls `each` for the claims that were locked.
-    #[inline(always)]
-    pub(super) fn for_each(
-        &mut self,
-        claims: &[Entry<'a>],
-        mut each: impl FnMut(&mut State, Entry<'a>),
-    ) {
-        let mut rest = claims;
-        for state in &mut self.0 {
-            while let [claim, later @ ..] = rest {
-                each(state, *claim);
-                rest = later;
-                if !later.first().is_some_and(|next| ptr::eq(next.0, claim.0)) {
-                    break;
-                }
-            }
-        }
-    }
-
-    /// Looks for an open access in the way, and turns conflicting replays into ordinary accesses.
-    #[inline(never)]
-    pub(super) fn prepare(&mut self, claims: &[Entry<'a>], proof: Proof) -> Option<Obstacle<'a>> {
-        let mut obstacle = None;
-        self.for_each(claims, |state, Entry(tracker, claim)| {
-            state.tell_graphs(claim.mode);
-            let ordered = claim.resource.is_ordered();
-            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered) {
-                obstacle.get_or_insert(Obstacle(tracker, ticket));
-            }
-        });
-        obstacle
-    }
-
-    #[inline(never)]
-    fn reads_have_no_writer(&mut self, claims: &[Entry<'a>]) -> bool {
-        let mut has_writer = false;
-        self.for_each(claims, |state, Entry(_, claim)| {
-            if claim.mode == Mode::Read {
-                (state.accesses).conflicts(
-                    Mode::Read,
-                    &claim.footprint,
-                    |_| 0,
-                    |_| has_writer = true,
-                );
-            }
-        });
-        !has_writer
-    }
-}
-
-impl Obstacle<'_> {
-    /// Waits until it is gone. The caller must have released every lock: closing needs them.
-    #[cold]
-    pub(super) fn clear(self) -> Result<()> {
-        match self.1 {
-            Ticket::Call(_) => self.0.wait_for(self.1),
-            Ticket::Guard(_) => return Err(Error::HostGuard),
-        }
-        Ok(())
-    }
-}
-
 impl Queue<'_> {
-    /// Begins an operation that comes after everything that conflicts with `claims`, and before
-    /// everything that will. Its work must be queued before the result is dropped.
-    #[inline(never)]
-    pub(crate) fn order(&self, claims: &[Claim<'_>], needs: Needs) -> Result<Operation<'_>> {
-        self.check_contexts(claims)?;
-        let stand_ins = self.stand_ins(claims);
-        let mut sorted = Sorted::new();
-        Entry::sort(claims, &stand_ins, &mut sorted);
-        self.admit(&sorted, needs, None)
+    /// Runs `work`, which queues an operation, after everything that conflicts with the claims and
+    /// before everything that will. It is told whether it may read ahead of the stream.
+    #[inline(always)]
+    pub(crate) fn order(
+        &self,
+        claims: &mut [Entry<'_>],
+        needs: Needs,
+        work: &mut Work<'_>,
+    ) -> Result<()> {
+        match self.recording {
+            None => self.admit(claims, needs, None, work),
+            Some(_) => self.order_in_capture(claims, needs, work),
+        }
     }
 
     /// A capture orders its operations among themselves, and leaves the rest to each replay.
-    #[inline(always)]
-    pub(super) fn stand_ins(&self, claims: &[Claim<'_>]) -> Vec<Arc<Tracker>> {
-        (self.recording).map_or_else(Vec::new, |recording| recording.note(claims))
+    #[cold]
+    fn order_in_capture(
+        &self,
+        claims: &[Entry<'_>],
+        needs: Needs,
+        work: &mut Work<'_>,
+    ) -> Result<()> {
+        let claims = || claims.iter().map(|entry| entry.claim);
+        let stand_ins = self.stand_ins(claims())?;
+        self.admit(&mut Entry::with(claims(), &stand_ins), needs, None, work)
+    }
+
+    /// Returns a tracker for each claim in a capture, and otherwise none.
+    pub(super) fn stand_ins<'a>(
+        &self,
+        claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
+    ) -> Result<Vec<Arc<Tracker>>> {
+        let Some(recording) = self.recording else {
+            return Ok(Vec::new());
+        };
+        (claims.clone()).try_for_each(|claim| self.check_context_of(claim.resource))?;
+        Ok(recording.note(claims))
     }
 
     #[inline(always)]
-    pub(crate) fn check_contexts(&self, claims: &[Claim<'_>]) -> Result<()> {
-        (claims.iter()).try_for_each(|claim| self.check_context_of(claim.resource))
-    }
-
-    #[inline]
     pub(crate) fn check_context_of(&self, resource: &Resource) -> Result<()> {
         match resource.context == *self.context() {
             true => Ok(()),
-            false => resource.context.check(),
+            false => check_elsewhere(resource),
         }
     }
 
-    /// Takes steps 1 to 3. With a ticket, the accesses are left open and get no number.
-    #[inline(always)]
-    pub(super) fn admit<'a>(
+    /// Takes the four steps. With a ticket, the accesses are left open and get no number.
+    #[inline(never)]
+    pub(super) fn admit(
         &self,
-        claims: &[Entry<'a>],
+        claims: &mut [Entry<'_>],
         needs: Needs,
         open: Option<Ticket>,
-    ) -> Result<Operation<'_>> {
+        work: &mut Work<'_>,
+    ) -> Result<()> {
+        (claims.iter()).try_for_each(|entry| self.check_context_of(entry.claim.resource))?;
+        let mut claims = Sorted::new(claims);
         loop {
-            let mut operation = self.begin()?;
-            let mut locked = Locked::new();
-            if locked.lock(claims)
-                && let Some(obstacle) = locked.prepare(claims, needs.proof)
+            let mut operation = self.lock();
+            operation.check()?;
+            if claims.lock()
+                && let Some(obstacle) = claims.prepare(needs.proof)
             {
-                drop((locked, operation));
+                drop(operation);
                 obstacle.clear()?;
                 continue;
             }
-            operation.may_read_ahead = needs.reads_ahead && locked.reads_have_no_writer(claims);
+            let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();
             operation.wants_event |= needs.initializes && open.is_none();
-            let mut conflicts = Conflicts::new();
-            locked.for_each(
-                claims,
+            let mut conflicts = None;
+            claims.unlock(
                 #[inline(always)]
-                |state, entry| {
-                    let Entry(_, claim) = entry;
+                |state, tracker, claim| {
                     if state.accesses.may_conflict(operation.timeline, claim.mode)
                         && claim.resource.is_ordered()
                     {
-                        operation.collect(state, entry, &mut conflicts);
+                        operation.collect(state, tracker, claim, &mut conflicts);
                     }
                     match open {
                         None => operation.record(state, claim),
@@ -266,16 +122,20 @@ impl Queue<'_> {
                     }
                 },
             );
-            locked.0.clear();
-            if !conflicts.is_empty() {
-                operation.place_waits(&mut conflicts)?;
+            if let Some(conflicts) = &mut conflicts {
+                operation.place_waits(conflicts)?;
                 if open.is_none() {
-                    operation.replace_all(&conflicts);
+                    operation.replace_all(conflicts);
                 }
             }
-            return Ok(operation);
+            return work(may_read_ahead);
         }
     }
+}
+
+#[inline(never)]
+fn check_elsewhere(resource: &Resource) -> Result<()> {
+    resource.context.check()
 }
 
 impl Operation<'_> {
@@ -283,14 +143,19 @@ impl Operation<'_> {
     pub(super) fn collect<'a>(
         &self,
         state: &mut State,
-        entry: Entry<'a>,
-        conflicts: &mut Conflicts<'a>,
+        tracker: &'a Tracker,
+        claim: &'a Claim<'a>,
+        conflicts: &mut Option<Conflicts<'a>>,
     ) {
-        let Claim {
-            mode, footprint, ..
-        } = entry.1;
-        let found = |conflict| conflicts.push((conflict, entry));
-        (state.accesses).conflicts(*mode, footprint, |other| self.passed(other), found);
+        let found = |conflict| {
+            (conflicts.get_or_insert_with(Conflicts::new)).push((conflict, tracker, claim))
+        };
+        (state.accesses).conflicts(
+            claim.mode,
+            &claim.footprint,
+            |other| self.passed(other),
+            found,
+        );
     }
 
     #[inline(always)]
@@ -312,8 +177,8 @@ impl Operation<'_> {
     #[inline(never)]
     pub(super) fn place_waits(&mut self, conflicts: &mut Conflicts<'_>) -> Result<()> {
         // The latest conflict on each stream covers its earlier ones.
-        conflicts.sort_unstable_by_key(|(conflict, _)| (conflict.timeline.id(), !conflict.seq));
-        for (conflict, Entry(_, claim)) in conflicts {
+        conflicts.sort_unstable_by_key(|(conflict, ..)| (conflict.timeline.id(), !conflict.seq));
+        for (conflict, _, claim) in conflicts {
             if self.wait_for(&conflict.timeline, conflict.seq)? {
                 let base = claim.resource.base;
                 report!(
@@ -331,9 +196,10 @@ impl Operation<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn replace_all(&self, conflicts: &Conflicts<'_>) {
-        for writes in conflicts.chunk_by(|a, b| ptr::eq(a.1.1, b.1.1)) {
-            let Entry(tracker, claim) = writes[0].1;
+        for same_claim in conflicts.chunk_by(|a, b| ptr::eq(a.2, b.2)) {
+            let (_, tracker, claim) = same_claim[0];
             if claim.mode == Mode::Write {
                 self.replace(&mut tracker.lock(), claim);
             }

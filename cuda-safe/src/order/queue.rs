@@ -97,22 +97,19 @@ impl<'s> Queue<'s> {
         }
     }
 
-    /// Begins an operation that touches no tracked memory.
-    #[inline]
-    pub(crate) fn begin(&self) -> Result<Operation<'_>> {
-        let mut operation = Operation::begin(self.timeline, &self.current)?;
+    #[inline(always)]
+    pub(super) fn lock(&self) -> Operation<'_> {
+        let mut operation = Operation::lock(self.timeline, &self.current);
         operation.wants_event |= self.is_borrowed;
-        Ok(operation)
+        operation
     }
 
-    /// Begins an operation that has to be recorded whatever happens.
-    pub(super) fn begin_regardless(&self) -> Operation<'_> {
-        retry_once(|| self.begin()).unwrap_or_else(|_| {
-            // Only the chain of a per-thread stream can have failed, and no event is right without it.
-            let mut operation = Operation::unchecked(self.timeline, &self.current);
-            let _ = operation.suspend(super::Phase::Closed);
-            operation
-        })
+    /// Begins an operation that touches no tracked memory.
+    #[inline(always)]
+    pub(crate) fn begin(&self) -> Result<Operation<'_>> {
+        let mut operation = self.lock();
+        operation.check()?;
+        Ok(operation)
     }
 
     pub(super) fn long_call(&self) -> Result<LongCall<'s>> {

@@ -20,7 +20,10 @@ pub(crate) struct Recording(Mutex<HashMap<usize, Touched>>);
 impl Recording {
     /// Keeps the resources alive for the graph, and returns the tracker to order each claim by.
     #[cold]
-    pub(super) fn note(&self, claims: &[Claim<'_>]) -> Vec<Arc<Tracker>> {
+    pub(super) fn note<'a>(
+        &self,
+        claims: impl Iterator<Item = &'a Claim<'a>>,
+    ) -> Vec<Arc<Tracker>> {
         let mut all = lock(&self.0);
         let note = |claim: &Claim<'_>| {
             let touched = all.entry(Arc::as_ptr(claim.resource).addr());
@@ -35,7 +38,7 @@ impl Recording {
             }
             touched.tracker.clone()
         };
-        claims.iter().map(note).collect()
+        claims.map(note).collect()
     }
 
     /// Returns each resource that the graph needs.

@@ -4,9 +4,9 @@
 //! replay, so the next replay updates them all at once. Whoever conflicts with a link turns it into
 //! ordinary accesses, and tells the graph. Only those trackers are looked at by the next replay.
 
-use super::place::{Conflicts, Entry, Locked};
+use super::claims::Sorted;
 use super::tracker::State;
-use super::{Claim, Mode, Operation, Proof, Queue, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
 use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, MutexGuard, lock};
@@ -114,15 +114,12 @@ impl Replays {
                     footprint: footprint.clone(),
                 }));
             }
-            let entries = claims
-                .iter()
-                .map(|claim| Entry(&claim.resource.tracker, claim));
-            let entries: SmallVec<[_; 4]> = entries.collect();
-            let mut locked = Locked::new();
-            locked.lock(&entries);
+            let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(Entry::new));
+            let mut sorted = Sorted::new(&mut entries);
+            sorted.lock();
             // Other graphs are told before this replay shows, or two could come to wait for each other.
-            if let Some(obstacle) = locked.prepare(&entries, Proof::Nothing) {
-                drop((locked, pending, operation));
+            if let Some(obstacle) = sorted.prepare(Proof::Nothing) {
+                drop((pending, operation));
                 obstacle.clear()?;
                 continue;
             }
@@ -133,9 +130,9 @@ impl Replays {
             record.last = Some((queue.timeline().clone(), operation.number()));
             drop(record);
 
-            let (mut conflicts, mut skipped) = (Conflicts::new(), Conflicts::new());
+            let (mut conflicts, mut skipped) = (None, None);
             let mut links = pending.iter().map(|&index| &self.usage[index]).peekable();
-            locked.for_each(&entries, |state, entry @ Entry(_, claim)| {
+            sorted.unlock(|state, tracker, claim| {
                 let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
                 if let Some((_, link)) = links.next_if(is_next)
                     && !state.graphs.iter().any(|known| Arc::ptr_eq(known, link))
@@ -146,7 +143,8 @@ impl Replays {
                 let ordered = claim.resource.is_ordered();
                 operation.collect(
                     state,
-                    entry,
+                    tracker,
+                    claim,
                     if ordered {
                         &mut conflicts
                     } else {
@@ -154,14 +152,14 @@ impl Replays {
                     },
                 );
             });
-            drop(locked);
             // After a failure the conflicts still count, and so do those that the opt-out has skipped.
-            operation.place_waits(&mut conflicts)?;
-            let address = |(_, entry): &(_, Entry<'_>)| Arc::as_ptr(entry.1.resource);
-            let is_skipped = |&index: &usize| {
-                (skipped.binary_search_by_key(&Arc::as_ptr(&self.usage[index].0), address)).is_ok()
-            };
-            pending.retain(is_skipped);
+            (conflicts.iter_mut()).try_for_each(|conflicts| operation.place_waits(conflicts))?;
+            let skipped = skipped.as_deref().unwrap_or_default();
+            pending.retain(|&index| {
+                let resource = Arc::as_ptr(&self.usage[index].0);
+                (skipped.binary_search_by_key(&resource, |(.., claim)| Arc::as_ptr(claim.resource)))
+                    .is_ok()
+            });
             return Ok(Replay {
                 _operation: operation,
                 _graph: pending,

@@ -40,8 +40,9 @@ pub(crate) enum Storage {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Freeing {
-    /// This queues the free on a live stream of its context that comes after all its uses.
-    InStream(unsafe fn(&Tracked, CUstream) -> Result<()>),
+    /// This queues the free of an address and its bytes, on a live stream of the context that comes
+    /// after all their uses.
+    InStream(unsafe fn(&Context, u64, usize, CUstream) -> Result<()>),
     /// The host waits for the last use, and the free disturbs no capture.
     Quietly,
     /// The driver may synchronize the context for it, which would end a capture.
@@ -67,6 +68,7 @@ pub(crate) struct Tracked {
 }
 
 impl Resource {
+    #[inline]
     pub(crate) fn track(context: &Context, kind: impl Kind, base: u64, bytes: usize) -> Arc<Self> {
         Arc::new(Self::new(Tracked {
             context: context.clone(),

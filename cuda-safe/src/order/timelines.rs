@@ -91,12 +91,15 @@ impl Timelines {
     pub(super) fn reaper(
         &self,
         context: &Context,
-        uses: &[Use],
+        uses: &[Use<'_>],
         current: &Current,
     ) -> Result<Arc<Timeline>> {
         let reapers = lock(&self.reapers).clone();
         let fits = |reaper: &&Arc<Timeline>| {
-            let is_user = |id| uses.iter().any(|(user, _)| user.id() == id);
+            let is_user = |id| {
+                uses.iter()
+                    .any(|(user, seq)| user.id() == id && !user.has_finished(*seq))
+            };
             try_lock(&reaper.submission).is_some_and(|state| state.awaited.is_limited_to(is_user))
         };
         let is_idle = |reaper: &&Arc<Timeline>| {
@@ -118,7 +121,7 @@ impl Timelines {
     }
 
     /// Returns each timeline on which the operation that `which` names has not finished.
-    fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<Use> {
+    fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<(Arc<Timeline>, u64)> {
         let with_seq = |timeline: Arc<Timeline>| {
             let seq = which(&timeline);
             (!timeline.has_finished(seq)).then_some((timeline, seq))
@@ -136,13 +139,13 @@ impl Timelines {
     }
 }
 
-fn wait_for_all(uses: &[Use]) -> Result<()> {
+fn wait_for_all(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
     (uses.iter()).try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(*seq)))
 }
 
 /// Ends the use of a stream, and destroys it if it is ours. Its work goes on.
 fn close(timeline: &Arc<Timeline>, current: &Current) -> Result<()> {
-    Operation::unchecked(timeline, current).suspend(Phase::Closed)?;
+    Operation::lock(timeline, current).suspend(Phase::Closed)?;
     match timeline.kind() {
         // SAFETY: the stream is ours, and nothing touches it in this phase.
         StreamKind::Owned => unsafe { call!(cuStreamDestroy_v2(timeline.raw())) },

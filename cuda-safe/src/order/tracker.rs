@@ -8,6 +8,7 @@ use super::replay::Link;
 use super::{Mode, Timeline};
 use crate::layout::Footprint;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, lock_unless_forked, wait_while};
+use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 #[derive(Default)]
@@ -65,6 +66,10 @@ impl Tracker {
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    pub(super) fn get_mut(&mut self) -> &mut State {
+        self.state.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For drops. `None` means that the process has forked.

@@ -198,7 +198,9 @@ impl<'a> CopyBatch<'a> {
             .others
             .iter()
             .filter(|entry| !entry.transfer.is_empty());
-        let mut claims: Vec<_> = others.flat_map(|entry| entry.transfer.claims()).collect();
+        let mut claims: Vec<_> = others
+            .flat_map(|entry| entry.transfer.with_claims(<[_]>::to_vec))
+            .collect();
         for run in &self.runs {
             for (side, memory, mode) in [(0, run.dst, Mode::Write), (1, run.src, Mode::Read)] {
                 let ranges = self.flats[run.flats.clone()]

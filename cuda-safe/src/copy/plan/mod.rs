@@ -138,7 +138,7 @@ impl Route {
     }
 
     /// `calls` counts the driver calls that the copy would take, and `threads` those for staging.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(
         self,
         geometry: &Geometry,

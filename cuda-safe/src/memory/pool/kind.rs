@@ -12,6 +12,7 @@ struct Pooled;
 
 /// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
 /// or that a small one is full.
+#[inline]
 pub(in crate::memory) fn allocate<'q>(
     queue: &'q Queue<'_>,
     bytes: usize,
@@ -34,17 +35,22 @@ pub(in crate::memory) fn allocate<'q>(
     )))
 }
 
-fn count_as_freed(resource: &Tracked) {
-    if let Ok(Some(pool)) = resource.context.raw_pool() {
-        pool.count(-(resource.bytes as isize));
+fn count_as_freed(context: &Context, bytes: usize) {
+    if let Ok(Some(pool)) = context.raw_pool() {
+        pool.count(-(bytes as isize));
     }
 }
 
 /// # Safety
 /// As `Freeing::InStream` says.
-unsafe fn free_in_stream(resource: &Tracked, stream: CUstream) -> Result<()> {
+unsafe fn free_in_stream(
+    context: &Context,
+    address: u64,
+    bytes: usize,
+    stream: CUstream,
+) -> Result<()> {
     // SAFETY: the memory is ours, and the stream comes after all its uses.
-    unsafe { call!(cuMemFreeAsync(resource.base, stream)) }.map(|()| count_as_freed(resource))
+    unsafe { call!(cuMemFreeAsync(address, stream)) }.map(|()| count_as_freed(context, bytes))
 }
 
 impl Kind for Pooled {
@@ -63,7 +69,8 @@ impl Kind for Pooled {
     unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {
         in_any_context(current, resource.context.device(), || {
             // SAFETY: pool memory outlives a reset, so the address is still this allocation. No work uses it.
-            unsafe { call!(cuMemFree_v2(resource.base)) }.map(|()| count_as_freed(resource))
+            unsafe { call!(cuMemFree_v2(resource.base)) }
+                .map(|()| count_as_freed(&resource.context, resource.bytes))
         })
     }
 }

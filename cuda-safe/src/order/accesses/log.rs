@@ -1,4 +1,4 @@
-//! The accesses of one timeline to one allocation, in one mode.
+//! The accesses of one timeline to one allocation, in one mode, but for those to boxes.
 //!
 //! Recording appends. Ranges are indexed only when someone searches them or they pile up, and
 //! finished accesses are dropped whenever their number has doubled.
@@ -6,11 +6,11 @@
 use super::Progress;
 use super::index::{Index, Span};
 use crate::layout::{Footprint, RangeList};
-use std::mem::take;
+use arrayvec::ArrayVec;
+use std::ops::Range;
 
-/// How many of the newest ranges, and of the newest boxes, are never merged.
+/// How many of the newest ranges are never merged.
 pub(super) const EXACT_RANGES: usize = 16_384;
-pub(super) const EXACT_BOXES: usize = 1_024;
 
 /// Up to this many ranges are looked at one by one, and a list of no more is kept as its ranges.
 const FEW: usize = 16;
@@ -30,41 +30,21 @@ struct Older {
     /// Ranges that are newer than those in the index, oldest first.
     appended: Vec<Span>,
     index: Index,
-    /// Boxes, long lists, and whatever was recorded after something newer.
+    /// Long lists, and whatever was recorded after something newer.
     shapes: Vec<(Footprint, u64)>,
-    /// The ranges in those lists.
+    /// How many ranges those have.
     listed: usize,
     /// Stands for what was past the limits.
     merged: Span,
-    /// The lengths of `index` and `shapes`, and `listed`, after the last pruning.
-    settled: [usize; 3],
+    /// The ranges in `index` and `shapes` after the last pruning.
+    settled: usize,
 }
 
-#[derive(Default)]
-pub(super) struct Spare(Option<Box<Older>>);
-
 impl Log {
-    #[inline]
-    pub(super) fn new(spare: &mut Spare) -> Self {
-        Self {
-            newest: Span::NONE,
-            older: spare.0.take(),
-        }
-    }
-
-    /// Hands its heap memory on, if that is little.
-    pub(super) fn leave(&mut self, spare: &mut Spare) {
-        if let Some(mut older) = self
-            .older
-            .take()
-            .filter(|older| older.shapes.capacity() <= APPENDED)
-        {
-            older.appended.clear();
-            older.shapes.clear();
-            *older = Older::new(take(&mut older.appended), take(&mut older.shapes));
-            spare.0 = Some(older);
-        }
-    }
+    pub(super) const EMPTY: Self = Self {
+        newest: Span::NONE,
+        older: None,
+    };
 
     #[inline]
     fn all(&self) -> Span {
@@ -76,47 +56,53 @@ impl Log {
         self.all().seq
     }
 
-    pub(super) fn hull(&self) -> std::ops::Range<u64> {
+    pub(super) fn hull(&self) -> Range<u64> {
         self.all().bytes()
     }
 
-    /// Returns whether older accesses had to be merged.
-    #[inline]
-    pub(super) fn record(&mut self, bytes: &Footprint, seq: u64, on: &impl Progress) -> bool {
-        if bytes.covers(&self.newest.bytes()) && self.newest.seq <= seq && self.older.is_none() {
-            self.newest = Span::new(bytes.hull(), seq);
+    /// Like `record`, for a range.
+    #[inline(always)]
+    pub(super) fn record_range(&mut self, new: Span, on: &impl Progress) -> bool {
+        let old = &mut self.newest;
+        if old.seq <= new.seq && new.start <= old.start && old.end <= new.end {
+            (old.start, old.end, old.seq) = (new.start, new.end, new.seq);
             return false;
         }
-        self.append(bytes, seq, on.finished())
+        self.append(new.start, new.end, new.seq, on.finished())
     }
 
-    fn append(&mut self, bytes: &Footprint, seq: u64, finished: u64) -> bool {
-        let in_order = self.last() <= seq;
+    #[inline(never)]
+    fn append(&mut self, start: u64, end: u64, seq: u64, finished: u64) -> bool {
+        if self.newest.seq > seq {
+            return self
+                .older()
+                .push_shape(&Footprint::range(start..end), seq, finished);
+        }
+        let old = std::mem::replace(&mut self.newest, Span { start, end, seq });
+        old.seq > finished && self.older().push_range(old, finished)
+    }
+
+    /// Returns whether older accesses had to be merged.
+    pub(super) fn record(&mut self, bytes: &Footprint, seq: u64, on: &impl Progress) -> bool {
+        let mut record = |range: &Range<u64>| self.record_range(Span::new(range.clone(), seq), on);
         match bytes.as_list() {
-            None if in_order && bytes.is_range() => {
-                self.push(Span::new(bytes.hull(), seq), finished)
+            None if bytes.is_range() => record(&bytes.hull()),
+            Some(list) if list.len() <= FEW => {
+                list.ranges().iter().filter(|range| record(range)).count() > 0
             }
-            Some(list) if in_order && list.len() <= FEW => {
-                for range in list.ranges() {
-                    self.push(Span::new(range.clone(), seq), finished);
-                }
-            }
-            _ => self.older().push_shape(bytes, seq),
+            _ => self.older().push_shape(bytes, seq, on.finished()),
         }
-        (self.older.as_mut()).is_some_and(|older| older.is_due() && older.prune(finished))
     }
 
-    #[inline]
-    fn push(&mut self, new: Span, finished: u64) {
-        let old = std::mem::replace(&mut self.newest, new);
-        if old.seq > finished && (old.start < new.start || new.end < old.end) {
-            self.older().push_range(old, finished);
-        }
+    /// Adds an access as part of what is past the limits.
+    pub(super) fn merge(&mut self, span: Span) {
+        let older = self.older();
+        (older.all, older.merged) = (older.all.join(span), older.merged.join(span));
     }
 
     #[inline]
     fn older(&mut self) -> &mut Older {
-        (self.older).get_or_insert_with(|| Box::new(Older::new(Vec::new(), Vec::new())))
+        self.older.get_or_insert_with(Older::new)
     }
 
     /// Returns the last access after operation `after` that shares a byte with `bytes`.
@@ -148,9 +134,7 @@ struct Search<'a> {
 impl Search<'_> {
     #[inline]
     fn meets(&self, other: &Footprint, seq: u64) -> bool {
-        #[cfg(test)]
-        super::tests::LOOKS.set(super::tests::LOOKS.get() + 1);
-        seq > self.after && self.bytes.overlaps(other)
+        seq > self.after && super::overlaps(self.bytes, other)
     }
 
     #[inline]
@@ -166,49 +150,66 @@ impl Search<'_> {
     }
 }
 
+fn weight(shape: &Footprint) -> usize {
+    shape.as_list().map_or(1, RangeList::len)
+}
+
 impl Older {
-    fn new(appended: Vec<Span>, shapes: Vec<(Footprint, u64)>) -> Self {
-        Self {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self {
             all: Span::NONE,
-            appended,
+            appended: Vec::with_capacity(FEW),
             index: Index::default(),
-            shapes,
+            shapes: Vec::new(),
             listed: 0,
             merged: Span::NONE,
-            settled: [0; 3],
-        }
+            settled: 0,
+        })
     }
 
     #[inline]
-    fn push_range(&mut self, span: Span, finished: u64) {
+    fn push_range(&mut self, span: Span, finished: u64) -> bool {
         self.all = self.all.join(span);
-        if self.appended.len() == self.appended.capacity().max(FEW) {
-            self.appended.retain(|span| span.seq > finished);
-            if self.appended.len() > APPENDED / 2 {
-                self.build_index();
-            }
-            // At least half is now free, or this would come round too often.
-            self.appended.reserve(self.appended.len());
-        }
-        // A loop over two ranges then keeps two entries.
-        if let [.., old, _] = self.appended[..]
-            && old.bytes() == span.bytes()
-        {
-            self.appended.remove(self.appended.len() - 2);
+        if self.appended.len() == self.appended.capacity() {
+            self.make_room(finished);
         }
         self.appended.push(span);
+        self.is_due() && self.prune(finished)
     }
 
-    fn push_shape(&mut self, bytes: &Footprint, seq: u64) {
+    #[cold]
+    fn make_room(&mut self, finished: u64) {
+        self.appended.retain(|span| span.seq > finished);
+        // A loop over a few ranges never needs more room than it has.
+        if self.appended.len() <= FEW {
+            let mut all = ArrayVec::<_, FEW>::from_iter(self.appended.drain(..)).into_iter();
+            while let Some(old) = all.next() {
+                let covers = |new: &Span| new.start <= old.start && old.end <= new.end;
+                if !all.as_slice().iter().any(covers) {
+                    self.appended.push(old);
+                }
+            }
+        }
+        if self.appended.len() > APPENDED / 2 {
+            self.build_index();
+        }
+        // At least half is now free, or this would come round too often.
+        self.appended.reserve(self.appended.len());
+    }
+
+    #[inline(never)]
+    fn push_shape(&mut self, bytes: &Footprint, seq: u64, finished: u64) -> bool {
         self.all = self.all.join(Span::new(bytes.hull(), seq));
         let mut recent = self.shapes.iter_mut().rev().take(2);
         match recent.find(|(old, _)| old == bytes) {
             Some((_, old)) => *old = seq.max(*old),
             None => {
-                self.listed += bytes.as_list().map_or(0, RangeList::len);
+                self.listed += weight(bytes);
                 self.shapes.push((bytes.clone(), seq));
             }
         }
+        self.is_due() && self.prune(finished)
     }
 
     fn build_index(&mut self) {
@@ -242,13 +243,10 @@ impl Older {
 
     #[inline]
     fn is_due(&self) -> bool {
-        let [spans, shapes, listed] = self.settled;
-        self.index.len() > 2 * spans + APPENDED
-            || self.shapes.len() > 2 * shapes + FEW
-            || self.listed > 2 * listed + EXACT_RANGES
+        self.index.len() + self.listed > 2 * self.settled + APPENDED
     }
 
-    /// Drops what has finished, and merges what is past the limits. Returns whether anything was.
+    /// Drops what has finished, and merges what is past the limit. Returns whether anything was.
     /// Merging may add a wait, and never loses one.
     #[cold]
     fn prune(&mut self, finished: u64) -> bool {
@@ -272,23 +270,18 @@ impl Older {
         shapes.sort_unstable_by_key(|(shape, seq)| (shape.hull().start, shape.hull().end, !seq));
         shapes.dedup_by(|older, newer| older.0 == newer.0);
         shapes.sort_unstable_by_key(|(_, seq)| !seq);
-        let (mut boxes, mut listed) = (0, 0);
+        self.listed = 0;
         shapes.retain(|(shape, seq)| {
-            let (count, weight, most) = match shape.as_list() {
-                Some(list) => (&mut listed, list.len(), EXACT_RANGES),
-                None => (&mut boxes, 1, EXACT_BOXES),
-            };
-            let has_room = *count < most;
+            let has_room = self.listed < EXACT_RANGES;
             match has_room {
-                true => *count += weight,
+                true => self.listed += weight(shape),
                 false => merged = merged.join(Span::new(shape.hull(), *seq)),
             }
             has_room
         });
         shapes.reverse();
 
-        self.listed = listed;
-        self.settled = [self.index.len(), shapes.len(), listed];
+        self.settled = self.index.len() + self.listed;
         let earlier = Some(self.merged).filter(|earlier| earlier.seq > finished);
         self.merged = merged.join(earlier.unwrap_or(Span::NONE));
         merged.seq > 0

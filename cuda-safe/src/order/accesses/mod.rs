@@ -2,13 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod boxes;
 mod index;
 mod log;
 #[cfg(test)]
 mod tests;
 
 use crate::layout::Footprint;
-use log::{Log, Spare};
+use boxes::Boxes;
+use index::Span;
+use log::Log;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -45,88 +48,130 @@ pub(super) struct Conflict<T> {
     pub(super) footprint: Footprint,
 }
 
-/// The logs of one mode, sorted by the address of their timeline.
+/// The logs of one mode, one for each timeline.
 struct Logs<T> {
-    logs: SmallVec<[(Arc<T>, Log); 1]>,
-    /// The log that was written last, which spares a loop the search.
-    recent: u32,
-    /// Half the length at which finished logs are looked for.
-    settled: u32,
-    /// The heap memory of a log that has gone, for the next one.
-    spare: Spare,
+    /// Most memory is used by one stream, and has no other.
+    first: Option<(Arc<T>, Log)>,
+    /// Sorted by the address of the timeline.
+    rest: Vec<(Arc<T>, Log)>,
 }
 
-pub(super) struct Accesses<T>([Logs<T>; 3]);
+pub(super) struct Accesses<T> {
+    boxes: Option<Box<Boxes<T>>>,
+    /// All else, by mode.
+    logs: [Logs<T>; 3],
+}
 
 impl<T> Default for Accesses<T> {
     #[inline]
     fn default() -> Self {
-        Self(Mode::ALL.map(|_| Logs {
-            logs: SmallVec::new(),
-            recent: 0,
-            settled: 0,
-            spare: Spare::default(),
-        }))
+        Self {
+            boxes: None,
+            logs: [const {
+                Logs {
+                    first: None,
+                    rest: Vec::new(),
+                }
+            }; 3],
+        }
     }
 }
 
+/// The unit of work in a search, which the tests count.
+#[inline(always)]
+fn overlaps(new: &Footprint, old: &Footprint) -> bool {
+    #[cfg(test)]
+    tests::LOOKS.set(tests::LOOKS.get() + 1);
+    new.overlaps(old)
+}
+
 impl<T: Progress> Logs<T> {
-    #[inline]
-    fn of(&mut self, timeline: &Arc<T>) -> &mut Log {
-        let is_it = |(known, _): &(Arc<T>, Log)| Arc::ptr_eq(known, timeline);
-        if !self.logs.get(self.recent as usize).is_some_and(is_it) {
-            self.recent = self.find_or_add(timeline) as u32;
-        }
-        &mut self.logs[self.recent as usize].1
+    #[inline(always)]
+    fn has_other_than(&self, own: &Arc<T>) -> bool {
+        !self.rest.is_empty()
+            || self
+                .first
+                .as_ref()
+                .is_some_and(|(only, _)| !Arc::ptr_eq(only, own))
     }
 
-    #[inline]
+    #[inline(always)]
     fn retain(&mut self, mut keep: impl FnMut(&Arc<T>, &mut Log) -> bool) {
-        self.logs.retain(|(timeline, log)| {
-            let stays = keep(timeline, log);
-            if !stays {
-                log.leave(&mut self.spare);
-            }
-            stays
-        });
+        self.first.take_if(|(timeline, log)| !keep(timeline, log));
+        if !self.rest.is_empty() {
+            self.rest.retain_mut(|(timeline, log)| keep(timeline, log));
+            self.first = self.first.take().or_else(|| self.rest.pop());
+        }
     }
 
-    fn find_or_add(&mut self, timeline: &Arc<T>) -> usize {
+    fn of(&mut self, on: &Arc<T>) -> &mut Log {
         let address = |(known, _): &(Arc<T>, Log)| Arc::as_ptr(known);
-        if let Ok(at) = (self.logs).binary_search_by_key(&Arc::as_ptr(timeline), address) {
-            return at;
+        let is_finished = |(known, log): &(Arc<T>, Log)| log.last() <= known.finished();
+        if let Ok(at) = self.rest.binary_search_by_key(&Arc::as_ptr(on), address) {
+            return &mut self.rest[at].1;
         }
-        if self.logs.len() > 2 * self.settled as usize {
-            self.retain(|known, log| log.last() > known.finished());
-            self.settled = self.logs.len() as u32;
+        self.first
+            .take_if(|first| !Arc::ptr_eq(&first.0, on) && is_finished(first));
+        let first = self.first.get_or_insert_with(|| (on.clone(), Log::EMPTY));
+        if Arc::ptr_eq(&first.0, on) {
+            return &mut first.1;
         }
-        let at = (self.logs).partition_point(|log| address(log) < Arc::as_ptr(timeline));
-        self.logs
-            .insert(at, (timeline.clone(), Log::new(&mut self.spare)));
-        at
+        if self.rest.len() == self.rest.capacity() {
+            self.rest.retain(|log| !is_finished(log));
+            self.rest.reserve(self.rest.len());
+        }
+        let at = self
+            .rest
+            .partition_point(|log| address(log) < Arc::as_ptr(on));
+        self.rest.insert(at, (on.clone(), Log::EMPTY));
+        &mut self.rest[at].1
     }
 }
 
 impl<T: Progress> Accesses<T> {
     /// Adds an access. Returns whether that went past a limit, so that older ones were merged.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
-        self.0[mode as usize].of(on).record(bytes, seq, &**on)
+        if bytes.is_range() {
+            let (known, log) = self.logs[mode as usize]
+                .first
+                .get_or_insert_with(|| (on.clone(), Log::EMPTY));
+            if Arc::ptr_eq(known, on) {
+                return log.record_range(Span::new(bytes.hull(), seq), &**on);
+            }
+        }
+        self.record_elsewhere(on, seq, mode, bytes)
     }
 
-    /// Returns whether a timeline other than `own` has an access in a mode that conflicts.
-    #[inline]
+    #[inline(never)]
+    fn record_elsewhere(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
+        if !bytes.is_box() || mode == Mode::Use {
+            return self.logs[mode as usize].of(on).record(bytes, seq, &**on);
+        }
+        let (boxes, mut merged) = (self.boxes.get_or_insert_default(), false);
+        boxes.record(on, seq, mode, bytes);
+        boxes.prune(|on, mode, span| {
+            self.logs[mode as usize].of(on).merge(span);
+            merged = true;
+        });
+        merged
+    }
+
+    /// Returns `false` if it is plain to see that an access by `own` has no conflict.
+    #[inline(always)]
     pub(super) fn may_conflict(&self, own: &Arc<T>, mode: Mode) -> bool {
-        let is_others = |other: Mode| match &self.0[other as usize].logs[..] {
-            [] => false,
-            [(only, _)] => !Arc::ptr_eq(only, own),
-            _ => true,
-        };
-        (Mode::ALL.into_iter()).any(|other| mode.conflicts_with(other) && is_others(other))
+        let [reads, writes, uses] = &self.logs;
+        writes.has_other_than(own)
+            || (mode != Mode::Read && reads.has_other_than(own))
+            || (mode != Mode::Use && uses.has_other_than(own))
+            || self
+                .boxes
+                .as_ref()
+                .is_some_and(|boxes| boxes.may_conflict(own))
     }
 
     /// Passes on what a new access must come after. `passed` gives, for each timeline, the last
-    /// operation that it comes after anyway.
+    /// operation that it comes after anyway, which for its own is `u64::MAX`.
     pub(super) fn conflicts(
         &mut self,
         mode: Mode,
@@ -135,7 +180,7 @@ impl<T: Progress> Accesses<T> {
         mut found: impl FnMut(Conflict<T>),
     ) {
         for other in (Mode::ALL.into_iter()).filter(|&other| mode.conflicts_with(other)) {
-            self.0[other as usize].retain(|timeline, log| {
+            self.logs[other as usize].retain(|timeline, log| {
                 let (finished, passed) = (timeline.finished(), passed(timeline));
                 if let Some((seq, footprint)) = log.last_overlap(bytes, finished.max(passed)) {
                     found(Conflict {
@@ -149,21 +194,48 @@ impl<T: Progress> Accesses<T> {
                 log.last() > finished || passed == u64::MAX
             });
         }
-    }
-
-    /// Forgets the logs that a write of `bytes` stands for. `passed` gives, for each timeline, the
-    /// last operation that the write is known to come after.
-    pub(super) fn replace(&mut self, bytes: &Footprint, passed: impl Fn(&Arc<T>) -> u64) {
-        for logs in &mut self.0 {
-            logs.retain(|timeline, log| {
-                log.last() > passed(timeline) || !bytes.covers(&log.hull())
-            });
+        if let Some(boxes) = &mut self.boxes {
+            boxes.conflicts(mode, bytes, &passed, &mut found);
         }
     }
 
-    /// Returns the last operation of each log, finished or not, writers first.
-    pub(super) fn last_uses(&self) -> impl Iterator<Item = (&Arc<T>, u64)> {
-        let logs = [Mode::Write, Mode::Read, Mode::Use].map(|mode| &self.0[mode as usize].logs);
-        (logs.into_iter().flatten()).map(|(timeline, log)| (timeline, log.last()))
+    /// Forgets what a write of `bytes` stands for. `passed` gives, for each timeline, the last
+    /// operation that the write is known to come after.
+    pub(super) fn replace(&mut self, bytes: &Footprint, passed: impl Fn(&Arc<T>) -> u64) {
+        for logs in &mut self.logs {
+            logs.retain(|timeline, log| {
+                !bytes.covers(&log.hull()) || log.last() > passed(timeline)
+            });
+        }
+        if let Some(boxes) = &mut self.boxes {
+            boxes.replace(bytes, &passed);
+        }
+    }
+
+    /// Returns the last operation of each timeline that is remembered, finished or not.
+    pub(super) fn last_uses(&self) -> SmallVec<[(&Arc<T>, u64); 4]> {
+        let mut uses = SmallVec::<[_; 4]>::new();
+        for logs in &self.logs {
+            if let Some((timeline, log)) = &logs.first {
+                note_use(&mut uses, timeline, log.last());
+            }
+            for (timeline, log) in &logs.rest {
+                note_use(&mut uses, timeline, log.last());
+            }
+        }
+        if let Some(boxes) = &self.boxes {
+            boxes
+                .last_uses()
+                .for_each(|(timeline, seq)| note_use(&mut uses, timeline, seq));
+        }
+        uses
+    }
+}
+
+#[inline]
+fn note_use<'a, T>(uses: &mut SmallVec<[(&'a Arc<T>, u64); 4]>, timeline: &'a Arc<T>, seq: u64) {
+    match uses.binary_search_by_key(&Arc::as_ptr(timeline), |known| Arc::as_ptr(known.0)) {
+        Ok(at) => uses[at].1 = seq.max(uses[at].1),
+        Err(at) => uses.insert(at, (timeline, seq)),
     }
 }

@@ -1,4 +1,5 @@
-use super::log::{EXACT_BOXES, EXACT_RANGES};
+use super::boxes::EXACT_BOXES;
+use super::log::EXACT_RANGES;
 use super::{Accesses, Mode, Progress};
 use crate::layout::Footprint;
 use proptest::collection::vec;
@@ -247,7 +248,7 @@ fn two_streams_hold_the_most_ranges_exactly_and_search_them_as_fast_as_a_tenth()
 #[test]
 fn the_most_boxes_and_listed_ranges_are_held_exactly() {
     let column = |index| Footprint::new(index, 1, [(3, 1 << 20)].into_iter());
-    looks_when_apart(EXACT_BOXES as u64, column);
+    looks_when_apart(EXACT_BOXES as u64 / 2, column);
     for each in [2, 17, 4096] {
         let list = |index: u64| {
             Footprint::list((0..each).map(|at| scattered(index * each + at)).collect())
@@ -256,6 +257,26 @@ fn the_most_boxes_and_listed_ranges_are_held_exactly() {
             list(index).unwrap()
         });
     }
+}
+
+#[test]
+fn boxes_that_a_loop_comes_back_to_are_not_compared_again() {
+    let (streams, mut accesses) = (streams::<4>(), Accesses::default());
+    for round in 0..3 {
+        LOOKS.set(0);
+        for index in 0..200 {
+            let (stream, bytes) = (
+                &streams[index as usize % 4],
+                Footprint::new(index, 1, [(3, 999)].into_iter()),
+            );
+            assert_eq!(
+                conflicts(&mut accesses, stream, Mode::Write, &bytes),
+                [0; STREAMS]
+            );
+            accesses.record(stream, round * 200 + index + 1, Mode::Write, &bytes);
+        }
+    }
+    assert_eq!(LOOKS.get(), 0);
 }
 
 #[test]
@@ -290,5 +311,5 @@ fn a_read_looks_at_no_reader_and_finished_streams_are_forgotten() {
         accesses.record(stream, 1, Mode::Read, &all);
         stream.finished.store(1, Ordering::Relaxed);
     }
-    assert_eq!((LOOKS.get(), accesses.last_uses().count()), (0, 1));
+    assert_eq!((LOOKS.get(), accesses.last_uses().len()), (0, 1));
 }

@@ -1,0 +1,254 @@
+//! The accesses to boxes of one allocation, by all timelines.
+//!
+//! Loops come back to the same boxes, and testing two for overlap is slow. So each distinct box is kept
+//! once, and remembers which others it overlaps.
+
+use super::index::Span;
+use super::{Conflict, Mode, Progress};
+use crate::layout::Footprint;
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// How many of the newest boxes are never merged.
+pub(super) const EXACT_BOXES: usize = 1_024;
+
+/// Up to this many boxes are kept even when their accesses have finished.
+const REMEMBERED: usize = 512;
+
+/// The last access of each timeline, sorted by its address.
+type Users<T> = SmallVec<[(Arc<T>, u64); 2]>;
+
+struct Known<T> {
+    footprint: Footprint,
+    /// The readers and the writers.
+    users: [Users<T>; 2],
+    /// The boxes that it overlaps, among the first `compared`.
+    neighbours: Vec<u16>,
+    compared: usize,
+    /// The value of `clock` at its last access.
+    used: u64,
+}
+
+/// Who need not search at all.
+enum Quiet<T> {
+    ForAll,
+    For(Arc<T>),
+    No,
+}
+
+pub(super) struct Boxes<T> {
+    all: Vec<Known<T>>,
+    /// The first byte and the place of each, sorted.
+    by_start: Vec<(u64, u16)>,
+    clock: u64,
+    /// How many were left by the last pruning.
+    settled: usize,
+    quiet: Quiet<T>,
+}
+
+impl<T> Default for Boxes<T> {
+    fn default() -> Self {
+        Self {
+            all: Vec::new(),
+            by_start: Vec::new(),
+            clock: 0,
+            settled: 0,
+            quiet: Quiet::ForAll,
+        }
+    }
+}
+
+impl<T: Progress> Known<T> {
+    fn forget_finished(&mut self) {
+        for users in &mut self.users {
+            users.retain(|(timeline, seq)| *seq > timeline.finished());
+        }
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = (&Arc<T>, Mode, u64)> {
+        let modes = self.users.iter().zip([Mode::Read, Mode::Write]);
+        modes.flat_map(|(users, mode)| {
+            users
+                .iter()
+                .map(move |(timeline, seq)| (timeline, mode, *seq))
+        })
+    }
+
+    #[inline]
+    fn conflicts(
+        &self,
+        mode: Mode,
+        passed: &impl Fn(&Arc<T>) -> u64,
+        found: &mut impl FnMut(Conflict<T>),
+    ) {
+        for other in [Mode::Read, Mode::Write] {
+            let users = if mode.conflicts_with(other) {
+                &self.users[other as usize][..]
+            } else {
+                &[]
+            };
+            for &(ref timeline, seq) in users {
+                if seq > timeline.finished() && seq > passed(timeline) {
+                    found(Conflict {
+                        timeline: timeline.clone(),
+                        seq,
+                        mode: other,
+                        footprint: self.footprint.clone(),
+                    });
+                }
+            }
+        }
+    }
+}
+
+impl<T: Progress> Boxes<T> {
+    fn find(&self, bytes: &Footprint) -> Result<usize, usize> {
+        let start = bytes.hull().start;
+        let first = self.by_start.partition_point(|known| known.0 < start);
+        let same_start = self.by_start[first..]
+            .iter()
+            .take_while(|known| known.0 == start);
+        let mut places = same_start.map(|known| usize::from(known.1));
+        places
+            .find(|&at| self.all[at].footprint == *bytes)
+            .ok_or(first)
+    }
+
+    /// Adds a read or a write.
+    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) {
+        let at = self.find(bytes).unwrap_or_else(|place| {
+            (self.by_start).insert(place, (bytes.hull().start, self.all.len() as u16));
+            self.all.push(Known {
+                footprint: bytes.clone(),
+                users: Default::default(),
+                neighbours: Vec::new(),
+                compared: 0,
+                used: 0,
+            });
+            self.all.len() - 1
+        });
+        self.clock += 1;
+        self.all[at].used = self.clock;
+        let users = &mut self.all[at].users[mode as usize];
+        match users.binary_search_by_key(&Arc::as_ptr(on), |user| Arc::as_ptr(&user.0)) {
+            Ok(known) => users[known].1 = seq.max(users[known].1),
+            Err(_) => {
+                if users.len() == users.capacity() {
+                    users.retain(|(timeline, seq)| *seq > timeline.finished());
+                    users.reserve(users.len());
+                }
+                let place = users.partition_point(|user| Arc::as_ptr(&user.0) < Arc::as_ptr(on));
+                users.insert(place, (on.clone(), seq));
+            }
+        }
+        match &self.quiet {
+            Quiet::ForAll => self.quiet = Quiet::For(on.clone()),
+            Quiet::For(only) if !Arc::ptr_eq(only, on) => self.quiet = Quiet::No,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn may_conflict(&self, own: &Arc<T>) -> bool {
+        match &self.quiet {
+            Quiet::ForAll => false,
+            Quiet::For(only) => !Arc::ptr_eq(only, own),
+            Quiet::No => true,
+        }
+    }
+
+    /// As `Accesses::conflicts`.
+    pub(super) fn conflicts(
+        &mut self,
+        mode: Mode,
+        bytes: &Footprint,
+        passed: &impl Fn(&Arc<T>) -> u64,
+        found: &mut impl FnMut(Conflict<T>),
+    ) {
+        let Ok(at) = self.find(bytes) else {
+            return self.search(mode, bytes, passed, found);
+        };
+        for other in self.all[at].compared..self.all.len() {
+            if super::overlaps(bytes, &self.all[other].footprint) {
+                self.all[at].neighbours.push(other as u16);
+            }
+        }
+        self.all[at].compared = self.all.len();
+        for &other in &self.all[at].neighbours {
+            self.all[usize::from(other)].conflicts(mode, passed, found);
+        }
+    }
+
+    /// Looks at every box, and meanwhile learns whether the next access needs to.
+    fn search(
+        &mut self,
+        mode: Mode,
+        bytes: &Footprint,
+        passed: &impl Fn(&Arc<T>) -> u64,
+        found: &mut impl FnMut(Conflict<T>),
+    ) {
+        let mut quiet = Quiet::ForAll;
+        for known in &self.all {
+            if super::overlaps(bytes, &known.footprint) {
+                known.conflicts(mode, passed, found);
+            }
+            if matches!(quiet, Quiet::No) {
+                continue;
+            }
+            for (timeline, _, _) in known
+                .accesses()
+                .filter(|(timeline, _, seq)| *seq > timeline.finished())
+            {
+                quiet = match quiet {
+                    Quiet::ForAll => Quiet::For(timeline.clone()),
+                    Quiet::For(only) if Arc::ptr_eq(&only, timeline) => Quiet::For(only),
+                    _ => Quiet::No,
+                };
+            }
+        }
+        self.quiet = quiet;
+    }
+
+    /// As `Accesses::replace`.
+    pub(super) fn replace(&mut self, bytes: &Footprint, passed: &impl Fn(&Arc<T>) -> u64) {
+        let replace = |known: &mut Known<T>| {
+            (known.users.iter_mut())
+                .for_each(|users| users.retain(|(other, seq)| *seq > passed(other)));
+        };
+        if bytes.is_range() {
+            let all = self.all.iter_mut();
+            all.filter(|known| bytes.covers(&known.footprint.hull()))
+                .for_each(replace);
+        } else if let Ok(same) = self.find(bytes) {
+            replace(&mut self.all[same]);
+        }
+    }
+
+    pub(super) fn last_uses(&self) -> impl Iterator<Item = (&Arc<T>, u64)> {
+        let all = self.all.iter().flat_map(Known::accesses);
+        all.map(|(timeline, _, seq)| (timeline, seq))
+    }
+
+    /// Whenever the boxes have doubled, drops those that are finished. What is past the limit goes to
+    /// `merge`, which may add a wait, and never loses one.
+    pub(super) fn prune(&mut self, mut merge: impl FnMut(&Arc<T>, Mode, Span)) {
+        if self.all.len() <= REMEMBERED.max(2 * self.settled) {
+            return;
+        }
+        self.all.iter_mut().for_each(Known::forget_finished);
+        self.all.retain(|known| known.accesses().next().is_some());
+        self.all.sort_unstable_by_key(|known| !known.used);
+        for old in self.all.drain(EXACT_BOXES.min(self.all.len())..) {
+            (old.accesses())
+                .for_each(|(on, mode, seq)| merge(on, mode, Span::new(old.footprint.hull(), seq)));
+        }
+        self.by_start.clear();
+        for (at, known) in self.all.iter_mut().enumerate() {
+            (known.compared, known.neighbours) = (0, Vec::new());
+            self.by_start
+                .push((known.footprint.hull().start, at as u16));
+        }
+        self.by_start.sort_unstable();
+        self.settled = self.all.len();
+    }
+}

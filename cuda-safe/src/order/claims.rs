@@ -1,0 +1,180 @@
+//! What an operation touches, and locking the trackers of all that at once.
+
+use super::tracker::{State, Ticket, Tracker};
+use super::{Mode, Proof, Resource};
+use crate::layout::Footprint;
+use crate::sync::MutexGuard;
+use crate::{Error, Result};
+use std::ptr;
+use std::sync::Arc;
+
+/// One operation's access to one resource.
+#[derive(Clone)]
+pub(crate) struct Claim<'a> {
+    pub(crate) resource: &'a Arc<Resource>,
+    pub(crate) mode: Mode,
+    pub(crate) footprint: Footprint,
+}
+
+impl<'a> Claim<'a> {
+    #[inline]
+    pub(crate) fn whole(resource: &'a Arc<Resource>, mode: Mode) -> Self {
+        Self {
+            resource,
+            mode,
+            footprint: Footprint::everything(),
+        }
+    }
+}
+
+/// Leaves one claim for all the ranges of each resource and mode, and one for each distinct box.
+pub(crate) fn gather(mut claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
+    let key = |claim: &Claim<'_>| (Arc::as_ptr(claim.resource), claim.mode);
+    claims.sort_unstable_by_key(|claim| (key(claim), claim.footprint.hull().start));
+    claims.dedup_by(|a, b| key(a) == key(b) && a.footprint == b.footprint);
+    let mut gathered = Vec::new();
+    for group in claims.chunk_by(|a, b| key(a) == key(b)) {
+        if let [only] = group {
+            gathered.push(only.clone());
+            continue;
+        }
+        let (mut ranges, mut boxes) = (Vec::new(), Vec::new());
+        for Claim { footprint, .. } in group {
+            match footprint.as_list() {
+                Some(list) => ranges.extend_from_slice(list.ranges()),
+                None if footprint.is_range() => ranges.push(footprint.hull()),
+                None => boxes.push(footprint.clone()),
+            }
+        }
+        let footprints = Footprint::list(ranges).into_iter().chain(boxes);
+        gathered.extend(footprints.map(|footprint| Claim {
+            footprint,
+            ..group[0]
+        }));
+    }
+    gathered
+}
+
+/// A claim on its way through the ordering.
+pub(crate) struct Entry<'a> {
+    pub(crate) claim: &'a Claim<'a>,
+    tracker: &'a Tracker,
+    /// For the first entry of each tracker, its lock while that is held.
+    held: Option<MutexGuard<'a, State>>,
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    pub(crate) fn new(claim: &'a Claim<'a>) -> Self {
+        Self {
+            claim,
+            tracker: &claim.resource.tracker,
+            held: None,
+        }
+    }
+
+    /// `stand_ins` has a tracker for each claim, to be used in place of its own, or is empty.
+    pub(super) fn with(
+        claims: impl IntoIterator<Item = &'a Claim<'a>>,
+        stand_ins: &'a [Arc<Tracker>],
+    ) -> Vec<Self> {
+        let mut entries = Vec::from_iter(claims.into_iter().map(Self::new));
+        (entries.iter_mut().zip(stand_ins)).for_each(|(entry, tracker)| entry.tracker = tracker);
+        entries
+    }
+}
+
+/// Entries in the order of their trackers' addresses. That is one order for all threads, or two
+/// operations could each hold a lock that the other wants.
+pub(super) struct Sorted<'e, 'a>(&'e mut [Entry<'a>]);
+
+/// An open access that is in the way.
+pub(super) struct Obstacle<'a>(&'a Tracker, Ticket);
+
+impl<'e, 'a> Sorted<'e, 'a> {
+    #[inline(always)]
+    pub(super) fn new(entries: &'e mut [Entry<'a>]) -> Self {
+        entries.sort_unstable_by_key(|entry| ptr::from_ref(entry.tracker));
+        Self(entries)
+    }
+
+    /// Returns whether any tracker has an open access or a graph, and so needs `prepare`.
+    #[inline(always)]
+    pub(super) fn lock(&mut self) -> bool {
+        let (mut last, mut is_special) = (ptr::null(), false);
+        for Entry { tracker, held, .. } in &mut *self.0 {
+            if !ptr::eq(last, *tracker) {
+                is_special |= !held.get_or_insert_with(|| tracker.lock()).is_plain();
+                last = *tracker;
+            }
+        }
+        is_special
+    }
+
+    /// Calls `each` for every claim, and unlocks each tracker after its last.
+    #[inline(always)]
+    pub(super) fn unlock(&mut self, mut each: impl FnMut(&mut State, &'a Tracker, &'a Claim<'a>)) {
+        let mut current = None;
+        for entry in &mut *self.0 {
+            if entry.held.is_some() {
+                current = entry.held.take();
+            }
+            if let Some(state) = &mut current {
+                each(state, entry.tracker, entry.claim);
+            }
+        }
+    }
+
+    fn for_each(&mut self, mut each: impl FnMut(&mut State, &'a Tracker, &'a Claim<'a>)) {
+        let mut current = None;
+        for entry in &mut *self.0 {
+            current = entry.held.as_mut().or(current);
+            if let Some(state) = &mut current {
+                each(state, entry.tracker, entry.claim);
+            }
+        }
+    }
+
+    /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks
+    /// and returns that.
+    #[inline(never)]
+    pub(super) fn prepare(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
+        let mut obstacle = None;
+        self.for_each(|state, tracker, claim| {
+            state.tell_graphs(claim.mode);
+            let ordered = claim.resource.is_ordered();
+            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered) {
+                obstacle.get_or_insert(Obstacle(tracker, ticket));
+            }
+        });
+        obstacle.inspect(|_| self.unlock(|_, _, _| ()))
+    }
+
+    #[inline(never)]
+    pub(super) fn reads_have_no_writer(&mut self) -> bool {
+        let mut has_writer = false;
+        self.for_each(|state, _, claim| {
+            if claim.mode == Mode::Read {
+                (state.accesses).conflicts(
+                    Mode::Read,
+                    &claim.footprint,
+                    |_| 0,
+                    |_| has_writer = true,
+                );
+            }
+        });
+        !has_writer
+    }
+}
+
+impl Obstacle<'_> {
+    /// Waits until it is gone. The caller must have released every lock: closing needs them.
+    #[cold]
+    pub(super) fn clear(self) -> Result<()> {
+        match self.1 {
+            Ticket::Call(_) => self.0.wait_for(self.1),
+            Ticket::Guard(_) => return Err(Error::HostGuard),
+        }
+        Ok(())
+    }
+}
