@@ -20,11 +20,33 @@ pub(super) struct Movement {
     owner: u64,
     /// Others have read it since. Further readers then change nothing.
     is_shared: bool,
-    /// Uses since the memory last moved, and the most that there have been.
-    stay: u32,
+    stay: Stay,
+}
+
+/// Counts the uses since someone else last wanted something, to guess when they will again.
+#[derive(Default)]
+pub(super) struct Stay {
+    uses: u32,
     longest: u32,
     /// How many uses of a stay are followed by an event.
     eager: u32,
+}
+
+impl Stay {
+    pub(super) const SHORT: Self = Self { uses: 0, longest: 0, eager: EAGER.0 };
+
+    /// Notes a use, and returns whether an event should follow it.
+    #[inline]
+    pub(super) fn note(&mut self) -> bool {
+        self.uses = self.uses.saturating_add(1);
+        self.uses <= self.eager
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self) {
+        self.longest = self.longest.max(std::mem::take(&mut self.uses));
+        self.eager = self.longest.saturating_mul(2).clamp(EAGER.0, EAGER.1);
+    }
 }
 
 impl Movement {
@@ -39,15 +61,13 @@ impl Movement {
         if moves {
             self.is_shared = mode == Mode::Read && self.owner != 0;
             if self.owner != 0 {
-                self.longest = self.longest.max(std::mem::take(&mut self.stay));
-                self.eager = self.longest.saturating_mul(2).clamp(EAGER.0, EAGER.1);
+self.stay.end();
             }
             if !self.is_shared {
                 self.owner = timeline;
             }
         }
-        self.stay = self.stay.saturating_add(1);
-        self.stay <= self.eager
+self.stay.note()
     }
 }
 

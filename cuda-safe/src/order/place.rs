@@ -160,18 +160,18 @@ impl Operation<'_> {
 
     #[inline(always)]
     pub(super) fn record(&mut self, state: &mut State, claim: &Claim<'_>) {
-        self.note_movement(state, claim);
         let seq = self.number();
-        if (state.accesses).record(self.timeline, seq, claim.mode, &claim.footprint) {
+        let recorded = (state.accesses).record(self.timeline, seq, claim.mode, &claim.footprint);
+        self.wants_event |= self.moves(state, claim) && !recorded.is_unsought;
+        if recorded.merged {
             report_merge(self.timeline, claim);
         }
     }
 
+    /// Notes an access, and returns whether its memory is likely to move to another stream.
     #[inline(always)]
-    pub(super) fn note_movement(&mut self, state: &mut State, claim: &Claim<'_>) {
-        if state.movement.note(self.timeline.id(), claim.mode) && claim.resource.is_ordered() {
-            self.wants_event = true;
-        }
+    pub(super) fn moves(&self, state: &mut State, claim: &Claim<'_>) -> bool {
+        state.movement.note(self.timeline.id(), claim.mode) && claim.resource.is_ordered()
     }
 
     #[inline(never)]

@@ -139,7 +139,7 @@ impl Replays {
                 {
                     state.graphs.push(link.clone());
                 }
-                operation.note_movement(state, claim);
+                operation.wants_event |= operation.moves(state, claim);
                 let ordered = claim.resource.is_ordered();
                 operation.collect(
                     state,

@@ -1,11 +1,13 @@
 //! The accesses to boxes of one allocation, by all timelines.
 //!
 //! Loops come back to the same boxes, and testing two for overlap is slow. So each distinct box is kept
-//! once, and remembers which others it overlaps.
+//! once, and remembers which others it overlaps. It also remembers whether anyone waits for it: of
+//! several halos that a stream copies in a row, only the last needs an event.
 
 use super::index::Span;
 use super::{Conflict, Mode, Progress};
 use crate::layout::Footprint;
+use crate::order::movement::Stay;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -27,7 +29,12 @@ struct Known<T> {
     compared: usize,
     /// The value of `clock` at its last access.
     used: u64,
+    /// Its accesses since one was waited for.
+    stay: Stay,
 }
+
+/// The latest conflict on each timeline, sorted by its address: number, mode and box.
+type Latest<'a, T> = SmallVec<[(&'a Arc<T>, u64, Mode, usize); 8]>;
 
 /// Who need not search at all.
 enum Quiet<T> {
@@ -75,26 +82,16 @@ impl<T: Progress> Known<T> {
     }
 
     #[inline]
-    fn conflicts(
-        &self,
-        mode: Mode,
-        passed: &impl Fn(&Arc<T>) -> u64,
-        found: &mut impl FnMut(Conflict<T>),
-    ) {
-        for other in [Mode::Read, Mode::Write] {
-            let users = if mode.conflicts_with(other) {
-                &self.users[other as usize][..]
-            } else {
-                &[]
-            };
-            for &(ref timeline, seq) in users {
+    fn conflicts<'a>(&'a self, at: usize, mode: Mode, passed: &impl Fn(&Arc<T>) -> u64, latest: &mut Latest<'a, T>) {
+        for other in [Mode::Read, Mode::Write].into_iter().filter(|&other| mode.conflicts_with(other)) {
+            for &(ref timeline, seq) in &self.users[other as usize] {
                 if seq > timeline.finished() && seq > passed(timeline) {
-                    found(Conflict {
-                        timeline: timeline.clone(),
-                        seq,
-                        mode: other,
-                        footprint: self.footprint.clone(),
-                    });
+                    let new = (timeline, seq, other, at);
+                    match latest.binary_search_by_key(&Arc::as_ptr(timeline), |old| Arc::as_ptr(old.0)) {
+                        Ok(old) if latest[old].1 >= seq => {}
+                        Ok(old) => latest[old] = new,
+                        Err(place) => latest.insert(place, new),
+                    }
                 }
             }
         }
@@ -114,8 +111,8 @@ impl<T: Progress> Boxes<T> {
             .ok_or(first)
     }
 
-    /// Adds a read or a write.
-    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) {
+    /// Adds a read or a write. Returns whether it is likely to be waited for.
+    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
         let at = self.find(bytes).unwrap_or_else(|place| {
             (self.by_start).insert(place, (bytes.hull().start, self.all.len() as u16));
             self.all.push(Known {
@@ -124,6 +121,7 @@ impl<T: Progress> Boxes<T> {
                 neighbours: Vec::new(),
                 compared: 0,
                 used: 0,
+                stay: Stay::SHORT,
             });
             self.all.len() - 1
         });
@@ -146,6 +144,7 @@ impl<T: Progress> Boxes<T> {
             Quiet::For(only) if !Arc::ptr_eq(only, on) => self.quiet = Quiet::No,
             _ => {}
         }
+        self.all[at].stay.note()
     }
 
     #[inline]
@@ -165,48 +164,42 @@ impl<T: Progress> Boxes<T> {
         passed: &impl Fn(&Arc<T>) -> u64,
         found: &mut impl FnMut(Conflict<T>),
     ) {
-        let Ok(at) = self.find(bytes) else {
-            return self.search(mode, bytes, passed, found);
-        };
-        for other in self.all[at].compared..self.all.len() {
-            if super::overlaps(bytes, &self.all[other].footprint) {
-                self.all[at].neighbours.push(other as u16);
+        let mut latest = Latest::new();
+        if let Ok(at) = self.find(bytes) {
+            for other in self.all[at].compared..self.all.len() {
+                if super::overlaps(bytes, &self.all[other].footprint) {
+                    self.all[at].neighbours.push(other as u16);
+                }
             }
+            self.all[at].compared = self.all.len();
+            for other in self.all[at].neighbours.iter().map(|&other| usize::from(other)) {
+                self.all[other].conflicts(other, mode, passed, &mut latest);
+            }
+        } else {
+            for (other, known) in self.all.iter().enumerate() {
+                if super::overlaps(bytes, &known.footprint) {
+                    known.conflicts(other, mode, passed, &mut latest);
+                }
+            }
+            self.quiet = self.find_quiet();
         }
-        self.all[at].compared = self.all.len();
-        for &other in &self.all[at].neighbours {
-            self.all[usize::from(other)].conflicts(mode, passed, found);
+        let mut awaited = SmallVec::<[usize; 8]>::new();
+        for (timeline, seq, mode, at) in latest {
+            let (timeline, footprint) = (timeline.clone(), self.all[at].footprint.clone());
+            found(Conflict { timeline, seq, mode, footprint });
+            awaited.push(at);
         }
+        awaited.into_iter().for_each(|at| self.all[at].stay.end());
     }
 
-    /// Looks at every box, and meanwhile learns whether the next access needs to.
-    fn search(
-        &mut self,
-        mode: Mode,
-        bytes: &Footprint,
-        passed: &impl Fn(&Arc<T>) -> u64,
-        found: &mut impl FnMut(Conflict<T>),
-    ) {
-        let mut quiet = Quiet::ForAll;
-        for known in &self.all {
-            if super::overlaps(bytes, &known.footprint) {
-                known.conflicts(mode, passed, found);
-            }
-            if matches!(quiet, Quiet::No) {
-                continue;
-            }
-            for (timeline, _, _) in known
-                .accesses()
-                .filter(|(timeline, _, seq)| *seq > timeline.finished())
-            {
-                quiet = match quiet {
-                    Quiet::ForAll => Quiet::For(timeline.clone()),
-                    Quiet::For(only) if Arc::ptr_eq(&only, timeline) => Quiet::For(only),
-                    _ => Quiet::No,
-                };
-            }
+    fn find_quiet(&self) -> Quiet<T> {
+        let all = self.all.iter().flat_map(Known::accesses);
+        let mut pending = all.filter(|(timeline, _, seq)| *seq > timeline.finished());
+        match pending.next() {
+            None => Quiet::ForAll,
+            Some((only, ..)) if pending.all(|(other, ..)| Arc::ptr_eq(only, other)) => Quiet::For(only.clone()),
+            Some(_) => Quiet::No,
         }
-        self.quiet = quiet;
     }
 
     /// As `Accesses::replace`.

@@ -48,6 +48,15 @@ pub(super) struct Conflict<T> {
     pub(super) footprint: Footprint,
 }
 
+/// What came of recording an access.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Recorded {
+    /// It went past a limit, so that older ones were merged.
+    pub(super) merged: bool,
+    /// Nobody has waited for an access to the same box for a long time.
+    pub(super) is_unsought: bool,
+}
+
 /// The logs of one mode, one for each timeline.
 struct Logs<T> {
     /// Most memory is used by one stream, and has no other.
@@ -129,32 +138,33 @@ impl<T: Progress> Logs<T> {
 }
 
 impl<T: Progress> Accesses<T> {
-    /// Adds an access. Returns whether that went past a limit, so that older ones were merged.
     #[inline(always)]
-    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
+    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> Recorded {
         if bytes.is_range() {
             let (known, log) = self.logs[mode as usize]
                 .first
                 .get_or_insert_with(|| (on.clone(), Log::EMPTY));
             if Arc::ptr_eq(known, on) {
-                return log.record_range(Span::new(bytes.hull(), seq), &**on);
+                let merged = log.record_range(Span::new(bytes.hull(), seq), &**on);
+return Recorded { merged, is_unsought: false };
             }
         }
         self.record_elsewhere(on, seq, mode, bytes)
     }
 
     #[inline(never)]
-    fn record_elsewhere(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
+    fn record_elsewhere(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> Recorded {
         if !bytes.is_box() || mode == Mode::Use {
-            return self.logs[mode as usize].of(on).record(bytes, seq, &**on);
+            let merged = self.logs[mode as usize].of(on).record(bytes, seq, &**on);
+return Recorded { merged, is_unsought: false };
         }
         let (boxes, mut merged) = (self.boxes.get_or_insert_default(), false);
-        boxes.record(on, seq, mode, bytes);
+let is_unsought = !boxes.record(on, seq, mode, bytes);
         boxes.prune(|on, mode, span| {
             self.logs[mode as usize].of(on).merge(span);
             merged = true;
         });
-        merged
+Recorded { merged, is_unsought }
     }
 
     /// Returns `false` if it is plain to see that an access by `own` has no conflict.

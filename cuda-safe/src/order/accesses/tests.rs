@@ -229,7 +229,7 @@ fn looks_when_apart(len: u64, piece: impl Fn(u64) -> Footprint) -> usize {
                 [0; STREAMS]
             );
             assert!(
-                !accesses.record(stream, seq, Mode::Write, &bytes),
+                !accesses.record(stream, seq, Mode::Write, &bytes).merged,
                 "it was merged"
             );
         }
@@ -293,7 +293,7 @@ fn past_the_limits_accesses_are_merged_and_none_is_lost() {
     ] {
         let ([writer, reader], mut accesses) = (streams(), Accesses::default());
         let merges =
-            (1..=len as u64).filter(|&seq| accesses.record(&writer, seq, Mode::Write, &piece(seq)));
+            (1..=len as u64).filter(|&seq| accesses.record(&writer, seq, Mode::Write, &piece(seq)).merged);
         assert!((1..10).contains(&merges.count()));
         for seq in (1..=len as u64).step_by(97) {
             assert!(conflicts(&mut accesses, &reader, Mode::Read, &piece(seq))[0] >= seq);
