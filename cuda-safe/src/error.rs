@@ -169,22 +169,18 @@ fn unsupported(
     remedy: &str,
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
-    const HIDDEN: &str = "which a profiler or another library in its place may be hiding";
-    if found < needs {
-        write!(
-            f,
-            "{what} needs a CUDA {needs} driver and this one is {found}; {remedy}"
-        )
-    } else if remedy == UPDATE {
-        write!(
-            f,
-            "this CUDA {found} driver does not export {what}, {HIDDEN}"
-        )
-    } else {
-        write!(
-            f,
-            "{what} needs a CUDA {needs} driver's functions, and this {found} driver lacks one, {HIDDEN}; {remedy}"
-        )
+    write!(
+        f,
+        "{what} needs a CUDA {needs} driver and this one is {found}"
+    )?;
+    if found >= needs {
+        f.write_str(
+            ", yet it lacks a function for that, which a profiler or another library may be hiding",
+        )?;
+    }
+    match found >= needs && remedy == UPDATE {
+        true => Ok(()),
+        false => write!(f, "; {remedy}"),
     }
 }
 

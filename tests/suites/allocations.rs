@@ -9,6 +9,7 @@ use std::cell::Cell;
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -19,6 +20,7 @@ static ALLOCATOR: Counting = Counting;
 fn note(allocations: usize, gained: usize, lost: usize) {
     ALLOCATIONS.set(ALLOCATIONS.get() + allocations);
     LIVE_BYTES.set(LIVE_BYTES.get() + gained as isize - lost as isize);
+    PEAK_BYTES.set(PEAK_BYTES.get().max(LIVE_BYTES.get()));
 }
 
 // SAFETY: every call goes on to the system's allocator, and the counters never allocate.
@@ -58,4 +60,12 @@ pub fn count_allocations<R>(work: impl FnOnce() -> R) -> (R, usize) {
 /// Returns the bytes that this thread has allocated, less those that it has freed.
 pub fn live_bytes() -> isize {
     LIVE_BYTES.get()
+}
+
+/// Returns the result of `work`, and the most bytes that this thread had added during it.
+pub fn peak_bytes<R>(work: impl FnOnce() -> R) -> (R, usize) {
+    let before = LIVE_BYTES.get();
+    PEAK_BYTES.set(before);
+    let result = work();
+    (result, (PEAK_BYTES.get() - before) as usize)
 }

@@ -4,9 +4,9 @@
 #![allow(dead_code)]
 
 use cuda_safe::{Context, Device, Function, LaunchConfig, Module, Result, Stream};
-use cuda_safe_tests::is_simulated;
-use std::sync::OnceLock;
-use std::time::Duration;
+use cuda_safe_tests::{is_simulated, sim};
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 /// The kernels of `tests/kernels/common.cu`.
 pub const PTX: &str = include_str!("../kernels/common.ptx");
@@ -79,4 +79,52 @@ pub fn assert_refused<T>(outcome: Result<T>, parts: &[&str]) {
     for part in parts {
         assert!(message.contains(part), "{part:?} is not in {message:?}");
     }
+}
+
+/// Tells the simulator's race detector that the host reads `data`, and returns it.
+pub fn host_read(data: &[u32]) -> &[u32] {
+    if is_simulated() {
+        sim().host_read(data);
+    }
+    data
+}
+
+/// Tells the simulator's race detector that the host writes `data`, and returns it.
+pub fn host_write(data: &mut [u32]) -> &mut [u32] {
+    if is_simulated() {
+        sim().host_write(data);
+    }
+    data
+}
+
+/// Waits for something that another thread is about to do.
+#[track_caller]
+pub fn eventually(mut happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !happened() {
+        assert!(
+            start.elapsed() < Duration::from_secs(30),
+            "it never happened"
+        );
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Holds a stream up until it is dropped.
+pub struct Gate(mpsc::Sender<()>);
+
+impl Gate {
+    pub fn on(stream: &Stream) -> Result<Self> {
+        let (gate, opened) = mpsc::channel();
+        stream.call_on_host(move || opened.iter().for_each(drop))?;
+        Ok(Self(gate))
+    }
+}
+
+/// Counts the threads of this process that have a name. The system keeps 15 bytes of it.
+pub fn threads_named(name: &str) -> usize {
+    let tasks = std::fs::read_dir("/proc/self/task").expect("this is Linux");
+    let names =
+        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|found| found.trim_end() == name).count()
 }

@@ -8,17 +8,25 @@
 //! Nothing here orders anything. The views say which cells each operation reads and writes, and a
 //! stream waits for another only where those meet.
 
-use cuda_safe::{Context, Device, DeviceBuffer, Function, Result, Stream, View, ViewMut};
+use cuda_safe::sys::CUresult;
+use cuda_safe::{Context, Device, DeviceBuffer, Error, Function, Result, Stream, View, ViewMut};
 use std::ops::Range;
 
 use super::cpu::RATE;
 
-/// Returns two contexts: on two GPUs where there are two, with peer access where it can be had.
+/// Returns two contexts: on two GPUs where there are two, with peer access where it can be had. A GPU in
+/// exclusive-process mode allows one context, which then has both halves.
 pub fn contexts() -> Result<[Context; 2]> {
     let first = Device::get(0)?;
     let left = first.primary_context()?;
     let Some(&second) = Device::all()?.get(1) else {
-        return Ok([left, first.create_context()?]);
+        return match first.create_context() {
+            Err(Error::Driver {
+                code: CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE,
+                ..
+            }) => Ok([left.clone(), left]),
+            right => Ok([left, right?]),
+        };
     };
     let right = second.primary_context()?;
     for (from, to) in [(&left, &right), (&right, &left)] {

@@ -4,6 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 /// Leaves room below it for negative strides.
@@ -210,4 +211,14 @@ fn a_face_misses_the_rest_of_its_field_at_any_rank() {
             assert!(Footprint::new(BASE, 2, outer()).overlaps(&rest), "{case:?}");
         }
     }
+}
+
+#[test]
+fn layouts_that_place_every_element_alike_are_equal() {
+    let (dense, hasher) = (Layout::from([2, 3]), RandomState::new());
+    for same in [Layout::pitched([2, 3], 3), Layout::strided([2, 3], [3, 1])] {
+        assert_eq!(same, dense);
+        assert_eq!(hasher.hash_one(same), hasher.hash_one(dense));
+    }
+    assert_ne!(Layout::pitched([2, 3], 4), dense);
 }

@@ -33,7 +33,11 @@ pub(super) struct Stay {
 }
 
 impl Stay {
-    pub(super) const SHORT: Self = Self { uses: 0, longest: 0, eager: EAGER.0 };
+    pub(super) const SHORT: Self = Self {
+        uses: 0,
+        longest: 0,
+        eager: EAGER.0,
+    };
 
     /// Notes a use, and returns whether an event should follow it.
     #[inline]
@@ -61,13 +65,13 @@ impl Movement {
         if moves {
             self.is_shared = mode == Mode::Read && self.owner != 0;
             if self.owner != 0 {
-self.stay.end();
+                self.stay.end();
             }
             if !self.is_shared {
                 self.owner = timeline;
             }
         }
-self.stay.note()
+        self.stay.note()
     }
 }
 

@@ -1,8 +1,10 @@
 //! Making a context current for a scope.
 
-use std::{mem, panic};
+use std::cell::RefCell;
+use std::sync::mpsc;
+use std::{mem, panic, thread};
 
-use cuda_safe::{Context, Device};
+use cuda_safe::{Context, ContextGuard, Device};
 use cuda_safe_tests::{TestResult, rng, sim, tests};
 
 use super::support::{current, on_new_thread};
@@ -14,6 +16,7 @@ tests![
     a_forgotten_guard_keeps_its_context_alive
         .isolated()
         .may_leak(),
+    guards_that_are_dropped_as_their_thread_ends_keep_their_order,
     a_guard_spares_each_call_its_push_and_pop.sim_only(),
 ];
 
@@ -73,5 +76,31 @@ fn a_guard_spares_each_call_its_push_and_pop() -> TestResult {
         let counts = ["cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"].map(|call| sim().count(call));
         assert_eq!(counts, [switches; 2]);
     }
+    Ok(())
+}
+
+fn guards_that_are_dropped_as_their_thread_ends_keep_their_order() -> TestResult {
+    struct Kept(Vec<ContextGuard>, mpsc::Sender<usize>);
+    impl Drop for Kept {
+        fn drop(&mut self) {
+            drop(self.0.remove(0));
+            self.1.send(current() as usize).unwrap();
+        }
+    }
+    thread_local!(static KEPT: RefCell<Option<Kept>> = const { RefCell::new(None) });
+    let (oldest, newest) = (Gpu::primary()?.context, Gpu::second()?.context);
+    let ((report, found), expected) = (mpsc::channel(), newest.as_raw() as usize);
+    // Used first, so that it is destroyed after whatever the library keeps for the thread.
+    let keep = move || {
+        KEPT.with_borrow_mut(|kept| {
+            *kept = Some(Kept(
+                vec![oldest.make_current()?, newest.make_current()?],
+                report,
+            ));
+            cuda_safe::Result::<()>::Ok(())
+        })
+    };
+    thread::spawn(keep).join().unwrap()?;
+    assert_eq!(found.recv()?, expected);
     Ok(())
 }

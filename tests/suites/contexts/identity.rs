@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use cuda_safe::{Context, Device, Error};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, is_simulated, skip, tests};
 
 use super::handles::one_of_each;
 use super::support::{Foreign, can_reset, current, raw, site};
@@ -11,7 +11,7 @@ use crate::common::{Gpu, assert_refused};
 
 tests![
     every_way_to_one_context_gives_equal_handles,
-    a_new_context_is_not_the_one_that_had_its_address,
+    a_new_context_is_not_the_one_that_had_its_address.isolated(),
     the_current_context_is_kept_alive_by_its_handle.isolated(),
     a_foreign_context_must_be_adopted_and_is_never_destroyed,
     dropping_our_hold_leaves_another_librarys_memory_valid.isolated(),
@@ -52,10 +52,14 @@ fn every_way_to_one_context_gives_equal_handles() -> TestResult {
 fn a_new_context_is_not_the_one_that_had_its_address() -> TestResult {
     let device = Device::get(0)?;
     let old = device.create_context()?;
-    let old_id = old.id();
+    let (old_id, address) = (old.id(), old.as_raw());
     old.pool().set_limit(1)?;
     old.close()?;
     let new = device.create_context()?;
+    if new.as_raw() != address {
+        assert!(!is_simulated(), "the simulator reuses addresses");
+        skip!("the driver gave the new context another address");
+    }
     assert!(old_id.is_none() || new.id() != old_id);
     assert_ne!(new.pool().limit()?, 1, "it inherited the old one's state");
     assert!(current().is_null());

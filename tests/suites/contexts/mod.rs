@@ -4,6 +4,7 @@
 //! `forking` upset the real driver on purpose, so a run under compute-sanitizer skips those two.
 
 mod basics;
+mod beside_capture;
 mod closures;
 mod drops;
 mod exit;
@@ -13,6 +14,7 @@ mod guards;
 mod handles;
 mod identity;
 mod kinds;
+mod machines;
 mod operations;
 mod peers;
 mod random;
@@ -22,6 +24,19 @@ mod sweep;
 mod threads;
 
 cuda_safe_tests::suite![
-    basics, closures, drops, exit, faulting, forking, guards, identity, peers, random, resets,
-    sweep, threads,
+    basics,
+    beside_capture,
+    closures,
+    drops,
+    exit,
+    faulting,
+    forking,
+    guards,
+    identity,
+    machines,
+    peers,
+    random,
+    resets,
+    sweep,
+    threads,
 ];

@@ -9,7 +9,7 @@ use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
 
 use super::support::{block_on, site};
-use crate::common::Gpu;
+use crate::common::{Gpu, host_read};
 
 const LEN: usize = 16;
 const INPUT: [u32; LEN] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
@@ -23,6 +23,8 @@ pub struct Scene {
     dst: DeviceBuffer<u32>,
     pinned: PinnedBuffer<u32>,
     pub host: [u32; LEN],
+    /// Filled on `here`'s stream before the operation, and touched by none.
+    witnesses: [PinnedBuffer<u32>; 2],
 }
 
 impl Scene {
@@ -31,14 +33,31 @@ impl Scene {
         let (mut pinned, mut dst) = (context.zeroed_pinned(LEN)?, earlier.zeroed(LEN)?);
         pinned.write()?.copy_from_slice(&INPUT);
         near.fill(&mut dst, 99)?;
+        let mut witnesses = [context.zeroed_pinned(LEN)?, context.zeroed_pinned(LEN)?];
+        let (src, here) = (earlier.upload(&pinned)?, site(context)?);
+        (witnesses.iter_mut()).try_for_each(|witness| here.stream.fill(witness, 7))?;
         Ok(Self {
-            src: earlier.upload(&pinned)?,
-            here: site(context)?,
+            src,
+            here,
+            witnesses,
             near,
             dst,
             pinned,
             host: [0; LEN],
         })
+    }
+
+    /// Checks that the work from before the operation is waited for: by a guard, by `synchronize`, and
+    /// by another stream. The simulator reports a race if it is not.
+    pub fn check_earlier_work(&self) -> Result<()> {
+        assert_eq!(host_read(&self.witnesses[0].read()?), [7; LEN]);
+        self.here.stream.synchronize()?;
+        assert_eq!(host_read(&self.witnesses[1].read()?), [7; LEN]);
+        let other = self.here.context.new_stream()?;
+        assert_eq!(other.download(&self.src)?, INPUT);
+        other.download(&self.dst)?;
+        host_read(&self.pinned.read()?);
+        Ok(())
     }
 
     /// Returns all that an operation may write.
@@ -273,9 +292,9 @@ pub const QUERIES: &[(&str, Operation)] = &[
     }),
     ("a context", |s| {
         s.here.context.stream_priorities()?;
-        s.here.context.free_memory()?;
-        s.here.context.synchronize()
+        s.here.context.free_memory().map(drop)
     }),
+    ("waiting for a context", |s| s.here.context.synchronize()),
     ("guards, dropped oldest first", |s| {
         drop((
             s.here.context.make_current()?,

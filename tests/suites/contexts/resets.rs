@@ -17,6 +17,7 @@ tests![
     stale_handles_of_every_type_fail_and_spare_their_successors
         .isolated()
         .timeout(900),
+    another_librarys_reset_is_noticed_on_every_release.isolated(),
     stale_buffer_does_not_free_its_successor.isolated(),
     what_a_stale_context_kept_is_not_taken_from_its_successor.isolated(),
     a_batch_from_a_stale_buffer_to_its_successor_is_stale.sim_only(),
@@ -320,4 +321,25 @@ fn a_reset_is_refused_in_a_capture() -> TestResult {
     assert!(matches!(outcome, Err(Error::Capture(_))), "{outcome:?}");
     assert!(site.context.is_alive());
     Ok(())
+}
+
+fn another_librarys_reset_is_noticed_on_every_release() -> TestResult {
+    let transposes = |site: &Gpu| -> TestResult {
+        let src = site.stream.upload(&[0u32, 1, 2, 3, 4, 5, 6, 7])?;
+        let turned = site
+            .stream
+            .upload(src.view([2, 2, 2])?.permute([2, 1, 0])?)?;
+        assert_eq!(site.stream.download(&turned)?, [0, 4, 2, 6, 1, 5, 3, 7]);
+        Ok(())
+    };
+    let old = primary_site(0)?;
+    transposes(&old)?;
+    old.context.synchronize()?;
+    // SAFETY: this thread is the only one, and all work has finished.
+    unsafe { raw!(cuDevicePrimaryCtxReset_v2(old.context.device().as_raw())) };
+    let new = primary_site(0)?;
+    assert_ne!(new.context, old.context);
+    assert_stale("the old stream", old.stream.zeroed::<u8>(1));
+    drop(old);
+    transposes(&new)
 }

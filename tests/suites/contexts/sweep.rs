@@ -296,6 +296,7 @@ fn sweep_operations(table: &[(&str, Operation)]) -> TestResult {
                     scene.host == host,
                     "the host slice was written after the call"
                 );
+                scene.check_earlier_work()?;
                 outcome.or_else(|_| operation(&mut scene))?;
                 ensure!(scene.contents()? == expected, "the result is wrong");
                 Ok(())

@@ -19,6 +19,7 @@ tests![
     our_header_indexes_a_view_under_a_covering_launch,
     a_cubin_of_nvrtc_loads_whole_and_is_refused_truncated,
     a_fatbin_of_nvcc_loads_whole_and_is_refused_truncated,
+    a_cubin_keeps_the_block_that_its_kernel_requires.real_only(),
     only_unsuitable_code_falls_back_to_ptx.sim_only(),
     a_wrong_path_to_nvrtc_is_an_error_with_no_fallback
         .env("CUDA_SAFE_NVRTC", "/absent/libnvrtc.so"),
@@ -289,4 +290,27 @@ fn a_wrong_path_to_nvrtc_is_an_error_with_no_fallback() -> TestResult {
 
 fn a_library_that_is_not_nvrtc_is_an_error() -> TestResult {
     refuses_to_compile(&["libc.so.6", "lacks nvrtcVersion"])
+}
+
+fn a_cubin_keeps_the_block_that_its_kernel_requires() -> TestResult {
+    let (context, scratch) = (Gpu::primary()?.context, Scratch::new()?);
+    let (major, minor) = context.device().compute_capability()?;
+    let ptx = ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
+    let (source, cubin) = (
+        scratch.write("fixed.ptx", ptx)?,
+        scratch.0.join("fixed.cubin"),
+    );
+    let arguments = ["-cubin", &format!("-arch=sm_{major}{minor}"), "-o"];
+    match Command::new("nvcc")
+        .args(arguments)
+        .args([&cubin, &source])
+        .status()
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => skip!("needs nvcc on PATH"),
+        status => assert!(status?.success()),
+    }
+    // SAFETY: nvcc made the image.
+    let fixed = unsafe { context.load_image_file(cubin) }?.function("fixed")?;
+    assert_eq!(fixed.config_for(1 << 20)?, cuda_safe::LaunchConfig::new(1 << 13, 128));
+    Ok(())
 }

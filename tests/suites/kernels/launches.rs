@@ -7,6 +7,7 @@ use cuda_safe_tests::{TestResult, tests};
 use cuda_sys::CUfunction_attribute as Attribute;
 
 tests![
+    the_shape_for_a_count_has_the_block_that_the_kernel_requires,
     grid_block_and_shared_memory_reach_the_kernel,
     an_empty_grid_launches_nothing,
     a_shape_that_the_gpu_cannot_run_is_refused_with_the_limit,
@@ -237,4 +238,16 @@ fn awaiting_a_kernel_that_faults_gives_an_error() -> TestResult {
     };
     assert!(matches!(outcome, Err(Error::Fault { .. })), "{outcome:?}");
     Ok(())
+}
+
+/// As Triton's kernels do.
+fn the_shape_for_a_count_has_the_block_that_the_kernel_requires() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let ptx = ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
+    let fixed = gpu.context.load_ptx(ptx)?.function("fixed")?;
+    let config = fixed.config_for(1 << 20)?;
+    assert_eq!(config, LaunchConfig::new(1 << 13, 128));
+    // SAFETY: the kernel does nothing.
+    unsafe { gpu.stream.launch(&fixed, fixed.config_for(1000)?, ()) }?;
+    Ok(gpu.stream.synchronize()?)
 }

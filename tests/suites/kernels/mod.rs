@@ -4,6 +4,7 @@ mod arguments;
 mod compiling;
 mod interop;
 mod launches;
+mod limits;
 mod memory;
 mod modules;
 mod pool;
@@ -11,5 +12,5 @@ mod support;
 mod textures;
 
 cuda_safe_tests::suite![
-    arguments, compiling, interop, launches, memory, modules, pool, textures
+    arguments, compiling, interop, launches, limits, memory, modules, pool, textures
 ];

@@ -10,6 +10,9 @@ use std::ptr;
 tests![
     freed_memory_is_kept_and_reused_until_it_is_trimmed,
     memory_above_the_limit_is_given_back,
+    the_default_limit_counts_only_idle_bytes
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "1G"),
     the_devices_default_pool_is_left_alone,
     allocating_and_dropping_do_not_block_the_host.sim_only(),
     idle_memory_is_trimmed_before_memory_counts_as_short
@@ -179,5 +182,18 @@ fn a_device_without_pools_does_everything() -> TestResult {
         (pool.as_raw()?, pool.limit()?, pool.usage()?.reserved()),
         (None, 0, 0)
     );
+    Ok(())
+}
+
+fn the_default_limit_counts_only_idle_bytes() -> TestResult {
+    let (context, stream) = fresh()?;
+    let (pool, model) = (context.pool(), reserve(&stream, 512 * MIB)?);
+    drop(reserve(&stream, 64 * MIB)?);
+    stream.synchronize()?;
+    assert_eq!(pool.usage()?.reserved(), 576 * MIB);
+    assert_eq!(pool.limit()?, 256 * MIB);
+    drop(model);
+    stream.synchronize()?;
+    assert!(pool.usage()?.reserved() <= 256 * MIB);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Futures, on an executor that knows nothing of CUDA.
 
 use super::support::{LEN, Rig, SLOW, eventually, host_read};
-use crate::common::assert_refused;
+use crate::common::{Gate, assert_refused, threads_named};
 use cuda_safe::{Error, Graph, LaunchConfig};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use std::pin::pin;
@@ -16,6 +16,9 @@ tests![
     a_cancelled_future_frees_nothing_early,
     a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run.isolated(),
     a_captured_stream_cannot_be_awaited,
+    futures_that_time_out_share_one_thread.isolated(),
+    an_early_event_resolves_while_a_later_one_is_awaited.isolated(),
+    drops_in_callbacks_share_one_thread.isolated(),
 ];
 
 #[derive(Default)]
@@ -144,4 +147,61 @@ fn a_captured_stream_cannot_be_awaited() -> TestResult {
         Ok(())
     })?;
     Ok(block_on(stream.completion())?)
+}
+
+fn is_pending(future: impl IntoFuture) -> bool {
+    (pin!(future.into_future()).poll(&mut Context::from_waker(Waker::noop()))).is_pending()
+}
+
+fn futures_that_time_out_share_one_thread() -> TestResult {
+    let stream = Rig::primary()?.gpu.stream;
+    let gate = Gate::on(&stream)?;
+    for _ in 0..100 {
+        assert!(is_pending(stream.completion()) && is_pending(stream.record_event()?));
+    }
+    eventually(|| threads_named("cuda-safe-await") > 0);
+    assert_eq!(threads_named("cuda-safe-await"), 1);
+    drop(gate);
+    block_on(stream.completion())?;
+    eventually(|| threads_named("cuda-safe-await") == 0);
+    Ok(())
+}
+
+fn an_early_event_resolves_while_a_later_one_is_awaited() -> TestResult {
+    let stream = Rig::primary()?.gpu.stream;
+    let (first, early) = (Gate::on(&stream)?, stream.record_event()?);
+    let (_second, mut late) = (Gate::on(&stream)?, pin!(stream.completion()));
+    assert!(
+        late.as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    );
+    eventually(|| threads_named("cuda-safe-await") > 0);
+    drop(first);
+    Ok(block_on(early)?)
+}
+
+fn drops_in_callbacks_share_one_thread() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, slow] = rig.streams()?;
+    let mut all = Vec::new();
+    for _ in 0..50 {
+        all.push(rig.context().zeroed_pinned::<u32>(LEN)?);
+    }
+    // Each drop then has to wait.
+    rig.gpu.spin(&slow, 20 * SLOW)?;
+    all.iter_mut().try_for_each(|pinned| slow.fill(pinned, 1))?;
+    let most = Arc::new(AtomicUsize::new(0));
+    for pinned in all {
+        let most = most.clone();
+        stream.call_on_host(move || {
+            most.fetch_max(threads_named("cuda-safe-drop"), Ordering::SeqCst);
+            drop(pinned);
+        })?;
+    }
+    stream.synchronize()?;
+    eventually(|| threads_named("cuda-safe-drop") == 0);
+    // One that has run out of work may still be ending as the next begins.
+    assert!(most.load(Ordering::SeqCst) <= 3, "{most:?}");
+    Ok(())
 }

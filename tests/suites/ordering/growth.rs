@@ -7,7 +7,8 @@ use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
 tests![
     a_million_operations_on_one_buffer_cost_the_same_throughout.timeout(300),
-    operations_on_ever_new_boxes_cost_the_same_throughout,
+    operations_on_ever_new_ranges_stop_growing_at_the_limit,
+    ten_times_the_buffers_regions_streams_or_nodes_cost_no_more.sim_only(),
     // How many dropped streams a real GPU has yet to finish depends on its load.
     short_lived_streams_leave_nothing_behind.sim_only(),
     replays_keep_memory_flat,
@@ -61,17 +62,76 @@ fn a_million_operations_on_one_buffer_cost_the_same_throughout() -> TestResult {
 }
 
 /// No access stands for an earlier one, and the host never sees one finish, so they must be merged.
-fn operations_on_ever_new_boxes_cost_the_same_throughout() -> TestResult {
-    let (rig, steps) = (Rig::primary()?, count(30_000, 100_000));
-    let streams = rig.streams::<3>()?;
-    let mut buffer = streams[0].zeroed::<u8>(steps)?;
-    assert_flat(steps, |at| {
-        let stream = &streams[at / 100 % 3];
-        match at % 4 {
-            0 => stream.lend(buffer.region_mut(at..=at)?, drop),
-            _ => stream.lend(buffer.region(at.saturating_sub(200)..=at)?, drop),
-        }
-    })
+/// Memory then swings between the limit and twice that.
+fn operations_on_ever_new_ranges_stop_growing_at_the_limit() -> TestResult {
+    const ROUND: usize = 1 << 17;
+    let stream = Rig::primary()?.gpu.stream;
+    let mut buffer = stream.zeroed::<u8>(4 * ROUND)?;
+    let mut peaks = [0; 4];
+    for at in 0..4 * ROUND {
+        stream.lend(buffer.region_mut(at..=at)?, drop)?;
+        peaks[at / ROUND] = live_bytes().max(peaks[at / ROUND]);
+    }
+    assert!(
+        peaks[3] <= peaks[1] + peaks[1] / 10 && peaks[3] < 8 << 20,
+        "{peaks:?}"
+    );
+    Ok(())
+}
+
+/// The driver calls and the allocations of 1,000 steps, once each of `size` things has had its turns.
+fn cost_of(size: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<(u64, usize)> {
+    (0..(70 * size).max(1000)).try_for_each(|turn| step(turn % size))?;
+    sim().reset_calls();
+    let (outcome, allocations) =
+        count_allocations(|| (0..1000).try_for_each(|turn| step(turn % size)));
+    outcome.map(|()| (sim().total_calls(), allocations))
+}
+
+fn ten_times_the_buffers_regions_streams_or_nodes_cost_no_more() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, weights) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(LEN)?);
+    let buffers = |size| {
+        (0..size)
+            .map(|_| stream.zeroed::<u32>(LEN))
+            .collect::<Result<Vec<_>>>()
+    };
+    let cases: [(&str, &dyn Fn(usize) -> Result<_>); 4] = [
+        ("buffers", &|size| {
+            let mut all = buffers(size)?;
+            cost_of(size, |at| stream.copy(&mut all[at], &weights))
+        }),
+        ("regions", &|size| {
+            let mut arena = stream.zeroed::<u32>(size * LEN)?;
+            cost_of(size, |at| {
+                stream.copy(arena.region_mut(at * LEN..(at + 1) * LEN)?, &weights)
+            })
+        }),
+        ("streams", &|size| {
+            let streams = (0..size)
+                .map(|_| rig.context().new_stream())
+                .collect::<Result<Vec<_>>>()?;
+            cost_of(size, |at| streams[at].lend(&weights, drop))
+        }),
+        ("nodes", &|size| {
+            let (mut own, mut all) = (rig.context().new_stream()?, buffers(size)?);
+            let graph = Graph::capture(&mut own, |on| {
+                all.iter_mut().try_for_each(|each| on.copy(each, &weights))
+            })?;
+            cost_of(1, |_| {
+                own.fill(&mut all[0], 1).and_then(|()| own.replay(&graph))
+            })
+        }),
+    ];
+    for (name, case) in cases {
+        let (few, many) = (case(20)?, case(200)?);
+        // The index of an arena's regions is rebuilt now and then.
+        assert!(
+            many.0 <= few.0 && many.1 <= few.1 + 100,
+            "{name}: {few:?} became {many:?}"
+        );
+    }
+    Ok(())
 }
 
 fn short_lived_streams_leave_nothing_behind() -> TestResult {

@@ -4,11 +4,15 @@ mod awaiting;
 mod callbacks;
 mod captures;
 mod costs;
+mod disjoint;
 mod graphs;
 mod growth;
+mod hangs;
 mod opt_out;
 mod random;
+mod reentry;
 mod repeats;
+mod sharing;
 mod streams;
 mod support;
 mod synchronizing;
@@ -19,11 +23,15 @@ cuda_safe_tests::suite![
     callbacks,
     captures,
     costs,
+    disjoint,
     graphs,
     growth,
+    hangs,
     opt_out,
     random,
+    reentry,
     repeats,
+    sharing,
     streams,
     synchronizing,
     trace

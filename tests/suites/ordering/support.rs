@@ -1,10 +1,11 @@
 //! What the tests of ordering share.
 
 use crate::common::Gpu;
+pub use crate::common::{eventually, host_read, host_write};
 use cuda_safe::{Context, Function, KernelArg, LaunchConfig, Result, Stream};
-use cuda_safe_tests::{is_simulated, sim};
+use cuda_safe_tests::sim;
 use cuda_sys::{CUresult, CUstream, CUstream_flags};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Long enough for a real GPU to run unordered work first.
 pub const SLOW: Duration = Duration::from_millis(5);
@@ -118,22 +119,6 @@ pub fn succeeds(status: Result<CUresult, cuda_sys::Unavailable>) {
     assert_eq!(status.ok(), Some(CUresult::CUDA_SUCCESS));
 }
 
-/// Tells the simulator's race detector that the host reads `data`, and returns it.
-pub fn host_read(data: &[u32]) -> &[u32] {
-    if is_simulated() {
-        sim().host_read(data);
-    }
-    data
-}
-
-/// Tells the simulator's race detector that the host writes `data`, and returns it.
-pub fn host_write(data: &mut [u32]) -> &mut [u32] {
-    if is_simulated() {
-        sim().host_write(data);
-    }
-    data
-}
-
 /// What some work cost on the simulator.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Cost {
@@ -157,17 +142,4 @@ pub fn cost(work: impl FnOnce() -> Result<()>) -> Result<Cost> {
 pub fn follows(later: &Stream, earlier: &Stream) -> bool {
     let [later, earlier] = [later, earlier].map(|stream| sim().mark(stream.as_raw()));
     earlier.happens_before(&later)
-}
-
-/// Waits for something that another thread is about to do.
-#[track_caller]
-pub fn eventually(mut happened: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !happened() {
-        assert!(
-            start.elapsed() < Duration::from_secs(30),
-            "it never happened"
-        );
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }

@@ -215,3 +215,51 @@ fn the_planner_follows_its_table() {
         }
     }
 }
+
+fn any_side() -> impl Strategy<Value = Side> {
+    let distances = [Distance::Own, Distance::SameGpu, Distance::OtherGpu];
+    (
+        0..4,
+        prop::sample::select(distances.to_vec()),
+        any::<[bool; 2]>(),
+    )
+        .prop_map(|(kind, distance, [open, plain])| match kind {
+            0 => Side::Pageable,
+            1 => Side::Pinned,
+            2 => Side::Array(distance),
+            _ => Side::Device {
+                distance,
+                reachable: open || distance != Distance::OtherGpu,
+                plain,
+            },
+        })
+}
+
+proptest! {
+    #![proptest_config(crate::properties::seeded(4000))]
+
+    #[test]
+    fn the_planner_picks_only_an_engine_that_can_do_the_copy(
+        (dst, src, geometry) in (any_side(), any_side(), geometry()),
+        (scale, calls, threads) in (0..24, 1..200usize, 0..3usize),
+        request in prop::sample::select(vec![Request::Fastest, Request::PlainCalls, Request::AttributeCalls]),
+        [capturing, batches_host_memory] in any::<[bool; 2]>(),
+    ) {
+        let route = Route { dst, src, capturing, batches_host_memory };
+        let geometry = Geometry { width: geometry.width << scale, ..geometry };
+        let (sides, engine) = ([dst, src], route.choose(&geometry, request, || calls, || threads));
+        let is_near = |side: &Side| matches!(side, Side::Device { distance, .. } if *distance != Distance::OtherGpu);
+        let in_reach = |side: &Side| matches!(side, Side::Pinned | Side::Device { reachable: true, .. });
+        let (on_host, has_slice) = (sides.iter().filter(|side| side.on_host()).count(), sides.contains(&Side::Pageable));
+        let is_far = route.distance() == Distance::OtherGpu;
+        prop_assert_eq!(engine == Engine::Host, on_host == 2 && has_slice);
+        prop_assert!(match engine {
+            Engine::Host => true,
+            Engine::Kernel => request == Request::Fastest && sides.iter().all(in_reach),
+            Engine::Staged => request == Request::Fastest && threads > 0 && has_slice && sides.iter().any(is_near),
+            Engine::Attributes => request == Request::AttributeCalls && !is_far && on_host <= usize::from(batches_host_memory),
+            Engine::Peer => !capturing && route.distance() != Distance::Own,
+            Engine::Driver => capturing || !is_far,
+        }, "{:?}", engine);
+    }
+}

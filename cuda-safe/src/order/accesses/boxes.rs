@@ -82,12 +82,23 @@ impl<T: Progress> Known<T> {
     }
 
     #[inline]
-    fn conflicts<'a>(&'a self, at: usize, mode: Mode, passed: &impl Fn(&Arc<T>) -> u64, latest: &mut Latest<'a, T>) {
-        for other in [Mode::Read, Mode::Write].into_iter().filter(|&other| mode.conflicts_with(other)) {
+    fn conflicts<'a>(
+        &'a self,
+        at: usize,
+        mode: Mode,
+        passed: &impl Fn(&Arc<T>) -> u64,
+        latest: &mut Latest<'a, T>,
+    ) {
+        for other in [Mode::Read, Mode::Write]
+            .into_iter()
+            .filter(|&other| mode.conflicts_with(other))
+        {
             for &(ref timeline, seq) in &self.users[other as usize] {
                 if seq > timeline.finished() && seq > passed(timeline) {
                     let new = (timeline, seq, other, at);
-                    match latest.binary_search_by_key(&Arc::as_ptr(timeline), |old| Arc::as_ptr(old.0)) {
+                    match latest
+                        .binary_search_by_key(&Arc::as_ptr(timeline), |old| Arc::as_ptr(old.0))
+                    {
                         Ok(old) if latest[old].1 >= seq => {}
                         Ok(old) => latest[old] = new,
                         Err(place) => latest.insert(place, new),
@@ -172,7 +183,11 @@ impl<T: Progress> Boxes<T> {
                 }
             }
             self.all[at].compared = self.all.len();
-            for other in self.all[at].neighbours.iter().map(|&other| usize::from(other)) {
+            for other in self.all[at]
+                .neighbours
+                .iter()
+                .map(|&other| usize::from(other))
+            {
                 self.all[other].conflicts(other, mode, passed, &mut latest);
             }
         } else {
@@ -186,7 +201,12 @@ impl<T: Progress> Boxes<T> {
         let mut awaited = SmallVec::<[usize; 8]>::new();
         for (timeline, seq, mode, at) in latest {
             let (timeline, footprint) = (timeline.clone(), self.all[at].footprint.clone());
-            found(Conflict { timeline, seq, mode, footprint });
+            found(Conflict {
+                timeline,
+                seq,
+                mode,
+                footprint,
+            });
             awaited.push(at);
         }
         awaited.into_iter().for_each(|at| self.all[at].stay.end());
@@ -197,7 +217,9 @@ impl<T: Progress> Boxes<T> {
         let mut pending = all.filter(|(timeline, _, seq)| *seq > timeline.finished());
         match pending.next() {
             None => Quiet::ForAll,
-            Some((only, ..)) if pending.all(|(other, ..)| Arc::ptr_eq(only, other)) => Quiet::For(only.clone()),
+            Some((only, ..)) if pending.all(|(other, ..)| Arc::ptr_eq(only, other)) => {
+                Quiet::For(only.clone())
+            }
             Some(_) => Quiet::No,
         }
     }

@@ -139,32 +139,53 @@ impl<T: Progress> Logs<T> {
 
 impl<T: Progress> Accesses<T> {
     #[inline(always)]
-    pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> Recorded {
+    pub(super) fn record(
+        &mut self,
+        on: &Arc<T>,
+        seq: u64,
+        mode: Mode,
+        bytes: &Footprint,
+    ) -> Recorded {
         if bytes.is_range() {
             let (known, log) = self.logs[mode as usize]
                 .first
                 .get_or_insert_with(|| (on.clone(), Log::EMPTY));
             if Arc::ptr_eq(known, on) {
                 let merged = log.record_range(Span::new(bytes.hull(), seq), &**on);
-return Recorded { merged, is_unsought: false };
+                return Recorded {
+                    merged,
+                    is_unsought: false,
+                };
             }
         }
         self.record_elsewhere(on, seq, mode, bytes)
     }
 
     #[inline(never)]
-    fn record_elsewhere(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> Recorded {
+    fn record_elsewhere(
+        &mut self,
+        on: &Arc<T>,
+        seq: u64,
+        mode: Mode,
+        bytes: &Footprint,
+    ) -> Recorded {
         if !bytes.is_box() || mode == Mode::Use {
             let merged = self.logs[mode as usize].of(on).record(bytes, seq, &**on);
-return Recorded { merged, is_unsought: false };
+            return Recorded {
+                merged,
+                is_unsought: false,
+            };
         }
         let (boxes, mut merged) = (self.boxes.get_or_insert_default(), false);
-let is_unsought = !boxes.record(on, seq, mode, bytes);
+        let is_unsought = !boxes.record(on, seq, mode, bytes);
         boxes.prune(|on, mode, span| {
             self.logs[mode as usize].of(on).merge(span);
             merged = true;
         });
-Recorded { merged, is_unsought }
+        Recorded {
+            merged,
+            is_unsought,
+        }
     }
 
     /// Returns `false` if it is plain to see that an access by `own` has no conflict.

@@ -292,8 +292,11 @@ fn past_the_limits_accesses_are_merged_and_none_is_lost() {
         (list, 1000),
     ] {
         let ([writer, reader], mut accesses) = (streams(), Accesses::default());
-        let merges =
-            (1..=len as u64).filter(|&seq| accesses.record(&writer, seq, Mode::Write, &piece(seq)).merged);
+        let merges = (1..=len as u64).filter(|&seq| {
+            accesses
+                .record(&writer, seq, Mode::Write, &piece(seq))
+                .merged
+        });
         assert!((1..10).contains(&merges.count()));
         for seq in (1..=len as u64).step_by(97) {
             assert!(conflicts(&mut accesses, &reader, Mode::Read, &piece(seq))[0] >= seq);

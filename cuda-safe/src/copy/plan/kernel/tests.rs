@@ -1,6 +1,7 @@
 use super::*;
 use crate::copy::plan::Residence::{Device, Pinned};
 use crate::copy::plan::{batch_beats_driver, beats_driver};
+use proptest::prelude::*;
 
 const SMS: u32 = 132;
 const X_FACE: [Outer; 1] = [(512 * 512, 8, 4096)];
@@ -133,5 +134,58 @@ fn flat_and_small_copies_stay_with_the_driver() {
         assert!(!beats_driver(0, 0, 8, &[(64, 8, 4096)], dst, Device));
         assert!(!batch_beats_driver(1, 4096, dst, Device));
         assert!(batch_beats_driver(4096, 4096 * 4096, dst, Device));
+    }
+}
+
+/// A width, and axes whose destination has no byte twice. The source has them in any order.
+fn any_geometry() -> impl Strategy<Value = (usize, Vec<Outer>)> {
+    let len = prop_oneof![2..10usize, 10..600usize];
+    let axes = prop::collection::vec((len, 0..3usize, any::<u8>(), -1..=1isize), 0..=4);
+    (prop_oneof![1..=16usize, 1..5000usize], axes).prop_map(|(width, mut axes)| {
+        let (mut all, mut span) = (Vec::<Outer>::new(), width);
+        for &(len, gap, ..) in &axes {
+            all.push((len, (span * (1 + gap)) as isize, 0));
+            span *= len * (1 + gap);
+        }
+        let mut order = Vec::from_iter(axes.drain(..).enumerate());
+        order.sort_by_key(|(_, axis)| axis.2);
+        span = width;
+        for (at, (len, _, _, sign)) in order {
+            all[at].2 = sign * span as isize;
+            span *= len;
+        }
+        (width, all)
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::properties::seeded(4000))]
+
+    #[test]
+    fn the_chosen_kernel_is_aligned_covers_every_byte_and_can_be_launched(
+        (width, axes) in any_geometry(),
+        (dst, src, shift, sms) in (0..64u64, 0..64u64, 0..5, 1..200u32),
+    ) {
+        let (dst, src) = (dst << shift, src << shift);
+        let launch = copy(dst, src, width, &axes, sms);
+        let (Params { count, extent, log2, rank, .. }, name) = (launch.params, name(&launch));
+        let bytes = axes.iter().fold(width as u64, |all, axis| all * axis.0 as u64);
+        let lengths = launch.params.axes[..rank as usize].iter().map(|axis| axis.len);
+        prop_assert_eq!(count, lengths.product::<u64>());
+
+        let (kind, unit) = name.split_once('_').unwrap();
+        let unit = if unit == "huge" { 1 << log2[0] } else { unit.parse().unwrap_or(1u64) };
+        let strides = axes.iter().flat_map(|axis| [axis.1, axis.2].map(|stride| stride.unsigned_abs() as u64));
+        prop_assert!(strides.chain([dst, src, width as u64]).all(|each| each % unit == 0), "{}", name);
+        let (covered, needed) = match kind {
+            "line" => (count * unit, count),
+            "tile" => ((count * unit) << (log2[0] + log2[1]), count * u64::from(THREADS)),
+            _ if name == "copy_rows" => (count * ROW_PIECE.min(extent[0]), count * u64::from(WARP)),
+            _ => (count * unit, count.div_ceil(ITEMS.into())),
+        };
+        prop_assert!(covered >= bytes && threads(&launch) >= needed, "{:?}", launch);
+        prop_assert!(kind == "tile" || name == "copy_rows" || covered == bytes);
+        prop_assert!(kind != "copy" || count < 1 << 31 || ["copy_huge", "copy_rows"].contains(&name));
+        prop_assert!(launch.grid[0] < 1 << 31 && launch.grid[1] < 1 << 16 && launch.block[0] <= THREADS);
     }
 }

@@ -1,0 +1,51 @@
+//! Memory and streams that can be reached in two ways at once.
+
+use super::support::{LEN, Lender, Rig, host_read};
+use cuda_safe::{Error, Graph, KernelArg, LaunchConfig, Stream};
+use cuda_safe_tests::{TestResult, tests};
+use std::thread;
+
+tests![
+    a_list_of_arguments_cannot_write_under_a_guard,
+    a_second_handle_cannot_add_to_a_capture,
+];
+
+fn a_list_of_arguments_cannot_write_under_a_guard() -> TestResult {
+    let rig = Rig::primary()?;
+    let (fill, mut pinned) = (
+        rig.gpu.kernel("fill_u32")?,
+        rig.context().zeroed_pinned::<u32>(LEN)?,
+    );
+    let out = &mut pinned;
+    let args: &[&dyn KernelArg] = &[&out, &7u32, &(LEN as u64), &0u64];
+    // SAFETY: the kernel writes `LEN` elements.
+    let launch = || unsafe { rig.gpu.stream.launch(&fill, LaunchConfig::new(1, 32), args) };
+
+    let guard = out.read()?;
+    assert!(matches!(launch(), Err(Error::HostGuard)));
+    rig.gpu.stream.synchronize()?;
+    assert_eq!(host_read(&guard), [0; LEN]);
+    drop(guard);
+    launch()?;
+    assert_eq!(host_read(&out.read()?), [7; LEN]);
+    Ok(())
+}
+
+fn a_second_handle_cannot_add_to_a_capture() -> TestResult {
+    let rig = Rig::primary()?;
+    let (borrowed, _lender) = Lender::lend(rig.context())?;
+    for first in [rig.context().new_stream()?, borrowed] {
+        // SAFETY: `first` outlives the second handle.
+        let mut second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
+        let (mut kept, mut other) = (first.zeroed::<u32>(LEN)?, first.zeroed::<u32>(LEN)?);
+        let graph = Graph::capture(&mut second, |stream| {
+            let filled = thread::scope(|scope| scope.spawn(|| first.fill(&mut other, 1)).join());
+            assert!(matches!(filled, Ok(Err(Error::Capture(_)))), "{filled:?}");
+            stream.fill(&mut kept, 7)
+        })?;
+        second.replay(&graph)?;
+        assert_eq!(first.download(&other)?, [0; LEN]);
+        assert_eq!(first.download(&kept)?, [7; LEN]);
+    }
+    Ok(())
+}
