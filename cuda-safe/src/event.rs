@@ -3,7 +3,7 @@
 use crate::context::{Current, Owned, Presence, Release};
 use crate::driver::{Handle, call, fetch, ready, retry_once, scope};
 use crate::error::invalid;
-use crate::future::Waiter;
+use crate::future::{Listed, Waiter};
 use crate::order::{Recording, Timeline};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUevent, CUevent_flags, CUevent_st};
@@ -45,19 +45,6 @@ struct Inner {
     place: u64,
 }
 
-#[derive(Clone)]
-pub(crate) struct WeakEvent(Weak<Owned<Inner>>);
-
-impl WeakEvent {
-    pub(crate) fn upgrade(&self) -> Option<Event> {
-        self.0.upgrade().map(|inner| Event { inner })
-    }
-
-    pub(crate) fn is_alive(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-}
-
 impl Stream {
     /// Returns an event that completes with the work queued so far.
     #[doc(alias("cuEventCreate", "cuEventRecord"))]
@@ -89,20 +76,26 @@ impl Stream {
             // SAFETY: nothing else has seen the event.
             return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
         }
-        Ok(waiter.list(|place| {
-            let inner = Arc::new(Owned::new(Inner {
-                context: self.context().clone(),
-                raw: Handle(raw),
-                timed,
-                timeline: self.timeline().clone(),
-                seq: operation.number(),
-                capture: self.recording().map(Arc::downgrade),
-                waiter: waiter.clone(),
-                place,
-            }));
-            let weak = WeakEvent(Arc::downgrade(&inner));
-            (Event { inner }, weak)
-        }))
+        let (raw, timeline, seq) = (Handle(raw), self.timeline().clone(), operation.number());
+        let presence = self.context().presence().clone();
+        let inner = Inner {
+            place: waiter.list(Listed {
+                raw,
+                presence,
+                timeline: timeline.clone(),
+                seq,
+            }),
+            context: self.context().clone(),
+            capture: self.recording().map(Arc::downgrade),
+            raw,
+            timed,
+            timeline,
+            seq,
+            waiter,
+        };
+        Ok(Event {
+            inner: Arc::new(Owned::new(inner)),
+        })
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context. The host
@@ -228,8 +221,14 @@ impl Release for Inner {
         self.context.presence()
     }
 
+    fn may_block(&self) -> bool {
+        false
+    }
+
     fn release(self) -> Result<()> {
-        self.waiter.unlist(self.place);
+        if self.waiter.unlist(self.place) {
+            return Ok(());
+        }
         let _current = retry_once(|| self.context.enter())?;
         // SAFETY: the event is ours and its context alive. The driver lets a pending one complete.
         unsafe { call!(cuEventDestroy_v2(self.raw.0)) }

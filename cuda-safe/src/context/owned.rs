@@ -15,6 +15,11 @@ pub(crate) trait Release: Send + Sized + 'static {
     /// The context that `release` uses.
     fn presence(&self) -> &Arc<Presence>;
 
+    /// Returns whether releasing it may wait for the GPU, its context aside.
+    fn may_block(&self) -> bool {
+        true
+    }
+
     /// Gives it back. It must check its context before it takes a lock or passes a handle.
     fn release(self) -> Result<()>;
 
@@ -72,9 +77,14 @@ impl<R: Release> Drop for Owned<R> {
         }
         let in_callback = scope::closure() == Some(Closure::Callback);
         let errand = in_callback.then(|| content.presence().errand());
-        scope::run_or_defer(move || {
+        let is_quick = in_callback && !content.may_block();
+        let job = move || {
             content.release_and_log();
             drop(errand);
-        });
+        };
+        match is_quick {
+            true => scope::defer_quick(Box::new(job)),
+            false => scope::run_or_defer(job),
+        }
     }
 }

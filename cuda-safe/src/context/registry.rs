@@ -225,7 +225,8 @@ impl Context {
     /// # Safety
     /// `raw` must be a live context. Unless it is a primary context or one of ours, which the result
     /// keeps alive by itself, it must not be destroyed before the result, its clones and everything
-    /// made from them have been dropped.
+    /// made from them have been dropped. A drop inside a host callback takes effect later, and does not
+    /// count.
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
         driver::init()?;
         if raw.is_null() {

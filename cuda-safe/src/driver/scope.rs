@@ -25,6 +25,8 @@ struct State {
     deferring: Cell<u32>,
     capturing: Cell<bool>,
     jobs: ManuallyDrop<RefCell<Vec<Job>>>,
+    /// A callback's drops that never block, and so must not queue behind one that does.
+    quick_jobs: ManuallyDrop<RefCell<Vec<Job>>>,
 }
 
 per_thread! {
@@ -34,6 +36,7 @@ per_thread! {
             deferring: Cell::new(0),
             capturing: Cell::new(false),
             jobs: ManuallyDrop::new(RefCell::new(Vec::new())),
+            quick_jobs: ManuallyDrop::new(RefCell::new(Vec::new())),
         }
     };
 }
@@ -75,9 +78,9 @@ impl Deferring {
         Self(PhantomData)
     }
 
-    /// Returns the jobs, for another thread to run.
-    pub(crate) fn into_jobs(self) -> Vec<Job> {
-        STATE.with(|state| state.jobs.take())
+    /// Returns a callback's jobs that may block, and the rest, for other threads to run.
+    pub(crate) fn into_jobs(self) -> [Vec<Job>; 2] {
+        STATE.with(|state| [state.jobs.take(), state.quick_jobs.take()])
     }
 }
 
@@ -118,6 +121,11 @@ pub(crate) fn run_or_defer(job: impl FnOnce() + Send + 'static) {
         false => job(),
         true => STATE.with(|state| state.jobs.borrow_mut().push(Box::new(job))),
     }
+}
+
+/// Puts off a job that never blocks. This thread must be in a callback.
+pub(crate) fn defer_quick(job: Job) {
+    STATE.with(|state| state.quick_jobs.borrow_mut().push(job));
 }
 
 /// Logs a message through [`run_or_defer`]. Nothing in this crate logs in another way.

@@ -2,7 +2,7 @@
 
 mod waiter;
 
-pub(crate) use waiter::Waiter;
+pub(crate) use waiter::{Listed, Waiter};
 
 use crate::error::invalid;
 use crate::{Event, Result, Stream};

@@ -3,11 +3,15 @@
 //! Host callbacks may not run after a fault, so it takes a thread to be woken in every case. A thread
 //! that sleeps on one event cannot be interrupted for an earlier one. So it goes through all of the
 //! stream's live events in order, awaited or not, and any new event is later than those.
+//!
+//! It only visits the context, so that the caller's last handle is really the last.
 
 use crate::context::Presence;
-use crate::event::WeakEvent;
-use crate::sync::{Condvar, Mutex, lock, lock_unless_forked};
+use crate::driver::{Handle, call, retry_once};
+use crate::order::Timeline;
+use crate::sync::{Condvar, Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Error, Result};
+use cuda_sys::CUevent_st;
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, PoisonError};
@@ -21,6 +25,16 @@ const LINGER: Duration = Duration::from_millis(100);
 /// A pending future: its event's place in the stream, and a number of its own.
 pub(super) type Key = (u64, u64);
 
+/// An event, which its owner unlists before it destroys it.
+#[derive(Clone)]
+pub(crate) struct Listed {
+    pub(crate) raw: Handle<CUevent_st>,
+    pub(crate) presence: Arc<Presence>,
+    /// The operation that records it.
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) seq: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Waiter {
     state: Mutex<State>,
@@ -31,7 +45,9 @@ pub(crate) struct Waiter {
 struct State {
     counter: u64,
     /// By their place, which rises with each one that is recorded.
-    events: BTreeMap<u64, WeakEvent>,
+    events: BTreeMap<u64, Listed>,
+    /// The place of the event that the thread is using.
+    sleeping_on: Option<u64>,
     wakers: BTreeMap<Key, Waker>,
     /// The place of the last event that the thread has seen complete.
     reached: u64,
@@ -41,18 +57,21 @@ struct State {
 }
 
 impl Waiter {
-    /// Lists the event that `make` builds for its place. The caller must hold the stream's lock.
-    pub(crate) fn list<E>(&self, make: impl FnOnce(u64) -> (E, WeakEvent)) -> E {
+    /// Returns the event's place. Events must be listed in the order in which they were recorded.
+    pub(crate) fn list(&self, event: Listed) -> u64 {
         let mut state = lock(&self.state);
         state.counter += 1;
         let place = state.counter;
-        let (event, weak) = make(place);
-        state.events.insert(place, weak);
-        event
+        state.events.insert(place, event);
+        place
     }
 
-    pub(crate) fn unlist(&self, place: u64) {
-        lock_unless_forked(&self.state).map(|mut state| state.events.remove(&place));
+    /// Returns whether the thread is using the event. It then destroys it.
+    pub(crate) fn unlist(&self, place: u64) -> bool {
+        lock_unless_forked(&self.state).is_some_and(|mut state| {
+            state.events.remove(&place);
+            state.sleeping_on == Some(place)
+        })
     }
 
     pub(super) fn has_reached(&self, place: u64) -> bool {
@@ -104,29 +123,47 @@ impl Waiter {
         lock_unless_forked(&self.state)?.wakers.remove(&key)
     }
 
+    /// Sleeps until a listed event is complete. `state` shows that its context has not ended.
+    fn sleep(&self, mut state: MutexGuard<'_, State>, place: u64, event: &Listed) -> Result<()> {
+        let visit = event.presence.visit().ok_or(Error::ContextDestroyed)?;
+        state.sleeping_on = Some(place);
+        drop(state);
+        let current = retry_once(|| visit.enter());
+        // SAFETY: the context is alive, and the owner leaves the event to us.
+        let slept = current
+            .as_ref()
+            .ok()
+            .map(|_| unsafe { call!(cuEventSynchronize(event.raw.0)) });
+        let mut state = lock(&self.state);
+        state.sleeping_on = None;
+        let is_ours = !state.events.contains_key(&place);
+        drop(state);
+        if is_ours && current.is_ok() {
+            // SAFETY: its owner has gone. After a failure it is leaked.
+            let _ = unsafe { call!(cuEventDestroy_v2(event.raw.0)) };
+        }
+        current.and(slept.unwrap_or(Ok(())))?;
+        event.timeline.note_finished(event.seq);
+        Ok(())
+    }
+
     fn serve(&self) {
-        while let Some((place, event)) = self.next_event() {
-            // The handle goes before any task wakes, so that it may drop or reset the context at once.
-            let outcome = event.upgrade().map(|event| event.synchronize());
-            if matches!(&outcome, Some(Err(error)) if !error.is_fatal()) {
+        while let Some((state, place, event)) = self.next_event() {
+            // The visit ends before any task wakes, so that it may drop or reset the context at once.
+            let outcome = self.sleep(state, place, &event);
+            if matches!(&outcome, Err(error) if !error.is_fatal()) {
                 thread::sleep(Duration::from_millis(1));
             }
             let mut state = lock(&self.state);
-            state.events.remove(&place);
             let due = match outcome {
-                None => BTreeMap::new(),
-                Some(Ok(())) => {
+                Ok(()) => {
+                    state.events.remove(&place);
                     state.reached = place;
                     let later = state.wakers.split_off(&(place + 1, 0));
                     mem::replace(&mut state.wakers, later)
                 }
                 // Each future then asks for itself, and gets the error or comes back.
-                Some(Err(_)) => {
-                    state
-                        .events
-                        .extend(event.is_alive().then_some((place, event)));
-                    mem::take(&mut state.wakers)
-                }
+                Err(_) => mem::take(&mut state.wakers),
             };
             if state.wakers.is_empty() {
                 state.errand = None;
@@ -140,13 +177,14 @@ impl Waiter {
     }
 
     /// Returns the earliest event once a future is pending, or `None` if the thread is to end.
-    fn next_event(&self) -> Option<(u64, WeakEvent)> {
+    fn next_event(&self) -> Option<(MutexGuard<'_, State>, u64, Listed)> {
         let mut state = lock(&self.state);
         loop {
             if !state.wakers.is_empty()
                 && let Some((&place, event)) = state.events.first_key_value()
             {
-                return Some((place, event.clone()));
+                let event = event.clone();
+                return Some((state, place, event));
             }
             state.errand = None;
             let waited = self.has_work.wait_timeout(state, LINGER);

@@ -127,7 +127,8 @@ impl Stream {
     /// The closure runs with the stream's context current. It must queue its work on
     /// [`as_raw`](Self::as_raw), or make that stream wait for it. Inside it, calls into this crate
     /// fail with [`Error::Reentrant`](crate::Error::Reentrant), and other threads wait for it to return
-    /// only where their accesses conflict with these.
+    /// only where their accesses conflict with these. What they queue on this stream meanwhile, host
+    /// callbacks included, counts as coming before the loan.
     ///
     /// ```
     /// # cuda_safe_sim::install();

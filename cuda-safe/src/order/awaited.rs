@@ -12,8 +12,9 @@ struct Wait {
 }
 
 impl Wait {
-    fn is_pending(&self) -> bool {
-        (self.other.upgrade()).is_some_and(|other| !other.has_finished(self.seq))
+    fn pending(&self) -> Option<(Arc<Timeline>, u64)> {
+        let other = self.other.upgrade()?;
+        (!other.has_finished(self.seq)).then_some((other, self.seq))
     }
 }
 
@@ -34,7 +35,7 @@ impl Awaited {
             Ok(known) => (self.0[known].seq, self.0[known].at) = (seq, at),
             Err(_) => {
                 if self.0.len() == self.0.capacity() {
-                    self.0.retain(Wait::is_pending);
+                    self.0.retain(|wait| wait.pending().is_some());
                     self.0.reserve(self.0.len());
                 }
                 let (id, other) = (other.id(), Arc::downgrade(other));
@@ -53,8 +54,8 @@ impl Awaited {
         over.filter_map(|wait| Some((wait.other.upgrade()?, wait.seq)))
     }
 
-    /// Returns whether `allowed` holds for the id of each timeline that may still hold the stream up.
-    pub(super) fn is_limited_to(&self, allowed: impl Fn(u64) -> bool) -> bool {
-        (self.0.iter()).all(|wait| allowed(wait.id) || !wait.is_pending())
+    /// Returns the operations that may still hold the stream up.
+    pub(super) fn pending(&self) -> impl Iterator<Item = (Arc<Timeline>, u64)> {
+        self.0.iter().filter_map(Wait::pending)
     }
 }

@@ -1,10 +1,13 @@
 //! The events that a timeline has recorded on its stream.
 
 use crate::Result;
+use crate::context::Current;
 use crate::driver::{Handle, call, fetch, ready};
+use crate::sync::AtomicU64;
 use cuda_sys::{CUevent, CUevent_flags, CUevent_st, CUstream};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 
 /// How many events a stream keeps. Work older than all of them is waited for through the oldest,
 /// which may wait for too much and never for too little.
@@ -32,6 +35,18 @@ impl Recorded {
     }
 }
 
+/// An event that has been taken out of a ring, to be recorded and put back.
+pub(super) struct Spare(Handle<CUevent_st>);
+
+impl Spare {
+    /// # Safety
+    /// `stream` must be the live stream of its ring, and its context current.
+    pub(super) unsafe fn record(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: the event and the stream are alive, and in the same context.
+        unsafe { call!(cuEventRecord(self.0.0, stream)) }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct EventRing {
     /// Oldest first.
@@ -50,40 +65,49 @@ impl EventRing {
         Some(found)
     }
 
-    /// Records an event for the operations up to `seq`, of which `finished` are known to be done.
-    ///
-    /// # Safety
-    /// `stream` must be the live stream of these events, and its context current.
-    pub(super) unsafe fn record(
-        &mut self,
-        stream: CUstream,
-        seq: u64,
-        finished: u64,
-    ) -> Result<()> {
-        let is_full = self.events.len() >= CAPACITY;
-        let is_spare = |oldest: &Recorded| {
+    /// Takes out an event that nobody needs any more, or makes one. `finished` is the timeline's.
+    pub(super) fn take_spare(&mut self, finished: &AtomicU64, _current: &Current) -> Result<Spare> {
+        if let Some(&oldest) = self.events.front()
+            && !self.in_use.contains(&oldest.seq)
+        {
+            let is_full = self.events.len() >= CAPACITY;
             // SAFETY: the context is current.
-            let may_go = || !oldest.is_fence || unsafe { oldest.is_done() };
-            !self.in_use.contains(&oldest.seq) && (oldest.seq <= finished || (is_full && may_go()))
-        };
-        if !self.events.front().is_some_and(is_spare) {
-            let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
-            // SAFETY: the context is current.
-            let event = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;
-            (self.events).reserve_exact(CAPACITY.saturating_sub(self.events.len()));
-            // Operations count from 1, so this covers nothing until it is recorded.
-            self.events.push_front(Recorded {
-                seq: 0,
-                event: Handle(event),
-                is_fence: false,
-            });
+            if is_full && oldest.is_fence && unsafe { oldest.is_done() } {
+                finished.fetch_max(oldest.seq, Ordering::AcqRel);
+            }
+            if oldest.seq <= finished.load(Ordering::Acquire) || (is_full && !oldest.is_fence) {
+                self.events.pop_front();
+                return Ok(Spare(oldest.event));
+            }
         }
-        let oldest = &mut self.events[0];
-        // SAFETY: the event and the stream are alive, and in the same context.
-        unsafe { call!(cuEventRecord(oldest.raw(), stream)) }?;
-        (oldest.seq, oldest.is_fence) = (seq, false);
-        self.events.rotate_left(1);
-        Ok(())
+        (self.events).reserve_exact(CAPACITY.saturating_sub(self.events.len()));
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+        // SAFETY: the context is current.
+        unsafe { fetch!(|out| cuEventCreate(out, flags)) }.map(|event| Spare(Handle(event)))
+    }
+
+    /// Puts an event back. It covers the operations up to `seq` if recording it has succeeded.
+    pub(super) fn put(
+        &mut self,
+        Spare(event): Spare,
+        seq: u64,
+        recorded: Result<()>,
+    ) -> Result<()> {
+        // Operations count from 1, so 0 covers nothing.
+        let seq = if recorded.is_ok() { seq } else { 0 };
+        let at = match self.events.back() {
+            Some(last) if last.seq > seq => self.events.partition_point(|each| each.seq <= seq),
+            _ => self.events.len(),
+        };
+        self.events.insert(
+            at,
+            Recorded {
+                seq,
+                event,
+                is_fence: false,
+            },
+        );
+        recorded
     }
 
     /// # Safety

@@ -26,6 +26,7 @@ fn on_last_user<'a>(
             && (is_idle || is_pending(&user))
             && let Some(operation) = Operation::try_begin(user.0, current)
             && (uses.iter().filter(is_pending)).all(|(other, seq)| operation.passed(other) >= *seq)
+            && !operation.is_behind_callback_after(user.1)
             // SAFETY: the stream is running.
             && unsafe { user.0.check_not_captured(current) }.is_ok()
         {
@@ -110,6 +111,10 @@ impl Release for Tracked {
 
     fn presence(&self) -> &Arc<Presence> {
         self.context.presence()
+    }
+
+    fn may_block(&self) -> bool {
+        !matches!(self.kind.freeing(), Freeing::InStream(_))
     }
 
     #[inline]

@@ -56,6 +56,8 @@ impl Queue<'_> {
 
 impl Drop for OpenAccess<'_> {
     fn drop(&mut self) {
+        // Another library's code may have left another context current.
+        let _current = (self.is_pending).then(|| retry_once(|| self.queue.context().enter()));
         let mut operation = self.is_pending.then(|| self.queue.lock());
         if let Some(operation) = &mut operation {
             // Only the chain of a per-thread stream can fail, and no event is right without it.

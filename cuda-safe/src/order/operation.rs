@@ -1,6 +1,5 @@
 //! One numbered step on a stream, with the stream's lock held.
 
-use super::accesses::Progress;
 use super::timeline::Submission;
 use super::{Phase, StreamKind, Timeline, thread_exit};
 use crate::context::Current;
@@ -168,7 +167,17 @@ impl<'a> Operation<'a> {
     /// Makes sure that whoever waits for an earlier operation does not wait for this one. A callback
     /// may be waiting for that very thread.
     pub(crate) fn fence(&mut self) -> Result<()> {
+        self.submission.last_fence = self.seq;
         (self.timeline.event_after(self.seq - 1, true, self.current)).map(drop)
+    }
+
+    /// Returns whether this may wait for a host callback that operation `seq` does not wait for.
+    #[inline]
+    pub(super) fn is_behind_callback_after(&self, seq: u64) -> bool {
+        let fence = self.submission.last_fence;
+        fence > seq
+            && !self.timeline.has_finished(fence)
+            && PENDING_CALLBACKS.load(Ordering::Acquire) > 0
     }
 
     /// Puts an event after all work so far, and then takes the stream away from this timeline.
@@ -189,14 +198,18 @@ impl<'a> Operation<'a> {
     #[inline(never)]
     fn record_event(&mut self) {
         let (timeline, seq) = (self.timeline, self.seq);
-        // SAFETY: the stream is running, and its context current.
-        let record = || unsafe {
-            (lock(&timeline.events).ring).record(timeline.raw(), seq, timeline.finished())
+        // Recording blocks on a full queue, so it must not keep others from the earlier events.
+        let record = || {
+            let spare =
+                (lock(&timeline.events).ring).take_spare(&timeline.finished, self.current)?;
+            // SAFETY: the stream is running, and its context current.
+            let recorded = unsafe { spare.record(timeline.raw()) };
+            lock(&timeline.events).ring.put(spare, seq, recorded)
         };
         // Elsewhere a failure only means that the event is recorded when it is needed.
         let recorded = retry_once(record);
         if timeline.kind() == StreamKind::PerThread {
-            // SAFETY: as above.
+            // SAFETY: the stream is running, and its context current.
             let wait = || unsafe { call!(cuStreamSynchronize(timeline.raw())) };
             if recorded.is_err() && retry_once(wait).is_ok() {
                 timeline.note_finished(seq);

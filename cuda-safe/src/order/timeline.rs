@@ -65,7 +65,7 @@ pub(crate) struct Timeline {
     pub(super) submission: Mutex<Submission>,
     /// The last operation that has been handed to the driver, and the last one seen to finish.
     pub(super) handed_over: AtomicU64,
-    finished: AtomicU64,
+    pub(super) finished: AtomicU64,
     /// The last operation that frees pool memory.
     pub(super) last_free: AtomicU64,
     presence: Arc<Presence>,
@@ -78,6 +78,8 @@ pub(super) struct Submission {
     pub(super) awaited: Awaited,
     /// For the per-thread stream, the thread of the last operation.
     pub(super) thread: Option<ThreadId>,
+    /// The last operation that may wait for a host callback.
+    pub(super) last_fence: u64,
 }
 
 #[derive(Default)]
@@ -237,11 +239,15 @@ impl Timeline {
                 StreamKind::PerThread => Phase::Closed.check(),
                 _ => events.phase.check(),
             }?;
-            // SAFETY: the stream is running, the lock keeps it so, and its context is current.
-            unsafe {
-                self.check_not_captured(current)?;
-                (events.ring).record(self.raw(), self.handed_over(), self.finished())?;
-            }
+            // SAFETY: the stream is running, and the lock keeps it so.
+            unsafe { self.check_not_captured(current) }?;
+            let (last, spare) = (
+                self.handed_over(),
+                events.ring.take_spare(&self.finished, current)?,
+            );
+            // SAFETY: as above, and its context is current.
+            let recorded = unsafe { spare.record(self.raw()) };
+            events.ring.put(spare, last, recorded)?;
         }
         Ok(events.ring.covering(seq, fence).copied().map(|event| {
             events.ring.in_use.push(event.seq);
@@ -291,6 +297,19 @@ impl Timeline {
             Ok(None::<()>)
         };
         self.visit(seq, wait).map(drop)
+    }
+
+    /// Asks the driver whether operation `seq` has finished, and remembers a yes.
+    pub(super) fn poll(&self, seq: u64) {
+        let ask = |_: &Current| {
+            let mut events = lock(&self.events);
+            // SAFETY: the context is alive, and the lock keeps the event as it is.
+            Ok((events.ring.covering(seq, false))
+                .and_then(|event| unsafe { event.is_done() }.then_some(event.seq)))
+        };
+        if let Ok(Some((done, _))) = self.visit(seq, ask) {
+            self.note_finished(done);
+        }
     }
 
     /// Destroys the events of a closed timeline if its work has finished, and returns whether it has.

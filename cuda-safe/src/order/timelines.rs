@@ -3,7 +3,7 @@
 use super::free::Use;
 use super::{Operation, Phase, StreamKind, Timeline};
 use crate::context::{Current, Extension};
-use crate::driver::{call, fetch, ready, retry_once};
+use crate::driver::{call, fetch, retry_once};
 use crate::sync::{Mutex, lock, try_lock};
 use crate::{Context, Result};
 use cuda_sys::{CUstream, CUstream_flags};
@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 /// How many dropped streams each drop looks at. More than one, so that the list shrinks.
 const SWEEP: usize = 4;
 
-/// The most streams that a context makes for frees.
+/// With this many streams for frees, a free goes on any that waits for one of its users.
 const REAPERS: usize = 32;
 
 #[derive(Default)]
@@ -94,26 +94,42 @@ impl Timelines {
         uses: &[Use<'_>],
         current: &Current,
     ) -> Result<Arc<Timeline>> {
-        let reapers = lock(&self.reapers).clone();
-        let fits = |reaper: &&Arc<Timeline>| {
-            let is_user = |id| {
-                uses.iter()
-                    .any(|(user, seq)| user.id() == id && !user.has_finished(*seq))
+        // Each with what it waits for. One that another thread has is left to that thread.
+        let survey = || {
+            let waits = |reaper: &Arc<Timeline>| {
+                Some(Vec::from_iter(
+                    try_lock(&reaper.submission)?.awaited.pending(),
+                ))
             };
-            try_lock(&reaper.submission).is_some_and(|state| state.awaited.is_limited_to(is_user))
+            Vec::from_iter(
+                lock(&self.reapers)
+                    .iter()
+                    .filter_map(|reaper| Some((reaper.clone(), waits(reaper)?))),
+            )
         };
-        let is_idle = |reaper: &&Arc<Timeline>| {
-            let last = reaper.handed_over();
-            // SAFETY: the stream lives as long as the context, and nobody else can capture it.
-            let is_done = ready(unsafe { call!(cuStreamQuery(reaper.raw())) }).unwrap_or(false);
-            is_done.then(|| reaper.note_finished(last)).is_some()
+        let is_user = |(other, _): &(Arc<Timeline>, u64)| {
+            (uses.iter()).any(|(user, seq)| Arc::ptr_eq(user, other) && !user.has_finished(*seq))
         };
-        if let Some(found) = (reapers.iter().find(fits)).or_else(|| reapers.iter().find(is_idle)) {
-            return Ok(found.clone());
+        // One that waits for our users anyway is taken first, which leaves idle ones to other frees.
+        let mut all = survey();
+        let fits = |waits: &[_]| waits.iter().all(is_user);
+        if !all
+            .iter()
+            .any(|(_, waits)| !waits.is_empty() && fits(waits))
+        {
+            (all.iter().flat_map(|(_, waits)| waits)).for_each(|(other, seq)| other.poll(*seq));
+            all = survey();
         }
-        if reapers.len() >= REAPERS {
-            let spread: u64 = uses.iter().map(|(user, _)| user.id()).sum();
-            return Ok(reapers[spread as usize % reapers.len()].clone());
+        let best = all
+            .iter()
+            .filter(|(_, waits)| fits(waits))
+            .max_by_key(|(_, waits)| waits.len());
+        let shares_a_user = || {
+            all.iter()
+                .find(|(_, waits)| all.len() >= REAPERS && waits.iter().any(is_user))
+        };
+        if let Some((found, _)) = best.or_else(shares_a_user) {
+            return Ok(found.clone());
         }
         let new = self.create(context, 0, current)?;
         lock(&self.reapers).push(new.clone());

@@ -13,7 +13,8 @@ use std::sync::Arc;
 /// What the driver passes to `run`.
 struct Payload<F> {
     callback: F,
-    cleaner: Arc<Cleaner>,
+    /// For the drops that may block, and for the rest.
+    cleaners: [Arc<Cleaner>; 2],
     _pending: PendingCallback,
 }
 
@@ -36,7 +37,7 @@ impl Stream {
         operation.fence()?;
         let data = Box::into_raw(Box::new(Payload {
             callback,
-            cleaner: self.inner.cleaner.get_or_init(Arc::default).clone(),
+            cleaners: self.inner.cleaner.get_or_init(Default::default).clone(),
             _pending: PendingCallback::new(),
         }));
         operation.number();
@@ -65,5 +66,6 @@ unsafe extern "C" fn run<F: FnOnce()>(data: *mut c_void) {
             mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
         }
     });
-    payload.cleaner.run(deferring.into_jobs());
+    (payload.cleaners.iter().zip(deferring.into_jobs()))
+        .for_each(|(cleaner, jobs)| cleaner.run(jobs));
 }

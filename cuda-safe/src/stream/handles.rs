@@ -8,6 +8,7 @@ use crate::sync::{Mutex, lock};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
+use std::thread::ThreadId;
 
 /// Values that live as long as someone has them.
 pub(super) struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
@@ -46,7 +47,7 @@ pub(super) struct Handles {
     /// By address. One timeline for a stream keeps every handle to it out of a capture on any of them.
     pub(super) streams: Shared<usize, Owned<Inner>>,
     /// By address and driver id, for streams that are borrowed again and again while futures are pending.
-    pub(super) waiters: Shared<(usize, u64), Waiter>,
+    pub(super) waiters: Shared<(usize, u64, Option<ThreadId>), Waiter>,
 }
 
 impl Extension for Handles {

@@ -54,7 +54,7 @@ struct Inner {
     timeline: Arc<Timeline>,
     role: Role,
     waiter: OnceLock<Arc<Waiter>>,
-    cleaner: OnceLock<Arc<Cleaner>>,
+    cleaner: OnceLock<[Arc<Cleaner>; 2]>,
 }
 
 impl Inner {
@@ -148,11 +148,15 @@ impl Stream {
         }
     }
 
-    pub(crate) fn waiter(&self, queue: &Queue<'_>) -> Result<&Arc<Waiter>> {
+    pub(crate) fn waiter(&self, queue: &Queue<'_>) -> Result<Arc<Waiter>> {
         if let Some(known) = self.inner.waiter.get() {
-            return Ok(known);
+            return Ok(known.clone());
         }
+        let waiters = &self.context().extension::<Handles>().waiters;
+        let shared =
+            |id, thread| waiters.get_or_make((queue.raw().addr(), id, thread), Arc::default);
         let id = match self.timeline().kind() {
+            StreamKind::PerThread => return Ok(shared(0, Some(std::thread::current().id()))),
             StreamKind::Legacy => Some(0),
             // The address may have been another stream's, whose events have nothing to do with ours.
             StreamKind::Borrowed if cuda_sys::symbol::cuStreamGetId.is_available() => {
@@ -162,10 +166,8 @@ impl Stream {
             }
             _ => None,
         };
-        let waiters = &self.context().extension::<Handles>().waiters;
-        let shared = |id| waiters.get_or_make((queue.raw().addr(), id), Arc::default);
-        let waiter = id.map_or_else(Arc::default, shared);
-        Ok(self.inner.waiter.get_or_init(|| waiter))
+        let waiter = id.map_or_else(Arc::default, |id| shared(id, None));
+        Ok(self.inner.waiter.get_or_init(|| waiter).clone())
     }
 }
 
@@ -174,6 +176,10 @@ impl Release for Inner {
 
     fn presence(&self) -> &Arc<Presence> {
         self.context.presence()
+    }
+
+    fn may_block(&self) -> bool {
+        false
     }
 
     fn release(self) -> Result<()> {

@@ -1,19 +1,24 @@
 //! Which handles are the same context, and what keeps each alive.
 
 use std::collections::HashSet;
+use std::pin::pin;
+use std::task::{self, Waker};
+use std::thread;
+use std::time::Duration;
 
 use cuda_safe::{Context, Device, Error};
 use cuda_safe_tests::{TestResult, is_simulated, skip, tests};
 
 use super::handles::one_of_each;
 use super::support::{Foreign, can_reset, current, raw, site};
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, eventually, threads_named};
 
 tests![
     every_way_to_one_context_gives_equal_handles,
     a_new_context_is_not_the_one_that_had_its_address.isolated(),
     the_current_context_is_kept_alive_by_its_handle.isolated(),
     a_foreign_context_must_be_adopted_and_is_never_destroyed,
+    a_dropped_future_leaves_a_borrowed_context_alone.isolated(),
     dropping_our_hold_leaves_another_librarys_memory_valid.isolated(),
 ];
 
@@ -116,5 +121,25 @@ fn dropping_our_hold_leaves_another_librarys_memory_valid() -> TestResult {
         raw!(cuMemFree_v2(address));
     });
     assert_eq!(found, 7);
+    Ok(())
+}
+
+fn a_dropped_future_leaves_a_borrowed_context_alone() -> TestResult {
+    let foreign = Foreign::create(Device::get(0)?);
+    // SAFETY: `foreign` outlives the stream, the future and this handle.
+    let stream = unsafe { Context::from_raw(foreign.raw) }?.new_stream()?;
+    stream.call_on_host(|| thread::sleep(Duration::from_millis(200)))?;
+    {
+        let mut future = pin!(stream.completion());
+        assert!(
+            future
+                .as_mut()
+                .poll(&mut task::Context::from_waker(Waker::noop()))
+                .is_pending()
+        );
+        thread::sleep(Duration::from_millis(50));
+    }
+    drop((stream, foreign));
+    eventually(|| threads_named("cuda-safe-await") == 0);
     Ok(())
 }

@@ -311,6 +311,9 @@ fn a_cubin_keeps_the_block_that_its_kernel_requires() -> TestResult {
     }
     // SAFETY: nvcc made the image.
     let fixed = unsafe { context.load_image_file(cubin) }?.function("fixed")?;
-    assert_eq!(fixed.config_for(1 << 20)?, cuda_safe::LaunchConfig::new(1 << 13, 128));
+    assert_eq!(
+        fixed.config_for(1 << 20)?,
+        cuda_safe::LaunchConfig::new(1 << 13, 128)
+    );
     Ok(())
 }

@@ -154,16 +154,26 @@ fn is_pending(future: impl IntoFuture) -> bool {
 }
 
 fn futures_that_time_out_share_one_thread() -> TestResult {
-    let stream = Rig::primary()?.gpu.stream;
-    let gate = Gate::on(&stream)?;
-    for _ in 0..100 {
-        assert!(is_pending(stream.completion()) && is_pending(stream.record_event()?));
+    let rig = Rig::primary()?;
+    // SAFETY: each of these streams outlives its handles.
+    let handle = |raw| unsafe { cuda_safe::Stream::from_raw(rig.context(), raw) };
+    for raw in [
+        rig.gpu.stream.as_raw(),
+        cuda_sys::CU_STREAM_LEGACY,
+        cuda_sys::CU_STREAM_PER_THREAD,
+    ] {
+        let gate = Gate::on(&handle(raw)?)?;
+        for _ in 0..100 {
+            assert!(
+                is_pending(handle(raw)?.completion()) && is_pending(handle(raw)?.record_event()?)
+            );
+        }
+        eventually(|| threads_named("cuda-safe-await") > 0);
+        assert_eq!(threads_named("cuda-safe-await"), 1);
+        drop(gate);
+        block_on(handle(raw)?.completion())?;
+        eventually(|| threads_named("cuda-safe-await") == 0);
     }
-    eventually(|| threads_named("cuda-safe-await") > 0);
-    assert_eq!(threads_named("cuda-safe-await"), 1);
-    drop(gate);
-    block_on(stream.completion())?;
-    eventually(|| threads_named("cuda-safe-await") == 0);
     Ok(())
 }
 
@@ -201,7 +211,7 @@ fn drops_in_callbacks_share_one_thread() -> TestResult {
     }
     stream.synchronize()?;
     eventually(|| threads_named("cuda-safe-drop") == 0);
-    // One that has run out of work may still be ending as the next begins.
-    assert!(most.load(Ordering::SeqCst) <= 3, "{most:?}");
+    // There are two lanes, and one that has run out of work may still be ending as the next begins.
+    assert!(most.load(Ordering::SeqCst) <= 4, "{most:?}");
     Ok(())
 }

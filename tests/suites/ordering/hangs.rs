@@ -1,7 +1,7 @@
 //! Nobody waits for work, or for a thread, that they do not need. A test here fails by hanging.
 
 use super::support::{LEN, Rig, eventually, host_read};
-use crate::common::{Gate, Gpu};
+use crate::common::{Gate, Gpu, threads_named};
 use cuda_safe::{Device, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::sync::{Barrier, mpsc};
@@ -19,6 +19,8 @@ tests![
         .env("CUDA_SIM_QUEUE_DEPTH", "8"),
     a_download_that_blocks_holds_up_only_its_own_half.isolated(),
     a_stalled_stream_holds_up_only_its_own_frees.isolated(),
+    a_drop_that_blocks_holds_up_no_free_of_a_later_callback.sim_only(),
+    trimming_does_not_wait_for_a_later_callback.isolated(),
 ];
 
 fn a_guard_does_not_wait_for_later_callbacks() -> TestResult {
@@ -163,6 +165,13 @@ fn a_stalled_stream_holds_up_only_its_own_frees() -> TestResult {
     };
     use_on_both(&a, &b)?;
     let _gate = Gate::on(&stalled)?;
+    // More sets of users than a context has streams for frees.
+    let others = rig.streams::<40>()?;
+    for other in &others {
+        let mut small = other.zeroed::<u8>(2)?;
+        stalled.fill(small.region_mut(1..)?, 1)?;
+        other.fill(small.region_mut(..1)?, 1)?;
+    }
     use_on_both(&a, &stalled)?;
     for _ in 0..100 {
         use_on_both(&a, &b)?;
@@ -174,5 +183,39 @@ fn a_stalled_stream_holds_up_only_its_own_frees() -> TestResult {
         reserved <= 20 * BYTES,
         "the pool has grown to {reserved} bytes"
     );
+    Ok(())
+}
+
+fn a_drop_that_blocks_holds_up_no_free_of_a_later_callback() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([stream, stalled], mut pinned) =
+        (rig.streams()?, rig.context().zeroed_pinned::<u32>(LEN)?);
+    let gate = Gate::on(&stalled)?;
+    stalled.fill(&mut pinned, 1)?;
+    stream.call_on_host(move || drop(pinned))?;
+    let buffer = stream.zeroed::<u8>(1 << 20)?;
+    stream.call_on_host(move || drop(buffer))?;
+    eventually(|| {
+        stream
+            .synchronize()
+            .and(rig.context().pool().usage())
+            .unwrap()
+            .used()
+            == 0
+    });
+    drop(gate);
+    eventually(|| threads_named("cuda-safe-drop") == 0);
+    Ok(())
+}
+
+fn trimming_does_not_wait_for_a_later_callback() -> TestResult {
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    let buffer = stream.zeroed::<u8>(1 << 20)?;
+    let _gate = Gate::on(&stream)?;
+    drop(buffer);
+    context.pool().trim()?;
+    assert_eq!(context.pool().usage()?.reserved(), 0);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Memory and streams that can be reached in two ways at once.
 
-use super::support::{LEN, Lender, Rig, host_read};
+use super::support::{LEN, Lender, Rig, host_read, succeeds};
 use cuda_safe::{Error, Graph, KernelArg, LaunchConfig, Stream};
 use cuda_safe_tests::{TestResult, tests};
 use std::thread;
@@ -8,6 +8,7 @@ use std::thread;
 tests![
     a_list_of_arguments_cannot_write_under_a_guard,
     a_second_handle_cannot_add_to_a_capture,
+    a_loan_is_ordered_even_if_it_leaves_another_context_current.isolated(),
 ];
 
 fn a_list_of_arguments_cannot_write_under_a_guard() -> TestResult {
@@ -46,6 +47,28 @@ fn a_second_handle_cannot_add_to_a_capture() -> TestResult {
         second.replay(&graph)?;
         assert_eq!(first.download(&other)?, [0; LEN]);
         assert_eq!(first.download(&kept)?, [7; LEN]);
+    }
+    Ok(())
+}
+
+/// As a library that calls `cudaSetDevice` does.
+fn a_loan_is_ordered_even_if_it_leaves_another_context_current() -> TestResult {
+    let (rig, other) = (Rig::primary()?, Rig::second()?);
+    let (borrowed, _lender) = Lender::lend(rig.context())?;
+    for stream in [rig.context().legacy_stream()?, borrowed] {
+        let mut buffer = stream.zeroed::<u32>(LEN)?;
+        rig.gpu.spin(&stream, super::support::SLOW)?;
+        // SAFETY: the pointer is to `LEN` elements that are lent on this stream, and the context is alive.
+        stream.lend(&mut buffer, |data| unsafe {
+            succeeds(cuda_sys::cuMemsetD32Async(
+                data as u64,
+                7,
+                LEN,
+                stream.as_raw(),
+            ));
+            succeeds(cuda_sys::cuCtxSetCurrent(other.context().as_raw()));
+        })?;
+        assert_eq!(rig.gpu.stream.download(&buffer)?, [7; LEN]);
     }
     Ok(())
 }
