@@ -41,6 +41,9 @@
 //! | `ndarray` | its arrays and views as sources and destinations |
 //! | `half` | `f16` and `bf16` elements |
 
+// The tests of schedules build this source again, and its unit tests are not theirs.
+#![cfg(not(all(test, shuttle)))]
+
 mod context;
 mod copy;
 mod device;

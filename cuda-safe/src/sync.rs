@@ -6,10 +6,14 @@ use shuttle as source;
 use std as source;
 
 pub(crate) use source::sync::atomic::AtomicU64;
-pub(crate) use source::sync::{Condvar, Mutex, MutexGuard};
+pub(crate) use source::sync::{Mutex, MutexGuard};
 pub(crate) use source::thread_local as per_thread;
+use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
+
+/// The standard one is unwind safe by itself, and that of `shuttle` is not.
+pub(crate) type Condvar = AssertUnwindSafe<source::sync::Condvar>;
 
 /// Locks a mutex. Everything under our locks stays valid after a panic.
 #[inline]

@@ -29,7 +29,7 @@ impl Presence {
         Arc::new(Self {
             identity,
             state: Mutex::default(),
-            changed: Condvar::new(),
+            changed: Condvar::default(),
         })
     }
 

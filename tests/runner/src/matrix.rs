@@ -93,6 +93,9 @@ impl<'a> Matrix<'a> {
                 for (example, arguments) in EXAMPLES {
                     self.program("examples", example, arguments, driver, report);
                 }
+                if driver.simulated {
+                    self.demo_in_exclusive_mode(driver, report);
+                }
             }
             if self.args.wants("cublas") && !driver.simulated {
                 self.program("cublas", CUBLAS, &[], driver, report);
@@ -124,6 +127,14 @@ impl<'a> Matrix<'a> {
         if ran.is_err() {
             report.check("(harness)", &driver.name, "the suites run", ran);
         }
+    }
+
+    /// Runs the demo on a simulated machine that has one GPU, which allows one context.
+    fn demo_in_exclusive_mode(&self, on: &Driver, report: &mut Report) {
+        let machine = [("CUDA_SIM_DEVICES", "1"), ("CUDA_SIM_EXCLUSIVE", "1")];
+        let command = self.site.command(DEMO);
+        let result = command.and_then(|mut demo| process::check(on.apply(demo.arg("--small")).envs(machine)));
+        report.check("examples", &on.name, "halo in exclusive-process mode", result);
     }
 
     /// Runs a program that checks its own result.
