@@ -57,3 +57,8 @@ pub(crate) fn poll_until(reached: impl Fn() -> bool) {
         }
     }
 }
+
+/// Marks a branch that the usual operation does not take, so that its code is put out of the way.
+#[cold]
+#[inline(always)]
+pub(crate) fn seldom() {}

@@ -6,7 +6,10 @@
 
 use cuda_safe_sim::Sim;
 use scheduled::sys::{self, CUresult};
-use scheduled::{Context, ContextRegionMut, Device, DeviceBuffer, Error, Graph, LaunchConfig, PinnedBuffer, Result, Stream};
+use scheduled::{
+    Context, ContextRegionMut, Device, DeviceBuffer, Error, Graph, LaunchConfig, PinnedBuffer,
+    Result, Stream,
+};
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
@@ -32,7 +35,9 @@ struct World {
 impl World {
     fn new(context: &Context) -> Result<Self> {
         let mut streams = [context.new_stream()?, context.new_stream()?];
-        let saxpy = context.load_ptx(include_str!("../kernels/common.ptx"))?.function("saxpy_u32")?;
+        let saxpy = context
+            .load_ptx(include_str!("../kernels/common.ptx"))?
+            .function("saxpy_u32")?;
         let (ones, mut counts) = (streams[0].upload(&[1u32; LEN])?, streams[1].zeroed(LEN)?);
         let mut pinned = context.zeroed_pinned(LEN)?;
         let mut capture = |copies| {
@@ -40,7 +45,11 @@ impl World {
                 let args = (&mut counts, &ones, 1u32, LEN as u64, 0u64);
                 // SAFETY: both buffers have `LEN` elements.
                 unsafe { stream.launch(&saxpy, LaunchConfig::new(1, 1), args) }?;
-                if copies { stream.copy(&mut pinned, &counts) } else { Ok(()) }
+                if copies {
+                    stream.copy(&mut pinned, &counts)
+                } else {
+                    Ok(())
+                }
             })
         };
         Ok(Self {
@@ -64,11 +73,15 @@ impl World {
                 self.replays.fetch_add(1, Ordering::Relaxed);
             }),
             3 => stream.copy(own, &self.counts),
-            4 => stream.download(&self.counts).map(|counts| assert_whole(&counts)),
+            4 => stream
+                .download(&self.counts)
+                .map(|counts| assert_whole(&counts)),
             5 => stream.lend((own, &self.counts), |(dst, src)| {
                 thread::yield_now();
                 // SAFETY: both have `LEN` elements, and are lent on this stream.
-                let _ = unsafe { sys::cuMemcpyDtoDAsync_v2(dst as u64, src as u64, 4 * LEN, stream.as_raw()) };
+                let _ = unsafe {
+                    sys::cuMemcpyDtoDAsync_v2(dst as u64, src as u64, 4 * LEN, stream.as_raw())
+                };
                 thread::yield_now();
             }),
             6 => self.pinned.read().map(|guard| {
@@ -97,7 +110,10 @@ fn run_threads(injects_failures: bool) -> Result<()> {
             scope.spawn(move || {
                 for step in 0..STEPS {
                     if injects_failures && (index, step % 3) == (0, 0) {
-                        world.sim.fail_nth(thread_rng().gen_range(1..40), CUresult::CUDA_ERROR_UNKNOWN.0);
+                        world.sim.fail_nth(
+                            thread_rng().gen_range(1..40),
+                            CUresult::CUDA_ERROR_UNKNOWN.0,
+                        );
                     }
                     match world.step(&mut own) {
                         Ok(()) | Err(Error::HostGuard) => {}
@@ -125,7 +141,8 @@ fn check(injects_failures: bool) {
 #[test]
 fn no_schedule_races_or_deadlocks_whatever_fails() {
     cuda_safe_sim::install();
-    let seed = std::env::var("CUDA_SAFE_TEST_SEED").map_or(1, |seed| seed.parse().expect("a number"));
+    let seed =
+        std::env::var("CUDA_SAFE_TEST_SEED").map_or(1, |seed| seed.parse().expect("a number"));
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     for injects_failures in [false, true] {

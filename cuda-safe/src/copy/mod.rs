@@ -18,10 +18,10 @@ pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
 use crate::memory::zeroed_vec;
-use crate::order::Needs;
+use crate::order::{Needs, Queue};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
-use submit::{Blocks, submit};
+use submit::{Blocks, Stage, submit};
 use transfer::Transfer;
 
 /// What a call does with its copy or fill.
@@ -150,11 +150,31 @@ impl Stream {
         purpose: Purpose,
     ) -> Result<()> {
         let queue = self.enter()?;
-        let mut plan = route::plan(&queue, transfer, options)?;
-        if transfer.is_empty() {
-            return route::check_contexts(&queue, transfer);
+        if options.is_some() || purpose != Purpose::Queue || !route::is_plain_row(&queue, transfer)
+        {
+            return Self::plan_and_run(&queue, transfer, options, purpose);
         }
-        plan.prepare(&queue);
+        let work = |_| {
+            engine::driver::copy_device_row(queue.raw(), &transfer.geometry).map(|()| Stage::Queued)
+        };
+        transfer.with_claims(
+            #[inline(always)]
+            |claims| submit(&queue, claims, Needs::default(), Blocks::Never, work),
+        )
+    }
+
+    #[inline(never)]
+    fn plan_and_run(
+        queue: &Queue<'_>,
+        transfer: &Transfer<'_>,
+        options: Option<CopyOptions>,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let mut plan = route::plan(queue, transfer, options)?;
+        if transfer.is_empty() {
+            return route::check_contexts(queue, transfer);
+        }
+        plan.prepare(queue);
         // These block anyway. Waiting first keeps other threads' use of the memory from waiting too.
         if matches!(plan.engine, Engine::Staged | Engine::Host) {
             queue.drain()?;
@@ -168,10 +188,10 @@ impl Stream {
             Purpose::Finish => Blocks::UntilFinished,
             Purpose::Queue | Purpose::Initialize => plan.blocks(),
         };
-        let work = |may_read_ahead| plan.execute(&queue, transfer, may_read_ahead);
+        let work = |may_read_ahead| plan.execute(queue, transfer, may_read_ahead);
         transfer.with_claims(
             #[inline(always)]
-            |claims| submit(&queue, claims, needs, blocks, work),
+            |claims| submit(queue, claims, needs, blocks, work),
         )
     }
 }

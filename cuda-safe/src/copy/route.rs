@@ -2,12 +2,13 @@
 
 use super::engine::{attributes, driver};
 use super::options::Attributes;
-use super::plan::{Distance, Engine, Request, Route, Side};
+use super::plan::{Distance, Engine, LONG_ROW, Request, Route, Side};
 use super::submit::Blocks;
 use super::transfer::Transfer;
 use super::{CopyOptions, SourceOrder};
 use crate::driver::too_old;
 use crate::error::invalid;
+use crate::layout::Geometry;
 use crate::memory::Memory;
 use crate::order::{Queue, Storage, StreamKind};
 use crate::{Context, Error, Result};
@@ -50,6 +51,17 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
         capturing: queue.is_capturing(),
         batches_host_memory: context.limits().uses_host_pointers,
     }
+}
+
+/// Returns whether this is the commonest copy, whose plan is always the driver's flat call.
+#[inline(always)]
+pub(super) fn is_plain_row(queue: &Queue<'_>, transfer: &Transfer<'_>) -> bool {
+    let is_own = |memory| {
+        matches!(memory, Memory::Linear(resource)
+            if matches!(resource.storage, Storage::Device { .. }) && resource.context == *queue.context())
+    };
+    let Geometry { width, axes, .. } = &transfer.geometry;
+    axes.is_empty() && (1..LONG_ROW).contains(width) && is_own(transfer.dst) && is_own(transfer.src)
 }
 
 /// Chooses the engine, or refuses the copy.

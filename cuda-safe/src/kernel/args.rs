@@ -1,13 +1,11 @@
 //! The arguments of a launch.
 
-use super::launch::Checks;
 use crate::memory::{Memory, Operand};
-use crate::order::{Claim, Entry, Mode, Proof};
-use crate::{Result, Surface, Texture};
-use arrayvec::ArrayVec;
+use crate::order::{Claim, Mode, Proof};
+use crate::{Surface, Texture};
 use bytemuck::Pod;
 use smallvec::SmallVec;
-use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 
 /// One argument of a kernel. A shared borrow counts as a read, and a mutable one as a write.
 ///
@@ -45,7 +43,7 @@ pub trait KernelArg: sealed::Arg {}
 pub trait KernelArgs: sealed::Args {}
 
 mod sealed {
-    use super::{Argument, Checks, Launch, Proof, Result};
+    use super::{Argument, Proof};
 
     pub trait Arg {
         fn describe(&self) -> Argument<'_>;
@@ -54,12 +52,7 @@ mod sealed {
     pub trait Args {
         const PROOF: Proof;
 
-        /// Describes the arguments, checks each, and then calls `launch`.
-        fn with_described(
-            &self,
-            checks: &Checks<'_>,
-            launch: impl FnOnce(Launch<'_, '_>) -> Result<()>,
-        ) -> Result<()>;
+        fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R;
     }
 }
 
@@ -68,10 +61,10 @@ mod sealed {
 pub struct Argument<'a> {
     value: Value<'a>,
     /// The memory that it names, and the access to that if it has any element.
-    memory: Option<Memory<'a>>,
-    claim: Option<Claim<'a>>,
-    /// The use of a texture or a surface itself.
-    object: Option<Claim<'a>>,
+    pub(super) memory: Option<Memory<'a>>,
+    pub(super) claim: Option<Claim<'a>>,
+    /// A texture or a surface itself, which must outlast the launch.
+    pub(super) object: Option<Claim<'a>>,
 }
 
 impl<'a> Argument<'a> {
@@ -85,29 +78,15 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// Returns what the driver copies into the parameter.
     #[inline(always)]
-    fn check(
-        &'a self,
-        index: usize,
-        checks: &Checks<'_>,
-        mut add: impl FnMut(Entry<'a>),
-    ) -> Result<()> {
-        match (&self.claim, self.memory) {
-            (Some(claim), _) => checks
-                .reach(index, claim)
-                .map(|()| add(Entry::new(claim)))?,
-            (None, Some(memory)) => crate::memory::check_unclaimed(memory)?,
-            (None, None) => {}
+    pub(super) fn bytes(&self) -> &[u8] {
+        match &self.value {
+            Value::Borrowed(bytes) => bytes,
+            Value::Word(word) => bytemuck::bytes_of(word),
+            Value::Fields(fields) => bytemuck::cast_slice(fields),
         }
-        self.object.iter().map(Entry::new).for_each(add);
-        Ok(())
     }
-}
-
-/// The arguments as the driver and the ordering take them.
-pub struct Launch<'l, 'a> {
-    pub(super) values: &'l mut [*mut c_void],
-    pub(super) claims: &'l mut [Entry<'a>],
 }
 
 /// What the driver copies into a parameter.
@@ -127,21 +106,6 @@ impl Value<'_> {
         fields.extend_from_slice(&shape.map(|len| len as u64));
         fields.extend_from_slice(&strides.map(|stride| stride as u64));
         Self::Fields(fields)
-    }
-
-    #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Borrowed(bytes) => bytes,
-            Self::Word(word) => bytemuck::bytes_of(word),
-            Self::Fields(fields) => bytemuck::cast_slice(fields),
-        }
-    }
-
-    /// The driver only reads through it.
-    #[inline(always)]
-    fn pointer(&self) -> *mut c_void {
-        self.bytes().as_ptr().cast_mut().cast()
     }
 }
 
@@ -200,23 +164,10 @@ impl KernelArgs for &[&dyn KernelArg] {}
 impl sealed::Args for &[&dyn KernelArg] {
     const PROOF: Proof = Proof::SharedBorrows;
 
-    fn with_described(
-        &self,
-        checks: &Checks<'_>,
-        launch: impl FnOnce(Launch<'_, '_>) -> Result<()>,
-    ) -> Result<()> {
-        let all = Vec::from_iter(self.iter().map(|&argument| sealed::Arg::describe(argument)));
-        checks.sizes(&Vec::from_iter(
-            all.iter().map(|each| each.value.bytes().len()),
-        ))?;
-        let mut claims = vec![Entry::new(&checks.module)];
-        for (index, argument) in all.iter().enumerate() {
-            argument.check(index, checks, |entry| claims.push(entry))?;
-        }
-        launch(Launch {
-            values: &mut Vec::from_iter(all.iter().map(|each| each.value.pointer())),
-            claims: &mut claims,
-        })
+    fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+        then(&Vec::from_iter(
+            self.iter().map(|&argument| sealed::Arg::describe(argument)),
+        ))
     }
 }
 
@@ -228,13 +179,15 @@ macro_rules! tuple {
             const PROOF: Proof = Proof::Borrows;
 
             #[inline(always)]
-            fn with_described(&self, checks: &Checks<'_>, launch: impl FnOnce(Launch<'_, '_>) -> Result<()>) -> Result<()> {
-                $(#[allow(non_snake_case)] let $name = sealed::Arg::describe(&self.$index);)*
-                checks.sizes(&[$($name.value.bytes().len()),*])?;
-                let mut claims = ArrayVec::<_, { 1 + 2 * <[usize]>::len(&[$($index),*]) }>::new();
-                claims.push(Entry::new(&checks.module));
-                $($name.check($index, checks, #[inline(always)] |entry| claims.push(entry))?;)*
-                launch(Launch { values: &mut [$($name.value.pointer()),*], claims: &mut claims })
+            fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+                let all = ManuallyDrop::new([$(sealed::Arg::describe(&self.$index)),*]);
+                // Only a view can own anything, and the compiler knows whether there is one.
+                let has_view = false $(|| matches!(all[$index].value, Value::Fields(_)))*;
+                let result = then(&*all);
+                if has_view {
+                    let _dropped = ManuallyDrop::into_inner(all);
+                }
+                result
             }
         }
     };

@@ -1,14 +1,17 @@
 //! Launching a kernel.
 
-use super::args::Launch;
+use super::args::Argument;
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
-use crate::order::{Claim, Mode, Needs, Proof, Queue};
+use crate::memory::check_unclaimed;
+use crate::order::{Claim, Entry, Mode, Needs, Proof, Queue};
+use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{
     CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream,
 };
+use smallvec::SmallVec;
 use std::ffi::c_void;
 use std::ptr;
 
@@ -69,90 +72,101 @@ impl Stream {
         fn proof<A: KernelArgs>(_: &A) -> Proof {
             A::PROOF
         }
+        // SAFETY: the caller's promise is the same.
+        args.with_described(|all| unsafe {
+            self.launch_described(function, &config, all, proof(&args))
+        })
+    }
+
+    /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so
+    /// a launch costs by the length of the code that it runs.
+    ///
+    /// # Safety
+    /// That of `launch`.
+    #[inline(never)]
+    unsafe fn launch_described(
+        &self,
+        function: &Function,
+        config: &LaunchConfig,
+        arguments: &[Argument<'_>],
+        proof: Proof,
+    ) -> Result<()> {
         let queue = self.enter()?;
-        if function.context() != self.context() {
-            return Err(loaded_elsewhere(self.context(), function));
+        let context = queue.context();
+        if function.context() != context {
+            return Err(loaded_elsewhere(context, function));
         }
-        let checks = Checks {
-            function,
-            module: Claim::whole(&function.module, Mode::Use),
+        let sizes = function.parameters.as_deref();
+        if sizes.is_some_and(|sizes| sizes.len() != arguments.len()) {
+            return Err(mismatch(function, arguments));
+        }
+        let module = Claim::whole(&function.module, Mode::Use);
+        let mut claims = SmallVec::<[Entry<'_>; 33]>::new();
+        let mut values = SmallVec::<[*mut c_void; 16]>::new();
+        claims.push(Entry::new(&module));
+        for (index, argument) in arguments.iter().enumerate() {
+            let bytes = argument.bytes();
+            if sizes
+                .and_then(|sizes| sizes.get(index))
+                .is_some_and(|&size| size != bytes.len())
+            {
+                return Err(mismatch(function, arguments));
+            }
+            // The driver only reads through it.
+            values.push(bytes.as_ptr().cast_mut().cast());
+            if let Some(claim) = &argument.claim {
+                if claim.resource.context != *context {
+                    check_reach(function, index, claim)?;
+                }
+                claims.push(Entry::new(claim));
+            } else if let Some(memory) = argument.memory {
+                check_unclaimed(memory)?;
+            }
+            if let Some(object) = &argument.object {
+                seldom();
+                claims.push(Entry::new(object));
+            }
+        }
+        if !function.is_ordinary(config) && !prepare(&queue, function, config, &claims)? {
+            return Ok(());
+        }
+        let needs = Needs {
+            proof,
+            ..Needs::default()
         };
-        // SAFETY: the module is of this context, and the caller's promise is the same.
-        args.with_described(&checks, |launch| unsafe {
-            order_and_launch(&queue, function, &config, launch, proof(&args))
+        queue.order(&mut claims, needs, &mut |_| {
+            // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
+            unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
+                .map_err(|error| explain(error, function, config))
         })
     }
 }
 
-/// What the arguments of a kernel are checked against.
-pub struct Checks<'a> {
-    function: &'a Function,
-    /// The claim that every launch adds to those of its arguments.
-    pub(super) module: Claim<'a>,
+#[cold]
+fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<()> {
+    if claim.resource.is_reachable_from(function.context()) {
+        return Ok(());
+    }
+    let (name, owner) = (brief(&function.name), &claim.resource.context);
+    owner.check()?;
+    Err(invalid!(
+        "argument {index} of {name} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
+         call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner"
+    ))
 }
 
-impl Checks<'_> {
-    #[inline(always)]
-    pub(super) fn sizes(&self, sizes: &[usize]) -> Result<()> {
-        match self.function.parameters.as_deref() {
-            Some(wanted)
-                if wanted.len() != sizes.len() || wanted.iter().zip(sizes).any(|(a, b)| a != b) =>
-            {
-                Err(mismatch(self.function, sizes))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn reach(&self, index: usize, claim: &Claim<'_>) -> Result<()> {
-        match claim.resource.context == *self.function.context() {
-            true => Ok(()),
-            false => self.reach_elsewhere(index, claim),
-        }
-    }
-
-    #[inline(never)]
-    fn reach_elsewhere(&self, index: usize, claim: &Claim<'_>) -> Result<()> {
-        if claim.resource.is_reachable_from(self.function.context()) {
-            return Ok(());
-        }
-        let (name, owner) = (brief(&self.function.name), &claim.resource.context);
-        owner.check()?;
-        Err(invalid!(
-            "argument {index} of {name} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
-             call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner"
-        ))
-    }
-}
-
-/// # Safety
-/// That of `Stream::launch`, and the kernel must be of the queue's context.
-#[inline(never)]
-unsafe fn order_and_launch(
+/// Checks and sets up an unusual shape, and returns whether it has any block.
+#[cold]
+fn prepare(
     queue: &Queue<'_>,
     function: &Function,
     config: &LaunchConfig,
-    Launch { values, claims }: Launch<'_, '_>,
-    proof: Proof,
-) -> Result<()> {
-    if !function.is_ordinary(config) {
-        function.check_block(config.block)?;
-        function.allow_shared(config.shared)?;
-        if config.grid.contains(&0) {
-            return (claims.iter())
-                .try_for_each(|entry| queue.check_context_of(entry.claim.resource));
-        }
-    }
-    let needs = Needs {
-        proof,
-        ..Needs::default()
-    };
-    queue.order(claims, needs, &mut |_| {
-        // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
-        unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
-            .map_err(|error| explain(error, function, config))
-    })
+    claims: &[Entry<'_>],
+) -> Result<bool> {
+    function.check_block(config.block)?;
+    function.allow_shared(config.shared)?;
+    (claims.iter()).try_for_each(|entry| queue.check_context_of(entry.claim.resource))?;
+    Ok(!config.grid.contains(&0))
 }
 
 #[cold]
@@ -166,13 +180,14 @@ fn loaded_elsewhere(context: &Context, function: &Function) -> Error {
 
 /// Says how the arguments differ from the kernel's parameters.
 #[cold]
-fn mismatch(function: &Function, sizes: &[usize]) -> Error {
+fn mismatch(function: &Function, arguments: &[Argument<'_>]) -> Error {
+    let sizes = Vec::from_iter(arguments.iter().map(|argument| argument.bytes().len()));
     let (name, parameters) = (
         brief(&function.name),
         function.parameters.as_deref().unwrap_or_default(),
     );
     let (takes, given) = (parameters.len(), sizes.len());
-    let mut pairs = parameters.iter().zip(sizes).enumerate();
+    let mut pairs = parameters.iter().zip(&sizes).enumerate();
     if let Some((index, (wanted, size))) =
         pairs.find(|(_, (wanted, size))| takes == given && wanted != size)
     {
@@ -233,6 +248,7 @@ unsafe fn launch(
 
 /// # Safety
 /// As for `launch`.
+#[cold]
 #[inline(never)]
 unsafe fn launch_clusters(
     function: CUfunction,

@@ -137,7 +137,7 @@ impl<'e, 'a> Sorted<'e, 'a> {
 
     /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks
     /// and returns that.
-    #[inline(never)]
+    #[cold]
     pub(super) fn prepare(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
         let mut obstacle = None;
         self.for_each(|state, tracker, claim| {
@@ -150,7 +150,7 @@ impl<'e, 'a> Sorted<'e, 'a> {
         obstacle.inspect(|_| self.unlock(|_, _, _| ()))
     }
 
-    #[inline(never)]
+    #[cold]
     pub(super) fn reads_have_no_writer(&mut self) -> bool {
         let mut has_writer = false;
         self.for_each(|state, _, claim| {

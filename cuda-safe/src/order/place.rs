@@ -13,6 +13,7 @@ use super::tracker::{State, Ticket, Tracker};
 use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope::report;
+use crate::sync::seldom;
 use smallvec::SmallVec;
 use std::ptr;
 use std::sync::Arc;
@@ -101,6 +102,7 @@ impl Queue<'_> {
             if claims.lock()
                 && let Some(obstacle) = claims.prepare(needs.proof)
             {
+                seldom();
                 drop(operation);
                 obstacle.clear()?;
                 continue;
@@ -114,15 +116,20 @@ impl Queue<'_> {
                     if state.accesses.may_conflict(operation.timeline, claim.mode)
                         && claim.resource.is_ordered()
                     {
+                        seldom();
                         operation.collect(state, tracker, claim, &mut conflicts);
                     }
                     match open {
                         None => operation.record(state, claim),
-                        Some(ticket) => state.add_open(ticket, claim.mode, &claim.footprint),
+                        Some(ticket) => {
+                            seldom();
+                            state.add_open(ticket, claim.mode, &claim.footprint)
+                        }
                     }
                 },
             );
             if let Some(conflicts) = &mut conflicts {
+                seldom();
                 operation.place_waits(conflicts)?;
                 if open.is_none() {
                     operation.replace_all(conflicts);
@@ -133,7 +140,7 @@ impl Queue<'_> {
     }
 }
 
-#[inline(never)]
+#[cold]
 fn check_elsewhere(resource: &Resource) -> Result<()> {
     resource.context.check()
 }

@@ -133,8 +133,14 @@ impl<'a> Matrix<'a> {
     fn demo_in_exclusive_mode(&self, on: &Driver, report: &mut Report) {
         let machine = [("CUDA_SIM_DEVICES", "1"), ("CUDA_SIM_EXCLUSIVE", "1")];
         let command = self.site.command(DEMO);
-        let result = command.and_then(|mut demo| process::check(on.apply(demo.arg("--small")).envs(machine)));
-        report.check("examples", &on.name, "halo in exclusive-process mode", result);
+        let result = command
+            .and_then(|mut demo| process::check(on.apply(demo.arg("--small")).envs(machine)));
+        report.check(
+            "examples",
+            &on.name,
+            "halo in exclusive-process mode",
+            result,
+        );
     }
 
     /// Runs a program that checks its own result.

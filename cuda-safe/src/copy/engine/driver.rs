@@ -3,6 +3,7 @@
 use crate::copy::plan::{Grid, Pieces, Pitches};
 use crate::copy::transfer::Transfer;
 use crate::driver::call;
+use crate::layout::Geometry;
 use crate::memory::Memory;
 use crate::{Context, Result};
 use cuda_sys::{CUDA_MEMCPY3D, CUarray, CUmemorytype, CUpointer_attribute, CUstream};
@@ -120,6 +121,13 @@ fn copy_row(stream: CUstream, transfer: &Transfer<'_>, (dst, src): (u64, u64)) -
             (None, None) => call!(cuMemcpyAsync(dst, src, bytes, stream)),
         }
     }
+}
+
+/// Queues a flat copy within the memory of the stream's own context.
+#[inline(always)]
+pub(in crate::copy) fn copy_device_row(stream: CUstream, row: &Geometry) -> Result<()> {
+    // SAFETY: the row is that of a transfer, which is claimed and borrowed.
+    unsafe { call!(cuMemcpyDtoDAsync_v2(row.dst, row.src, row.width, stream)) }
 }
 
 /// Queues the copy on `stream`, whose `context` is current.

@@ -11,7 +11,7 @@ mod thresholds;
 
 pub(super) use chunks::Chunks;
 pub(super) use pieces::{Grid, Pieces, Pitches};
-pub(super) use thresholds::{Residence, batch_beats_driver, beats_driver};
+pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, beats_driver};
 
 use crate::layout::Geometry;
 

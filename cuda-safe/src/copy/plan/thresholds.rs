@@ -9,6 +9,9 @@ use super::kernel::{Outer, unit_bits};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
+/// A shorter flat copy within a GPU is always the driver's.
+pub(crate) const LONG_ROW: usize = 16 * MIB;
+
 /// Where one side of a copy lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Residence {
@@ -32,7 +35,7 @@ pub(crate) fn beats_driver(
     match (dst_side, src_side) {
         // A flat copy is a tie, unless it is large and its sides are out of step: 0.7 to 0.8.
         (Residence::Device, Residence::Device) if axes.is_empty() => {
-            width >= 16 * MIB && (dst ^ src) & 3 != 0
+            width >= LONG_ROW && (dst ^ src) & 3 != 0
         }
         // The driver pays for each row: 0.8 at 4,096 narrow rows, and down to 0.01 beyond. Wide
         // rows give 0.8 to 1.0 at 2 MiB, and 0.4 to 0.85 from 16 MiB.

@@ -158,6 +158,7 @@ impl<T: Progress> Accesses<T> {
                 };
             }
         }
+        crate::sync::seldom();
         self.record_elsewhere(on, seq, mode, bytes)
     }
 
