@@ -1,12 +1,12 @@
 //! Points in a stream's work.
 
 use crate::context::{Current, Owned, Presence, Release};
-use crate::driver::{Handle, call, fetch, ready, retry_once, scope};
+use crate::driver::{call, fetch, ready, retry_once, scope};
 use crate::error::invalid;
-use crate::future::{Listed, Waiter};
+use crate::future::{HostEvent, Listed, Waiter};
 use crate::order::{Recording, Timeline};
 use crate::{Context, Error, Result, Stream};
-use cuda_sys::{CUevent, CUevent_flags, CUevent_st};
+use cuda_sys::{CUevent, CUevent_flags};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub struct Event {
 
 struct Inner {
     context: Context,
-    raw: Handle<CUevent_st>,
+    event: HostEvent,
     timed: bool,
     timeline: Arc<Timeline>,
     /// The operation that records it.
@@ -65,29 +65,27 @@ impl Stream {
         } else {
             CUevent_flags::CU_EVENT_DISABLE_TIMING.0
         };
-        // Without this flag the driver spins while it waits, and so would a future.
-        let flags = timing | CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
         let waiter = self.waiter(&queue)?;
         let mut operation = queue.begin()?;
-        // SAFETY: the context is current.
-        let raw = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;
+        let (timeline, seq) = (self.timeline().clone(), operation.number());
+        let event = HostEvent::create(self.context(), &timeline, seq, timing)?;
+        let raw = event.raw.0;
         // SAFETY: the event and the stream are alive, and in the same context.
         if let Err(error) = unsafe { call!(cuEventRecord(raw, queue.raw())) } {
             // SAFETY: nothing else has seen the event.
             return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
         }
-        let (raw, timeline, seq) = (Handle(raw), self.timeline().clone(), operation.number());
         let presence = self.context().presence().clone();
         let inner = Inner {
             place: waiter.list(Listed {
-                raw,
+                event,
                 presence,
                 timeline: timeline.clone(),
                 seq,
             }),
             context: self.context().clone(),
             capture: self.recording().map(Arc::downgrade),
-            raw,
+            event,
             timed,
             timeline,
             seq,
@@ -135,7 +133,7 @@ impl Event {
 
     /// Returns the driver's handle, which stays valid while `self` lives. Do not record it again.
     pub fn as_raw(&self) -> CUevent {
-        self.inner.raw.0
+        self.inner.event.raw.0
     }
 
     pub(crate) fn place(&self) -> (&Arc<Waiter>, u64) {
@@ -176,7 +174,7 @@ impl Event {
         let _current = self.enter()?;
         scope::check_may_block()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
-        unsafe { call!(cuEventSynchronize(self.as_raw())) }?;
+        unsafe { self.inner.event.sleep() }?;
         self.inner.timeline.note_finished(self.inner.seq);
         Ok(())
     }
@@ -231,7 +229,7 @@ impl Release for Inner {
         }
         let _current = retry_once(|| self.context.enter())?;
         // SAFETY: the event is ours and its context alive. The driver lets a pending one complete.
-        unsafe { call!(cuEventDestroy_v2(self.raw.0)) }
+        unsafe { call!(cuEventDestroy_v2(self.event.raw.0)) }
     }
 }
 

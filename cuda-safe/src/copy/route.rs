@@ -1,6 +1,6 @@
 //! Finding where the sides of a copy are, seen from a stream, and what that stream refuses.
 
-use super::engine::{attributes, driver};
+use super::engine::{attributes, driver, kernel};
 use super::options::Attributes;
 use super::plan::{Distance, Engine, LONG_ROW, Request, Route, Side};
 use super::submit::Blocks;
@@ -50,6 +50,7 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
         src: side(context, src),
         capturing: queue.is_capturing(),
         batches_host_memory: context.limits().uses_host_pointers,
+        has_kernels: kernel::is_loaded(context),
     }
 }
 

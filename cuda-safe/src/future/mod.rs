@@ -1,7 +1,9 @@
 //! Awaiting GPU work.
 
+mod sleep;
 mod waiter;
 
+pub(crate) use sleep::HostEvent;
 pub(crate) use waiter::{Listed, Waiter};
 
 use crate::error::invalid;

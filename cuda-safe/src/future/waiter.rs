@@ -6,12 +6,12 @@
 //!
 //! It only visits the context, so that the caller's last handle is really the last.
 
+use super::HostEvent;
 use crate::context::Presence;
-use crate::driver::{Handle, call, retry_once};
+use crate::driver::{call, retry_once};
 use crate::order::Timeline;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Error, Result};
-use cuda_sys::CUevent_st;
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, PoisonError};
@@ -28,7 +28,7 @@ pub(super) type Key = (u64, u64);
 /// An event, which its owner unlists before it destroys it.
 #[derive(Clone)]
 pub(crate) struct Listed {
-    pub(crate) raw: Handle<CUevent_st>,
+    pub(crate) event: HostEvent,
     pub(crate) presence: Arc<Presence>,
     /// The operation that records it.
     pub(crate) timeline: Arc<Timeline>,
@@ -130,17 +130,14 @@ impl Waiter {
         drop(state);
         let current = retry_once(|| visit.enter());
         // SAFETY: the context is alive, and the owner leaves the event to us.
-        let slept = current
-            .as_ref()
-            .ok()
-            .map(|_| unsafe { call!(cuEventSynchronize(event.raw.0)) });
+        let slept = current.is_ok().then(|| unsafe { event.event.sleep() });
         let mut state = lock(&self.state);
         state.sleeping_on = None;
         let is_ours = !state.events.contains_key(&place);
         drop(state);
         if is_ours && current.is_ok() {
             // SAFETY: its owner has gone. After a failure it is leaked.
-            let _ = unsafe { call!(cuEventDestroy_v2(event.raw.0)) };
+            let _ = unsafe { call!(cuEventDestroy_v2(event.event.raw.0)) };
         }
         current.and(slept.unwrap_or(Ok(())))?;
         event.timeline.note_finished(event.seq);

@@ -5,6 +5,7 @@ use super::{Mode, Proof, Resource};
 use crate::layout::Footprint;
 use crate::sync::MutexGuard;
 use crate::{Error, Result};
+use smallvec::SmallVec;
 use std::ptr;
 use std::sync::Arc;
 
@@ -77,8 +78,8 @@ impl<'a> Entry<'a> {
     pub(super) fn with(
         claims: impl IntoIterator<Item = &'a Claim<'a>>,
         stand_ins: &'a [Arc<Tracker>],
-    ) -> Vec<Self> {
-        let mut entries = Vec::from_iter(claims.into_iter().map(Self::new));
+    ) -> SmallVec<[Self; 4]> {
+        let mut entries = SmallVec::<[Self; 4]>::from_iter(claims.into_iter().map(Self::new));
         (entries.iter_mut().zip(stand_ins)).for_each(|(entry, tracker)| entry.tracker = tracker);
         entries
     }

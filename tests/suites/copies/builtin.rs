@@ -19,6 +19,7 @@ tests![
     the_tests_reach_every_kernel.sim_only(),
     options_keep_a_copy_off_the_kernels,
     the_kernels_load_once_and_only_when_needed.sim_only(),
+    a_small_box_takes_a_kernel_only_once_they_are_loaded.isolated(),
     the_driver_takes_over_when_the_kernels_do_not_load.sim_only(),
     a_batch_goes_to_the_driver_when_no_list_can_be_pinned.sim_only(),
 ];
@@ -271,5 +272,21 @@ fn a_batch_goes_to_the_driver_when_no_list_can_be_pinned() -> TestResult {
     );
     assert_eq!(small_batch(&stream)?, [7, 8, 5, 6, 3, 4, 1, 2]);
     assert!(sim().disarm().is_some());
+    Ok(())
+}
+
+fn a_small_box_takes_a_kernel_only_once_they_are_loaded() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let (src, mut dst) = (
+        stream.upload(&Vec::from_iter(0..27u32))?,
+        stream.zeroed::<u32>(8)?,
+    );
+    let corner = src.view([3, 3, 3])?.slice((1.., 1.., 1..))?;
+    for engine in [Engine::Driver, Engine::Kernel] {
+        assert_eq!(stream.copy_engine(&mut dst, corner, None)?, engine);
+        stream.copy(&mut dst, corner)?;
+        assert_eq!(stream.download(&dst)?, [13, 14, 16, 17, 22, 23, 25, 26]);
+        stream.copy(&mut dst, corner.permute([2, 1, 0])?)?;
+    }
     Ok(())
 }

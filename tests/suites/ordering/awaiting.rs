@@ -17,6 +17,7 @@ tests![
     a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run.isolated(),
     a_captured_stream_cannot_be_awaited,
     futures_that_time_out_share_one_thread.isolated(),
+    any_number_of_unfinished_events_can_be_awaited.isolated(),
     an_early_event_resolves_while_a_later_one_is_awaited.isolated(),
     drops_in_callbacks_share_one_thread.isolated(),
 ];
@@ -213,5 +214,25 @@ fn drops_in_callbacks_share_one_thread() -> TestResult {
     eventually(|| threads_named("cuda-safe-drop") == 0);
     // There are two lanes, and one that has run out of work may still be ending as the next begins.
     assert!(most.load(Ordering::SeqCst) <= 4, "{most:?}");
+    Ok(())
+}
+
+/// A real driver blocks the host at the 57th unfinished event on which a thread could sleep.
+fn any_number_of_unfinished_events_can_be_awaited() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut pinned) = (&rig.gpu.stream, rig.context().zeroed_pinned::<u32>(LEN)?);
+    rig.slow_fill(stream, &mut pinned, 1)?;
+    let gate = Gate::on(stream)?;
+    let early = (0..100)
+        .map(|_| stream.record_event())
+        .collect::<Result<Vec<_>, _>>()?;
+    rig.slow_fill(stream, &mut pinned, 7)?;
+    let (last, mut future) = (stream.record_event()?, pin!(stream.completion()));
+    assert!(is_pending(future.as_mut()) && !early[99].is_done()?);
+    drop(gate);
+    early[99].synchronize()?;
+    block_on(future)?;
+    assert!(last.is_done()?);
+    assert_eq!(host_read(&pinned.read()?), [7; LEN]);
     Ok(())
 }

@@ -59,7 +59,8 @@ fn a_logger_may_use_the_streams_and_memory_that_it_hears_of() -> TestResult {
     log::set_logger(meddler).map_err(anyhow::Error::msg)?;
     log::set_max_level(log::LevelFilter::Trace);
 
-    let waits: [&dyn Fn(&mut DeviceBuffer<u32>) -> cuda_safe::Result<()>; 5] = [
+    type Operation<'a> = &'a dyn Fn(&mut DeviceBuffer<u32>) -> cuda_safe::Result<()>;
+    let waits: [Operation<'_>; 5] = [
         &|out| b.copy(out, buffer),
         &|out| rig.slow_copy(b, out, buffer),
         &|out| b.lend((out, buffer), drop),

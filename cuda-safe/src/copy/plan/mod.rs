@@ -11,6 +11,7 @@ mod thresholds;
 
 pub(super) use chunks::Chunks;
 pub(super) use pieces::{Grid, Pieces, Pitches};
+use thresholds::queues_faster;
 pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, beats_driver};
 
 use crate::layout::Geometry;
@@ -108,6 +109,8 @@ pub(super) struct Route {
     /// Where pinned memory has another address on the GPU, as under WSL2, the driver's batch calls are
     /// reported to fault on the host's. Any slice may be pinned memory.
     pub(super) batches_host_memory: bool,
+    /// The built-in kernels have been loaded, so using one costs no compilation.
+    pub(super) has_kernels: bool,
 }
 
 /// At these sizes staging takes 0.8 to 1.04 of the driver's time on an H200, with the host buffer in
@@ -168,6 +171,7 @@ impl Route {
             (Request::AttributeCalls, ..) if self.suits_batch_calls() => Engine::Attributes,
             (Request::Fastest, Some(to), Some(from))
                 if beats_driver(geometry.dst, geometry.src, *width, axes, to, from)
+                    || (self.has_kernels && queues_faster(axes, to, from))
                     || calls() > 1 =>
             {
                 Engine::Kernel

@@ -208,6 +208,7 @@ fn the_planner_follows_its_table() {
                 src,
                 capturing: column == 3,
                 batches_host_memory: true,
+                has_kernels: false,
             };
             let chosen = route.choose(&geometry, request, || calls, || 8);
             assert_eq!(chosen, engine, "{route:?} {request:?} {geometry:?}");
@@ -243,9 +244,9 @@ proptest! {
         (dst, src, geometry) in (any_side(), any_side(), geometry()),
         (scale, calls, threads) in (0..24, 1..200usize, 0..3usize),
         request in prop::sample::select(vec![Request::Fastest, Request::PlainCalls, Request::AttributeCalls]),
-        [capturing, batches_host_memory] in any::<[bool; 2]>(),
+        [capturing, batches_host_memory, has_kernels] in any::<[bool; 3]>(),
     ) {
-        let route = Route { dst, src, capturing, batches_host_memory };
+        let route = Route { dst, src, capturing, batches_host_memory, has_kernels };
         let geometry = Geometry { width: geometry.width << scale, ..geometry };
         let (sides, engine) = ([dst, src], route.choose(&geometry, request, || calls, || threads));
         let is_near = |side: &Side| matches!(side, Side::Device { distance, .. } if *distance != Distance::OtherGpu);

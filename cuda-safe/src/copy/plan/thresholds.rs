@@ -51,6 +51,13 @@ pub(crate) fn beats_driver(
     }
 }
 
+/// Returns whether a tie goes to a kernel that is loaded already. A small box finishes as soon either
+/// way, and the driver's 3D call takes the host 1.4 times as long as a launch, which shows in a halo.
+#[inline]
+pub(super) fn queues_faster(axes: &[Outer], dst_side: Residence, src_side: Residence) -> bool {
+    axes.len() >= 2 && (dst_side, src_side) == (Residence::Device, Residence::Device)
+}
+
 /// Over the bus a kernel starts 3 to 4 µs behind the copy engines and stays 4% slower. It gains only
 /// by joining many short rows into long transfers, which needs a host side without gaps.
 fn pays_over_bus(

@@ -122,8 +122,8 @@ impl Pool<'_> {
                 false => CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE,
             },
         };
-        // SAFETY: the pool is alive, and the list has the one entry that is counted.
         self.with(false, |pool| {
+            // SAFETY: the pool is alive, and the list has the one entry that is counted.
             unsafe { call!(cuMemPoolSetAccess(pool.raw(), &access, 1)) }.map(|()| true)
         })
     }

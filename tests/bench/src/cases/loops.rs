@@ -166,8 +166,12 @@ pub fn temporaries(rig: &Rig, _: &str) -> Result<Outcome> {
     let pool = rig.context.pool().as_raw()?.context("it needs a pool")?;
     let (steps, bytes, on) = (BURST as usize, size_of::<[u32; LEN]>(), stream.as_raw());
 
+    // A stream whose raw handle has been given out is asked about captures before each free.
+    let unexposed = rig.context.new_stream()?;
+
     let mut contest = Contest::new(&mut result);
     contest.add("ours", |result| {
+        let stream = &unexposed;
         let mut input = stream.upload(&weights)?;
         let time = each_of(steps, stream, || {
             (0..steps).try_for_each(|_| {
@@ -179,6 +183,7 @@ pub fn temporaries(rig: &Rig, _: &str) -> Result<Outcome> {
             })
         });
         stream.copy(result, &input)?;
+        stream.synchronize()?;
         time
     });
     // SAFETY: each allocation has the bytes that are used, and is freed once, after its last use.

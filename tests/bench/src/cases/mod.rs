@@ -73,7 +73,6 @@ pub const CASES: &[Case] = &[
     Case { name: "launch",             run: calls::launch,          targets: &[("driver", Within(1.06))] },
     Case { name: "launch_chain",       run: loops::chain,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
-    Case { name: "launch_idle",        run: loops::idle,            targets: &[("driver", Within(1.08))] },
     Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
     Case { name: "launch_threads",     run: loops::threads,         targets: &[("driver", Within(1.25))] },
     Case { name: "replay",             run: loops::replay,          targets: &[("driver", Within(1.5))] },
@@ -91,4 +90,6 @@ pub const CASES: &[Case] = &[
     Case { name: "fields",             run: fields::run,            targets: &[("driver", Within(1.15))] },
     Case { name: "pipeline",           run: pipeline::run,          targets: &[("driver", Within(1.03))] },
     Case { name: "sweep_worst",        run: sweep::run,             targets: &[("driver", Within(1.10))] },
+    // Last: once a thousand streams have existed, the driver's pools stay slower for everyone.
+    Case { name: "launch_idle",        run: loops::idle,            targets: &[("driver", Within(1.08))] },
 ];

@@ -64,6 +64,11 @@ pub(in crate::copy) fn load<'a>(queue: &Queue<'a>) -> Option<&'a Kernels> {
         .as_ref()
 }
 
+#[inline]
+pub(in crate::copy) fn is_loaded(context: &Context) -> bool {
+    matches!(context.extension::<Loaded>().kernels.get(), Some(Some(_)))
+}
+
 /// Loads the kernels now, if they can be.
 pub(crate) fn preload(queue: &Queue<'_>) {
     load(queue);
