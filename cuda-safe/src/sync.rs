@@ -21,6 +21,22 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Like `lock`, for a mutex that is only ever held for a few instructions. Going to sleep on it would
+/// cost a hundred times as much as waiting.
+#[inline(always)]
+pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    #[cold]
+    fn spin<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        let attempt = |turn: u32| {
+            (0..turn.min(8)).for_each(|_| std::hint::spin_loop());
+            try_lock(mutex)
+        };
+        let turns = if cfg!(shuttle) { 0 } else { 200 };
+        (1..=turns).find_map(attempt).unwrap_or_else(|| lock(mutex))
+    }
+    try_lock(mutex).unwrap_or_else(|| spin(mutex))
+}
+
 /// Like `lock`, or `None` if the mutex is taken.
 #[inline]
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {

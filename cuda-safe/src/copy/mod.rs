@@ -188,7 +188,12 @@ impl Stream {
             Purpose::Finish => Blocks::UntilFinished,
             Purpose::Queue | Purpose::Initialize => plan.blocks(),
         };
-        let work = |may_read_ahead| plan.execute(queue, transfer, may_read_ahead);
+        let work = |may_read_ahead| {
+            if plan.waits_in_driver(queue, transfer) {
+                queue.synchronize()?;
+            }
+            plan.execute(queue, transfer, may_read_ahead)
+        };
         transfer.with_claims(
             #[inline(always)]
             |claims| submit(queue, claims, needs, blocks, work),

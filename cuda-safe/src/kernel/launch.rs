@@ -134,11 +134,16 @@ impl Stream {
             proof,
             ..Needs::default()
         };
-        queue.order(&mut claims, needs, &mut |_| {
+        let launched = queue.order(&mut claims, needs, &mut |_| {
             // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
             unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
                 .map_err(|error| explain(error, function, config))
-        })
+        });
+        // Their locks have been released, so there is nothing to drop one by one.
+        if !claims.spilled() {
+            std::mem::forget(claims);
+        }
+        launched
     }
 }
 

@@ -6,8 +6,8 @@ use crate::layout::Footprint;
 use crate::sync::MutexGuard;
 use crate::{Error, Result};
 use smallvec::SmallVec;
-use std::ptr;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 /// One operation's access to one resource.
 #[derive(Clone)]
@@ -105,7 +105,10 @@ impl<'e, 'a> Sorted<'e, 'a> {
         let (mut last, mut is_special) = (ptr::null(), false);
         for Entry { tracker, held, .. } in &mut *self.0 {
             if !ptr::eq(last, *tracker) {
-                is_special |= !held.get_or_insert_with(|| tracker.lock()).is_plain();
+                let state = tracker.lock();
+                is_special |= !state.is_plain();
+                // It is `None`, and checking that would cost.
+                mem::forget(held.replace(state));
                 last = *tracker;
             }
         }

@@ -7,7 +7,7 @@ use super::movement::Movement;
 use super::replay::Link;
 use super::{Mode, Timeline};
 use crate::layout::Footprint;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock, lock_unless_forked, wait_while};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly, lock_unless_forked, wait_while};
 use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -65,7 +65,7 @@ pub enum Proof {
 impl Tracker {
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        lock_briefly(&self.state)
     }
 
     pub(super) fn get_mut(&mut self) -> &mut State {

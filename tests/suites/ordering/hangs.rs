@@ -149,6 +149,8 @@ fn a_download_that_blocks_holds_up_only_its_own_half() -> TestResult {
             fast.synchronize()?;
             thread::yield_now();
         }
+        // The driver would hold these up if the download waited inside it.
+        rig.context().new_stream()?.record_event()?;
         assert!(!blocked.is_finished());
         drop(gate);
         assert_eq!(blocked.join().unwrap()??, [1; LEN]);

@@ -66,6 +66,12 @@ impl Stream {
             needs,
             blocks.unwrap_or(Blocks::Never),
             |may_read_ahead| {
+                if planned
+                    .iter()
+                    .any(|(entry, plan)| plan.waits_in_driver(&queue, &entry.transfer))
+                {
+                    queue.synchronize()?;
+                }
                 kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
                 send(&queue, &planned, may_read_ahead).map(|()| Stage::Queued)
             },

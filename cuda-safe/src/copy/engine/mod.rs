@@ -13,7 +13,7 @@ mod staged;
 use super::SourceOrder;
 use super::plan::{Engine, Side};
 use super::route::Plan;
-use super::submit::Stage;
+use super::submit::{Blocks, Stage};
 use super::transfer::Transfer;
 use crate::Result;
 use crate::memory::Memory;
@@ -23,7 +23,26 @@ use crate::order::Queue;
 /// to. From 1 MiB on it is known not to.
 const READ_DURING_CALL: usize = 64 << 10;
 
+/// The driver takes a flat upload of this size without waiting for the stream. It waits at 6 MiB.
+const BUFFERED_UPLOAD: usize = 2 << 20;
+
 impl Plan {
+    /// Returns whether the driver's call would wait for a busy stream. No other thread can create an
+    /// event or a stream meanwhile, so the caller waits first.
+    #[inline]
+    pub(super) fn waits_in_driver(&self, queue: &Queue<'_>, transfer: &Transfer<'_>) -> bool {
+        let is_buffered =
+            || self.is_pageable_row(transfer) && transfer.geometry.width <= BUFFERED_UPLOAD;
+        self.blocks() != Blocks::Never && !queue.is_capturing() && !is_buffered()
+    }
+
+    #[inline]
+    fn is_pageable_row(&self, transfer: &Transfer<'_>) -> bool {
+        self.route.src == Side::Pageable
+            && transfer.geometry.axes.is_empty()
+            && matches!(transfer.dst, Memory::Linear(_))
+    }
+
     /// Does what may take long, before any lock is held.
     #[inline(always)]
     pub(super) fn prepare(&mut self, queue: &Queue<'_>) {
@@ -41,9 +60,7 @@ impl Plan {
         may_read_ahead: bool,
     ) -> Result<Stage> {
         let context = queue.context();
-        let one_pageable_row = self.route.src == Side::Pageable
-            && transfer.geometry.axes.is_empty()
-            && matches!(transfer.dst, Memory::Linear(_));
+        let one_pageable_row = self.is_pageable_row(transfer);
         let stage = |released| {
             if released {
                 Stage::Released

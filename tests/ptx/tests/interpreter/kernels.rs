@@ -45,7 +45,7 @@ fn every_instruction_of_the_library_and_the_shared_kernels_is_implemented() {
 
 #[test]
 fn module_reports_its_version_and_what_each_kernel_needs() {
-    assert_eq!((COMMON.version(), COMMON.target()), ((7, 8), 52));
+    assert_eq!((COMMON.version(), COMMON.target()), ((7, 8), 50));
     let sum = &ORDINARY.kernels()[0];
     let params: Vec<_> = sum
         .params()
