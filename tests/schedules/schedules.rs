@@ -68,7 +68,7 @@ impl World {
         let pick = |count| thread_rng().gen_range(0..count);
         let (stream, other) = (&self.streams[pick(2)], &self.streams[pick(2)]);
         let assert_whole = |counts: &[u32]| assert_eq!(counts, [counts[0]; LEN]);
-        match pick(11) {
+        match pick(12) {
             0..=2 => stream.replay(&self.graphs[pick(2)]).map(|()| {
                 self.replays.fetch_add(1, Ordering::Relaxed);
             }),
@@ -92,6 +92,8 @@ impl World {
             7 => other.copy(own, &stream.upload(&self.counts)?),
             8 => self.context.new_stream()?.copy(own, &self.pinned),
             9 => stream.fill(own, 7),
+            // It names the two buffers in the other order.
+            10 => stream.lend((&self.counts, own), drop),
             _ => stream.synchronize(),
         }
     }

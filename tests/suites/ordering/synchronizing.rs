@@ -24,7 +24,6 @@ fn an_idle_stream_is_not_synchronized_again() -> TestResult {
     let [stream] = rig.streams()?;
     assert_eq!(blocks(&stream)?, 0);
     let mut data = stream.zeroed::<u32>(LEN)?;
-    // From the second round on, the launch is a repeat.
     for value in 0..3 {
         rig.slow_fill(&stream, &mut data, value)?;
         assert_eq!([blocks(&stream)?, blocks(&stream)?], [1, 0]);
