@@ -1,4 +1,4 @@
-//! Loops, whose launches and copies come to skip the locks, and whatever interrupts them.
+//! Loops that repeat a launch or a copy, and whatever interrupts them.
 
 use super::support::{LEN, Rig, host_read, host_write};
 use crate::common::{Gpu, assert_refused};
