@@ -18,7 +18,7 @@ const OTHERS: [(&str, &str, &str); 3] = [
 const INK: &str = "#767d86";
 
 /// The width of the chart, and the left and right ends of its axis.
-const WIDTH: (f64, f64, f64) = (760.0, 130.0, 690.0);
+const WIDTH: (f64, f64, f64) = (780.0, 150.0, 710.0);
 
 /// The height of a bar with its gap.
 const BAR: f64 = 14.0;

@@ -159,7 +159,18 @@ impl Stream {
         };
         transfer.with_claims(
             #[inline(always)]
-            |claims| submit(&queue, claims, Needs::default(), Blocks::Never, work),
+            |claims| {
+                submit(
+                    &queue,
+                    claims,
+                    Needs {
+                        is_checked: true,
+                        ..Needs::default()
+                    },
+                    Blocks::Never,
+                    work,
+                )
+            },
         )
     }
 

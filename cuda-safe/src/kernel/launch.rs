@@ -5,7 +5,7 @@ use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::memory::check_unclaimed;
-use crate::order::{Claim, Entry, Mode, Needs, Proof, Queue};
+use crate::order::{Claim, Entry, Mode, Needs, Proof};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{
@@ -124,14 +124,16 @@ impl Stream {
             }
             if let Some(object) = &argument.object {
                 seldom();
+                queue.check_context_of(object.resource)?;
                 claims.push(Entry::new(object));
             }
         }
-        if !function.is_ordinary(config) && !prepare(&queue, function, config, &claims)? {
+        if !function.is_ordinary(config) && !prepare(function, config)? {
             return Ok(());
         }
         let needs = Needs {
             proof,
+            is_checked: true,
             ..Needs::default()
         };
         let launched = queue.order(&mut claims, needs, &mut |_| {
@@ -149,11 +151,12 @@ impl Stream {
 
 #[cold]
 fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<()> {
+    let (name, owner) = (&function.name, &claim.resource.context);
+    owner.check()?;
     if claim.resource.is_reachable_from(function.context()) {
         return Ok(());
     }
-    let (name, owner) = (brief(&function.name), &claim.resource.context);
-    owner.check()?;
+    let name = brief(name);
     Err(invalid!(
         "argument {index} of {name} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
          call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner"
@@ -162,15 +165,9 @@ fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<(
 
 /// Checks and sets up an unusual shape, and returns whether it has any block.
 #[cold]
-fn prepare(
-    queue: &Queue<'_>,
-    function: &Function,
-    config: &LaunchConfig,
-    claims: &[Entry<'_>],
-) -> Result<bool> {
+fn prepare(function: &Function, config: &LaunchConfig) -> Result<bool> {
     function.check_block(config.block)?;
     function.allow_shared(config.shared)?;
-    (claims.iter()).try_for_each(|entry| queue.check_context_of(entry.claim.resource))?;
     Ok(!config.grid.contains(&0))
 }
 

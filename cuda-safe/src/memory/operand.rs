@@ -1,6 +1,11 @@
 //! What can be a side of a copy, with its type erased.
 
 use super::{Array, ArrayRegion, ArrayRegionMut, Level, PinnedRead, PinnedWrite, Texel};
+#[cfg(doc)]
+use super::{
+    ContextRegion, ContextRegionMut, DeviceBuffer, PinnedBuffer, PitchedBuffer, View, ViewCell,
+    ViewMut,
+};
 use crate::Context;
 use crate::layout::{Footprint, element_size};
 use crate::order::{Claim, Mode, Resource, Storage};

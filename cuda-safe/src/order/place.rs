@@ -34,6 +34,8 @@ pub(crate) struct Needs {
     /// It gives new memory its first contents. An event follows, so that the first use elsewhere
     /// does not wait for later work too.
     pub(crate) initializes: bool,
+    /// The caller has seen to it that the contexts of all its claims are alive.
+    pub(crate) is_checked: bool,
 }
 
 impl Queue<'_> {
@@ -85,6 +87,11 @@ impl Queue<'_> {
         }
     }
 
+    #[inline(never)]
+    fn check_contexts(&self, claims: &[Entry<'_>]) -> Result<()> {
+        (claims.iter()).try_for_each(|entry| self.check_context_of(entry.claim.resource))
+    }
+
     /// Takes the four steps. With a ticket, the accesses are left open and get no number.
     #[inline(never)]
     pub(super) fn admit(
@@ -94,7 +101,9 @@ impl Queue<'_> {
         open: Option<Ticket>,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        (claims.iter()).try_for_each(|entry| self.check_context_of(entry.claim.resource))?;
+        if !needs.is_checked {
+            self.check_contexts(claims)?;
+        }
         let mut claims = Sorted::new(claims);
         loop {
             let mut operation = self.lock();

@@ -20,6 +20,8 @@ tests![
     cluster_must_divide_the_grid.sim_only(),
     texture_reads_what_was_copied_to_its_array,
     registered_kernel_replaces_the_ptx.sim_only(),
+    required_block_shows_in_no_attribute,
+    line_with_a_surface_has_at_most_32768_elements,
 ];
 
 fn parameters_are_listed_up_to_the_last() -> TestResult {
@@ -227,5 +229,33 @@ fn registered_kernel_replaces_the_ptx() -> TestResult {
     let (gpu, address) = (Gpu::new()?, upload(&[100, 0])?);
     gpu.launch(c"fill_u32", null_mut(), &[address, 7, 2, 0])?;
     assert_eq!(read(address, 2, null_mut())?, [100, 139]);
+    Ok(())
+}
+
+fn required_block_shows_in_no_attribute() -> TestResult {
+    let _gpu = Gpu::new()?;
+    let ptx = c".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
+    let module = get!(cuModuleLoadData(ptx.as_ptr().cast()));
+    let function = get!(cuModuleGetFunction(module, c"fixed".as_ptr()));
+    let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+    assert_eq!(get!(cuFuncGetAttribute(most, function)), 1024);
+    call!(cuModuleUnload(module));
+    Ok(())
+}
+
+fn line_with_a_surface_has_at_most_32768_elements() -> TestResult {
+    let _gpu = Gpu::new()?;
+    let line = |width| CUDA_ARRAY3D_DESCRIPTOR {
+        Width: width,
+        Format: CUarray_format::CU_AD_FORMAT_FLOAT,
+        NumChannels: 1,
+        Flags: CUDA_ARRAY3D_SURFACE_LDST,
+        ..Default::default()
+    };
+    let longest = get!(cuArray3DCreate_v2(&line(32_768)));
+    call!(cuArrayDestroy(longest));
+    // SAFETY: both pointers are valid for the call.
+    let longer = unsafe { cuArray3DCreate_v2(&mut null_mut(), &line(32_769)) }?;
+    assert_eq!(longer, CUresult::CUDA_ERROR_INVALID_VALUE);
     Ok(())
 }

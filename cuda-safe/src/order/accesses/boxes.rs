@@ -47,6 +47,8 @@ pub(super) struct Boxes<T> {
     all: Vec<Known<T>>,
     /// The first byte and the place of each, sorted.
     by_start: Vec<(u64, u16)>,
+    /// The place of the box that was searched for last. Its access is recorded next.
+    recent: usize,
     clock: u64,
     /// How many were left by the last pruning.
     settled: usize,
@@ -58,6 +60,7 @@ impl<T> Default for Boxes<T> {
         Self {
             all: Vec::new(),
             by_start: Vec::new(),
+            recent: 0,
             clock: 0,
             settled: 0,
             quiet: Quiet::ForAll,
@@ -81,7 +84,7 @@ impl<T: Progress> Known<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn conflicts<'a>(
         &'a self,
         at: usize,
@@ -89,10 +92,10 @@ impl<T: Progress> Known<T> {
         passed: &impl Fn(&Arc<T>) -> u64,
         latest: &mut Latest<'a, T>,
     ) {
-        for other in [Mode::Read, Mode::Write]
-            .into_iter()
-            .filter(|&other| mode.conflicts_with(other))
-        {
+        for other in [Mode::Read, Mode::Write] {
+            if !mode.conflicts_with(other) {
+                continue;
+            }
             for &(ref timeline, seq) in &self.users[other as usize] {
                 if seq > timeline.finished() && seq > passed(timeline) {
                     let new = (timeline, seq, other, at);
@@ -111,6 +114,13 @@ impl<T: Progress> Known<T> {
 
 impl<T: Progress> Boxes<T> {
     fn find(&self, bytes: &Footprint) -> Result<usize, usize> {
+        if self
+            .all
+            .get(self.recent)
+            .is_some_and(|known| known.footprint == *bytes)
+        {
+            return Ok(self.recent);
+        }
         let start = bytes.hull().start;
         let first = self.by_start.partition_point(|known| known.0 < start);
         let same_start = self.by_start[first..]
@@ -177,6 +187,7 @@ impl<T: Progress> Boxes<T> {
     ) {
         let mut latest = Latest::new();
         if let Ok(at) = self.find(bytes) {
+            self.recent = at;
             for other in self.all[at].compared..self.all.len() {
                 if super::overlaps(bytes, &self.all[other].footprint) {
                     self.all[at].neighbours.push(other as u16);

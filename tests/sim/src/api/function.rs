@@ -21,13 +21,8 @@ impl Function {
     }
 
     pub(super) fn max_threads(&self) -> u32 {
-        let required = self
-            .kernel()
-            .required_block()
-            .map(|block| block.iter().product());
-        required
-            .or(self.kernel().max_threads())
-            .unwrap_or(THREADS_PER_BLOCK)
+        // As on a GPU, `.reqntid` shows only when a launch fails.
+        self.kernel().max_threads().unwrap_or(THREADS_PER_BLOCK)
     }
 
     pub(super) fn max_dynamic_shared(&self) -> u32 {
