@@ -75,11 +75,9 @@ impl Stream {
             // SAFETY: nothing else has seen the event.
             return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
         }
-        let presence = self.context().presence().clone();
         let inner = Inner {
             place: waiter.list(Listed {
                 event,
-                presence,
                 timeline: timeline.clone(),
                 seq,
             }),

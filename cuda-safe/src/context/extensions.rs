@@ -24,12 +24,14 @@ pub(crate) trait Extension:
         Ok(())
     }
 
-    /// Gives everything back.
+    /// Gives back whatever it holds of the driver's.
     ///
     /// # Safety
     /// Our work in the context must have finished. `current` must be `None` only if the context was
     /// destroyed. It must not be used again.
-    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()>;
+    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A list that only grows, so that a lookup takes no lock.

@@ -4,9 +4,8 @@ use crate::Result;
 use crate::order::{Claim, Entry, Needs, Queue};
 
 /// What the host has to do with an operation, beyond queueing it.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Blocks {
-    #[default]
     Never,
     /// The driver may keep the call until the work is done.
     InTheDriver,

@@ -3,7 +3,7 @@
 //! The driver lets a thread sleep only on an event that was made for that. With 56 of those unfinished,
 //! recording another blocks the host, as measured on an H200. So further events are polled instead.
 
-use crate::context::{Current, Extension};
+use crate::context::Extension;
 use crate::driver::{Handle, call, fetch, ready};
 use crate::order::{StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
@@ -22,11 +22,7 @@ const PAUSE: (Duration, Duration) = (Duration::from_micros(20), Duration::from_m
 #[derive(Default)]
 struct Sleepable(Mutex<Vec<(Arc<Timeline>, u64)>>);
 
-impl Extension for Sleepable {
-    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
-        Ok(())
-    }
-}
+impl Extension for Sleepable {}
 
 /// An event that the host may wait for.
 #[derive(Clone, Copy)]

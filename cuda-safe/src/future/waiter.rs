@@ -29,7 +29,6 @@ pub(super) type Key = (u64, u64);
 #[derive(Clone)]
 pub(crate) struct Listed {
     pub(crate) event: HostEvent,
-    pub(crate) presence: Arc<Presence>,
     /// The operation that records it.
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) seq: u64,
@@ -125,7 +124,11 @@ impl Waiter {
 
     /// Sleeps until a listed event is complete. `state` shows that its context has not ended.
     fn sleep(&self, mut state: MutexGuard<'_, State>, place: u64, event: &Listed) -> Result<()> {
-        let visit = event.presence.visit().ok_or(Error::ContextDestroyed)?;
+        let visit = event
+            .timeline
+            .presence()
+            .visit()
+            .ok_or(Error::ContextDestroyed)?;
         state.sleeping_on = Some(place);
         drop(state);
         let current = retry_once(|| visit.enter());

@@ -93,8 +93,4 @@ impl Extension for BeforeReset {
             other => other,
         }
     }
-
-    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
-        Ok(())
-    }
 }

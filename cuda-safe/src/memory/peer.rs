@@ -1,6 +1,6 @@
 //! Which other GPUs a context's kernels can reach.
 
-use crate::context::{Current, Extension, WeakContext};
+use crate::context::{Extension, WeakContext};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,12 +13,8 @@ struct Peers {
     loses_writes: AtomicBool,
 }
 
-impl Extension for Peers {
-    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
-        // Access stays on: other libraries in a primary context may have come to rely on it.
-        Ok(())
-    }
-}
+/// Access stays on at the end: other libraries in a primary context may have come to rely on it.
+impl Extension for Peers {}
 
 impl Context {
     /// Returns whether this context's kernels can use the memory of `peer`: on the same GPU, or after

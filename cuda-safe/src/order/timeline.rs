@@ -160,6 +160,10 @@ impl Timeline {
         self.exposed.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn presence(&self) -> &Presence {
+        &self.presence
+    }
+
     pub(super) fn is_in(&self, context: &Context) -> bool {
         Arc::ptr_eq(&self.presence, context.presence())
     }

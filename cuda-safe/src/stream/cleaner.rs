@@ -1,4 +1,4 @@
-//! Carrying out the drops that a stream's host callbacks have made, on at most one thread.
+//! Carrying out the drops that host callbacks have made, in turn on one thread.
 
 use crate::driver::scope::Job;
 use crate::sync::{Mutex, lock};

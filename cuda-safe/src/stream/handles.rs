@@ -1,8 +1,7 @@
 //! Finding what all handles to one driver stream share.
 
 use super::Inner;
-use crate::Result;
-use crate::context::{Current, Extension, Owned};
+use crate::context::{Extension, Owned};
 use crate::future::Waiter;
 use crate::sync::{Mutex, lock};
 use std::collections::HashMap;
@@ -50,8 +49,4 @@ pub(super) struct Handles {
     pub(super) waiters: Shared<(usize, u64, Option<ThreadId>), Waiter>,
 }
 
-impl Extension for Handles {
-    unsafe fn release(&mut self, _current: Option<&Current>) -> Result<()> {
-        Ok(())
-    }
-}
+impl Extension for Handles {}

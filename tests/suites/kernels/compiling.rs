@@ -1,6 +1,6 @@
 //! NVRTC, and the binary images that NVIDIA's compilers write.
 
-use super::support::Scratch;
+use super::support::{FIXED_BLOCK, Scratch};
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{CompileOptions, Compiled, Context, Error, Module};
 use cuda_safe_tests::{TestResult, is_simulated, sim, skip, tests};
@@ -295,9 +295,8 @@ fn a_library_that_is_not_nvrtc_is_an_error() -> TestResult {
 fn a_cubin_keeps_the_block_that_its_kernel_requires() -> TestResult {
     let (context, scratch) = (Gpu::primary()?.context, Scratch::new()?);
     let (major, minor) = context.device().compute_capability()?;
-    let ptx = ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
     let (source, cubin) = (
-        scratch.write("fixed.ptx", ptx)?,
+        scratch.write("fixed.ptx", FIXED_BLOCK)?,
         scratch.0.join("fixed.cubin"),
     );
     let arguments = ["-cubin", &format!("-arch=sm_{major}{minor}"), "-o"];

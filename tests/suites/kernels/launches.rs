@@ -1,6 +1,6 @@
 //! The shape of a launch, and a kernel's attributes.
 
-use super::support::FAST;
+use super::support::{FAST, FIXED_BLOCK};
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{Error, LaunchConfig, Result};
 use cuda_safe_tests::{TestResult, tests};
@@ -243,8 +243,7 @@ fn awaiting_a_kernel_that_faults_gives_an_error() -> TestResult {
 /// As Triton's kernels do.
 fn the_shape_for_a_count_has_the_block_that_the_kernel_requires() -> TestResult {
     let gpu = Gpu::primary()?;
-    let ptx = ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
-    let fixed = gpu.context.load_ptx(ptx)?.function("fixed")?;
+    let fixed = gpu.context.load_ptx(FIXED_BLOCK)?.function("fixed")?;
     let config = fixed.config_for(1 << 20)?;
     assert_eq!(config, LaunchConfig::new(1 << 13, 128));
     // SAFETY: the kernel does nothing.

@@ -12,6 +12,9 @@ pub const SLOW: u64 = 5_000_000;
 /// No delay.
 pub const FAST: u64 = 0;
 
+/// The kernel `fixed`, which runs only in blocks of 128 threads.
+pub const FIXED_BLOCK: &str = ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry fixed() .reqntid 128 { ret; }\n";
+
 /// Calls the driver as another library would, and expects success.
 macro_rules! foreign {
     ($function:ident($($argument:expr),* $(,)?)) => {

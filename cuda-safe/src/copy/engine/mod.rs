@@ -23,7 +23,8 @@ use crate::order::Queue;
 /// to. From 1 MiB on it is known not to.
 const READ_DURING_CALL: usize = 64 << 10;
 
-/// The driver takes a flat upload of this size without waiting for the stream. It waits at 6 MiB.
+/// Up to this size a flat upload is left to the driver's own buffer. On an H100 it takes 1 MiB without
+/// waiting for the stream, and waits at 6 MiB.
 const BUFFERED_UPLOAD: usize = 2 << 20;
 
 impl Plan {
@@ -33,7 +34,11 @@ impl Plan {
     pub(super) fn waits_in_driver(&self, queue: &Queue<'_>, transfer: &Transfer<'_>) -> bool {
         let is_buffered =
             || self.is_pageable_row(transfer) && transfer.geometry.width <= BUFFERED_UPLOAD;
-        self.blocks() != Blocks::Never && !queue.is_capturing() && !is_buffered()
+        // The host's own copy makes no such call, and waits by itself.
+        self.engine != Engine::Host
+            && self.blocks() != Blocks::Never
+            && !queue.is_capturing()
+            && !is_buffered()
     }
 
     #[inline]
