@@ -11,6 +11,7 @@ use std::thread;
 tests![
     a_guard_does_not_wait_for_later_callbacks.isolated(),
     a_guard_does_not_wait_for_a_later_callback_of_another_stream.isolated(),
+    a_guard_does_not_wait_for_a_callback_once_its_own_event_is_reused.isolated(),
     a_drop_and_a_download_do_not_wait_for_a_later_callback.isolated(),
     two_threads_lend_halves_of_a_buffer_and_meet_inside,
     a_context_that_is_dropped_inside_a_loan_holds_nobody_up.isolated(),
@@ -37,6 +38,21 @@ fn a_guard_does_not_wait_for_later_callbacks() -> TestResult {
             .collect::<Result<Vec<_>>>()?;
         assert_eq!(host_read(&pinned.read()?), [7; LEN]);
     }
+    Ok(())
+}
+
+fn a_guard_does_not_wait_for_a_callback_once_its_own_event_is_reused() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut pinned) = (&rig.gpu.stream, rig.context().zeroed_pinned(LEN)?);
+    let mut other = stream.zeroed::<u32>(1)?;
+    rig.slow_fill(stream, &mut pinned, 7)?;
+    let ((reached, has_reached), (_gate, opened)) = (mpsc::channel(), mpsc::channel::<()>());
+    stream.call_on_host(move || reached.send(()).map(|()| opened.recv()).map_or((), drop))?;
+    has_reached.recv()?;
+    // SAFETY: `stream` outlives it. Each operation through such a handle records an event.
+    let borrowed = unsafe { Stream::from_raw(rig.context(), stream.as_raw()) }?;
+    (0..300).try_for_each(|_| borrowed.lend(&mut other, drop))?;
+    assert_eq!(host_read(&pinned.read()?), [7; LEN]);
     Ok(())
 }
 

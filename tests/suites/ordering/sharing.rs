@@ -8,6 +8,7 @@ use std::thread;
 tests![
     a_list_of_arguments_cannot_write_under_a_guard,
     a_second_handle_cannot_add_to_a_capture,
+    a_second_handle_cannot_capture_during_a_loan,
     a_loan_is_ordered_even_if_it_leaves_another_context_current.isolated(),
 ];
 
@@ -71,4 +72,19 @@ fn a_loan_is_ordered_even_if_it_leaves_another_context_current() -> TestResult {
         assert_eq!(rig.gpu.stream.download(&buffer)?, [7; LEN]);
     }
     Ok(())
+}
+
+fn a_second_handle_cannot_capture_during_a_loan() -> TestResult {
+    let rig = Rig::primary()?;
+    let (first, mut buffer) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(LEN)?);
+    // SAFETY: `first` outlives the second handle.
+    let mut second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
+    let mut capture = || Graph::capture(&mut second, |_| Ok(()));
+    // Loading the built-in kernels is no part of the test.
+    capture()?;
+    let during = first.lend(&mut buffer, |_| {
+        thread::scope(|scope| scope.spawn(&mut capture).join())
+    })?;
+    assert!(matches!(during, Ok(Err(Error::Capture(_)))), "{during:?}");
+    Ok(capture().map(drop)?)
 }
