@@ -21,20 +21,59 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Like `lock`, for a mutex that is only ever held for a few instructions. Going to sleep on it would
-/// cost a hundred times as much as waiting.
-#[inline(always)]
-pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    #[cold]
-    fn spin<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        let attempt = |turn: u32| {
-            (0..turn.min(8)).for_each(|_| std::hint::spin_loop());
-            try_lock(mutex)
-        };
-        let turns = if cfg!(shuttle) { 0 } else { 200 };
-        (1..=turns).find_map(attempt).unwrap_or_else(|| lock(mutex))
+#[cfg(shuttle)]
+use self::{Mutex as RawBrief, MutexGuard as RawGuard};
+#[cfg(not(shuttle))]
+use spin::mutex::{SpinMutex as RawBrief, SpinMutexGuard as RawGuard};
+
+/// A lock that is only ever held for a few instructions, and so spins. Releasing it is a plain store,
+/// where a `Mutex` takes a second atomic exchange to look for sleepers.
+#[derive(Default)]
+pub(crate) struct BriefLock<T>(AssertUnwindSafe<RawBrief<T>>);
+
+pub(crate) type BriefGuard<'a, T> = RawGuard<'a, T>;
+
+#[cfg(not(shuttle))]
+impl<T> BriefLock<T> {
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> BriefGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.contend())
     }
-    try_lock(mutex).unwrap_or_else(|| spin(mutex))
+
+    #[cold]
+    fn contend(&self) -> BriefGuard<'_, T> {
+        loop {
+            poll_until(|| !self.0.is_locked());
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        self.0.try_lock()
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
+    }
+}
+
+#[cfg(shuttle)]
+impl<T> BriefLock<T> {
+    pub(crate) fn lock(&self) -> BriefGuard<'_, T> {
+        lock(&self.0)
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        try_lock(&self.0)
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Like `lock`, or `None` if the mutex is taken.
@@ -78,3 +117,18 @@ pub(crate) fn poll_until(reached: impl Fn() -> bool) {
 #[cold]
 #[inline(always)]
 pub(crate) fn seldom() {}
+
+/// Wakes those who wait for something that happens once.
+#[derive(Default)]
+pub(crate) struct Signal(Mutex<bool>, Condvar);
+
+impl Signal {
+    pub(crate) fn raise(&self) {
+        *lock(&self.0) = true;
+        self.1.notify_all();
+    }
+
+    pub(crate) fn wait(&self) {
+        drop(wait_while(&self.1, lock(&self.0), |raised| !*raised));
+    }
+}

@@ -4,7 +4,7 @@ use super::Presence;
 use crate::driver::scope::{self, Closure, report};
 use crate::{Error, Result};
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 /// Something that has to be given back to the driver.
@@ -65,6 +65,13 @@ impl<R: Release> Deref for Owned<R> {
     #[inline]
     fn deref(&self) -> &R {
         &self.0
+    }
+}
+
+impl<R: Release> DerefMut for Owned<R> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut R {
+        &mut self.0
     }
 }
 

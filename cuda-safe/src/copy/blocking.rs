@@ -26,11 +26,11 @@ fn stream_for(sides: [Memory<'_>; 2]) -> Result<Option<Stream>> {
 }
 
 fn copy(dst: Operand<'_>, src: Operand<'_>) -> Result<()> {
-    let transfer = Transfer::new(dst, src)?;
+    let transfer = Transfer::checked(dst, src)?;
     match stream_for([transfer.dst, transfer.src])? {
         Some(stream) => return stream.run(&transfer, None, Purpose::Finish),
         None if transfer.is_empty() => {}
-        // SAFETY: both sides are borrowed host slices, which `Transfer::new` has found to be apart.
+        // SAFETY: both sides are borrowed host slices, which `Transfer::checked` has found to be apart.
         None => unsafe { host::copy(&transfer.geometry) },
     }
     Ok(())

@@ -18,7 +18,7 @@ pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
 use crate::memory::zeroed_vec;
-use crate::order::{Needs, Queue};
+use crate::order::{Claim, Needs, Queue};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
 use submit::{Blocks, Stage, submit};
@@ -102,7 +102,7 @@ impl Stream {
         src: impl Source<T>,
         options: Option<CopyOptions>,
     ) -> Result<Engine> {
-        let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
+        let transfer = Transfer::checked(dst.into_destination(), src.into_source())?;
         let queue = self.enter()?;
         route::check_contexts(&queue, &transfer)?;
         Ok(route::plan(&queue, &transfer, options)?.engine)
@@ -149,27 +149,23 @@ impl Stream {
         options: Option<CopyOptions>,
         purpose: Purpose,
     ) -> Result<()> {
-        let queue = self.enter()?;
-        if options.is_some() || purpose != Purpose::Queue || !route::is_plain_row(&queue, transfer)
-        {
-            return Self::plan_and_run(&queue, transfer, options, purpose);
-        }
-        let work = |_| {
-            engine::driver::copy_device_row(queue.raw(), &transfer.geometry).map(|()| Stage::Queued)
-        };
         transfer.with_claims(
             #[inline(always)]
             |claims| {
-                submit(
-                    &queue,
-                    claims,
-                    Needs {
-                        is_checked: true,
-                        ..Needs::default()
-                    },
-                    Blocks::Never,
-                    work,
-                )
+                transfer.check_apart(claims)?;
+                let queue = self.enter()?;
+                let is_plain = options.is_none() && purpose == Purpose::Queue;
+                if !is_plain || !route::is_plain_row(&queue, transfer) {
+                    return Self::plan_and_run(&queue, transfer, claims, options, purpose);
+                }
+                let needs = Needs {
+                    is_checked: true,
+                    ..Needs::default()
+                };
+                submit(&queue, claims, needs, Blocks::Never, |_| {
+                    engine::driver::copy_device_row(queue.raw(), &transfer.geometry)
+                        .map(|()| Stage::Queued)
+                })
             },
         )
     }
@@ -178,6 +174,7 @@ impl Stream {
     fn plan_and_run(
         queue: &Queue<'_>,
         transfer: &Transfer<'_>,
+        claims: &[Claim<'_>],
         options: Option<CopyOptions>,
         purpose: Purpose,
     ) -> Result<()> {
@@ -205,9 +202,6 @@ impl Stream {
             }
             plan.execute(queue, transfer, may_read_ahead)
         };
-        transfer.with_claims(
-            #[inline(always)]
-            |claims| submit(queue, claims, needs, blocks, work),
-        )
+        submit(queue, claims, needs, blocks, work)
     }
 }

@@ -1,11 +1,12 @@
 //! A copy whose two sides have been checked against each other.
 
-use crate::layout::{Axis, Geometry};
+use crate::layout::{Axis, Footprint, Geometry};
 use crate::memory::{Dims, Memory, Operand};
 use crate::order::{Claim, Mode};
 use crate::{Error, Result};
+use std::sync::Arc;
 
-/// Both sides lie within their memory, are borrowed for `'a`, and share no byte.
+/// Both sides lie within their memory, and are borrowed for `'a`.
 #[derive(Clone)]
 pub(super) struct Transfer<'a> {
     pub(super) dst: Memory<'a>,
@@ -16,6 +17,12 @@ pub(super) struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
+    /// Also checks that the sides share no byte.
+    pub(super) fn checked(dst: Operand<'a>, src: Operand<'a>) -> Result<Self> {
+        let this = Self::new(dst, src)?;
+        this.check_apart(&[]).map(|()| this)
+    }
+
     #[inline(always)]
     pub(super) fn new(dst: Operand<'a>, src: Operand<'a>) -> Result<Self> {
         let geometry = match (&dst.dims, &src.dims) {
@@ -24,16 +31,12 @@ impl<'a> Transfer<'a> {
             }
             _ => pair(&dst, &src)?,
         };
-        let this = Self {
+        Ok(Self {
             dst: dst.memory,
             src: src.memory,
             geometry,
             element: dst.element,
-        };
-        if this.may_alias() && !this.is_empty() {
-            this.check_apart()?;
-        }
-        Ok(this)
+        })
     }
 
     #[inline]
@@ -41,16 +44,27 @@ impl<'a> Transfer<'a> {
         self.geometry.width == 0
     }
 
-    /// Different allocations never overlap, and borrows keep host slices away from pinned operands.
-    #[inline]
-    fn may_alias(&self) -> bool {
-        self.dst.resource().map(std::sync::Arc::as_ptr)
-            == self.src.resource().map(std::sync::Arc::as_ptr)
+    /// Refuses sides that may share a byte. `claims` are the transfer's, or none.
+    #[inline(always)]
+    pub(super) fn check_apart(&self, claims: &[Claim<'_>]) -> Result<()> {
+        // Different allocations never overlap, and guards keep host slices away from pinned operands.
+        let [dst, src] = [self.dst, self.src].map(|side| side.resource().map(Arc::as_ptr));
+        match claims {
+            _ if dst != src || self.is_empty() => Ok(()),
+            [dst, src] => self.check_footprints(&dst.footprint, &src.footprint),
+            _ => self.check_geometry(),
+        }
     }
 
-    fn check_apart(&self) -> Result<()> {
-        let (dst, src) = (self.geometry.dst_footprint(), self.geometry.src_footprint());
-        if !dst.overlaps(&src) {
+    #[inline(never)]
+    fn check_geometry(&self) -> Result<()> {
+        let geometry = &self.geometry;
+        self.check_footprints(&geometry.dst_footprint(), &geometry.src_footprint())
+    }
+
+    #[inline(never)]
+    fn check_footprints(&self, dst: &Footprint, src: &Footprint) -> Result<()> {
+        if !dst.overlaps(src) {
             return Ok(());
         }
         let base = self

@@ -72,25 +72,33 @@ impl Footprint {
 
     #[inline(never)]
     fn repeated(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)>) -> Self {
-        let mut this = Self::range(run);
-        let (mut width, mut terms) = (this.end - this.start, SmallVec::new());
+        let Range { mut start, mut end } = run;
+        let (mut width, mut terms) = (end - start, SmallVec::new());
+        // Whether each stride is beyond the reach of those before it, as in a box of a C-order field.
+        let (mut is_simple, mut reach) = (true, width);
         for (len, stride) in axes.filter(|&(len, stride)| len > 1 && stride != 0) {
             let term = Term {
                 stride: stride.unsigned_abs() as u64,
                 last: len as u64 - 1,
             };
+            let length = term.stride * term.last;
             match stride < 0 {
-                true => this.start -= term.stride * term.last,
-                false => this.end += term.stride * term.last,
+                true => start -= length,
+                false => end += length,
             }
+            is_simple &= term.stride > reach;
+            reach = length + term.stride;
             terms.push(term);
         }
-        let kept = simplify(&mut width, &mut terms);
-        terms.truncate(kept);
-        if kept > 0 {
-            this.form = Form::Box(width, terms);
+        if !is_simple {
+            let kept = simplify(&mut width, &mut terms);
+            terms.truncate(kept);
         }
-        this
+        let form = match terms.is_empty() {
+            true => Form::Range,
+            false => Form::Box(width, terms),
+        };
+        Self { start, end, form }
     }
 
     /// Returns the smallest range that holds every byte.
@@ -184,7 +192,8 @@ fn simplify(width: &mut u64, terms: &mut [Term]) -> usize {
     for index in 0..terms.len() {
         let term = terms[index];
         let fills = |finer: &&mut Term| {
-            term.stride.is_multiple_of(finer.stride) && term.stride / finer.stride <= finer.last + 1
+            term.stride <= finer.stride.saturating_mul(finer.last + 1)
+                && term.stride.is_multiple_of(finer.stride)
         };
         if term.stride <= *width {
             *width += term.stride * term.last;

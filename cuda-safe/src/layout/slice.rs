@@ -25,6 +25,7 @@ fn bounds(range: &impl RangeBounds<usize>) -> (Bound<usize>, Bound<usize>) {
 }
 
 impl<const N: usize, R: RangeBounds<usize>> sealed::Resolve<N> for [R; N] {
+    #[inline]
     fn bounds(&self) -> [(Bound<usize>, Bound<usize>); N] {
         self.each_ref().map(bounds)
     }
@@ -52,6 +53,7 @@ single!(
 macro_rules! tuple {
     ($rank:literal: $($name:ident $index:tt),*) => {
         impl<$($name: RangeBounds<usize>),*> sealed::Resolve<$rank> for ($($name,)*) {
+            #[inline]
             fn bounds(&self) -> [(Bound<usize>, Bound<usize>); $rank] {
                 [$(bounds(&self.$index)),*]
             }
@@ -93,16 +95,20 @@ fn outside(start: u128, end: u128, len: usize) -> Error {
     ))
 }
 
+#[cold]
+fn on_axis(error: Error, axis: usize, shape: &[usize]) -> Error {
+    Error::OutOfBounds(format!("{error}, on axis {axis} of shape {shape:?}"))
+}
+
 impl<const N: usize> Layout<N> {
     /// Returns a sub-box, and how many elements after the old first element it starts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slice(mut self, ranges: impl Ranges<N>) -> Result<(usize, Self)> {
         let whole = self.shape;
         let mut offset = 0usize;
         for (axis, range) in ranges.bounds().into_iter().enumerate() {
-            let range = resolve(range, whole[axis]).map_err(|error| {
-                Error::OutOfBounds(format!("{error}, on axis {axis} of shape {whole:?}"))
-            })?;
+            let range =
+                resolve(range, whole[axis]).map_err(|error| on_axis(error, axis, &whole))?;
             // Only an empty result can wrap, and its offset is not used.
             offset = offset.wrapping_add(range.start.wrapping_mul(self.strides[axis]));
             self.shape[axis] = range.len();

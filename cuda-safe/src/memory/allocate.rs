@@ -62,12 +62,10 @@ impl Stream {
             {
                 return Ok(pooled);
             }
-            Ok((
-                Plain::allocate(context, bytes, queue.current())?,
-                queue.begin()?,
-            ))
+            let plain = Plain::allocate(context, bytes, queue.current())?;
+            let mut operation = queue.begin()?;
+            Ok((plain.allocated_by(&mut operation), operation))
         })?;
-        resource.note_allocation(&mut operation);
         if wanted != Wanted::Uninit {
             // So that the first use elsewhere does not wait for later work too.
             operation.wants_event = true;

@@ -215,7 +215,9 @@ impl<'a> Operand<'a> {
             Dims::Flat(len) => {
                 Footprint::range(self.address..self.address + (len * self.element) as u64)
             }
-            Dims::Shaped(axes) => Footprint::new(self.address, self.element, axes.iter().copied()),
+            Dims::Shaped(axes) => {
+                Footprint::new(self.address, self.element, axes.iter().rev().copied())
+            }
         })
     }
 }

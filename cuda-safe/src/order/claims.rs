@@ -3,7 +3,7 @@
 use super::tracker::{State, Ticket, Tracker};
 use super::{Mode, Proof, Resource};
 use crate::layout::Footprint;
-use crate::sync::MutexGuard;
+use crate::sync::BriefGuard;
 use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ pub(crate) struct Entry<'a> {
     pub(crate) claim: &'a Claim<'a>,
     tracker: &'a Tracker,
     /// For the first entry of each tracker, its lock while that is held.
-    held: Option<MutexGuard<'a, State>>,
+    held: Option<BriefGuard<'a, State>>,
 }
 
 impl<'a> Entry<'a> {

@@ -61,7 +61,7 @@ impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
         let tracker = &self.resource.tracker;
         if let Some(mut state) = tracker.lock_unless_forked() {
-            tracker.close(&mut state, self.ticket);
+            state.close(self.ticket);
         }
     }
 }

@@ -70,8 +70,8 @@ impl Drop for OpenAccess<'_> {
         let mut entries = Entry::with(self.claims, &self.stand_ins);
         let mut sorted = Sorted::new(&mut entries);
         sorted.lock();
-        sorted.unlock(|state, tracker, claim| {
-            tracker.close(state, self.ticket);
+        sorted.unlock(|state, _, claim| {
+            state.close(self.ticket);
             let Some(operation) = &mut operation else {
                 state.movement.note(self.queue.timeline().id(), claim.mode);
                 return;

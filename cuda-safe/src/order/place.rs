@@ -213,7 +213,8 @@ impl Operation<'_> {
     }
 
     #[inline(never)]
-    fn replace_all(&self, conflicts: &Conflicts<'_>) {
+    fn replace_all(&self, conflicts: &mut Conflicts<'_>) {
+        conflicts.sort_unstable_by_key(|(.., claim)| ptr::from_ref(*claim));
         for same_claim in conflicts.chunk_by(|a, b| ptr::eq(a.2, b.2)) {
             let (_, tracker, claim) = same_claim[0];
             if claim.mode == Mode::Write {

@@ -42,7 +42,10 @@ impl State {
     }
 
     fn unlink(&mut self, which: impl Fn(&Link) -> bool) {
-        for link in self.graphs.extract_if(.., |link| which(link)) {
+        while !self.is_plain()
+            && let Some(at) = self.graphs().iter().position(&which)
+        {
+            let link = self.graphs().swap_remove(at);
             let mut record = lock(&link.record);
             record.touched.push(link.index);
             if let Some((timeline, seq)) = &record.last {
@@ -135,9 +138,9 @@ impl Replays {
             sorted.unlock(|state, tracker, claim| {
                 let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
                 if let Some((_, link)) = links.next_if(is_next)
-                    && !state.graphs.iter().any(|known| Arc::ptr_eq(known, link))
+                    && !state.graphs().iter().any(|known| Arc::ptr_eq(known, link))
                 {
-                    state.graphs.push(link.clone());
+                    state.graphs().push(link.clone());
                 }
                 operation.wants_event |= operation.moves(state, claim);
                 let ordered = claim.resource.is_ordered();

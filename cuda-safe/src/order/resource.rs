@@ -68,9 +68,13 @@ pub(crate) struct Tracked {
 }
 
 impl Resource {
-    #[inline]
     pub(crate) fn track(context: &Context, kind: impl Kind, base: u64, bytes: usize) -> Arc<Self> {
-        Arc::new(Self::new(Tracked {
+        Arc::new(Self::unshared(context, kind, base, bytes))
+    }
+
+    #[inline(always)]
+    pub(crate) fn unshared(context: &Context, kind: impl Kind, base: u64, bytes: usize) -> Self {
+        Self::new(Tracked {
             context: context.clone(),
             storage: kind.storage(),
             base,
@@ -79,7 +83,17 @@ impl Resource {
             unordered: AtomicBool::new(false),
             unordered_scopes: AtomicUsize::new(0),
             kind: Box::new(kind),
-        }))
+        })
+    }
+
+    /// Records that `operation` allocates it, which is a write that nothing comes before.
+    #[inline(always)]
+    pub(crate) fn allocated_by(mut self, operation: &mut Operation<'_>) -> Arc<Self> {
+        let all = Footprint::range(self.base..self.base + self.bytes as u64);
+        let (seq, state) = (operation.number(), self.tracker.get_mut());
+        state.movement.note(operation.timeline.id(), Mode::Write);
+        (state.accesses).record(operation.timeline, seq, Mode::Write, &all);
+        Arc::new(self)
     }
 }
 
@@ -94,13 +108,5 @@ impl Tracked {
     #[inline]
     pub(crate) fn is_reachable_from(&self, context: &Context) -> bool {
         self.context == *context || self.kind.is_reachable(self, context)
-    }
-
-    /// Records that `operation` allocates it, which is a write that nothing comes before.
-    pub(crate) fn note_allocation(&self, operation: &mut Operation<'_>) {
-        let all = Footprint::range(self.base..self.base + self.bytes as u64);
-        let (seq, mut state) = (operation.number(), self.tracker.lock());
-        state.movement.note(operation.timeline.id(), Mode::Write);
-        (state.accesses).record(operation.timeline, seq, Mode::Write, &all);
     }
 }

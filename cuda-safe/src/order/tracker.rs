@@ -7,25 +7,27 @@ use super::movement::Movement;
 use super::replay::Link;
 use super::{Mode, Timeline};
 use crate::layout::Footprint;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly, lock_unless_forked, wait_while};
-use std::sync::PoisonError;
+use crate::sync::{BriefGuard, BriefLock, Signal};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 #[derive(Default)]
-pub(super) struct Tracker {
-    state: Mutex<State>,
-    closed: Condvar,
-}
+pub(super) struct Tracker(BriefLock<State>);
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) accesses: Accesses<Timeline>,
     pub(super) movement: Movement,
+    /// Most memory never has any, and a small tracker is quicker to make and to read.
+    special: Option<Box<Special>>,
+}
+
+/// The accesses that have no number of their own.
+#[derive(Default)]
+struct Special {
     /// The graphs whose last replay stands for their accesses.
-    pub(super) graphs: Vec<Link>,
+    graphs: Vec<Link>,
     open: Vec<Open>,
-    /// Threads that wait for an open access to close.
-    sleepers: u32,
 }
 
 /// An access that has begun, and has no number yet.
@@ -33,6 +35,8 @@ struct Open {
     ticket: Ticket,
     mode: Mode,
     footprint: Footprint,
+    /// Made by the first who waits for it.
+    closed: Option<Arc<Signal>>,
 }
 
 /// Names the open accesses of one call or guard.
@@ -64,33 +68,27 @@ pub enum Proof {
 
 impl Tracker {
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        lock_briefly(&self.state)
+    pub(super) fn lock(&self) -> BriefGuard<'_, State> {
+        self.0.lock()
     }
 
+    #[inline]
     pub(super) fn get_mut(&mut self) -> &mut State {
-        self.state.get_mut().unwrap_or_else(PoisonError::into_inner)
+        self.0.get_mut()
     }
 
-    /// For drops. `None` means that the process has forked.
-    pub(super) fn lock_unless_forked(&self) -> Option<MutexGuard<'_, State>> {
-        lock_unless_forked(&self.state)
+    /// For drops. `None` means that this is a forked child, where the lock's holder no longer exists.
+    pub(super) fn lock_unless_forked(&self) -> Option<BriefGuard<'_, State>> {
+        (self.0.try_lock()).or_else(|| (!crate::driver::forked()).then(|| self.lock()))
     }
 
     /// Blocks until an open access has closed. The caller must hold no lock.
     pub(super) fn wait_for(&self, ticket: Ticket) {
         let mut state = self.lock();
-        state.sleepers += 1;
-        let is_open = |state: &mut State| state.open.iter().any(|open| open.ticket == ticket);
-        wait_while(&self.closed, state, is_open).sleepers -= 1;
-    }
-
-    /// Removes open accesses from `state`, which must be this tracker's.
-    pub(super) fn close(&self, state: &mut State, ticket: Ticket) {
-        state.open.retain(|open| open.ticket != ticket);
-        if state.sleepers > 0 {
-            self.closed.notify_all();
-        }
+        let open = state.open().iter_mut().find(|open| open.ticket == ticket);
+        let closed = open.map(|open| open.closed.get_or_insert_default().clone());
+        drop(state);
+        closed.inspect(|closed| closed.wait());
     }
 }
 
@@ -98,15 +96,31 @@ impl State {
     /// Returns whether `accesses` is all that a new access has to look at.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
-        self.open.is_empty() && self.graphs.is_empty()
+        (self.special.as_ref()).is_none_or(|all| all.open.is_empty() && all.graphs.is_empty())
+    }
+
+    pub(super) fn graphs(&mut self) -> &mut Vec<Link> {
+        &mut self.special.get_or_insert_default().graphs
+    }
+
+    fn open(&mut self) -> &mut Vec<Open> {
+        &mut self.special.get_or_insert_default().open
     }
 
     pub(super) fn add_open(&mut self, ticket: Ticket, mode: Mode, footprint: &Footprint) {
-        self.open.push(Open {
+        self.open().push(Open {
             ticket,
             mode,
             footprint: footprint.clone(),
+            closed: None,
         });
+    }
+
+    /// Removes the open accesses of a ticket.
+    pub(super) fn close(&mut self, ticket: Ticket) {
+        for open in self.open().extract_if(.., |open| open.ticket == ticket) {
+            open.closed.inspect(|closed| closed.raise());
+        }
     }
 
     /// Returns an open access that a new one conflicts with. Without `ordered`, only guards count.
@@ -128,8 +142,9 @@ impl State {
             Proof::SharedBorrows => open.mode == Mode::Write,
             Proof::Nothing => false,
         };
-        (self.open).retain(|open| !(is_guard(open) && is_ruled_out(open) && conflicts(open)));
-        let found = self.open.iter().find(|open| conflicts(open));
+        let open = &mut self.special.as_mut()?.open;
+        open.retain(|open| !(is_guard(open) && is_ruled_out(open) && conflicts(open)));
+        let found = open.iter().find(|open| conflicts(open));
         found.map(|open| open.ticket)
     }
 }

@@ -149,7 +149,7 @@ impl<'a> CopyBatch<'a> {
         src: Operand<'a>,
         options: Option<CopyOptions>,
     ) -> Result<()> {
-        let transfer = Transfer::new(dst, src)?;
+        let transfer = Transfer::checked(dst, src)?;
         match (&transfer, options) {
             (
                 Transfer {

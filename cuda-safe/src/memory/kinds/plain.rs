@@ -4,7 +4,6 @@ use crate::context::Current;
 use crate::driver::{call, fetch};
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, Result};
-use std::sync::Arc;
 
 pub(in crate::memory) struct Plain(());
 
@@ -13,10 +12,10 @@ impl Plain {
         context: &Context,
         bytes: usize,
         _current: &Current,
-    ) -> Result<Arc<Resource>> {
+    ) -> Result<Resource> {
         // SAFETY: the context is current.
         let address = unsafe { fetch!(|out| cuMemAlloc_v2(out, bytes)) }?;
-        Ok(Resource::track(context, Self(()), address, bytes))
+        Ok(Resource::unshared(context, Self(()), address, bytes))
     }
 }
 

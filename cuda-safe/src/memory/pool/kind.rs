@@ -12,7 +12,7 @@ struct Pooled;
 
 /// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
 /// or that a small one is full.
-#[inline]
+#[inline(always)]
 pub(in crate::memory) fn allocate<'q>(
     queue: &'q Queue<'_>,
     bytes: usize,
@@ -20,7 +20,7 @@ pub(in crate::memory) fn allocate<'q>(
     let Some(pool) = queue.context().raw_pool()? else {
         return Ok(None);
     };
-    let operation = queue.begin()?;
+    let mut operation = queue.begin()?;
     // SAFETY: the pool is alive, and the stream running.
     let address =
         match unsafe { fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), queue.raw())) }
@@ -29,10 +29,8 @@ pub(in crate::memory) fn allocate<'q>(
             other => other?,
         };
     pool.count(bytes as isize);
-    Ok(Some((
-        Resource::track(queue.context(), Pooled, address, bytes),
-        operation,
-    )))
+    let pooled = Resource::unshared(queue.context(), Pooled, address, bytes);
+    Ok(Some((pooled.allocated_by(&mut operation), operation)))
 }
 
 fn count_as_freed(context: &Context, bytes: usize) {

@@ -9,6 +9,7 @@ use super::{Conflict, Mode, Progress};
 use crate::layout::Footprint;
 use crate::order::movement::Stay;
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// How many of the newest boxes are never merged.
@@ -27,6 +28,8 @@ struct Known<T> {
     /// The boxes that it overlaps, among the first `compared`.
     neighbours: Vec<u16>,
     compared: usize,
+    /// The place of the box that came after it last time.
+    next: usize,
     /// The value of `clock` at its last access.
     used: u64,
     /// Its accesses since one was waited for.
@@ -45,9 +48,11 @@ enum Quiet<T> {
 
 pub(super) struct Boxes<T> {
     all: Vec<Known<T>>,
-    /// The first byte and the place of each, sorted.
-    by_start: Vec<(u64, u16)>,
-    /// The place of the box that was searched for last. Its access is recorded next.
+    /// Whether each has ever been written. A read skips the others without looking at them.
+    written: Vec<bool>,
+    /// The start, the end and the place of each, sorted.
+    by_start: Vec<(u64, u64, u16)>,
+    /// The place of the box that was looked up last.
     recent: usize,
     clock: u64,
     /// How many were left by the last pruning.
@@ -59,6 +64,7 @@ impl<T> Default for Boxes<T> {
     fn default() -> Self {
         Self {
             all: Vec::new(),
+            written: Vec::new(),
             by_start: Vec::new(),
             recent: 0,
             clock: 0,
@@ -113,20 +119,34 @@ impl<T: Progress> Known<T> {
 }
 
 impl<T: Progress> Boxes<T> {
-    fn find(&self, bytes: &Footprint) -> Result<usize, usize> {
-        if self
-            .all
-            .get(self.recent)
-            .is_some_and(|known| known.footprint == *bytes)
-        {
-            return Ok(self.recent);
+    /// Returns the place of a box, or else where it belongs in `by_start`. A box is looked up to be
+    /// searched and again to be recorded, and a loop goes through its boxes in one order.
+    #[inline]
+    fn find(&mut self, bytes: &Footprint) -> Result<usize, usize> {
+        if let Some(recent) = self.all.get(self.recent) {
+            let is_at = |&at: &usize| self.all.get(at).is_some_and(|at| at.footprint == *bytes);
+            if let Some(at) = [self.recent, recent.next].into_iter().find(is_at) {
+                self.recent = at;
+                return Ok(at);
+            }
         }
+        self.search(bytes).inspect(|&at| self.go_to(at))
+    }
+
+    fn go_to(&mut self, at: usize) {
+        if let Some(recent) = self.all.get_mut(std::mem::replace(&mut self.recent, at)) {
+            recent.next = at;
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, bytes: &Footprint) -> Result<usize, usize> {
         let start = bytes.hull().start;
         let first = self.by_start.partition_point(|known| known.0 < start);
         let same_start = self.by_start[first..]
             .iter()
             .take_while(|known| known.0 == start);
-        let mut places = same_start.map(|known| usize::from(known.1));
+        let mut places = same_start.map(|known| usize::from(known.2));
         places
             .find(|&at| self.all[at].footprint == *bytes)
             .ok_or(first)
@@ -135,17 +155,22 @@ impl<T: Progress> Boxes<T> {
     /// Adds a read or a write. Returns whether it is likely to be waited for.
     pub(super) fn record(&mut self, on: &Arc<T>, seq: u64, mode: Mode, bytes: &Footprint) -> bool {
         let at = self.find(bytes).unwrap_or_else(|place| {
-            (self.by_start).insert(place, (bytes.hull().start, self.all.len() as u16));
+            let (at, Range { start, end }) = (self.all.len(), bytes.hull());
+            self.by_start.insert(place, (start, end, at as u16));
+            self.written.push(false);
             self.all.push(Known {
                 footprint: bytes.clone(),
                 users: Default::default(),
                 neighbours: Vec::new(),
                 compared: 0,
+                next: 0,
                 used: 0,
                 stay: Stay::SHORT,
             });
-            self.all.len() - 1
+            self.go_to(at);
+            at
         });
+        self.written[at] |= mode == Mode::Write;
         self.clock += 1;
         self.all[at].used = self.clock;
         let users = &mut self.all[at].users[mode as usize];
@@ -186,28 +211,35 @@ impl<T: Progress> Boxes<T> {
         found: &mut impl FnMut(Conflict<T>),
     ) {
         let mut latest = Latest::new();
-        if let Ok(at) = self.find(bytes) {
-            self.recent = at;
+        if let Some(Ok(at)) = bytes.is_box().then(|| self.find(bytes)) {
             for other in self.all[at].compared..self.all.len() {
                 if super::overlaps(bytes, &self.all[other].footprint) {
                     self.all[at].neighbours.push(other as u16);
                 }
             }
             self.all[at].compared = self.all.len();
-            for other in self.all[at]
-                .neighbours
-                .iter()
-                .map(|&other| usize::from(other))
-            {
-                self.all[other].conflicts(other, mode, passed, &mut latest);
+            for other in (self.all[at].neighbours.iter()).map(|&other| usize::from(other)) {
+                if mode != Mode::Read || self.written[other] {
+                    self.all[other].conflicts(other, mode, passed, &mut latest);
+                }
             }
         } else {
-            for (other, known) in self.all.iter().enumerate() {
-                if super::overlaps(bytes, &known.footprint) {
+            let hull = bytes.hull();
+            let before = self.by_start.iter().take_while(|known| known.0 < hull.end);
+            for other in (before.filter(|known| known.1 > hull.start)).map(|known| known.2.into()) {
+                let known: &Known<T> = &self.all[other];
+                if (mode != Mode::Read || self.written[other])
+                    && super::overlaps(bytes, &known.footprint)
+                {
                     known.conflicts(other, mode, passed, &mut latest);
                 }
             }
-            self.quiet = self.find_quiet();
+            if latest.is_empty() {
+                self.quiet = self.find_quiet();
+            }
+        }
+        if latest.is_empty() {
+            return;
         }
         let mut awaited = SmallVec::<[usize; 8]>::new();
         for (timeline, seq, mode, at) in latest {
@@ -245,7 +277,7 @@ impl<T: Progress> Boxes<T> {
             let all = self.all.iter_mut();
             all.filter(|known| bytes.covers(&known.footprint.hull()))
                 .for_each(replace);
-        } else if let Ok(same) = self.find(bytes) {
+        } else if let Ok(same) = self.search(bytes) {
             replace(&mut self.all[same]);
         }
     }
@@ -257,10 +289,15 @@ impl<T: Progress> Boxes<T> {
 
     /// Whenever the boxes have doubled, drops those that are finished. What is past the limit goes to
     /// `merge`, which may add a wait, and never loses one.
-    pub(super) fn prune(&mut self, mut merge: impl FnMut(&Arc<T>, Mode, Span)) {
-        if self.all.len() <= REMEMBERED.max(2 * self.settled) {
-            return;
+    #[inline]
+    pub(super) fn prune(&mut self, merge: impl FnMut(&Arc<T>, Mode, Span)) {
+        if self.all.len() > REMEMBERED.max(2 * self.settled) {
+            self.prune_now(merge);
         }
+    }
+
+    #[cold]
+    fn prune_now(&mut self, mut merge: impl FnMut(&Arc<T>, Mode, Span)) {
         self.all.iter_mut().for_each(Known::forget_finished);
         self.all.retain(|known| known.accesses().next().is_some());
         self.all.sort_unstable_by_key(|known| !known.used);
@@ -269,10 +306,12 @@ impl<T: Progress> Boxes<T> {
                 .for_each(|(on, mode, seq)| merge(on, mode, Span::new(old.footprint.hull(), seq)));
         }
         self.by_start.clear();
+        self.written.clear();
         for (at, known) in self.all.iter_mut().enumerate() {
             (known.compared, known.neighbours) = (0, Vec::new());
-            self.by_start
-                .push((known.footprint.hull().start, at as u16));
+            let Range { start, end } = known.footprint.hull();
+            self.by_start.push((start, end, at as u16));
+            (self.written).push(!known.users[Mode::Write as usize].is_empty());
         }
         self.by_start.sort_unstable();
         self.settled = self.all.len();

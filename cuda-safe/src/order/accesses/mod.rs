@@ -62,7 +62,8 @@ struct Logs<T> {
     /// Most memory is used by one stream, and has no other.
     first: Option<(Arc<T>, Log)>,
     /// Sorted by the address of the timeline.
-    rest: Vec<(Arc<T>, Log)>,
+    #[expect(clippy::box_collection, reason = "it keeps a tracker small")]
+    rest: Option<Box<Vec<(Arc<T>, Log)>>>,
 }
 
 pub(super) struct Accesses<T> {
@@ -79,7 +80,7 @@ impl<T> Default for Accesses<T> {
             logs: [const {
                 Logs {
                     first: None,
-                    rest: Vec::new(),
+                    rest: None,
                 }
             }; 3],
         }
@@ -97,7 +98,7 @@ fn overlaps(new: &Footprint, old: &Footprint) -> bool {
 impl<T: Progress> Logs<T> {
     #[inline(always)]
     fn has_other_than(&self, own: &Arc<T>) -> bool {
-        !self.rest.is_empty()
+        self.rest.is_some()
             || self
                 .first
                 .as_ref()
@@ -107,17 +108,19 @@ impl<T: Progress> Logs<T> {
     #[inline(always)]
     fn retain(&mut self, mut keep: impl FnMut(&Arc<T>, &mut Log) -> bool) {
         self.first.take_if(|(timeline, log)| !keep(timeline, log));
-        if !self.rest.is_empty() {
-            self.rest.retain_mut(|(timeline, log)| keep(timeline, log));
-            self.first = self.first.take().or_else(|| self.rest.pop());
+        if let Some(rest) = &mut self.rest {
+            rest.retain_mut(|(timeline, log)| keep(timeline, log));
+            self.first = self.first.take().or_else(|| rest.pop());
+            self.rest.take_if(|rest| rest.is_empty());
         }
     }
 
     fn of(&mut self, on: &Arc<T>) -> &mut Log {
         let address = |(known, _): &(Arc<T>, Log)| Arc::as_ptr(known);
         let is_finished = |(known, log): &(Arc<T>, Log)| log.last() <= known.finished();
-        if let Ok(at) = self.rest.binary_search_by_key(&Arc::as_ptr(on), address) {
-            return &mut self.rest[at].1;
+        let place = |rest: &[_]| rest.binary_search_by_key(&Arc::as_ptr(on), address);
+        if let Some(Ok(at)) = self.rest.as_ref().map(|rest| place(rest)) {
+            return &mut self.rest.get_or_insert_default()[at].1;
         }
         self.first
             .take_if(|first| !Arc::ptr_eq(&first.0, on) && is_finished(first));
@@ -125,15 +128,15 @@ impl<T: Progress> Logs<T> {
         if Arc::ptr_eq(&first.0, on) {
             return &mut first.1;
         }
-        if self.rest.len() == self.rest.capacity() {
-            self.rest.retain(|log| !is_finished(log));
-            self.rest.reserve(self.rest.len());
+        let rest = self.rest.get_or_insert_default();
+        if rest.len() == rest.capacity() {
+            rest.retain(|log| !is_finished(log));
+            let room = rest.len();
+            rest.reserve(room);
         }
-        let at = self
-            .rest
-            .partition_point(|log| address(log) < Arc::as_ptr(on));
-        self.rest.insert(at, (on.clone(), Log::EMPTY));
-        &mut self.rest[at].1
+        let at = rest.partition_point(|log| address(log) < Arc::as_ptr(on));
+        rest.insert(at, (on.clone(), Log::EMPTY));
+        &mut rest[at].1
     }
 }
 
@@ -214,7 +217,10 @@ impl<T: Progress> Accesses<T> {
         for other in (Mode::ALL.into_iter()).filter(|&other| mode.conflicts_with(other)) {
             self.logs[other as usize].retain(|timeline, log| {
                 let (finished, passed) = (timeline.finished(), passed(timeline));
-                if let Some((seq, footprint)) = log.last_overlap(bytes, finished.max(passed)) {
+                let (last, after) = (log.last(), finished.max(passed));
+                if last > after
+                    && let Some((seq, footprint)) = log.last_overlap(bytes, after)
+                {
                     found(Conflict {
                         timeline: timeline.clone(),
                         seq,
@@ -223,7 +229,7 @@ impl<T: Progress> Accesses<T> {
                     });
                 }
                 // The new access is about to use its own log again.
-                log.last() > finished || passed == u64::MAX
+                last > finished || passed == u64::MAX
             });
         }
         if let Some(boxes) = &mut self.boxes {
@@ -251,7 +257,7 @@ impl<T: Progress> Accesses<T> {
             if let Some((timeline, log)) = &logs.first {
                 note_use(&mut uses, timeline, log.last());
             }
-            for (timeline, log) in &logs.rest {
+            for (timeline, log) in logs.rest.iter().flat_map(|rest| rest.iter()) {
                 note_use(&mut uses, timeline, log.last());
             }
         }
@@ -264,8 +270,13 @@ impl<T: Progress> Accesses<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn note_use<'a, T>(uses: &mut SmallVec<[(&'a Arc<T>, u64); 4]>, timeline: &'a Arc<T>, seq: u64) {
+    match &mut uses[..] {
+        [] => return uses.push((timeline, seq)),
+        [(only, last)] if Arc::ptr_eq(only, timeline) => return *last = seq.max(*last),
+        _ => {}
+    }
     match uses.binary_search_by_key(&Arc::as_ptr(timeline), |known| Arc::as_ptr(known.0)) {
         Ok(at) => uses[at].1 = seq.max(uses[at].1),
         Err(at) => uses.insert(at, (timeline, seq)),

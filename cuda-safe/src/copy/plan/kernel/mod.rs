@@ -106,7 +106,11 @@ impl Axis {
     fn prepare_division(&mut self, bits: u32) {
         self.shift = ceil_log2(self.len).into();
         let excess = (1u64 << self.shift) - self.len;
-        self.magic = ((u128::from(excess) << bits) / u128::from(self.len)) as u64 + 1;
+        self.magic = match bits {
+            // A division of 128 bits is a call, and takes several times as long.
+            32 if excess < 1 << 32 => (excess << 32) / self.len + 1,
+            _ => ((u128::from(excess) << bits) / u128::from(self.len)) as u64 + 1,
+        };
     }
 }
 
