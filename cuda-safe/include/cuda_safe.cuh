@@ -16,3 +16,22 @@ struct View {
         return data[offset];
     }
 };
+
+// A view whose rank is known only at run time. The lengths and strides past it are zero.
+template <typename T>
+struct DynView {
+    T* data;
+    unsigned long long rank;
+    unsigned long long shape[8];
+    long long strides[8];
+
+    // Returns the element that comes at `index` in C order.
+    __device__ T& operator[](unsigned long long index) const {
+        long long offset = 0;
+        for (int axis = static_cast<int>(rank) - 1; axis >= 0; axis--) {
+            offset += static_cast<long long>(index % shape[axis]) * strides[axis];
+            index /= shape[axis];
+        }
+        return data[offset];
+    }
+};

@@ -100,12 +100,15 @@ pub enum Error {
     #[error("{0}")]
     Capture(&'static str),
 
-    /// A replay, or a launch with a list of `&dyn KernelArg`, would touch pinned memory on which the
-    /// host holds a conflicting guard.
-    #[error(
-        "the host is using a pinned buffer that this work needs; drop the guard before the replay or launch"
-    )]
+    /// The call would touch pinned memory on which the host holds a conflicting guard. Borrows rule
+    /// that out, but for replays, a [`SharedBuffer`](crate::SharedBuffer), lists of `&dyn KernelArg` and
+    /// [described](crate::Describe) arguments.
+    #[error("the host has a guard on pinned memory that this call needs; drop the guard first")]
     HostGuard,
+
+    /// The call would touch memory that is out on a conflicting [`Loan`](crate::Loan).
+    #[error("memory that this call needs is lent to another library; drop the Loan first")]
+    Lent,
 
     /// The call would run into a known defect of the driver.
     #[error("{0}")]

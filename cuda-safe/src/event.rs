@@ -6,7 +6,7 @@ use crate::error::invalid;
 use crate::future::{HostEvent, Listed, Waiter};
 use crate::order::{Recording, Timeline};
 use crate::{Context, Error, Result, Stream};
-use cuda_sys::{CUevent, CUevent_flags};
+use cuda_sys::CUevent;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -32,10 +32,19 @@ pub struct Event {
     inner: Arc<Owned<Inner>>,
 }
 
+/// What an event is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Plain,
+    Timed,
+    /// Only a future has it, so it is used again once it has finished.
+    Awaited,
+}
+
 struct Inner {
     context: Context,
     event: HostEvent,
-    timed: bool,
+    role: Role,
     timeline: Arc<Timeline>,
     /// The operation that records it.
     seq: u64,
@@ -49,26 +58,21 @@ impl Stream {
     /// Returns an event that completes with the work queued so far.
     #[doc(alias("cuEventCreate", "cuEventRecord"))]
     pub fn record_event(&self) -> Result<Event> {
-        self.record(false)
+        self.record(Role::Plain)
     }
 
     /// Like [`record_event`](Self::record_event), and the GPU also notes the time, for
     /// [`Event::elapsed_since`].
     pub fn record_timing_event(&self) -> Result<Event> {
-        self.record(true)
+        self.record(Role::Timed)
     }
 
-    fn record(&self, timed: bool) -> Result<Event> {
-        let queue = self.enter()?;
-        let timing = if timed {
-            0
-        } else {
-            CUevent_flags::CU_EVENT_DISABLE_TIMING.0
-        };
+    pub(crate) fn record(&self, role: Role) -> Result<Event> {
+        let (queue, timed) = (self.enter()?, role == Role::Timed);
         let waiter = self.waiter(&queue)?;
         let mut operation = queue.begin()?;
         let (timeline, seq) = (self.timeline().clone(), operation.number());
-        let event = HostEvent::create(self.context(), &timeline, seq, timing)?;
+        let event = HostEvent::create(self.context(), &timeline, seq, timed)?;
         let raw = event.raw.0;
         // SAFETY: the event and the stream are alive, and in the same context.
         if let Err(error) = unsafe { call!(cuEventRecord(raw, queue.raw())) } {
@@ -84,7 +88,7 @@ impl Stream {
             context: self.context().clone(),
             capture: self.recording().map(Arc::downgrade),
             event,
-            timed,
+            role,
             timeline,
             seq,
             waiter,
@@ -185,7 +189,7 @@ impl Event {
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let _current = self.enter()?;
-        if !(self.inner.timed && earlier.inner.timed) {
+        if [self.inner.role, earlier.inner.role] != [Role::Timed; 2] {
             return Err(invalid!(
                 "only events from Stream::record_timing_event have a time"
             ));
@@ -226,16 +230,22 @@ impl Release for Inner {
             return Ok(());
         }
         let _current = retry_once(|| self.context.enter())?;
+        let is_reusable = self.role == Role::Awaited && self.timeline.has_finished(self.seq);
+        if is_reusable && self.event.recycle(&self.context) {
+            return Ok(());
+        }
         // SAFETY: the event is ours and its context alive. The driver lets a pending one complete.
         unsafe { call!(cuEventDestroy_v2(self.event.raw.0)) }
     }
 }
 
+crate::identity::by_key!(Event, |this| Arc::as_ptr(&this.inner));
+
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event")
             .field("stream", &self.inner.timeline.id())
-            .field("timed", &self.inner.timed)
+            .field("timed", &(self.inner.role == Role::Timed))
             .finish()
     }
 }

@@ -25,11 +25,13 @@
 //! |---|---|
 //! | start | [`Device`], [`Context`], [`Stream`] |
 //! | allocate | [`Stream::zeroed`], [`Stream::upload`], [`Context::zeroed_pinned`], [`Stream::zeroed_pitched`], [`Stream::zeroed_array`], [`Pool`] |
-//! | name a part | [`ContextRegion`], [`View`], [`ViewCell`], [`Layout`] |
-//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`] |
+//! | name a part | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], [`Layout`] |
+//! | own a part, or share memory between threads | [`SharedBuffer`] |
+//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`], [`SendBatch`] |
 //! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
+//! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
 //! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`] |
-//! | work with other libraries | [`Stream::lend`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
+//! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
 //! | order by hand | [`without_ordering`] |
 //!
 //! The driver is loaded at run time, and any from 11.8 on will do. Building needs no toolkit.
@@ -52,6 +54,7 @@ mod error;
 mod event;
 mod future;
 mod graph;
+mod identity;
 mod kernel;
 mod layout;
 mod memory;
@@ -70,7 +73,7 @@ pub use bytemuck::Pod;
 pub use cuda_sys as sys;
 
 pub use context::{Context, ContextGuard};
-pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
+pub use copy::{CopyBatch, CopyOptions, Engine, Location, SendBatch, SourceOrder};
 pub use device::Device;
 pub use driver::driver_version;
 pub use error::{Error, Result};
@@ -80,11 +83,20 @@ pub use graph::{CaptureStreams, Graph};
 #[cfg(feature = "nvrtc")]
 pub use kernel::{CompileOptions, Compiled};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
-pub use layout::{Layout, Ranges};
+pub use layout::{DynLayout, Layout, Ranges};
 pub use memory::{
-    AddressMode, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut, Destination,
-    DeviceBuffer, Lend, MipmappedArray, PinnedBuffer, PinnedRead, PinnedWrite, PitchedBuffer, Pool,
-    PoolUsage, Source, Surface, Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
+    AddressMode, Arg, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut,
+    Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, Indirect, Lend, Loan,
+    MipmappedArray, Partial, PinnedBuffer, PinnedPool, PinnedRead, PinnedWrite, PitchedBuffer,
+    Pool, PoolUsage, SharedBuffer, Source, Surface, Texel, Texture, TextureOptions, View, ViewCell,
+    ViewMut,
 };
 pub use order::{Buffers, Visitor, without_ordering};
 pub use stream::Stream;
+
+/// What [`kernel_arg!`] expands to. It is no part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::kernel::{Argument, ToArgument};
+    pub use crate::memory::{Addresses, Collect, collect_described, visit_described};
+}

@@ -21,6 +21,8 @@ const _: () = {
     crosses_threads::<(ContextRegion<'_, f32>, ContextRegionMut<'_, f32>)>();
     crosses_threads::<(View<'_, f32, 2>, ViewMut<'_, f32, 2>)>();
     crosses_threads::<(ArrayRegion<'_, f32, 2>, ArrayRegionMut<'_, f32, 2>)>();
+    crosses_threads::<(SharedBuffer<f32>, DynView<'_, f32>, DynViewMut<'_, f32>)>();
+    crosses_threads::<(PinnedPool<'_>, Partial<&DeviceBuffer<f32>>)>();
     crosses_threads::<(PinnedRead<'_, f32>, PinnedWrite<'_, f32>)>();
 };
 
@@ -51,3 +53,18 @@ assert_not_impl_any!(ContextRegion<'static, u32>: Source<u8>, Destination<u32>);
 assert_not_impl_any!(&'static ContextRegionMut<'static, u32>: Destination<u32>);
 assert_not_impl_any!(View<'static, u32, 2>: Source<f32>, Destination<u32>);
 assert_not_impl_any!(&'static Array<u32, 2>: Source<f32>, Destination<u32>);
+assert_not_impl_any!(&'static SharedBuffer<u32>: Destination<u32>);
+assert_not_impl_any!(&'static ViewCell<'static, u32, 1>: Destination<u32>);
+assert_not_impl_any!(DynView<'static, u32>: Source<f32>, Destination<u32>);
+assert_not_impl_any!(DynViewMut<'static, u32>: Clone);
+
+// A batch writes through a shared borrow, and a loan may be of a thread's own stream.
+assert_impl_all!(SendBatch<'static>: Send);
+assert_not_impl_any!(SendBatch<'static>: Sync, std::ops::DerefMut);
+assert_not_impl_any!(Loan<'static, &'static DeviceBuffer<u8>>: Send, Sync, Clone);
+
+// Host memory cannot hide in a description, and only memory can be absent.
+assert_impl_all!(SharedBuffer<u8>: Clone, Buffers, Describe);
+assert_not_impl_any!(*const u8: Describe);
+assert_not_impl_any!(Option<u32>: Describe);
+assert_not_impl_any!(Option<&'static DeviceBuffer<u8>>: KernelArg);

@@ -15,7 +15,48 @@ static __device__ float from_f16(u32 bits) {
     return __uint_as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
 }
 
+struct Tensor {
+    const u32* data;
+    unsigned short len;
+};
+
+struct alignas(16) Wide {
+    u32 words[4];
+};
+
+struct Small {
+    unsigned char tag;
+    unsigned short count;
+};
+
+// Padding comes before, inside and after its members.
+struct Nest {
+    bool flag;
+    Small small;
+    unsigned char after;
+    Tensor tensors[2];
+    Wide wide;
+    const u32* optional;
+    View<u32, 2> out;
+    unsigned char last;
+};
+
 extern "C" {
+
+// Writes 12 values of `nest`, and `tail`, to the first row of its view.
+__global__ void read_nest(Nest nest, bool tail) {
+    u32 values[] = {nest.flag, nest.small.tag, nest.small.count, nest.after,
+                    nest.tensors[0].data[0], nest.tensors[0].len, nest.tensors[1].data[0], nest.tensors[1].len,
+                    nest.wide.words[3], nest.optional ? *nest.optional : 0, nest.last, (u32)nest.out.shape[0], tail};
+    for (int at = 0; at < 13; at++) nest.out(0, at) = values[at];
+}
+
+// out = in + 1, in C order, over two views of one shape
+__global__ void add_one(DynView<u32> out, DynView<const u32> in) {
+    u64 len = 1;
+    for (u64 axis = 0; axis < in.rank; axis++) len *= in.shape[axis];
+    for (u64 at = threadIdx.x; at < len; at += blockDim.x) out[at] = in[at] + 1;
+}
 
 // Writes the size of a cluster along x, y and z.
 __global__ void cluster_size(u32* out) {

@@ -8,7 +8,7 @@ use cuda_safe_sim::Sim;
 use scheduled::sys::{self, CUresult};
 use scheduled::{
     Context, ContextRegionMut, Device, DeviceBuffer, Error, Graph, LaunchConfig, PinnedBuffer,
-    Result, Stream,
+    PinnedRead, Result, SharedBuffer, Stream,
 };
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
@@ -29,6 +29,8 @@ struct World {
     graphs: [Graph; 2],
     counts: DeviceBuffer<u32>,
     pinned: PinnedBuffer<u32>,
+    /// Pinned, and always written whole.
+    shared: SharedBuffer<u32>,
     replays: AtomicU32,
 }
 
@@ -59,6 +61,7 @@ impl World {
             streams,
             counts,
             pinned,
+            shared: context.zeroed_pinned(LEN)?.into_shared(),
             replays: AtomicU32::new(0),
         })
     }
@@ -68,7 +71,12 @@ impl World {
         let pick = |count| thread_rng().gen_range(0..count);
         let (stream, other) = (&self.streams[pick(2)], &self.streams[pick(2)]);
         let assert_whole = |counts: &[u32]| assert_eq!(counts, [counts[0]; LEN]);
-        match pick(12) {
+        let check_guard = |guard: PinnedRead<'_, u32>| {
+            thread::yield_now();
+            self.sim.host_read(&guard);
+            assert_whole(&guard);
+        };
+        match pick(19) {
             0..=2 => stream.replay(&self.graphs[pick(2)]).map(|()| {
                 self.replays.fetch_add(1, Ordering::Relaxed);
             }),
@@ -84,16 +92,34 @@ impl World {
                 };
                 thread::yield_now();
             }),
-            6 => self.pinned.read().map(|guard| {
-                thread::yield_now();
-                self.sim.host_read(&guard);
-                assert_whole(&guard);
-            }),
+            6 => self.pinned.read().map(check_guard),
             7 => other.copy(own, &stream.upload(&self.counts)?),
             8 => self.context.new_stream()?.copy(own, &self.pinned),
             9 => stream.fill(own, 7),
             // It names the two buffers in the other order.
             10 => stream.lend((&self.counts, own), drop),
+            11 => stream.copy(self.shared.region_mut(..)?, &self.counts),
+            12 => self.shared.region_mut(..)?.copy_from(&[9; LEN]),
+            13 => self.shared.region(..)?.read().map(check_guard),
+            14 => (self.shared.region(..)?.try_read()).map(|guard| guard.map_or((), check_guard)),
+            15 => self.shared.region_mut(..)?.write().map(|mut guard| {
+                guard[0] = 5;
+                thread::yield_now();
+                self.sim.host_write(&guard);
+                guard.fill(5);
+            }),
+            16 => stream.loan((own, &self.shared)).map(|loan| {
+                let (dst, src) = *loan.raw();
+                thread::yield_now();
+                // SAFETY: both have `LEN` elements, and are lent on this stream.
+                let _ =
+                    unsafe { sys::cuMemcpyAsync(dst as u64, src as u64, 4 * LEN, stream.as_raw()) };
+            }),
+            17 => {
+                let mut reused = self.context.zeroed_pinned::<u32>(LEN)?;
+                self.sim.host_write(&reused.write()?);
+                stream.copy(&mut reused, &self.counts)
+            }
             _ => stream.synchronize(),
         }
     }
@@ -118,7 +144,7 @@ fn run_threads(injects_failures: bool) -> Result<()> {
                         );
                     }
                     match world.step(&mut own) {
-                        Ok(()) | Err(Error::HostGuard) => {}
+                        Ok(()) | Err(Error::HostGuard | Error::Lent) => {}
                         Err(Error::Driver { .. }) if injects_failures => {}
                         Err(error) => panic!("{error}"),
                     }

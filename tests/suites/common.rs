@@ -5,7 +5,10 @@
 
 use cuda_safe::{Context, Device, Function, LaunchConfig, Module, Result, Stream};
 use cuda_safe_tests::{is_simulated, sim};
-use std::sync::{OnceLock, mpsc};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::{self, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 /// The kernels of `tests/kernels/common.cu`.
@@ -106,7 +109,7 @@ pub fn eventually(mut happened: impl FnMut() -> bool) {
             start.elapsed() < Duration::from_secs(30),
             "it never happened"
         );
-        std::thread::sleep(Duration::from_millis(1));
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -127,4 +130,25 @@ pub fn threads_named(name: &str) -> usize {
     let names =
         tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
     names.filter(|found| found.trim_end() == name).count()
+}
+
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    loop {
+        match future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// Polls a future once, with a waker that does nothing.
+pub fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut task::Context::from_waker(Waker::noop()))
 }

@@ -1,6 +1,6 @@
 //! Keeping captures apart from calls that synchronize the whole context, which would end them.
 
-use super::Context;
+use super::{Context, Presence};
 use crate::driver::scope::{self, Job};
 use crate::sync::{Condvar, Mutex, lock, wait_while};
 use crate::{Error, Result};
@@ -24,10 +24,21 @@ pub(crate) struct Counted(Context);
 /// Keeps captures in a context from beginning until it is dropped.
 pub(crate) struct Quiet<'a>(&'a Captures);
 
+impl Presence {
+    /// Returns `None` while a capture is in progress.
+    pub(crate) fn exclude_captures(&self) -> Option<Quiet<'_>> {
+        let mut state = lock(&self.captures.state);
+        (state.captures == 0).then(|| {
+            state.quiets += 1;
+            Quiet(&self.captures)
+        })
+    }
+}
+
 impl Context {
     /// Waits for the calls that are synchronizing the context, and keeps new ones out.
     pub(crate) fn count_capture(&self) -> Counted {
-        let captures = &self.shared.captures;
+        let captures = &self.presence().captures;
         let mut state = lock(&captures.state);
         state.captures += 1;
         drop(wait_while(&captures.quiet_ended, state, |state| {
@@ -36,25 +47,17 @@ impl Context {
         Counted(self.clone())
     }
 
-    /// Returns `None` while a capture is in progress.
-    pub(crate) fn exclude_captures(&self) -> Option<Quiet<'_>> {
-        let mut state = lock(&self.shared.captures.state);
-        (state.captures == 0).then(|| {
-            state.quiets += 1;
-            Quiet(&self.shared.captures)
-        })
-    }
-
     /// Like `exclude_captures`, for a call that is refused during any capture.
     pub(crate) fn may_synchronize(&self) -> Result<Quiet<'_>> {
         scope::check_may_block()?;
-        self.exclude_captures()
+        self.presence()
+            .exclude_captures()
             .ok_or(Error::Capture(scope::BLOCKS_IN_CAPTURE))
     }
 
     /// Runs `job` once the captures in progress have ended.
     pub(crate) fn after_captures(&self, job: Job) {
-        let mut state = lock(&self.shared.captures.state);
+        let mut state = lock(&self.presence().captures.state);
         if state.captures > 0 {
             return state.deferred.push(job);
         }
@@ -65,7 +68,7 @@ impl Context {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.shared.captures.state);
+        let mut state = lock(&self.0.presence().captures.state);
         state.captures -= 1;
         let jobs = if state.captures == 0 {
             std::mem::take(&mut state.deferred)

@@ -23,10 +23,20 @@ pub(crate) trait Release: Send + Sized + 'static {
     /// Gives it back. It must check its context before it takes a lock or passes a handle.
     fn release(self) -> Result<()>;
 
+    /// Like `release`, for a caller who waits for the outcome.
+    fn close(self) -> Result<()> {
+        self.release()
+    }
+
     /// Releases it where nobody can receive an error.
     #[inline(always)]
     fn release_and_log(self) {
-        match self.release() {
+        Self::log(self.release());
+    }
+
+    #[inline(always)]
+    fn log(outcome: Result<()>) {
+        match outcome {
             // A logger's lock may have been held at the fork.
             Ok(()) | Err(Error::ContextDestroyed | Error::Forked) => {}
             Err(error) => report!(Warn, "could not release a {}: {error}", Self::NAME),
@@ -46,7 +56,7 @@ impl<R: Release> Owned<R> {
         scope::check_may_call()?;
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is neither used again nor dropped.
-        match unsafe { ManuallyDrop::take(&mut this.0) }.release() {
+        match unsafe { ManuallyDrop::take(&mut this.0) }.close() {
             // The handle went with its context, so nothing was left to fail.
             Err(Error::ContextDestroyed) => Ok(()),
             other => other,

@@ -1,5 +1,6 @@
 //! References to a context that do not keep it alive.
 
+use super::captures::Captures;
 use super::shared::{Identity, Shared};
 use super::{Context, Current, Owned};
 use crate::Result;
@@ -11,6 +12,7 @@ pub(crate) struct Presence {
     identity: Identity,
     state: Mutex<State>,
     changed: Condvar,
+    pub(super) captures: Captures,
 }
 
 #[derive(Default)]
@@ -30,6 +32,7 @@ impl Presence {
             identity,
             state: Mutex::default(),
             changed: Condvar::default(),
+            captures: Captures::default(),
         })
     }
 

@@ -56,7 +56,6 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context
             kind,
             limits,
             extensions: Default::default(),
-            captures: Default::default(),
         };
         let context = Context {
             shared: Arc::new(Owned::new(shared)),

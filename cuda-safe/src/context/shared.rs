@@ -1,6 +1,5 @@
 //! The state behind all handles to one context, and how it ends.
 
-use super::captures::Captures;
 use super::extensions::Extensions;
 use super::{Current, Presence, Release};
 use crate::device::Limits;
@@ -130,7 +129,6 @@ pub(super) struct Shared {
     pub(super) kind: Kind,
     pub(super) limits: Limits,
     pub(super) extensions: Extensions,
-    pub(super) captures: Captures,
     pub(super) presence: Arc<Presence>,
 }
 

@@ -12,7 +12,7 @@ mod route;
 mod submit;
 mod transfer;
 
-pub use batch::CopyBatch;
+pub use batch::{CopyBatch, SendBatch};
 pub(crate) use engine::kernel::preload;
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
@@ -21,6 +21,7 @@ use crate::memory::zeroed_vec;
 use crate::order::{Claim, Needs, Queue};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
+use route::Quick;
 use submit::{Blocks, Stage, submit};
 use transfer::Transfer;
 
@@ -155,16 +156,21 @@ impl Stream {
                 transfer.check_apart(claims)?;
                 let queue = self.enter()?;
                 let is_plain = options.is_none() && purpose == Purpose::Queue;
-                if !is_plain || !route::is_plain_row(&queue, transfer) {
+                let Some(quick) = route::quick(&queue, transfer).filter(|_| is_plain) else {
                     return Self::plan_and_run(&queue, transfer, claims, options, purpose);
-                }
+                };
                 let needs = Needs {
                     is_checked: true,
                     ..Needs::default()
                 };
                 submit(&queue, claims, needs, Blocks::Never, |_| {
-                    engine::driver::copy_device_row(queue.raw(), &transfer.geometry)
-                        .map(|()| Stage::Queued)
+                    let queued = match quick {
+                        Quick::Row => {
+                            engine::driver::copy_device_row(queue.raw(), &transfer.geometry)
+                        }
+                        Quick::Box(kernels, launch) => kernels.launch(queue.raw(), launch),
+                    };
+                    queued.map(|()| Stage::Queued)
                 })
             },
         )

@@ -1,7 +1,9 @@
 //! Finding where the sides of a copy are, seen from a stream, and what that stream refuses.
 
+use super::engine::kernel::Kernels;
 use super::engine::{attributes, driver, kernel};
 use super::options::Attributes;
+use super::plan::kernel::{Launch, SmallBox, small_box};
 use super::plan::{Distance, Engine, LONG_ROW, Request, Route, Side};
 use super::submit::Blocks;
 use super::transfer::Transfer;
@@ -50,19 +52,37 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
         src: side(context, src),
         capturing: queue.is_capturing(),
         batches_host_memory: context.limits().uses_host_pointers,
-        has_kernels: kernel::is_loaded(context),
+        has_kernels: kernel::if_loaded(context).is_some(),
     }
 }
 
-/// Returns whether this is the commonest copy, whose plan is always the driver's flat call.
+/// A copy so common and so small that planning it would show. `plan` would choose the same engine.
+pub(super) enum Quick<'q> {
+    Row,
+    Box(&'q Kernels, Launch<SmallBox>),
+}
+
 #[inline(always)]
-pub(super) fn is_plain_row(queue: &Queue<'_>, transfer: &Transfer<'_>) -> bool {
+pub(super) fn quick<'q>(queue: &Queue<'q>, transfer: &Transfer<'_>) -> Option<Quick<'q>> {
     let is_own = |memory| {
         matches!(memory, Memory::Linear(resource)
             if matches!(resource.storage, Storage::Device { .. }) && resource.context == *queue.context())
     };
-    let Geometry { width, axes, .. } = &transfer.geometry;
-    axes.is_empty() && (1..LONG_ROW).contains(width) && is_own(transfer.dst) && is_own(transfer.src)
+    let Geometry {
+        dst,
+        src,
+        width,
+        axes,
+    } = &transfer.geometry;
+    if !is_own(transfer.dst) || !is_own(transfer.src) {
+        return None;
+    }
+    if axes.is_empty() {
+        return (1..LONG_ROW).contains(width).then_some(Quick::Row);
+    }
+    crate::sync::seldom();
+    let launch = small_box(*dst, *src, *width, axes)?;
+    Some(Quick::Box(kernel::if_loaded(queue.context())?, launch))
 }
 
 /// Chooses the engine, or refuses the copy.

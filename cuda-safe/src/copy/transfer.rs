@@ -145,7 +145,7 @@ fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
 
 /// Returns each axis, last first, with its own stride and the one that it has in C order along a
 /// line of elements that are `step` bytes apart.
-fn beside_line(axes: &[(usize, isize)], step: isize) -> impl Iterator<Item = Axis> {
+fn beside_line(axes: &[(usize, isize)], step: isize) -> impl Iterator<Item = Axis> + Clone {
     axes.iter().rev().scan(step, |along, &(len, stride)| {
         let axis = (len, stride, *along);
         *along = along.wrapping_mul(len as isize);

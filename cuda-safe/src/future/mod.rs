@@ -1,8 +1,10 @@
 //! Awaiting GPU work.
 
+mod poller;
 mod sleep;
 mod waiter;
 
+pub(crate) use poller::granted;
 pub(crate) use sleep::HostEvent;
 pub(crate) use waiter::{Listed, Waiter};
 
@@ -60,7 +62,7 @@ impl Completion {
 impl Stream {
     /// Returns a future for the work queued so far.
     pub fn completion(&self) -> Completion {
-        Completion::new(self.record_event())
+        Completion::new(self.record(crate::event::Role::Awaited))
     }
 }
 

@@ -3,7 +3,7 @@
 //! The driver lets a thread sleep only on an event that was made for that. With 56 of those unfinished,
 //! recording another blocks the host, as measured on an H200. So further events are polled instead.
 
-use crate::context::Extension;
+use crate::context::{Current, Extension};
 use crate::driver::{Handle, call, fetch, ready};
 use crate::order::{StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
@@ -16,13 +16,37 @@ use std::time::Duration;
 const MOST: usize = 32;
 
 /// The first and the longest pause between two polls.
-const PAUSE: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(1));
+pub(super) const PAUSE: (Duration, Duration) =
+    (Duration::from_micros(20), Duration::from_millis(1));
 
-/// The operations that have recorded such an event.
+/// How many finished events of each sort a context keeps for its next futures. Making and destroying
+/// one for each more than doubles the time of a thousand tasks that await short kernels.
+const MOST_SPARE: usize = 4096;
+
 #[derive(Default)]
-struct Sleepable(Mutex<Vec<(Arc<Timeline>, u64)>>);
+struct HostEvents(Mutex<State>);
 
-impl Extension for Sleepable {}
+#[derive(Default)]
+struct State {
+    /// The operations that have recorded an event to sleep on.
+    sleepable: Vec<(Arc<Timeline>, u64)>,
+    /// Without timing: those to sleep on, and those to poll.
+    spare: [Vec<Handle<CUevent_st>>; 2],
+}
+
+impl Extension for HostEvents {
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        let spare = std::mem::take(&mut lock(&self.0).spare)
+            .into_iter()
+            .flatten();
+        // SAFETY: each event is ours, and its context is alive.
+        let destroy = |event: Handle<_>| unsafe { call!(cuEventDestroy_v2(event.0)) };
+        spare
+            .filter(|_| current.is_some())
+            .map(destroy)
+            .fold(Ok(()), Result::and)
+    }
+}
 
 /// An event that the host may wait for.
 #[derive(Clone, Copy)]
@@ -32,24 +56,38 @@ pub(crate) struct HostEvent {
 }
 
 impl HostEvent {
-    /// Creates one that operation `seq` of `timeline` is to record. `context` must be current.
+    /// Returns one that operation `seq` of `timeline` is to record. `context` must be current.
     pub(crate) fn create(
         context: &Context,
         timeline: &Arc<Timeline>,
         seq: u64,
-        mut flags: u32,
+        timed: bool,
     ) -> Result<Self> {
-        let mut unfinished = lock(&context.extension::<Sleepable>().0);
-        unfinished.retain(|(timeline, seq)| !timeline.has_finished(*seq));
-        let is_polled = unfinished.len() >= MOST || timeline.kind() == StreamKind::Recorded;
+        let mut state = lock(&context.extension::<HostEvents>().0);
+        (state.sleepable).retain(|(timeline, seq)| !timeline.has_finished(*seq));
+        let is_recorded = timeline.kind() == StreamKind::Recorded;
+        let is_polled = state.sleepable.len() >= MOST || is_recorded;
         if !is_polled {
-            unfinished.push((timeline.clone(), seq));
-            flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
+            state.sleepable.push((timeline.clone(), seq));
         }
-        drop(unfinished);
+        let spare = (!timed && !is_recorded).then(|| state.spare[usize::from(is_polled)].pop());
+        drop(state);
+        let flag = |is_set: bool, flag: CUevent_flags| if is_set { flag.0 } else { 0 };
+        let flags = flag(!timed, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+            | flag(!is_polled, CUevent_flags::CU_EVENT_BLOCKING_SYNC);
         // SAFETY: the driver checks the flags, and that a context is current.
-        let raw = Handle(unsafe { fetch!(|out| cuEventCreate(out, flags)) }?);
+        let create = || unsafe { fetch!(|out| cuEventCreate(out, flags)) }.map(Handle);
+        let raw = spare.flatten().map_or_else(create, Ok)?;
         Ok(Self { raw, is_polled })
+    }
+
+    /// Keeps a finished event of `context` that has no timing, and returns whether there was room.
+    pub(crate) fn recycle(self, context: &Context) -> bool {
+        let mut state = lock(&context.extension::<HostEvents>().0);
+        let spare = &mut state.spare[usize::from(self.is_polled)];
+        let has_room = spare.len() < MOST_SPARE;
+        spare.extend(has_room.then_some(self.raw));
+        has_room
     }
 
     /// # Safety

@@ -20,7 +20,7 @@ use std::time::Duration;
 use std::{mem, thread};
 
 /// How long the thread stays for the next future. It holds no handle meanwhile.
-const LINGER: Duration = Duration::from_millis(100);
+pub(super) const LINGER: Duration = Duration::from_millis(100);
 
 /// A pending future: its event's place in the stream, and a number of its own.
 pub(super) type Key = (u64, u64);
@@ -53,6 +53,21 @@ struct State {
     /// Held from a future's first poll until the thread has nothing more to do with the context.
     errand: Option<Box<dyn Send>>,
     has_thread: bool,
+}
+
+pub(super) fn start_thread(serve: impl FnOnce() + Send + 'static) -> Result<()> {
+    let builder = thread::Builder::new().name("cuda-safe-await".into());
+    builder.spawn(serve).map(drop).map_err(|cause| Error::Io {
+        what: "start a thread to await the GPU".into(),
+        cause,
+    })
+}
+
+pub(super) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        // One executor's panic must not leave the others' tasks asleep.
+        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
+    }
 }
 
 impl Waiter {
@@ -90,13 +105,7 @@ impl Waiter {
         }
         if !state.has_thread {
             let this = self.clone();
-            let builder = thread::Builder::new().name("cuda-safe-await".into());
-            builder
-                .spawn(move || this.serve())
-                .map_err(|cause| Error::Io {
-                    what: "start a thread to await the GPU".into(),
-                    cause,
-                })?;
+            start_thread(move || this.serve())?;
             state.has_thread = true;
         }
         if state.errand.is_none() {
@@ -169,10 +178,7 @@ impl Waiter {
                 state.errand = None;
             }
             drop(state);
-            for waker in due.into_values() {
-                // One executor's panic must not leave the others' tasks asleep.
-                mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
-            }
+            wake_all(due.into_values());
         }
     }
 

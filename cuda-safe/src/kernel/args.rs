@@ -1,10 +1,11 @@
 //! The arguments of a launch.
 
-use crate::memory::{Memory, Operand};
+use crate::memory::{Borrowed, Memory, Operand, Whole};
 use crate::order::{Claim, Mode, Proof};
-use crate::{Surface, Texture};
+use crate::{Describe, Error, Fields, Partial, Surface, Texture};
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 /// One argument of a kernel. A shared borrow counts as a read, and a mutable one as a write.
@@ -12,24 +13,29 @@ use std::mem::ManuallyDrop;
 /// | Argument | Parameter |
 /// |---|---|
 /// | any [`Pod`] value: a number, an array, a `#[repr(C)]` struct | the same type |
-/// | `&` or `&mut` a [`DeviceBuffer`](crate::DeviceBuffer) or [`PinnedBuffer`](crate::PinnedBuffer); a [`ContextRegion`](crate::ContextRegion) or [`ContextRegionMut`](crate::ContextRegionMut) | `const T*` or `T*` |
+/// | `&` or `&mut` a [`DeviceBuffer`](crate::DeviceBuffer), [`PinnedBuffer`](crate::PinnedBuffer) or [`SharedBuffer`](crate::SharedBuffer); a [`ContextRegion`](crate::ContextRegion) or [`ContextRegionMut`](crate::ContextRegionMut) | `const T*` or `T*` |
 /// | a [`View`](crate::View), [`ViewMut`](crate::ViewMut) or [`ViewCell`](crate::ViewCell); `&` or `&mut` a [`PitchedBuffer`](crate::PitchedBuffer) | `View<const T, N>` or `View<T, N>` |
+/// | a [`DynView`](crate::DynView) or [`DynViewMut`](crate::DynViewMut) of at most 8 axes | `DynView<const T>` or `DynView<T>` |
 /// | `&`[`Texture`] | `cudaTextureObject_t` |
 /// | `&` or `&mut` a [`Surface`] | `cudaSurfaceObject_t` |
+/// | a [`Partial`], which claims only parts of its memory | that of the whole |
+/// | an [`Arg`](crate::Arg) of a `bool`, an `Option`, an array or a tuple; `&` or `&mut` a type of your own | see [`Describe`] |
+/// | an [`Indirect`](crate::Indirect) | none |
 ///
 /// A region or a view can also be passed as `&`, for reading, and a mutable one as `&mut`.
 ///
-/// A view arrives by value, as the struct below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
-/// declares it. For nvcc, that file is in this crate's `include` folder.
+/// A view arrives by value, as one of the structs below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
+/// declares them. For nvcc, that file is in this crate's `include` folder.
 ///
 /// ```cpp
 #[doc = include_str!("../../include/cuda_safe.cuh")]
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
-    note = "pass a `Pod` value, or a borrow, region or view of GPU or pinned memory; upload host data first"
+    note = "pass a `Pod` value, or a borrow, region or view of GPU or pinned memory; upload host data first",
+    note = "wrap a `bool`, an `Option` or an array of buffers in `Arg`, and see `Describe` for your own types"
 )]
-pub trait KernelArg: sealed::Arg {}
+pub trait KernelArg: ToArgument {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
 /// that is longer or only known at run time.
@@ -42,12 +48,14 @@ pub trait KernelArg: sealed::Arg {}
 )]
 pub trait KernelArgs: sealed::Args {}
 
+/// The private half of [`KernelArg`].
+pub trait ToArgument {
+    /// Returns what a launch needs to know.
+    fn to_argument(&self) -> Argument<'_>;
+}
+
 mod sealed {
     use super::{Argument, Proof};
-
-    pub trait Arg {
-        fn describe(&self) -> Argument<'_>;
-    }
 
     pub trait Args {
         const PROOF: Proof;
@@ -78,6 +86,29 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// Runs a description. Its failure is kept for the launch to return.
+    pub fn described(value: &'a impl Describe) -> Self {
+        let mut described = Box::new(Described {
+            fields: Fields::new(),
+            failure: Cell::new(None),
+        });
+        *described.failure.get_mut() = described.fields.member(value).err();
+        Self::plain(Value::Described(described))
+    }
+
+    #[inline(always)]
+    pub(super) fn as_described(&self) -> Option<&Described<'a>> {
+        match &self.value {
+            Value::Described(described) => Some(described),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the kernel has a parameter for it.
+    pub(super) fn is_parameter(&self) -> bool {
+        self.as_described().is_none() || !self.bytes().is_empty()
+    }
+
     /// Returns what the driver copies into the parameter.
     #[inline(always)]
     pub(super) fn bytes(&self) -> &[u8] {
@@ -85,6 +116,7 @@ impl<'a> Argument<'a> {
             Value::Borrowed(bytes) => bytes,
             Value::Word(word) => bytemuck::bytes_of(word),
             Value::Fields(fields) => bytemuck::cast_slice(fields),
+            Value::Described(described) => &described.fields.bytes,
         }
     }
 }
@@ -97,6 +129,12 @@ enum Value<'a> {
     Word(u64),
     /// The fields of a view. Up to 7 axes need no heap.
     Fields(SmallVec<[u64; 15]>),
+    Described(Box<Described<'a>>),
+}
+
+pub(super) struct Described<'a> {
+    pub(super) fields: Fields<'a>,
+    pub(super) failure: Cell<Option<Error>>,
 }
 
 impl Value<'_> {
@@ -111,12 +149,26 @@ impl Value<'_> {
 
 impl<T: Pod> KernelArg for T {}
 
-impl<T: Pod> sealed::Arg for T {
+impl<T: Pod> ToArgument for T {
     #[inline(always)]
-    fn describe(&self) -> Argument<'_> {
+    fn to_argument(&self) -> Argument<'_> {
         Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
     }
 }
+
+macro_rules! described {
+    ([$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> KernelArg for $type {}
+
+        impl<$($generics)*> ToArgument for $type {
+            fn to_argument(&self) -> Argument<'_> {
+                Argument::described(self)
+            }
+        }
+    };
+}
+described!([M: Whole] Partial<M>);
+described!([T, const WRITES: bool] Borrowed<'_, T, WRITES>);
 
 macro_rules! argument {
     (Both $($rest:tt)*) => { argument!(Write $($rest)*); };
@@ -126,12 +178,13 @@ macro_rules! argument {
     ($mode:ident view $($rest:tt)*) => {
         argument!(@ |view| Value::view(view.operand(), view.shape(), view.strides()), $mode $($rest)*);
     };
+    ($mode:ident dyn_view $generics:tt $type:ty) => { described!($generics $type); };
     (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
-        impl<$($generics)*> sealed::Arg for $type {
+        impl<$($generics)*> ToArgument for $type {
             #[inline(always)]
-            fn describe(&self) -> Argument<'_> {
+            fn to_argument(&self) -> Argument<'_> {
                 let ($this, operand) = (self, self.operand());
                 Argument {
                     value: $value,
@@ -149,8 +202,8 @@ macro_rules! objects {
     ($($mode:ident $type:ty),*) => {$(
         impl KernelArg for $type {}
 
-        impl sealed::Arg for $type {
-            fn describe(&self) -> Argument<'_> {
+        impl ToArgument for $type {
+            fn to_argument(&self) -> Argument<'_> {
                 let [object, claim] = self.accesses(Mode::$mode).map(Some);
                 Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }
             }
@@ -166,7 +219,7 @@ impl sealed::Args for &[&dyn KernelArg] {
 
     fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
         then(&Vec::from_iter(
-            self.iter().map(|&argument| sealed::Arg::describe(argument)),
+            self.iter().map(|&argument| argument.to_argument()),
         ))
     }
 }
@@ -180,11 +233,11 @@ macro_rules! tuple {
 
             #[inline(always)]
             fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
-                let all = ManuallyDrop::new([$(sealed::Arg::describe(&self.$index)),*]);
-                // Only a view can own anything, and the compiler knows whether there is one.
-                let has_view = false $(|| matches!(all[$index].value, Value::Fields(_)))*;
+                let all = ManuallyDrop::new([$(ToArgument::to_argument(&self.$index)),*]);
+                // Only these can own anything, and the compiler knows whether there is one.
+                let owns = false $(|| matches!(all[$index].value, Value::Fields(_) | Value::Described(_)))*;
                 let result = then(&*all);
-                if has_view {
+                if owns {
                     let _dropped = ManuallyDrop::into_inner(all);
                 }
                 result

@@ -7,6 +7,29 @@ use crate::error::invalid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim3(pub(super) [u32; 3]);
 
+impl Dim3 {
+    /// Returns the size along x.
+    pub fn x(self) -> u32 {
+        self.0[0]
+    }
+
+    /// Returns the size along y.
+    pub fn y(self) -> u32 {
+        self.0[1]
+    }
+
+    /// Returns the size along z.
+    pub fn z(self) -> u32 {
+        self.0[2]
+    }
+}
+
+impl From<Dim3> for [u32; 3] {
+    fn from(size: Dim3) -> Self {
+        size.0
+    }
+}
+
 impl From<u32> for Dim3 {
     fn from(x: u32) -> Self {
         Self([x, 1, 1])
@@ -116,5 +139,20 @@ impl LaunchConfig {
     /// Returns the number of threads in a block along x, y and z.
     pub fn block(&self) -> [u32; 3] {
         self.block
+    }
+
+    /// Returns the bytes of dynamic shared memory for each block.
+    pub fn shared_memory_bytes(&self) -> u32 {
+        self.shared
+    }
+
+    /// Returns the number of blocks in a cluster along x, y and z, if it has been set.
+    pub fn cluster_size(&self) -> Option<[u32; 3]> {
+        self.cluster
+    }
+
+    /// Returns whether all blocks must run at once.
+    pub fn is_cooperative(&self) -> bool {
+        self.cooperative
     }
 }

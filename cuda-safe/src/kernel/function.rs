@@ -238,6 +238,8 @@ fn once<T: Copy>(cell: &OnceLock<T>, find: impl FnOnce() -> Result<T>) -> Result
     }
 }
 
+crate::identity::by_key!(Function, |this| (Arc::as_ptr(&this.module), this.as_raw()));
+
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Function")

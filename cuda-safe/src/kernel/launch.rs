@@ -1,6 +1,6 @@
 //! Launching a kernel.
 
-use super::args::Argument;
+use super::args::{Argument, Described};
 use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
@@ -20,7 +20,8 @@ impl Stream {
     ///
     /// See [`KernelArg`](crate::KernelArg) for what can be passed. From a 12.4 driver on, the number
     /// and the sizes of the arguments are checked. With a tuple, the call does not use the heap, but
-    /// for the records of parts of a buffer, and of streams that meet on one.
+    /// for the records of parts of a buffer and of streams that meet on one, and once for each
+    /// [described](crate::Describe) argument.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -53,14 +54,15 @@ impl Stream {
     /// # Safety
     /// - The arguments must match the kernel's parameters in number and type.
     /// - The kernel must stay within its arguments' elements, write only those that are borrowed
-    ///   mutably, and not race with itself. Ordering knows only what the arguments say.
+    ///   mutably, and not race with itself. Of a [`Partial`](crate::Partial) only the parts count.
+    ///   Ordering knows only what the arguments say: an address inside a `Pod` value is not seen.
     /// - If it uses its module's globals, other launches that may run at the same time must not race
     ///   with it there.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`], with the index of a wrong argument, for memory out of the kernel's
     /// reach, for a kernel of another context, and for a shape that the GPU cannot run.
-    /// [`Error::HostGuard`] as [`KernelArgs`] says.
+    /// [`Error::HostGuard`] and [`Error::Lent`] for a conflict with a guard or a loan.
     #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
     #[inline]
     pub unsafe fn launch(
@@ -89,7 +91,7 @@ impl Stream {
         function: &Function,
         config: &LaunchConfig,
         arguments: &[Argument<'_>],
-        proof: Proof,
+        mut proof: Proof,
     ) -> Result<()> {
         let queue = self.enter()?;
         let context = queue.context();
@@ -97,19 +99,21 @@ impl Stream {
             return Err(loaded_elsewhere(context, function));
         }
         let sizes = function.parameters.as_deref();
-        if sizes.is_some_and(|sizes| sizes.len() != arguments.len()) {
-            return Err(mismatch(function, arguments));
-        }
         let module = Claim::whole(&function.module, Mode::Use);
         let mut claims = SmallVec::<[Entry<'_>; 33]>::new();
         let mut values = SmallVec::<[*mut c_void; 16]>::new();
         claims.push(Entry::new(&module));
-        for (index, argument) in arguments.iter().enumerate() {
-            let bytes = argument.bytes();
-            if sizes
-                .and_then(|sizes| sizes.get(index))
-                .is_some_and(|&size| size != bytes.len())
-            {
+        for argument in arguments {
+            let (index, bytes) = (values.len(), argument.bytes());
+            if let Some(described) = argument.as_described() {
+                seldom();
+                add_claims(function, index, described, &mut claims)?;
+                proof = Proof::SharedBorrows;
+                if bytes.is_empty() {
+                    continue;
+                }
+            }
+            if sizes.is_some_and(|sizes| sizes.get(index) != Some(&bytes.len())) {
                 return Err(mismatch(function, arguments));
             }
             // The driver only reads through it.
@@ -127,6 +131,9 @@ impl Stream {
                 queue.check_context_of(object.resource)?;
                 claims.push(Entry::new(object));
             }
+        }
+        if sizes.is_some_and(|sizes| sizes.len() != values.len()) {
+            return Err(mismatch(function, arguments));
         }
         if !function.is_ordinary(config) && !prepare(function, config)? {
             return Ok(());
@@ -147,6 +154,23 @@ impl Stream {
         }
         launched
     }
+}
+
+#[inline(never)]
+fn add_claims<'a>(
+    function: &Function,
+    index: usize,
+    described: &'a Described<'a>,
+    claims: &mut SmallVec<[Entry<'a>; 33]>,
+) -> Result<()> {
+    described.failure.take().map_or(Ok(()), Err)?;
+    for claim in &described.fields.claims {
+        if claim.resource.context != *function.context() {
+            check_reach(function, index, claim)?;
+        }
+        claims.push(Entry::new(claim));
+    }
+    Ok(())
 }
 
 #[cold]
@@ -183,7 +207,8 @@ fn loaded_elsewhere(context: &Context, function: &Function) -> Error {
 /// Says how the arguments differ from the kernel's parameters.
 #[cold]
 fn mismatch(function: &Function, arguments: &[Argument<'_>]) -> Error {
-    let sizes = Vec::from_iter(arguments.iter().map(|argument| argument.bytes().len()));
+    let passed = arguments.iter().filter(|argument| argument.is_parameter());
+    let sizes = Vec::from_iter(passed.map(|argument| argument.bytes().len()));
     let (name, parameters) = (
         brief(&function.name),
         function.parameters.as_deref().unwrap_or_default(),

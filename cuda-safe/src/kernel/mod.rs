@@ -10,7 +10,7 @@ mod module;
 mod nvrtc;
 mod required_block;
 
-pub use args::{KernelArg, KernelArgs};
+pub use args::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use config::{Dim3, LaunchConfig};
 pub use function::Function;
 pub use module::Module;

@@ -261,6 +261,8 @@ impl Module {
     }
 }
 
+crate::identity::by_key!(Module, |this| Arc::as_ptr(&this.resource));
+
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Module")

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// A step of `stride` bytes that is taken up to `last` times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Term {
     stride: u64,
     last: u64,
@@ -24,10 +24,15 @@ pub(crate) struct Footprint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     Range,
-    /// Runs of this many bytes, at the start plus any sum of the terms, which ascend by stride.
-    Box(u64, SmallVec<[Term; 4]>),
+    /// Runs of this many bytes, at the start plus any sum of the terms, which ascend by stride. Unused
+    /// terms are zero. It owns nothing, so that it is quick to clone, to compare and to drop.
+    Box(u64, [Term; INLINE]),
+    /// The same, with more terms.
+    LongBox(u64, Arc<[Term]>),
     List(Arc<RangeList>),
 }
+
+const INLINE: usize = 4;
 
 /// How many candidates the overlap test tries before it gives the cautious answer.
 const EFFORT: u32 = 256;
@@ -62,7 +67,7 @@ impl Footprint {
     pub(crate) fn new(
         start: u64,
         width: usize,
-        axes: impl ExactSizeIterator<Item = (usize, isize)>,
+        axes: impl ExactSizeIterator<Item = (usize, isize)> + Clone,
     ) -> Self {
         match axes.len() {
             0 => Self::range(start..start + width as u64),
@@ -70,35 +75,59 @@ impl Footprint {
         }
     }
 
+    /// Builds a box of a C-order field as it stands: each stride is beyond the reach of those before it.
     #[inline(never)]
-    fn repeated(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)>) -> Self {
-        let Range { mut start, mut end } = run;
-        let (mut width, mut terms) = (end - start, SmallVec::new());
-        // Whether each stride is beyond the reach of those before it, as in a box of a C-order field.
-        let (mut is_simple, mut reach) = (true, width);
+    fn repeated(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)> + Clone) -> Self {
+        let (mut end, mut width) = (run.end, run.end - run.start);
+        let (mut terms, mut count, mut reach) = ([Term::default(); INLINE], 0, width);
+        for (len, stride) in axes.clone().filter(|axis| axis.0 > 1) {
+            let (stride, last) = (stride.max(0) as u64, len as u64 - 1);
+            if count == 0 && stride == width {
+                width *= len as u64;
+            } else if stride > reach && count < INLINE {
+                (terms[count], count) = (Term { stride, last }, count + 1);
+            } else {
+                return Self::repeated_anyhow(run, axes);
+            }
+            (end, reach) = (end + stride * last, stride * len as u64);
+        }
+        Self {
+            start: run.start,
+            end,
+            form: if count == 0 {
+                Form::Range
+            } else {
+                Form::Box(width, terms)
+            },
+        }
+    }
+
+    #[inline(never)]
+    fn repeated_anyhow(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        let mut this = Self::range(run);
+        let (mut width, mut terms) = (this.end - this.start, SmallVec::<[Term; 8]>::new());
         for (len, stride) in axes.filter(|&(len, stride)| len > 1 && stride != 0) {
             let term = Term {
                 stride: stride.unsigned_abs() as u64,
                 last: len as u64 - 1,
             };
-            let length = term.stride * term.last;
             match stride < 0 {
-                true => start -= length,
-                false => end += length,
+                true => this.start -= term.stride * term.last,
+                false => this.end += term.stride * term.last,
             }
-            is_simple &= term.stride > reach;
-            reach = length + term.stride;
             terms.push(term);
         }
-        if !is_simple {
-            let kept = simplify(&mut width, &mut terms);
-            terms.truncate(kept);
-        }
-        let form = match terms.is_empty() {
-            true => Form::Range,
-            false => Form::Box(width, terms),
+        let kept = simplify(&mut width, &mut terms);
+        terms.truncate(kept);
+        this.form = match kept {
+            0 => Form::Range,
+            1..=INLINE => Form::Box(
+                width,
+                std::array::from_fn(|at| terms.get(at).copied().unwrap_or_default()),
+            ),
+            _ => Form::LongBox(width, terms[..].into()),
         };
-        Self { start, end, form }
+        this
     }
 
     /// Returns the smallest range that holds every byte.
@@ -115,13 +144,23 @@ impl Footprint {
 
     #[inline]
     pub(crate) fn is_box(&self) -> bool {
-        matches!(self.form, Form::Box(..))
+        matches!(self.form, Form::Box(..) | Form::LongBox(..))
     }
 
     pub(crate) fn as_list(&self) -> Option<&RangeList> {
         match &self.form {
             Form::List(list) => Some(list),
             _ => None,
+        }
+    }
+
+    /// Like `==` for two boxes, and quicker.
+    #[inline(always)]
+    pub(crate) fn is_same_box(&self, other: &Self) -> bool {
+        match (&self.form, &other.form) {
+            _ if self.start != other.start => false,
+            (Form::Box(width, ours), Form::Box(same, theirs)) => width == same && ours == theirs,
+            (ours, theirs) => ours == theirs,
         }
     }
 
@@ -140,8 +179,8 @@ impl Footprint {
     fn interleaved_meet(&self, other: &Self) -> bool {
         match (&self.form, &other.form) {
             (Form::Range, Form::Range) => true,
-            (Form::List(ours), Form::List(theirs)) if ours.len() > theirs.len() => {
-                other.interleaved_meet(self)
+            (Form::List(ours), Form::List(theirs)) => {
+                ours.meets(theirs, self.start.max(other.start)..self.end.min(other.end))
             }
             (Form::List(list), _) => (list.within(other.hull()).iter())
                 .any(|range| other.overlaps(&Self::range(range.clone()))),
@@ -153,7 +192,11 @@ impl Footprint {
     /// Returns the length of a run, and how it repeats. A list counts as its hull.
     fn runs(&self) -> (u64, &[Term]) {
         match &self.form {
-            Form::Box(width, terms) => (*width, terms),
+            Form::Box(width, terms) => (
+                *width,
+                &terms[..terms.partition_point(|term| term.last > 0)],
+            ),
+            Form::LongBox(width, terms) => (*width, terms),
             _ => (self.end - self.start, &[]),
         }
     }

@@ -30,37 +30,48 @@ impl Geometry {
     }
 
     /// Orders `axes`, given in any order, and joins those that continue each other on both sides.
+    #[inline]
     pub(crate) fn collapse(
         dst: u64,
         src: u64,
         width: usize,
-        axes: impl IntoIterator<Item = Axis>,
+        axes: impl IntoIterator<Item = Axis, IntoIter: Clone>,
     ) -> Self {
-        let mut this = Self::flat(dst, src, width);
-        let mut sorted = SmallVec::<[Axis; 6]>::new();
-        for (len, dst, src) in axes.into_iter().filter(|axis| axis.0 > 1) {
-            if dst < 0 {
-                this.advance((len, dst, src), len - 1);
-                sorted.push((len, -dst, -src));
-            } else {
-                sorted.push((len, dst, src));
+        let (mut this, mut last) = (Self::flat(dst, src, width), 0);
+        let axes = axes.into_iter().filter(|axis| axis.0 > 1);
+        // They nearly always come in order.
+        for axis in axes.clone() {
+            if axis.1 < std::mem::replace(&mut last, axis.1) {
+                return Self::flat(dst, src, width).sort_and_join(axes.collect());
             }
-        }
-        if !sorted.is_sorted_by_key(|axis| axis.1) {
-            sorted.sort_unstable_by_key(|axis| axis.1);
-        }
-        for &(len, dst, src) in &sorted {
-            let continues = |&(inner, inner_dst, inner_src): &Axis| {
-                inner_dst.checked_mul(inner as isize) == Some(dst)
-                    && inner_src.checked_mul(inner as isize) == Some(src)
-            };
-            match this.axes.last_mut() {
-                None if continues(&(this.width, 1, 1)) => this.width *= len,
-                Some(inner) if continues(inner) => inner.0 *= len,
-                _ => this.axes.push((len, dst, src)),
-            }
+            this.join(axis);
         }
         this
+    }
+
+    #[inline(never)]
+    fn sort_and_join(mut self, mut axes: SmallVec<[Axis; 6]>) -> Self {
+        for axis in axes.iter_mut().filter(|axis| axis.1 < 0) {
+            self.advance(*axis, axis.0 - 1);
+            (axis.1, axis.2) = (-axis.1, -axis.2);
+        }
+        axes.sort_unstable_by_key(|axis| axis.1);
+        axes.into_iter().for_each(|axis| self.join(axis));
+        self
+    }
+
+    /// Adds an axis outside the others.
+    #[inline(always)]
+    fn join(&mut self, (len, dst, src): Axis) {
+        let continues = |&(inner, inner_dst, inner_src): &Axis| {
+            inner_dst.checked_mul(inner as isize) == Some(dst)
+                && inner_src.checked_mul(inner as isize) == Some(src)
+        };
+        match self.axes.last_mut() {
+            None if continues(&(self.width, 1, 1)) => self.width *= len,
+            Some(inner) if continues(inner) => inner.0 *= len,
+            _ => self.axes.push((len, dst, src)),
+        }
     }
 
     /// Moves both sides `steps` along `axis`.

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod axes;
+mod dynamic;
 mod footprint;
 mod geometry;
 mod range_list;
@@ -9,14 +11,16 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use axes::Axes;
+pub use dynamic::DynLayout;
 pub(crate) use footprint::{Footprint, span};
 pub(crate) use geometry::{Axis, Geometry};
 pub(crate) use range_list::RangeList;
 pub use slice::Ranges;
 pub(crate) use slice::resolve;
 
+use crate::Result;
 use crate::error::invalid;
-use crate::{Error, Result};
 
 /// Where the elements of an `N`-dimensional view lie in flat memory. Everything counts elements.
 ///
@@ -71,14 +75,9 @@ impl<const N: usize> Layout<N> {
         }
     }
 
-    /// Strides that overflow saturate, which `span` then refuses.
     fn packed(shape: [usize; N], pitch: Option<usize>) -> Self {
         let mut strides = [0; N];
-        let mut next = 1usize;
-        for axis in (0..N).rev() {
-            strides[axis] = next;
-            next = next.saturating_mul(pitch.filter(|_| axis == N - 1).unwrap_or(shape[axis]));
-        }
+        axes::pack(&shape, pitch, &mut strides);
         Self {
             shape,
             strides,
@@ -86,70 +85,38 @@ impl<const N: usize> Layout<N> {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Returns the length of each axis.
+    pub fn shape(&self) -> [usize; N] {
+        self.shape
+    }
+
+    /// Returns how many elements apart the neighbours along each axis are.
+    pub fn strides(&self) -> [usize; N] {
+        self.strides
+    }
+
+    /// Returns whether there are no elements.
+    pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
 
-    /// Returns how many elements the view has. Exact once `span` has accepted the layout.
-    pub(crate) fn len(&self) -> usize {
-        self.shape
-            .iter()
-            .fold(1, |count, &len| count.saturating_mul(len))
+    /// Returns the number of elements, or `usize::MAX` if that overflows.
+    pub fn len(&self) -> usize {
+        self.axes().len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn axes(&self) -> Axes<'_> {
+        Axes {
+            shape: &self.shape,
+            strides: &self.strides,
+            short_pitch: self.short_pitch,
+        }
     }
 
     /// Returns how many elements of `size` bytes the layout reaches over.
     pub(crate) fn span(&self, size: usize) -> Result<usize> {
-        if let (Some(pitch), Some(&width)) = (self.short_pitch, self.shape.last()) {
-            return Err(invalid!(
-                "a pitch of {pitch} elements is less than the width of {width}"
-            ));
-        }
-        if self.is_empty() {
-            return Ok(0);
-        }
-        let steps = self.shape.iter().zip(self.strides);
-        let span = steps.fold(1usize, |span, (len, stride)| {
-            span.saturating_add(stride.saturating_mul(len - 1))
-        });
-        if span.max(self.len()).saturating_mul(size) > isize::MAX as usize {
-            return Err(invalid!(
-                "the size of shape {:?} with strides {:?} and {size}-byte elements overflows",
-                self.shape,
-                self.strides
-            ));
-        }
-        Ok(span)
-    }
-
-    /// Checks that the layout lies within `available` elements of `size` bytes.
-    pub(crate) fn check_fits(&self, available: usize, size: usize) -> Result<()> {
-        match self.span(size)? {
-            span if span <= available => Ok(()),
-            span => Err(Error::OutOfBounds(format!(
-                "shape {:?} with strides {:?} needs {span} elements and the memory has {available}",
-                self.shape, self.strides
-            ))),
-        }
-    }
-
-    /// Checks that each axis steps over all the finer ones, so that no element appears twice.
-    pub(crate) fn check_distinct(&self) -> Result<()> {
-        let mut axes: [_; N] = std::array::from_fn(|axis| (self.strides[axis], self.shape[axis]));
-        axes.sort_unstable();
-        let mut inner = 1usize;
-        for (stride, len) in axes
-            .into_iter()
-            .filter(|&(_, len)| len > 1 && !self.is_empty())
-        {
-            if stride < inner {
-                return Err(Error::Overlap(format!(
-                    "a mutable view of shape {:?} with strides {:?} may overlap itself",
-                    self.shape, self.strides
-                )));
-            }
-            inner = inner.saturating_add(stride.saturating_mul(len - 1));
-        }
-        Ok(())
+        self.axes().span(size)
     }
 }
 

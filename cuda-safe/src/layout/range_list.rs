@@ -33,6 +33,34 @@ impl RangeList {
         &self.given
     }
 
+    /// Returns whether the two share a byte.
+    pub(super) fn meets(&self, other: &Self, common: Range<u64>) -> bool {
+        let (mut few, mut many) = (self.within(common.clone()), other.within(common));
+        if few.len() > many.len() {
+            (few, many) = (many, few);
+        }
+        if few.len() < many.len() / 16 {
+            let next = |range: &Range<u64>| {
+                many.get(many.partition_point(|other| other.end <= range.start))
+            };
+            return (few.iter())
+                .any(|range| next(range).is_some_and(|other| other.start < range.end));
+        }
+        // Pages interleave at random, so this steps without a branch.
+        let (mut ours, mut theirs) = (0, 0);
+        while let (Some(a), Some(b)) = (few.get(ours), many.get(theirs)) {
+            let (is_before, is_after) = (a.end <= b.start, b.end <= a.start);
+            if is_before == is_after {
+                return true;
+            }
+            (ours, theirs) = (
+                ours + usize::from(is_before),
+                theirs + usize::from(is_after),
+            );
+        }
+        false
+    }
+
     /// Returns the ranges that reach into `bytes`, in order, with those that touch joined.
     pub(crate) fn within(&self, bytes: Range<u64>) -> &[Range<u64>] {
         let sorted = self.sorted.get_or_init(|| {

@@ -1,7 +1,6 @@
 //! Sub-boxes, steps and permutations of a layout.
 
-use super::Layout;
-use crate::error::invalid;
+use super::{Layout, axes};
 use crate::{Error, Result};
 use std::ops::{Bound, Range, RangeBounds};
 
@@ -68,35 +67,34 @@ tuple!(5: A 0, B 1, C 2, D 3, E 4);
 tuple!(6: A 0, B 1, C 2, D 3, E 4, F 5);
 
 /// Checks `range` against a length.
-#[inline]
+#[inline(always)]
 pub(crate) fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
-    // Wide enough for `..=usize::MAX`.
     let start = match range.start_bound() {
-        Bound::Included(&start) => start as u128,
-        Bound::Excluded(&start) => start as u128 + 1,
-        Bound::Unbounded => 0,
+        Bound::Included(&start) => Some(start),
+        Bound::Excluded(&start) => start.checked_add(1),
+        Bound::Unbounded => Some(0),
     };
     let end = match range.end_bound() {
-        Bound::Included(&end) => end as u128 + 1,
-        Bound::Excluded(&end) => end as u128,
-        Bound::Unbounded => len as u128,
+        Bound::Included(&end) => end.checked_add(1),
+        Bound::Excluded(&end) => Some(end),
+        Bound::Unbounded => Some(len),
     };
-    if start <= end && end <= len as u128 {
-        Ok(start as usize..end as usize)
-    } else {
-        Err(outside(start, end, len))
+    match (start, end) {
+        (Some(start), Some(end)) if start <= end && end <= len => Ok(start..end),
+        _ => Err(outside(start, end, len)),
     }
 }
 
 #[cold]
-fn outside(start: u128, end: u128, len: usize) -> Error {
+fn outside(start: Option<usize>, end: Option<usize>, len: usize) -> Error {
+    let [start, end] = [start, end].map(|at| at.map_or(usize::MAX as u128 + 1, |at| at as u128));
     Error::OutOfBounds(format!(
         "the range {start}..{end} is not within a length of {len}"
     ))
 }
 
 #[cold]
-fn on_axis(error: Error, axis: usize, shape: &[usize]) -> Error {
+pub(super) fn on_axis(error: Error, axis: usize, shape: &[usize]) -> Error {
     Error::OutOfBounds(format!("{error}, on axis {axis} of shape {shape:?}"))
 }
 
@@ -106,7 +104,8 @@ impl<const N: usize> Layout<N> {
     pub(crate) fn slice(mut self, ranges: impl Ranges<N>) -> Result<(usize, Self)> {
         let whole = self.shape;
         let mut offset = 0usize;
-        for (axis, range) in ranges.bounds().into_iter().enumerate() {
+        let ranges = ranges.bounds();
+        for (axis, &range) in ranges.iter().enumerate() {
             let range =
                 resolve(range, whole[axis]).map_err(|error| on_axis(error, axis, &whole))?;
             // Only an empty result can wrap, and its offset is not used.
@@ -118,12 +117,7 @@ impl<const N: usize> Layout<N> {
 
     /// Returns the parts before and from `mid` along `axis`, as `slice` does.
     pub(crate) fn split_at(self, axis: usize, mid: usize) -> Result<[(usize, Self); 2]> {
-        if axis >= N {
-            return Err(Error::OutOfBounds(format!(
-                "shape {:?} has no axis {axis}",
-                self.shape
-            )));
-        }
+        axes::check_axis(&self.shape, axis)?;
         let mut ranges = self.shape.map(|len| 0..len);
         ranges[axis].end = mid;
         let head = self.slice(ranges.clone())?;
@@ -132,22 +126,11 @@ impl<const N: usize> Layout<N> {
     }
 
     pub(crate) fn step_by(mut self, steps: [usize; N]) -> Result<Self> {
-        if steps.contains(&0) {
-            return Err(invalid!("the steps {steps:?} must all be at least 1"));
-        }
-        for (axis, step) in steps.into_iter().enumerate() {
-            self.shape[axis] = self.shape[axis].div_ceil(step);
-            if self.shape[axis] > 1 {
-                self.strides[axis] = self.strides[axis].saturating_mul(step);
-            }
-        }
-        Ok(self)
+        axes::step_by(&mut self.shape, &mut self.strides, &steps).map(|()| self)
     }
 
     pub(crate) fn permute(self, axes: [usize; N]) -> Result<Self> {
-        if !(0..N).all(|axis| axes.contains(&axis)) {
-            return Err(invalid!("{axes:?} does not name each of the {N} axes once"));
-        }
+        axes::check_permutation(&axes, N)?;
         Ok(Self::strided(
             axes.map(|axis| self.shape[axis]),
             axes.map(|axis| self.strides[axis]),

@@ -86,7 +86,7 @@ proptest! {
         let (offset, part) = layout.slice(ranges)?;
         let part = part.step_by(steps)?.permute(axes)?;
         prop_assert_eq!(Array3::from_shape_vec(part.shape, offsets(offset, part))?, expected);
-        prop_assert!(part.check_distinct().is_ok());
+        prop_assert!(part.axes().check_distinct().is_ok());
         prop_assert!(offset + part.span(1)? <= places.len());
     }
 
@@ -112,7 +112,7 @@ proptest! {
     ) {
         let layout = Layout::strided(shape, strides);
         let places = BTreeSet::from_iter(offsets(0, layout));
-        prop_assert!(layout.check_distinct().is_err() || places.len() == layout.len());
+        prop_assert!(layout.axes().check_distinct().is_err() || places.len() == layout.len());
         prop_assert_eq!(layout.span(4)?, places.last().map_or(0, |last| last + 1));
     }
 

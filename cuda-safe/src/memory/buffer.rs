@@ -64,8 +64,8 @@ macro_rules! owner {
                 self
             }
 
-            /// Drops the memory, and returns any failure that a drop would only log. A graph or a
-            /// texture that uses it keeps it until that is dropped too.
+            /// Drops the memory, and returns any failure that a drop would only log. A graph, a texture
+            /// or another shared handle keeps it until that is dropped too.
             pub fn close(self) -> $crate::Result<()> {
                 let resource = self.resource.clone();
                 drop(self);
@@ -143,6 +143,13 @@ macro_rules! flat_buffer {
             #[inline]
             pub fn view_mut<const N: usize>(&mut self, layout: impl Into<Layout<N>>) -> Result<ViewMut<'_, T, N>> {
                 self.region_mut(..)?.view_mut(layout)
+            }
+
+            /// Turns the buffer into a handle that can be cloned, cut into parts and written through `&self`.
+            pub fn into_shared(self) -> $crate::SharedBuffer<T> {
+                // SAFETY: every guard borrows the buffer, so owning it shows that none is left.
+                unsafe { self.resource.clear_guards(true) };
+                $crate::SharedBuffer::new(self.resource, self.len)
             }
 
             #[inline]

@@ -1,13 +1,14 @@
 //! Handing pointers to other libraries without losing the ordering.
 
-use super::{Array, Memory, Operand, Texel};
+use super::{Array, Borrowed, Describe, Fields, Texel};
 use crate::driver::scope::{self, Closure};
-use crate::error::invalid;
-use crate::order::{Claim, Mode, Needs};
+use crate::order::{Mode, Needs, OpenLoan};
 use crate::{Result, Stream};
 use bytemuck::Pod;
 use cuda_sys::CUarray;
-use std::ptr;
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::{fmt, ptr};
 
 /// Memory that [`Stream::lend`] can hand to another library.
 ///
@@ -16,89 +17,77 @@ use std::ptr;
 /// | `&` a buffer, a [`ContextRegion`](crate::ContextRegion), a [`View`](crate::View), `&` any region or view | a read | `*const T`, the first element as the GPU sees it |
 /// | `&mut` a buffer, a mutable region or view | a write | `*mut T` |
 /// | `&`[`Array`], `&mut` [`Array`] | a read, a write | `CUarray` |
+/// | a [`Partial`](crate::Partial) | its parts | what its whole gives |
+/// | an [`Arg`](crate::Arg), or a borrow of a [described](Describe) type | each member | a `Vec<*mut c_void>`, with the address of each member that is memory |
 /// | a tuple or a `Vec` of these | each | a tuple or a `Vec` |
-pub trait Lend: sealed::Collect<<Self as Lend>::Raw> {
+pub trait Lend: Collect<<Self as Lend>::Raw> {
     /// What the closure gets.
     type Raw;
 }
 
-mod sealed {
-    pub trait Collect<Raw> {
-        fn collect<'a>(self, loan: &mut super::Loan<'a>) -> crate::Result<Raw>
-        where
-            Self: 'a;
-    }
-}
-use sealed::Collect;
-
-pub struct Loan<'a>(Vec<Claim<'a>>);
-
-impl<'a> Operand<'a> {
-    /// Returns the address of the first element, as GPU code must be given it.
-    #[inline(always)]
-    pub(crate) fn for_kernel(&self) -> u64 {
-        self.memory.for_kernel(self.address)
-    }
+/// The private half of [`Lend`].
+pub trait Collect<Raw> {
+    /// Adds the claims to `fields`.
+    fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Raw>;
 }
 
-/// Checks memory that is empty or untracked.
-#[cold]
-pub(crate) fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
-    let on_host =
-        || invalid!("the GPU cannot use a view of ordinary host memory; use a PinnedBuffer");
-    memory.resource().ok_or_else(on_host)?.context.check()
+/// What a described type is lent as.
+pub type Addresses = Vec<*mut c_void>;
+
+/// Is `Collect::collect` for a described type.
+pub fn collect_described<'a>(
+    value: &'a impl Describe,
+    fields: &mut Fields<'a>,
+) -> Result<Addresses> {
+    let before = fields.addresses.len();
+    fields.member(value)?;
+    Ok(fields.addresses.drain(before..).map(pointer).collect())
+}
+
+fn pointer<T>(address: u64) -> *mut T {
+    ptr::with_exposed_provenance_mut(address as usize)
 }
 
 macro_rules! lent {
-    (Read array $($rest:tt)*) => { lent!(@ Read, CUarray, handle, $($rest)*); };
-    (Write array $($rest:tt)*) => { lent!(@ Write, CUarray, handle, $($rest)*); };
-    (Read $form:ident $($rest:tt)*) => { lent!(@ Read, *const T, pointer::<T>, $($rest)*); };
-    ($writes:ident $form:ident $($rest:tt)*) => { lent!(@ Write, *mut T, pointer::<T>, $($rest)*); };
-    (@ $mode:ident, $raw:ty, $convert:expr, [$($generics:tt)*] $type:ty) => {
+    (= $raw:ty, [$($generics:tt)*] $type:ty, |$this:ident, $fields:ident| $body:expr) => {
         impl<$($generics)*> Lend for $type {
             type Raw = $raw;
         }
 
         impl<$($generics)*> Collect<$raw> for $type {
-            fn collect<'a>(self, loan: &mut Loan<'a>) -> Result<$raw>
-            where
-                Self: 'a,
-            {
-                let operand = self.operand();
-                match operand.claim(Mode::$mode) {
-                    Some(claim) => loan.0.push(claim),
-                    None => check_unclaimed(operand.memory)?,
-                }
-                Ok($convert(operand.memory, operand.for_kernel()))
+            fn collect<'a>(&'a self, $fields: &mut Fields<'a>) -> Result<$raw> {
+                let $this = self;
+                $body
             }
         }
     };
-}
-
-fn pointer<T>(_: Memory<'_>, address: u64) -> *mut T {
-    ptr::with_exposed_provenance_mut(address as usize)
-}
-
-fn handle(memory: Memory<'_>, _: u64) -> CUarray {
-    match memory {
-        Memory::Array(level) => level.raw.0,
-        Memory::Host | Memory::Linear(_) => ptr::null_mut(),
-    }
+    ($mode:ident array [$($generics:tt)*] $type:ty) => {
+        lent!(= CUarray, [$($generics)*] $type, |this, fields| {
+            fields.claims.extend(this.operand().claim(Mode::$mode));
+            Ok(this.as_raw())
+        });
+    };
+    (Read $form:ident $($rest:tt)*) => { lent!(@ Read, *const T, $($rest)*); };
+    ($writes:ident $form:ident $($rest:tt)*) => { lent!(@ Write, *mut T, $($rest)*); };
+    (@ $mode:ident, $raw:ty, $generics:tt $type:ty) => {
+        lent!(= $raw, $generics $type, |this, fields| {
+            Ok(pointer::<T>(fields.memory(&this.operand(), Mode::$mode)?))
+        });
+    };
 }
 
 super::for_each_operand!(lent);
-super::for_each_operand!(@owner lent array [T: Texel, const N: usize] Array<T, N>);
+super::for_each_operand!(lent owner array [T: Texel, const N: usize] Array<T, N>);
+lent!(Read flat [T] Borrowed<'_, T, false>);
+lent!(Write flat [T] Borrowed<'_, T, true>);
 
 impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
 }
 
 impl<L: Lend> Collect<Vec<L::Raw>> for Vec<L> {
-    fn collect<'a>(self, loan: &mut Loan<'a>) -> Result<Vec<L::Raw>>
-    where
-        Self: 'a,
-    {
-        self.into_iter().map(|item| item.collect(loan)).collect()
+    fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Vec<L::Raw>> {
+        self.iter().map(|item| item.collect(fields)).collect()
     }
 }
 
@@ -109,11 +98,8 @@ macro_rules! tuple {
         }
 
         impl<$($name: Lend),*> Collect<($($name::Raw,)*)> for ($($name,)*) {
-            fn collect<'a>(self, loan: &mut Loan<'a>) -> Result<($($name::Raw,)*)>
-            where
-                Self: 'a,
-            {
-                Ok(($(self.$index.collect(loan)?,)*))
+            fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<($($name::Raw,)*)> {
+                Ok(($(self.$index.collect(fields)?,)*))
             }
         }
     };
@@ -146,13 +132,99 @@ impl Stream {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a view of ordinary host memory.
+    /// [`Error::HostGuard`](crate::Error::HostGuard) and [`Error::Lent`](crate::Error::Lent) for a conflict
+    /// with a guard or a loan.
     pub fn lend<L: Lend, R>(&self, memory: L, foreign: impl FnOnce(L::Raw) -> R) -> Result<R> {
         // A guard, so that the closure may drop one of the caller's without disturbing the stack.
         let _guard = self.context().make_current()?;
-        let mut loan = Loan(Vec::new());
-        let raw = memory.collect(&mut loan)?;
+        let mut fields = Fields::new();
+        let raw = memory.collect(&mut fields)?;
         let queue = self.enter()?;
-        let _open = queue.open(&loan.0, Needs::default())?;
+        let _open = queue.open(&fields.claims, needs(&fields))?;
         Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
+    }
+
+    /// Like [`lend`](Self::lend), as a guard, so that several can be open at once and this crate can
+    /// be called meanwhile. All that is queued on the stream until the guard is dropped counts as its work.
+    ///
+    /// Nobody waits for a guard, which may never be dropped. A call that conflicts with it fails with
+    /// [`Error::Lent`](crate::Error::Lent), on every thread. The context is not made current.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// use cuda_safe::{Device, Error, sys};
+    ///
+    /// let context = Device::get(0)?.primary_context()?;
+    /// let (stream, _current) = (context.new_stream()?, context.make_current()?);
+    /// let (from, to) = (stream.upload(&[1u8, 2])?, stream.zeroed::<u8>(2)?.into_shared());
+    ///
+    /// let (send, receive) = (stream.loan(&from)?, stream.loan(to.region_mut(..)?)?);
+    /// assert!(matches!(stream.download(&to), Err(Error::Lent)));
+    /// // SAFETY: both pointers are to two bytes, and the stream is the one that they are lent on.
+    /// let copied = unsafe { sys::cuMemcpyDtoDAsync_v2(*receive.raw() as u64, *send.raw() as u64, 2, stream.as_raw()) };
+    /// drop((send, receive));
+    /// assert_eq!((copied, stream.download(&to)?), (Ok(sys::CUresult::CUDA_SUCCESS), vec![1, 2]));
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`lend`](Self::lend).
+    pub fn loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
+        let mut fields = Fields::new();
+        let raw = memory.collect(&mut fields)?;
+        let open = self.enter()?.loan(&fields.claims, needs(&fields))?;
+        drop(fields);
+        Ok(Loan {
+            open: Some(open),
+            stream: self,
+            raw,
+            _memory: memory,
+            _this_thread: PhantomData,
+        })
+    }
+}
+
+fn needs(fields: &Fields<'_>) -> Needs {
+    Needs {
+        proof: fields.proof,
+        ..Needs::default()
+    }
+}
+
+/// Memory that another library may use on one stream until this is dropped. See [`Stream::loan`].
+///
+/// If it is forgotten, the memory stays lent and is never freed, and the stream can no longer be captured.
+#[must_use = "the memory is lent only while the guard lives"]
+pub struct Loan<'a, L: Lend> {
+    open: Option<OpenLoan>,
+    stream: &'a Stream,
+    raw: L::Raw,
+    _memory: L,
+    /// The per-thread stream is another stream elsewhere.
+    _this_thread: PhantomData<*mut ()>,
+}
+
+impl<L: Lend> Loan<'_, L> {
+    /// Returns the pointers, as the closure of [`Stream::lend`] would get them.
+    pub fn raw(&self) -> &L::Raw {
+        &self.raw
+    }
+}
+
+impl<L: Lend> Drop for Loan<'_, L> {
+    fn drop(&mut self) {
+        if let Some(open) = self.open.take() {
+            let stream = self.stream.share();
+            // SAFETY: this is the stream of the loan, and the job has a handle to it.
+            scope::run_or_defer(move || unsafe { open.close(stream.context()) });
+        }
+    }
+}
+
+impl<L: Lend> fmt::Debug for Loan<'_, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loan")
+            .field("stream", &self.stream.id())
+            .finish_non_exhaustive()
     }
 }

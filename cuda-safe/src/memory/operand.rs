@@ -3,12 +3,12 @@
 use super::{Array, ArrayRegion, ArrayRegionMut, Level, PinnedRead, PinnedWrite, Texel};
 #[cfg(doc)]
 use super::{
-    ContextRegion, ContextRegionMut, DeviceBuffer, PinnedBuffer, PitchedBuffer, View, ViewCell,
-    ViewMut,
+    ContextRegion, ContextRegionMut, DeviceBuffer, DynView, PinnedBuffer, PitchedBuffer,
+    SharedBuffer, View, ViewCell, ViewMut,
 };
-use crate::Context;
 use crate::layout::{Footprint, element_size};
 use crate::order::{Claim, Mode, Resource, Storage};
+use crate::{Context, Describe, KernelArg, Lend};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 /// | Where | Types |
 /// |---|---|
 /// | Ordinary host memory | `&[T]`, `&[T; N]`, `&Vec<T>`, `&Box<[T]>`, `&`[`PinnedRead`]; with the feature `ndarray`, its arrays and views |
-/// | Buffers | `&`[`DeviceBuffer`], `&`[`PinnedBuffer`], `&`[`PitchedBuffer`] |
-/// | Parts | [`ContextRegion`], [`View`], [`ViewCell`], and a shared borrow of the first two or of their mutable twins |
+/// | Buffers | `&`[`DeviceBuffer`], `&`[`PinnedBuffer`], `&`[`PitchedBuffer`], `&`[`SharedBuffer`] |
+/// | Parts | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], and a shared borrow of these or of their mutable twins |
 /// | CUDA arrays | `&`[`Array`], [`ArrayRegion`] |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the source of a copy of `{T}`",
@@ -33,8 +33,11 @@ pub trait Source<T>: sealed::Read<T> {
     }
 
     /// Borrows the source, so that generic code can use it more than once.
-    fn as_source(&self) -> impl Source<T> {
-        Borrowed(self.borrow_source(), PhantomData)
+    ///
+    /// In device or pinned memory, the result can also be lent, or passed to a kernel. Both then get a
+    /// pointer to its first element, whatever its strides.
+    fn as_source(&self) -> impl Source<T> + KernelArg + Describe + Lend<Raw = *const T> {
+        Borrowed::<T, false>(self.borrow_source(), PhantomData)
     }
 }
 
@@ -49,13 +52,23 @@ pub trait Source<T>: sealed::Read<T> {
 )]
 pub trait Destination<T>: sealed::Write<T> {
     /// Borrows the destination, so that generic code can write it more than once, and read it.
-    fn as_destination(&mut self) -> impl Destination<T> + Source<T> {
-        Borrowed(self.borrow_destination(), PhantomData)
+    ///
+    /// Like the result of [`Source::as_source`], it can also be lent or passed to a kernel.
+    fn as_destination(
+        &mut self,
+    ) -> impl Destination<T> + Source<T> + KernelArg + Describe + Lend<Raw = *mut T> {
+        Borrowed::<T, true>(self.borrow_destination(), PhantomData)
     }
 }
 
 /// A source or a destination of any kind. It stays on its thread, as it may be a [`ViewCell`].
-struct Borrowed<'a, T>(Operand<'a>, PhantomData<*const T>);
+pub(crate) struct Borrowed<'a, T, const WRITES: bool>(Operand<'a>, PhantomData<*const T>);
+
+impl<'a, T, const WRITES: bool> Borrowed<'a, T, WRITES> {
+    pub(crate) fn operand(&self) -> Operand<'a> {
+        self.0.clone()
+    }
+}
 
 mod sealed {
     use super::Operand;
@@ -157,8 +170,8 @@ impl Dims {
     }
 }
 
-/// Elements that lie within their memory and are borrowed for `'a`: exclusively, if it was made from
-/// a [`Destination`] other than a [`ViewCell`].
+/// Elements that lie within their memory and are borrowed for `'a`. A host slice that is a
+/// [`Destination`] is borrowed exclusively, unless through a [`ViewCell`].
 #[derive(Clone)]
 pub struct Operand<'a> {
     pub(crate) memory: Memory<'a>,
@@ -203,6 +216,12 @@ impl<'a> Operand<'a> {
             }
             Dims::Shaped(axes) => axes,
         }
+    }
+
+    /// Returns the address of the first element, as GPU code must be given it.
+    #[inline(always)]
+    pub(crate) fn for_kernel(&self) -> u64 {
+        self.memory.for_kernel(self.address)
     }
 
     /// Returns the access, unless there is no element or the memory is not tracked.
@@ -275,9 +294,8 @@ macro_rules! side {
     (Both $($rest:tt)*) => { side!(Read $($rest)*); side!(Write $($rest)*); };
 }
 super::for_each_operand!(side);
-super::for_each_operand!(@owner side array [T: Texel, const N: usize] Array<T, N>);
-super::for_each_operand!(
-    @parts side array [T: Texel, const N: usize] ArrayRegion<'_, T, N>, ArrayRegionMut<'_, T, N>
-);
-operands!(Source, |this| this.0.clone(); [T] Borrowed<'_, T>);
-operands!(Destination, |this| this.0.clone(); [T] Borrowed<'_, T>);
+super::for_each_operand!(side owner array [T: Texel, const N: usize] Array<T, N>);
+super::for_each_operand!(side shared array [T: Texel, const N: usize] ArrayRegion<'_, T, N>);
+super::for_each_operand!(side mutable array [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>);
+operands!(Source, |this| this.operand(); [T, const WRITES: bool] Borrowed<'_, T, WRITES>);
+operands!(Destination, |this| this.operand(); [T] Borrowed<'_, T, true>);

@@ -1,31 +1,47 @@
 //! The one list of the types that name device or pinned memory.
 
-/// Calls `$each!(mode form [generics] type)` for each of them.
+/// Calls `$each!(... holding form [generics] type)` for each of them.
 ///
-/// The mode is `Read`, `Write`, or `Both` for a type that can be either side of a copy. A kernel gets
-/// a `flat` type as a pointer, and a `view` as the struct of that name. Each has a method `operand`.
+/// The holding is `owner`, `shared`, `mutable` or `cell`. A kernel gets a `flat` type as a pointer, and
+/// a `view` or a `dyn_view` as the struct of that name. Each has a method `operand`.
+macro_rules! for_each_memory {
+    ($($each:ident)::+ ! ($($first:tt)*)) => {
+        $($each)::+!($($first)* owner flat [T: Pod] $crate::DeviceBuffer<T>);
+        $($each)::+!($($first)* owner flat [T: Pod] $crate::PinnedBuffer<T>);
+        $($each)::+!($($first)* owner flat [T: Pod] $crate::SharedBuffer<T>);
+        $($each)::+!($($first)* owner view [T: Pod, const N: usize] $crate::PitchedBuffer<T, N>);
+        $($each)::+!($($first)* shared flat [T: Pod] $crate::ContextRegion<'_, T>);
+        $($each)::+!($($first)* mutable flat [T: Pod] $crate::ContextRegionMut<'_, T>);
+        $($each)::+!($($first)* shared view [T: Pod, const N: usize] $crate::View<'_, T, N>);
+        $($each)::+!($($first)* mutable view [T: Pod, const N: usize] $crate::ViewMut<'_, T, N>);
+        $($each)::+!($($first)* cell view [T: Pod, const N: usize] $crate::ViewCell<'_, T, N>);
+        $($each)::+!($($first)* shared dyn_view [T: Pod] $crate::DynView<'_, T>);
+        $($each)::+!($($first)* mutable dyn_view [T: Pod] $crate::DynViewMut<'_, T>);
+    };
+}
+
+/// Calls `$each!(mode form [generics] type)` for each way to pass them, by value or borrowed.
+///
+/// The mode is `Read`, `Write`, or `Both` for a type that can be either side of a copy.
 macro_rules! for_each_operand {
     ($each:ident) => {
-        $crate::memory::for_each_operand!(@owner $each flat [T: Pod] $crate::DeviceBuffer<T>);
-        $crate::memory::for_each_operand!(@owner $each flat [T: Pod] $crate::PinnedBuffer<T>);
-        $crate::memory::for_each_operand!(@owner $each view [T: Pod, const N: usize] $crate::PitchedBuffer<T, N>);
-        $crate::memory::for_each_operand!(
-            @parts $each flat [T: Pod] $crate::ContextRegion<'_, T>, $crate::ContextRegionMut<'_, T>
-        );
-        $crate::memory::for_each_operand!(
-            @parts $each view [T: Pod, const N: usize] $crate::View<'_, T, N>, $crate::ViewMut<'_, T, N>
-        );
-        $each!(Both view [T: Pod, const N: usize] $crate::ViewCell<'_, T, N>);
+        $crate::memory::for_each_memory!(crate::memory::for_each_operand!($each));
     };
-    (@owner $each:ident $form:ident $generics:tt $type:ty) => {
+    ($each:ident owner $form:ident $generics:tt $type:ty) => {
         $each!(Read $form $generics &$type);
         $each!(Write $form $generics &mut $type);
     };
-    (@parts $each:ident $form:ident $generics:tt $shared:ty, $mutable:ty) => {
-        $each!(Read $form $generics $shared);
-        $each!(Read $form $generics &$shared);
-        $each!(Write $form $generics $mutable);
-        $crate::memory::for_each_operand!(@owner $each $form $generics $mutable);
+    ($each:ident shared $form:ident $generics:tt $type:ty) => {
+        $each!(Read $form $generics $type);
+        $each!(Read $form $generics &$type);
+    };
+    ($each:ident mutable $form:ident $generics:tt $type:ty) => {
+        $each!(Write $form $generics $type);
+        $crate::memory::for_each_operand!($each owner $form $generics $type);
+    };
+    ($each:ident cell $form:ident $generics:tt $type:ty) => {
+        $each!(Both $form $generics $type);
+        $each!(Read $form $generics &$type);
     };
 }
-pub(crate) use for_each_operand;
+pub(crate) use {for_each_memory, for_each_operand};

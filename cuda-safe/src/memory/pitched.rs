@@ -87,7 +87,8 @@ impl<T: Pod, const N: usize> PitchedBuffer<T, N> {
         ViewMut::new(self.strided())
     }
 
-    pub(crate) fn strides(&self) -> [usize; N] {
+    /// Returns how many elements apart the neighbours along each axis are.
+    pub fn strides(&self) -> [usize; N] {
         self.layout.strides
     }
 

@@ -56,7 +56,8 @@ pub struct ContextRegionMut<'a, T> {
 macro_rules! region {
     ($name:ident) => {
         impl<'a, T: Pod> $name<'a, T> {
-            /// The elements must lie within the resource. Host guards must be kept away by a borrow.
+            /// The elements must lie within the resource. Host guards must be kept away by a
+            /// borrow, unless the resource has shared handles.
             #[inline]
             pub(crate) fn new(resource: &'a Arc<Resource>, address: u64, len: usize) -> Self {
                 Self {
@@ -80,6 +81,11 @@ macro_rules! region {
             /// Returns whether there are no elements.
             pub fn is_empty(&self) -> bool {
                 self.len == 0
+            }
+
+            /// Returns whether this is pinned host memory, on which the host can take guards.
+            pub fn is_pinned(&self) -> bool {
+                Memory::Linear(self.resource).gpu_context().is_none()
             }
 
             /// Returns the address that the GPU sees. Work that uses it is ordered only inside

@@ -138,12 +138,15 @@ impl TextureOptions {
 /// assert_eq!(texture.context(), image.context());
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Texture(Object);
 
 /// A kernel's way to read and write an array: pass `&surface` to read, or `&mut surface` to write,
 /// for a `cudaSurfaceObject_t`. It keeps the array alive.
+#[derive(Clone)]
 pub struct Surface(Object);
 
+#[derive(Clone)]
 struct Object {
     raw: u64,
     resource: Arc<Resource>,
@@ -274,8 +277,8 @@ macro_rules! object {
                 self.0.raw
             }
 
-            /// Drops the object, and returns any failure that a drop would only log. Both wait for
-            /// its last use.
+            /// Drops this handle, and returns any failure that a drop would only log. For the last
+            /// handle, both wait for its last use.
             pub fn close(self) -> Result<()> {
                 let Object {
                     resource, array, ..
@@ -300,6 +303,8 @@ macro_rules! object {
                 ]
             }
         }
+
+        crate::identity::by_key!($name, |this| Arc::as_ptr(&this.0.resource));
 
         impl fmt::Debug for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -24,7 +24,7 @@ impl<'a, const N: usize> Strided<'a, N> {
         len: usize,
         layout: Layout<N>,
     ) -> Result<Self> {
-        layout.check_fits(len, element_size::<T>())?;
+        layout.axes().check_fits(len, element_size::<T>())?;
         Ok(Self {
             memory,
             address,
@@ -32,8 +32,9 @@ impl<'a, const N: usize> Strided<'a, N> {
         })
     }
 
+    #[inline]
     pub(super) fn distinct(self) -> Result<Self> {
-        self.layout.check_distinct().map(|()| self)
+        self.layout.axes().check_distinct().map(|()| self)
     }
 
     /// Returns a part that `Layout` has cut out, from its offset and layout.
@@ -74,7 +75,7 @@ impl<'a, const N: usize> Strided<'a, N> {
 /// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T, const N: usize> {
-    strided: Strided<'a, N>,
+    pub(super) strided: Strided<'a, N>,
     _borrow: PhantomData<&'a [T]>,
 }
 
@@ -90,7 +91,7 @@ pub struct View<'a, T, const N: usize> {
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct ViewMut<'a, T, const N: usize> {
-    strided: Strided<'a, N>,
+    pub(super) strided: Strided<'a, N>,
     _borrow: PhantomData<&'a mut [T]>,
 }
 
@@ -112,7 +113,7 @@ pub struct ViewMut<'a, T, const N: usize> {
 /// ```
 #[derive(Clone, Copy)]
 pub struct ViewCell<'a, T, const N: usize> {
-    strided: Strided<'a, N>,
+    pub(super) strided: Strided<'a, N>,
     _borrow: PhantomData<&'a [Cell<T>]>,
 }
 
@@ -147,7 +148,7 @@ macro_rules! boxed {
             ///
             /// # Errors
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
-            #[inline]
+            #[inline(always)]
             pub fn slice(self, ranges: impl Ranges<N>) -> Result<Self> {
                 Ok(Self::new(
                     self.strided.part::<T>(self.strided.layout.slice(ranges)?),
@@ -203,6 +204,11 @@ macro_rules! view {
             /// Returns how many elements apart the neighbours along each axis are.
             pub fn strides(&self) -> [usize; N] {
                 self.strided.layout.strides
+            }
+
+            /// Returns the shape and the strides together.
+            pub fn layout(&self) -> Layout<N> {
+                self.strided.layout
             }
 
             /// Keeps the first element along each axis, and every `steps[axis]`-th after it.

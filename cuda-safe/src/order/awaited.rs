@@ -24,7 +24,11 @@ pub(super) struct Awaited(Vec<Wait>);
 
 impl Awaited {
     /// Returns the last operation of `other` that the stream waits for, or 0.
+    #[inline]
     pub(super) fn of(&self, other: &Timeline) -> u64 {
+        if let [only] = &self.0[..] {
+            return if only.id == other.id() { only.seq } else { 0 };
+        }
         let found = self.0.binary_search_by_key(&other.id(), |wait| wait.id);
         found.map_or(0, |at| self.0[at].seq)
     }

@@ -2,9 +2,9 @@
 
 use super::tracker::{State, Ticket, Tracker};
 use super::{Mode, Proof, Resource};
+use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::BriefGuard;
-use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -147,8 +147,10 @@ impl<'e, 'a> Sorted<'e, 'a> {
         self.for_each(|state, tracker, claim| {
             state.tell_graphs(claim.mode);
             let ordered = claim.resource.is_ordered();
-            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered) {
-                obstacle.get_or_insert(Obstacle(tracker, ticket));
+            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered)
+                && matches!(obstacle, None | Some(Obstacle(_, Ticket::Call(_))))
+            {
+                obstacle = Some(Obstacle(tracker, ticket));
             }
         });
         obstacle.inspect(|_| self.unlock(|_, _, _| ()))
@@ -175,10 +177,6 @@ impl Obstacle<'_> {
     /// Waits until it is gone. The caller must have released every lock: closing needs them.
     #[cold]
     pub(super) fn clear(self) -> Result<()> {
-        match self.1 {
-            Ticket::Call(_) => self.0.wait_for(self.1),
-            Ticket::Guard(_) => return Err(Error::HostGuard),
-        }
-        Ok(())
+        self.1.check_ends().map(|()| self.0.wait_for(self.1))
     }
 }

@@ -58,9 +58,13 @@ pub(super) struct EventRing {
 impl EventRing {
     /// Returns the earliest event that covers operation `seq`, and makes it a fence if asked to.
     pub(super) fn covering(&mut self, seq: u64, fence: bool) -> Option<&Recorded> {
-        let found = self
-            .events
-            .get_mut(self.events.partition_point(|each| each.seq < seq))?;
+        // It is nearly always one of the last two.
+        let mut latest = self.events.iter().rev().take(3);
+        let at = match latest.position(|each| each.seq < seq) {
+            Some(later) => self.events.len() - later,
+            None => self.events.partition_point(|each| each.seq < seq),
+        };
+        let found = self.events.get_mut(at)?;
         found.is_fence |= fence;
         Some(found)
     }

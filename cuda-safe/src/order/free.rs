@@ -1,5 +1,6 @@
 //! Freeing a resource after its last use.
 
+use super::resource::FreeInStream;
 use super::{Freeing, Operation, Timeline, Timelines, Tracked};
 use crate::context::{Current, Presence, Release};
 use crate::driver::retry_once;
@@ -56,12 +57,9 @@ fn on_reaper(
 }
 
 impl Tracked {
-    /// Queues the free behind the last uses, if it is of that kind. `None` means that nothing was queued.
+    /// Queues the free behind the last uses. `None` means that nothing was queued.
     #[inline(always)]
-    fn free_in_stream(&mut self, current: &Current) -> Option<Result<()>> {
-        let Freeing::InStream(free) = self.kind.freeing() else {
-            return None;
-        };
+    fn free_in_stream(&mut self, free: FreeInStream, current: &Current) -> Option<Result<()>> {
         let _deferring = Deferring::begin();
         let (context, uses) = (&self.context, self.tracker.get_mut().accesses.last_uses());
         let free = |mut operation: Operation<'_>| {
@@ -73,6 +71,34 @@ impl Tracked {
             Some(operation) => Some(free(operation)),
             None => on_reaper(context, &uses, current, free),
         }
+    }
+
+    #[inline(always)]
+    fn end(mut self, may_keep: bool) -> Result<()> {
+        let current = match retry_once(|| self.context.enter()) {
+            Err(Error::ContextDestroyed) => return self.free_now(None),
+            other => other?,
+        };
+        match self.kind.freeing() {
+            Freeing::InStream(free) => match self.free_in_stream(free, &current) {
+                Some(queued) => queued,
+                None => self.free_now(Some(current)),
+            },
+            Freeing::Kept if may_keep => {
+                self.keep();
+                Ok(())
+            }
+            _ => self.free_now(Some(current)),
+        }
+    }
+
+    #[inline(never)]
+    fn keep(&mut self) {
+        let uses = self.tracker.get_mut().accesses.last_uses();
+        // Asking also marks the use with an event, before later work is queued.
+        let pending = (uses.into_iter()).filter(|(on, seq)| !matches!(on.is_done(*seq), Ok(true)));
+        let pending = pending.map(|(on, seq)| (on.clone(), seq)).collect();
+        self.kind.keep(self, pending);
     }
 
     fn wait_for_last_use(&mut self) -> Result<()> {
@@ -90,10 +116,14 @@ impl Tracked {
     #[inline(never)]
     fn free_now(mut self, current: Option<Current>) -> Result<()> {
         // As a parameter after `self`, `current` is dropped before the context that it stands for.
-        let disturbs = current.is_some() && matches!(self.kind.freeing(), Freeing::OutsideCaptures);
-        if !disturbs || self.context.exclude_captures().is_some() {
+        let disturbs = current.is_some()
+            && matches!(
+                self.kind.freeing(),
+                Freeing::OutsideCaptures | Freeing::Kept
+            );
+        if !disturbs || self.presence().exclude_captures().is_some() {
             self.wait_for_last_use()?;
-            let quiet = self.context.exclude_captures();
+            let quiet = self.presence().exclude_captures();
             if !disturbs || quiet.is_some() {
                 // SAFETY: the last use has finished, and `self` ends here.
                 return unsafe { self.kind.free(&self, current.as_ref()) };
@@ -101,7 +131,7 @@ impl Tracked {
         }
         drop(current);
         let context = self.context.clone();
-        context.after_captures(Box::new(|| self.release_and_log()));
+        context.after_captures(Box::new(|| Self::log(self.close())));
         Ok(())
     }
 }
@@ -114,21 +144,15 @@ impl Release for Tracked {
     }
 
     fn may_block(&self) -> bool {
-        !matches!(self.kind.freeing(), Freeing::InStream(_))
+        !matches!(self.kind.freeing(), Freeing::InStream(_) | Freeing::Kept)
     }
 
     #[inline]
-    fn release(mut self) -> Result<()> {
-        let current = match retry_once(|| self.context.enter()) {
-            Err(Error::ContextDestroyed) => None,
-            other => Some(other?),
-        };
-        match current
-            .as_ref()
-            .and_then(|current| self.free_in_stream(current))
-        {
-            Some(queued) => queued,
-            None => self.free_now(current),
-        }
+    fn release(self) -> Result<()> {
+        self.end(true)
+    }
+
+    fn close(self) -> Result<()> {
+        self.end(false)
     }
 }

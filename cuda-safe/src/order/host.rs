@@ -1,11 +1,13 @@
-//! The host's access to pinned memory.
+//! The host's access to a range of pinned memory.
 
 use super::movement::HOST;
-use super::tracker::Ticket;
-use super::{Mode, Proof, Resource};
+use super::tracker::{State, Ticket};
+use super::{Mode, Proof, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
+use std::ops::Range;
+use std::sync::Arc;
 
 /// Stays in the tracker as an open access until it is dropped. Every operation is checked against it.
 pub(crate) struct HostAccess<'a> {
@@ -13,54 +15,158 @@ pub(crate) struct HostAccess<'a> {
     ticket: Ticket,
 }
 
-impl<'a> HostAccess<'a> {
-    /// Waits for every unfinished access that conflicts with `mode`.
-    ///
+/// A wish for a [`HostAccess`]. Once it has been entered, no new work can come before it.
+pub(crate) struct HostRequest<'a> {
+    access: HostAccess<'a>,
+    mode: Mode,
+    /// `None` if there is no byte.
+    bytes: Option<Footprint>,
+    /// What it has to wait for, latest first. It is known once no conflicting call is in progress.
+    earlier: Option<Vec<(Arc<Timeline>, u64)>>,
+}
+
+/// What a request is still waiting for.
+pub(crate) enum Blocker {
+    /// Another thread's loan or blocking copy.
+    Call,
+    Work(Arc<Timeline>, u64),
+}
+
+impl<'a> HostRequest<'a> {
     /// # Safety
-    /// No `HostAccess` of the resource that conflicts may be alive, but for forgotten ones.
-    pub(crate) unsafe fn new(resource: &'a Resource, mode: Mode) -> Result<Self> {
+    /// Unless the resource has shared handles, no conflicting request or access may be alive, but for
+    /// forgotten ones.
+    pub(crate) unsafe fn new(
+        resource: &'a Resource,
+        mode: Mode,
+        bytes: Range<u64>,
+    ) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
-        let (tracker, everything) = (&resource.tracker, Footprint::everything());
-        let ordered = resource.is_ordered();
-        let mut state = tracker.lock();
-        while let Some(call) = state.obstacle(mode, &everything, Proof::Borrows, ordered) {
-            drop(state);
-            tracker.wait_for(call);
-            state = tracker.lock();
-        }
         let ticket = Ticket::new(Ticket::Guard);
-        state.tell_graphs(mode);
-        state.add_open(ticket, mode, &everything);
-        let mut conflicts = Vec::new();
-        if ordered {
-            state.movement.note(HOST, mode);
-            (state.accesses).conflicts(mode, &everything, |_| 0, |found| conflicts.push(found));
-        }
-        drop(state);
-        let this = Self { resource, ticket };
-        conflicts.sort_unstable_by_key(|conflict| !conflict.seq);
-        for conflict in conflicts {
-            conflict.timeline.wait_on_host(conflict.seq)?;
-        }
-        Ok(this)
+        Ok(Self {
+            access: HostAccess { resource, ticket },
+            mode,
+            bytes: (!bytes.is_empty()).then(|| Footprint::range(bytes)),
+            earlier: None,
+        })
     }
 
-    /// Removes the guards that were forgotten.
+    /// Takes its place in the tracker. With `only_if_idle`, it does not if it would have to wait.
+    /// Returns a call that is in the way.
+    fn enter(&mut self, only_if_idle: bool) -> Result<Option<Ticket>> {
+        let (HostAccess { resource, ticket }, Some(bytes)) = (&self.access, &self.bytes) else {
+            self.earlier = Some(Vec::new());
+            return Ok(None);
+        };
+        let (mut state, ordered) = (resource.tracker.lock(), resource.is_ordered());
+        let call = state.obstacle(self.mode, bytes, Proof::Borrows, ordered);
+        call.map_or(Ok(()), Ticket::check_ends)?;
+        state.tell_graphs(self.mode);
+        self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
+        if ordered {
+            state.movement.note(HOST, self.mode);
+        }
+        if !only_if_idle || self.is_clear() {
+            state.add_open(*ticket, self.mode, bytes);
+        }
+        Ok(call)
+    }
+
+    fn is_clear(&self) -> bool {
+        self.earlier.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<(Arc<Timeline>, u64)> {
+        let mut found = Vec::new();
+        if self.access.resource.is_ordered() {
+            (state.accesses).conflicts(
+                self.mode,
+                bytes,
+                |_| 0,
+                |one| found.push((one.timeline, one.seq)),
+            );
+        }
+        found.sort_unstable_by_key(|(_, seq)| !seq);
+        found
+    }
+
+    /// Returns a call that is still in the way. If there is none, `earlier` is known.
+    fn open_call(&mut self) -> Option<Ticket> {
+        let bytes = self.bytes.as_ref().filter(|_| self.earlier.is_none())?;
+        let mut state = self.access.resource.tracker.lock();
+        let call = state.open_call(self.mode, bytes);
+        self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
+        call
+    }
+
+    /// Blocks until every earlier access that conflicts has finished.
+    pub(crate) fn wait(mut self) -> Result<HostAccess<'a>> {
+        let mut call = self.enter(false)?;
+        while let Some(ticket) = call {
+            self.access.resource.tracker.wait_for(ticket);
+            call = self.open_call();
+        }
+        for (timeline, seq) in self.earlier.iter().flatten() {
+            timeline.wait_on_host(*seq)?;
+        }
+        Ok(self.access)
+    }
+
+    /// Like `wait`, or `None` if that would block. It then has never been in anyone's way.
+    pub(crate) fn try_now(mut self) -> Result<Option<HostAccess<'a>>> {
+        if self.enter(true)?.is_none() && !self.is_clear() && self.blocker()?.is_none() {
+            self.enter(true)?;
+        }
+        Ok(self.is_clear().then_some(self.access))
+    }
+
+    /// Enters the request, and marks the work that it waits for, so that later work never counts.
+    pub(crate) fn begin(mut self) -> Result<Self> {
+        self.enter(false)?;
+        self.blocker().map(|_| self)
+    }
+
+    /// Returns something that it is still waiting for. It never blocks.
+    pub(crate) fn blocker(&mut self) -> Result<Option<Blocker>> {
+        if self.open_call().is_some() {
+            return Ok(Some(Blocker::Call));
+        }
+        let mut blocker = None;
+        for (timeline, seq) in self.earlier.iter().flatten() {
+            if !timeline.is_done(*seq)? {
+                blocker.get_or_insert_with(|| Blocker::Work(timeline.clone(), *seq));
+            }
+        }
+        Ok(blocker)
+    }
+
+    /// Returns the access of a request that has begun and has no blocker left.
+    pub(crate) fn grant(self) -> Result<HostAccess<'a>> {
+        // The thread that woke the task may have been the one to be told of a fault.
+        (self.earlier.iter().flatten()).try_for_each(|(timeline, _)| timeline.check_fault())?;
+        Ok(self.access)
+    }
+}
+
+impl Resource {
+    /// Removes the guards that were forgotten. With `share`, no borrow does that from now on.
     ///
     /// # Safety
-    /// No `HostAccess` of the resource may be alive, but for forgotten ones.
-    pub(crate) unsafe fn clear(resource: &Resource) {
-        if let Some(mut state) = resource.tracker.lock_unless_forked() {
-            state.obstacle(Mode::Write, &Footprint::everything(), Proof::Borrows, false);
+    /// Unless it has shared handles already, no guard may be alive, but for forgotten ones.
+    pub(crate) unsafe fn clear_guards(&self, share: bool) {
+        if let Some(mut state) = self.tracker.lock_unless_forked() {
+            state.clear_guards();
+            if share {
+                state.share();
+            }
         }
     }
 }
 
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
-        let tracker = &self.resource.tracker;
-        if let Some(mut state) = tracker.lock_unless_forked() {
+        if let Some(mut state) = self.resource.tracker.lock_unless_forked() {
             state.close(self.ticket);
         }
     }

@@ -6,6 +6,7 @@ mod claims;
 mod event_ring;
 mod free;
 mod host;
+mod loan;
 mod movement;
 mod open;
 mod operation;
@@ -22,7 +23,8 @@ mod tracker;
 
 pub(crate) use accesses::Mode;
 pub(crate) use claims::{Claim, Entry, gather};
-pub(crate) use host::HostAccess;
+pub(crate) use host::{Blocker, HostAccess, HostRequest};
+pub(crate) use loan::OpenLoan;
 pub(crate) use operation::{Operation, PendingCallback};
 pub use opt_out::{Buffers, Visitor, without_ordering};
 pub(crate) use place::Needs;

@@ -3,7 +3,7 @@
 use super::claims::Sorted;
 use super::queue::LongCall;
 use super::tracker::{Ticket, Tracker};
-use super::{Claim, Entry, Mode, Needs, Phase, Queue};
+use super::{Claim, Entry, Mode, Needs, Operation, Phase, Queue, Timeline};
 use crate::Result;
 use crate::driver::retry_once;
 use std::sync::Arc;
@@ -60,27 +60,39 @@ impl Drop for OpenAccess<'_> {
         let _current = (self.is_pending).then(|| retry_once(|| self.queue.context().enter()));
         let mut operation = self.is_pending.then(|| self.queue.lock());
         if let Some(operation) = &mut operation {
-            // Only the chain of a per-thread stream can fail, and no event is right without it.
-            if retry_once(|| operation.check()).is_err() {
-                let _ = operation.suspend(Phase::Closed);
-            }
-            operation.number();
             operation.wants_event |= self.initializes;
         }
-        let mut entries = Entry::with(self.claims, &self.stand_ins);
-        let mut sorted = Sorted::new(&mut entries);
-        sorted.lock();
-        sorted.unlock(|state, _, claim| {
-            state.close(self.ticket);
-            let Some(operation) = &mut operation else {
-                state.movement.note(self.queue.timeline().id(), claim.mode);
-                return;
-            };
-            state.tell_graphs(claim.mode);
-            operation.record(state, claim);
-            if claim.mode == Mode::Write {
-                operation.replace(state, claim);
-            }
-        });
+        let entries = &mut Entry::with(self.claims, &self.stand_ins);
+        close(entries, self.ticket, self.queue.timeline(), operation);
     }
+}
+
+/// Closes the open accesses of a ticket, as `operation` if their work may be unfinished.
+pub(super) fn close(
+    entries: &mut [Entry<'_>],
+    ticket: Ticket,
+    timeline: &Timeline,
+    mut operation: Option<Operation<'_>>,
+) {
+    if let Some(operation) = &mut operation {
+        // Only the chain of a per-thread stream can fail, and no event is right without it.
+        if retry_once(|| operation.check()).is_err() {
+            let _ = operation.suspend(Phase::Closed);
+        }
+        operation.number();
+    }
+    let mut sorted = Sorted::new(entries);
+    sorted.lock();
+    sorted.unlock(|state, _, claim| {
+        state.close(ticket);
+        let Some(operation) = &mut operation else {
+            state.movement.note(timeline.id(), claim.mode);
+            return;
+        };
+        state.tell_graphs(claim.mode);
+        operation.record(state, claim);
+        if claim.mode == Mode::Write {
+            operation.replace(state, claim);
+        }
+    });
 }

@@ -38,6 +38,7 @@ pub(crate) struct Operation<'a> {
     counts: bool,
     /// An event follows it, so that nobody who waits for it waits for later work too.
     pub(crate) wants_event: bool,
+    pub(super) forbids_event: bool,
 }
 
 impl<'a> Operation<'a> {
@@ -77,6 +78,7 @@ impl<'a> Operation<'a> {
             current,
             seq: timeline.handed_over() + 1,
             counts: false,
+            forbids_event: false,
             // The others' handles are only good while one of our calls is using them. In a capture,
             // events cost a replay nothing, and keep the graph's edges exact.
             wants_event: timeline.kind() != StreamKind::Owned,
@@ -186,7 +188,7 @@ impl<'a> Operation<'a> {
         let mut events = lock(&self.timeline.events);
         if phase == Phase::Captured && events.long_calls > 0 {
             return Err(Error::Capture(
-                "another thread is in a call on this stream, so it cannot be captured now",
+                "this stream has an open loan, or another thread is in a call on it, so it cannot be captured now",
             ));
         }
         if phase == Phase::Closed || covered.is_ok() {
@@ -223,7 +225,7 @@ impl Drop for Operation<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.counts {
-            if self.wants_event && self.submission.phase == Phase::Running {
+            if self.wants_event && !self.forbids_event && self.submission.phase == Phase::Running {
                 self.record_event();
             }
             self.timeline.handed_over.store(self.seq, Ordering::Release);

@@ -16,14 +16,14 @@ pub(crate) struct Queue<'s> {
     timeline: &'s Arc<Timeline>,
     pub(super) recording: Option<&'s Recording>,
     /// The handle is another library's, which may capture the stream between our calls.
-    is_borrowed: bool,
+    pub(super) is_borrowed: bool,
     current: Current,
     /// Last, so that what it has put off runs with the thread as the caller left it.
     _deferring: Deferring,
 }
 
 /// Keeps a capture from beginning on a stream that is used without its lock.
-pub(super) struct LongCall<'a>(&'a Timeline);
+pub(super) struct LongCall<'a>(pub(super) &'a Timeline);
 
 impl Drop for LongCall<'_> {
     fn drop(&mut self) {

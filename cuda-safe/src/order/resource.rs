@@ -1,7 +1,7 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
 use super::tracker::Tracker;
-use super::{Mode, Operation};
+use super::{Mode, Operation, Timeline};
 use crate::context::{Current, Owned};
 use crate::layout::Footprint;
 use crate::{Context, Result};
@@ -21,6 +21,9 @@ pub(crate) trait Kind: Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
 
     fn freeing(&self) -> Freeing;
 
+    /// Takes it over after a drop, if it is [`Freeing::Kept`]. `uses` may be unfinished.
+    fn keep(&self, _resource: &Tracked, _uses: Vec<(Arc<Timeline>, u64)>) {}
+
     /// Frees it now. `current` is its context, or `None` if that was destroyed.
     ///
     /// # Safety
@@ -38,15 +41,19 @@ pub(crate) enum Storage {
     Opaque,
 }
 
+/// Queues the free of an address and its bytes, on a live stream of the context that comes after all
+/// their uses.
+pub(super) type FreeInStream = unsafe fn(&Context, u64, usize, CUstream) -> Result<()>;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Freeing {
-    /// This queues the free of an address and its bytes, on a live stream of the context that comes
-    /// after all their uses.
-    InStream(unsafe fn(&Context, u64, usize, CUstream) -> Result<()>),
+    InStream(FreeInStream),
     /// The host waits for the last use, and the free disturbs no capture.
     Quietly,
     /// The driver may synchronize the context for it, which would end a capture.
     OutsideCaptures,
+    /// A drop gives it to `Kind::keep`. Closing it is `OutsideCaptures`.
+    Kept,
 }
 
 pub(crate) type Resource = Owned<Tracked>;

@@ -10,7 +10,7 @@ use super::accesses::Progress;
 use super::awaited::Awaited;
 use super::event_ring::{EventRing, Recorded};
 use crate::context::{Current, Presence, Visit};
-use crate::driver::{Handle, call, fetch};
+use crate::driver::{Handle, call, fetch, ready};
 use crate::sync::{AtomicU64, Mutex, lock, poll_until, try_lock};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
@@ -160,7 +160,7 @@ impl Timeline {
         self.exposed.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn presence(&self) -> &Presence {
+    pub(crate) fn presence(&self) -> &Arc<Presence> {
         &self.presence
     }
 
@@ -303,7 +303,34 @@ impl Timeline {
         self.visit(seq, wait).map(drop)
     }
 
-    /// Asks the driver whether operation `seq` has finished, and remembers a yes.
+    /// Like `wait_on_host`, but returns whether it has finished. Its event is kept until then, or a
+    /// busy stream could keep replacing it by later ones.
+    pub(crate) fn is_done(&self, seq: u64) -> Result<bool> {
+        let ask = |current: &Current| {
+            if let Some(event) = self.event_after(seq, true, current)?
+                // SAFETY: the context is alive, and the event is in use.
+                && ready(unsafe { call!(cuEventQuery(event.raw)) })?
+            {
+                self.note_finished(event.seq);
+            }
+            Ok(None::<()>)
+        };
+        if self.handed_over() >= seq {
+            self.visit(seq, ask)?;
+        }
+        Ok(self.has_finished(seq))
+    }
+
+    /// Returns the fault, if that is why its work counts as finished.
+    pub(super) fn check_fault(&self) -> Result<()> {
+        let visit = (self.finished() == u64::MAX).then(|| self.presence.visit());
+        match visit.flatten().map(|visit| visit.enter().map(drop)) {
+            Some(Err(fault @ Error::Fault { .. })) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    /// Like `is_done`, but it records no event and ignores failures.
     pub(super) fn poll(&self, seq: u64) {
         let ask = |_: &Current| {
             let mut events = lock(&self.events);

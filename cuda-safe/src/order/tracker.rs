@@ -8,6 +8,7 @@ use super::replay::Link;
 use super::{Mode, Timeline};
 use crate::layout::Footprint;
 use crate::sync::{BriefGuard, BriefLock, Signal};
+use crate::{Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -28,6 +29,8 @@ struct Special {
     /// The graphs whose last replay stands for their accesses.
     graphs: Vec<Link>,
     open: Vec<Open>,
+    /// It has shared handles, so no borrow says anything about its guards.
+    is_shared: bool,
 }
 
 /// An access that has begun, and has no number yet.
@@ -46,12 +49,24 @@ pub(super) enum Ticket {
     Call(u64),
     /// A guard of the host, which may have been forgotten, so nobody waits for it.
     Guard(u64),
+    /// A loan in the form of a guard. Nobody waits for it either, and no borrow rules it out: the
+    /// other library's work has no number until it closes.
+    Loan(u64),
 }
 
 impl Ticket {
     pub(super) fn new(kind: fn(u64) -> Self) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         kind(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Refuses an access that conflicts with this one, unless it can wait.
+    pub(super) fn check_ends(self) -> Result<()> {
+        match self {
+            Self::Call(_) => Ok(()),
+            Self::Guard(_) => Err(Error::HostGuard),
+            Self::Loan(_) => Err(Error::Lent),
+        }
     }
 }
 
@@ -123,7 +138,17 @@ impl State {
         }
     }
 
-    /// Returns an open access that a new one conflicts with. Without `ordered`, only guards count.
+    /// Forgets all guards, unless shared handles may have live ones.
+    pub(super) fn clear_guards(&mut self) {
+        self.obstacle(Mode::Write, &Footprint::everything(), Proof::Borrows, false);
+    }
+
+    pub(super) fn share(&mut self) {
+        self.special.get_or_insert_default().is_shared = true;
+    }
+
+    /// Returns an open access that a new one conflicts with: one that cannot be waited for, if there is
+    /// any. Without `ordered`, only guards count.
     pub(super) fn obstacle(
         &mut self,
         mode: Mode,
@@ -131,20 +156,39 @@ impl State {
         proof: Proof,
         ordered: bool,
     ) -> Option<Ticket> {
-        let is_guard = |open: &Open| matches!(open.ticket, Ticket::Guard(_));
-        let conflicts = |open: &Open| {
-            (ordered || is_guard(open))
-                && mode.conflicts_with(open.mode)
-                && footprint.overlaps(&open.footprint)
-        };
-        let is_ruled_out = |open: &Open| match proof {
-            Proof::Borrows => true,
-            Proof::SharedBorrows => open.mode == Mode::Write,
-            Proof::Nothing => false,
-        };
-        let open = &mut self.special.as_mut()?.open;
-        open.retain(|open| !(is_guard(open) && is_ruled_out(open) && conflicts(open)));
-        let found = open.iter().find(|open| conflicts(open));
+        let Special {
+            open, is_shared, ..
+        } = self.special.as_deref_mut()?;
+        let mut found = None;
+        open.retain(|open| {
+            let is_guard = matches!(open.ticket, Ticket::Guard(_));
+            if !(ordered || is_guard) || !open.conflicts_with(mode, footprint) {
+                return true;
+            }
+            let is_forgotten = match proof {
+                _ if !is_guard || *is_shared => false,
+                Proof::Borrows => true,
+                Proof::SharedBorrows => open.mode == Mode::Write,
+                Proof::Nothing => false,
+            };
+            if !is_forgotten && matches!(found, None | Some(Ticket::Call(_))) {
+                found = Some(open.ticket);
+            }
+            !is_forgotten
+        });
+        found
+    }
+
+    /// Returns a call in progress that an access conflicts with.
+    pub(super) fn open_call(&mut self, mode: Mode, footprint: &Footprint) -> Option<Ticket> {
+        let mut calls = (self.open().iter()).filter(|open| matches!(open.ticket, Ticket::Call(_)));
+        let found = calls.find(|open| open.conflicts_with(mode, footprint));
         found.map(|open| open.ticket)
+    }
+}
+
+impl Open {
+    fn conflicts_with(&self, mode: Mode, footprint: &Footprint) -> bool {
+        mode.conflicts_with(self.mode) && footprint.overlaps(&self.footprint)
     }
 }

@@ -135,6 +135,14 @@ impl Stream {
         Owned::close_shared(self.inner)
     }
 
+    /// Returns another handle. Callers cannot have one, since a capture takes a stream by `&mut`.
+    pub(crate) fn share(&self) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            is_borrowed: self.is_borrowed,
+        }
+    }
+
     #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.inner.timeline
@@ -196,6 +204,8 @@ impl Release for Inner {
         }
     }
 }
+
+crate::identity::by_key!(Stream, |this| this.id());
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex};
 
 use cuda_safe::{
     Context, DeviceBuffer, Event, Function, Graph, KernelArg, LaunchConfig, PinnedBuffer, Result,
-    Source, Stream, Surface, Texture, TextureOptions, ViewMut,
+    SharedBuffer, Source, Stream, Surface, Texture, TextureOptions, ViewMut,
 };
 
 use super::handles::{Entry, Kind};
@@ -179,6 +179,21 @@ fn memory() -> Vec<&'static dyn Kind> {
                 .context
                 .zeroed_pinned::<u32>(LEN))
         },
+        memory!("shared buffer", |site| site
+            .stream
+            .zeroed::<u32>(2 * LEN)?
+            .into_shared()
+            .slice(LEN..)),
+        Entry {
+            check: |shared: &SharedBuffer<u32>, _, stamp| {
+                Ok(*block_on(shared.region(..)?.read_async())? == [stamp; LEN])
+            },
+            ..memory!("shared pinned buffer", |site| site
+                .context
+                .zeroed_pinned::<u8>(4 * LEN)?
+                .into_shared()
+                .cast())
+        },
         Entry {
             make: |site| site.stream.zeroed(0),
             queue: |empty, site, stamp| site.stream.fill(empty, stamp),
@@ -257,7 +272,7 @@ fn code() -> Vec<&'static dyn Kind> {
                 &run(site, &site.kernel("sample")?, texture)?,
                 FIXED
             ),
-            clone: None,
+            clone: Some(Texture::clone),
             close: Texture::close,
         },
         Entry {

@@ -1,9 +1,9 @@
 //! The public operations, for the fault sweep. Each can be repeated with the same result.
 
 use cuda_safe::{
-    Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, Engine, Graph,
-    LaunchConfig, Layout, PinnedBuffer, Result, Source, SourceOrder, Stream, TextureOptions, View,
-    ViewMut,
+    Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
+    Graph, Indirect, LaunchConfig, Layout, Partial, PinnedBuffer, Result, SendBatch, Source,
+    SourceOrder, Stream, TextureOptions, View, ViewMut,
 };
 use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
@@ -209,6 +209,14 @@ pub const COPIES: &[(&str, Operation)] = &[
     ("a batch with options", |s| {
         batch(s, CopyBatch::with_options(CopyOptions::new()), 4)
     }),
+    ("a batch that is Send, of views of any rank", |s| {
+        let mut batch = SendBatch::new();
+        batch.push(
+            DynViewMut::from(corner_mut(&mut s.dst)?),
+            s.src.region(..)?.dyn_view([3, 2])?,
+        )?;
+        s.here.stream.copy_batch(&batch)
+    }),
     ("a mixed batch", |s| {
         let mut batch = CopyBatch::new();
         batch.push(&mut s.host, &s.src)?;
@@ -252,6 +260,53 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
         };
         // The failure may hit the other library's own call.
         while s.here.stream.lend(&mut s.dst, set)? != Ok(cuda_sys::CUresult::CUDA_SUCCESS) {}
+        Ok(())
+    }),
+    ("a loan", |s| {
+        loop {
+            let _current = s.here.context.make_current()?;
+            let loan = s.here.stream.loan(&mut s.dst)?;
+            // SAFETY: the pointer is to `LEN` elements, lent on this stream.
+            let set = unsafe {
+                cuda_sys::cuMemsetD32Async(*loan.raw() as u64, 7, LEN, s.here.stream.as_raw())
+            };
+            if set == Ok(cuda_sys::CUresult::CUDA_SUCCESS) {
+                return Ok(());
+            }
+        }
+    }),
+    (
+        "a launch with a part, and memory that is no parameter",
+        |s| {
+            let part = Partial::new(&mut s.dst).writes(Some(0..1))?;
+            let args = (Arg((part,)), 7u32, Indirect((&s.src, &mut s.pinned)));
+            // SAFETY: the kernel writes the buffer's first element.
+            unsafe {
+                s.here
+                    .stream
+                    .launch(&s.here.kernel("put")?, LaunchConfig::new(1, 1), args)
+            }
+        },
+    ),
+    ("trying a guard", |s| {
+        loop {
+            if let Some(mut elements) = s.pinned.region_mut(2..)?.try_write()? {
+                elements.fill(7);
+                return Ok(());
+            }
+        }
+    }),
+    ("awaiting a guard", |s| {
+        block_on(s.pinned.region_mut(2..)?.write_async()).map(|mut elements| elements.fill(7))
+    }),
+    ("dropping pinned memory that is busy, and reusing it", |s| {
+        for _ in 0..2 {
+            let mut pinned = s.here.context.zeroed_pinned::<u32>(LEN)?;
+            assert_eq!(host_read(&pinned.read()?), [0; LEN]);
+            s.here.stream.copy(&mut pinned, &s.src)?;
+            drop(pinned);
+            s.here.stream.synchronize()?;
+        }
         Ok(())
     }),
     ("a callback", |s| s.here.stream.call_on_host(|| ())),
@@ -320,6 +375,11 @@ pub const QUERIES: &[(&str, Operation)] = &[
             .map(drop)
     }),
     ("trimming", |s| s.here.context.pool().trim()),
+    ("trimming pinned memory", |s| {
+        s.near
+            .copy(&mut s.here.context.zeroed_pinned::<u32>(LEN)?, &s.src)?;
+        s.here.context.pinned_pool().trim()
+    }),
     ("limiting the staging", |s| {
         s.here.context.set_staging_threads(1)?;
         staged(s)?;

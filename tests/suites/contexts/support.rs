@@ -1,16 +1,14 @@
 //! Fixtures, and the part of another library.
 
-use std::pin::pin;
 use std::ptr::null_mut;
-use std::sync::Arc;
-use std::task::{self, Poll, Wake};
-use std::thread::{self, Thread};
+use std::thread;
 
 use cuda_safe::{Context, Device, Error, Result};
 use cuda_safe_tests::{TestResult, sim, skip};
 use cuda_sys::CUcontext;
 
 use crate::common::Gpu;
+pub use crate::common::block_on;
 
 /// Calls the driver as another library would, and panics unless that succeeds.
 macro_rules! raw {
@@ -146,20 +144,4 @@ pub fn on_new_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
         result
     };
     thread::scope(|scope| scope.spawn(checked).join()).expect("the thread does not panic")
-}
-
-pub fn block_on<F: Future>(future: F) -> F::Output {
-    struct Unpark(Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
-    loop {
-        match future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
 }

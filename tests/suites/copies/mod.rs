@@ -5,6 +5,7 @@ mod bad_input;
 mod batch;
 mod builtin;
 mod contexts;
+mod dyn_views;
 mod host;
 mod large;
 mod options;
@@ -14,5 +15,5 @@ mod staging;
 mod support;
 
 cuda_safe_tests::suite![
-    random, large, arrays, bad_input, batch, builtin, contexts, host, options, staging
+    random, large, arrays, bad_input, batch, builtin, contexts, dyn_views, host, options, staging
 ];

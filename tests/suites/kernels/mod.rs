@@ -2,15 +2,29 @@
 
 mod arguments;
 mod compiling;
+mod described;
 mod interop;
 mod launches;
 mod limits;
 mod memory;
 mod modules;
+mod pinned_pool;
 mod pool;
 mod support;
 mod textures;
+mod traits;
 
 cuda_safe_tests::suite![
-    arguments, compiling, interop, launches, limits, memory, modules, pool, textures
+    arguments,
+    compiling,
+    described,
+    interop,
+    launches,
+    limits,
+    memory,
+    modules,
+    pinned_pool,
+    pool,
+    textures,
+    traits
 ];

@@ -105,13 +105,9 @@ fn drops_in_a_callback_happen_after_it() -> TestResult {
     stream.call_on_host(move || drop(handles))?;
     assert_eq!(stream.download(&seen)?, [1; LEN]);
     if is_simulated() {
-        let frees = [
-            "cuMemFreeAsync",
-            "cuMemFree_v2",
-            "cuMemHostUnregister",
-            "cuStreamDestroy_v2",
-        ];
+        let frees = ["cuMemFreeAsync", "cuMemFree_v2", "cuStreamDestroy_v2"];
         eventually(|| frees.iter().all(|name| sim().count(name) == 1));
+        eventually(|| rig.context().pinned_pool().kept() > 0);
     }
     Ok(())
 }

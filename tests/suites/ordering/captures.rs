@@ -185,9 +185,8 @@ fn drops_inside_a_capture_neither_break_it_nor_join_it() -> TestResult {
     let freed = |times| !is_simulated() || frees.iter().all(|name| sim().count(name) == times);
     let graph = Graph::capture(&mut stream, |stream| {
         stream.copy(&mut result, &used)?;
-        drop((
-            used, pooled, plain, pinned, array, module, old, event, spare,
-        ));
+        drop((used, pooled, plain, array, module, old, event, spare));
+        pinned.close()?;
         assert!(freed(0), "frees that may synchronize are put off");
         Ok(())
     })?;

@@ -7,11 +7,15 @@ mod costs;
 mod disjoint;
 mod graphs;
 mod growth;
+mod guards;
 mod hangs;
+mod loans;
 mod opt_out;
+mod partial;
 mod random;
 mod reentry;
 mod repeats;
+mod shared_handles;
 mod sharing;
 mod streams;
 mod support;
@@ -26,11 +30,15 @@ cuda_safe_tests::suite![
     disjoint,
     graphs,
     growth,
+    guards,
     hangs,
+    loans,
     opt_out,
+    partial,
     random,
     reentry,
     repeats,
+    shared_handles,
     sharing,
     streams,
     synchronizing,

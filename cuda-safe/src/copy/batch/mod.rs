@@ -1,7 +1,10 @@
 //! Many copies as one operation.
 
 mod races;
+mod send;
 mod submit;
+
+pub use send::SendBatch;
 
 use super::CopyOptions;
 use super::transfer::Transfer;

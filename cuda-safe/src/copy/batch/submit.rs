@@ -72,7 +72,9 @@ impl Stream {
                 {
                     queue.synchronize()?;
                 }
-                kernels.map_or(Ok(()), |kernels| kernels.batch(&queue, &batch.flats))?;
+                kernels.map_or(Ok(()), |(kernels, in_flight)| {
+                    kernels.batch(&queue, &batch.flats, in_flight)
+                })?;
                 send(&queue, &planned, may_read_ahead).map(|()| Stage::Queued)
             },
         )
@@ -175,8 +177,8 @@ impl<'a> CopyBatch<'a> {
         )))
     }
 
-    /// Returns the kernels, if they should take the flat copies.
-    fn kernels_for_flats<'q>(&self, queue: &Queue<'q>) -> Option<&'q Kernels> {
+    /// Returns the kernels, if they should take the flat copies, and a limit on the bytes in flight.
+    fn kernels_for_flats<'q>(&self, queue: &Queue<'q>) -> Option<(&'q Kernels, Option<usize>)> {
         // A replay would need the list for as long as the graph lives.
         if self.flats.is_empty() || queue.is_capturing() {
             return None;
@@ -196,7 +198,8 @@ impl<'a> CopyBatch<'a> {
         }
         let bytes = self.flats.iter().map(|copy| copy[2] as usize).sum();
         let pays = plan::batch_beats_driver(self.flats.len(), bytes, sides[0], sides[1]);
-        pays.then(|| kernel::load(queue)).flatten()
+        let kernels = pays.then(|| kernel::load(queue)).flatten()?;
+        Some((kernels, plan::bytes_in_flight(sides[0], sides[1])))
     }
 
     fn claims(&self) -> Vec<Claim<'a>> {

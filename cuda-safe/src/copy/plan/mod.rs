@@ -12,7 +12,9 @@ mod thresholds;
 pub(super) use chunks::Chunks;
 pub(super) use pieces::{Grid, Pieces, Pitches};
 use thresholds::queues_faster;
-pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, beats_driver};
+pub(super) use thresholds::{
+    LONG_ROW, Residence, batch_beats_driver, beats_driver, bytes_in_flight,
+};
 
 use crate::layout::Geometry;
 

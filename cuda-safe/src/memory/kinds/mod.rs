@@ -1,13 +1,11 @@
-//! The kinds of memory, a file each. Those of the pool and of modules are beside their owners.
+//! The kinds of memory, a file each. Those of the pools and of modules are beside their owners.
 
 mod borrowed;
 mod empty;
 mod object;
-mod pages;
 mod plain;
 
 pub(super) use borrowed::Borrowed;
 pub(super) use empty::Empty;
 pub(crate) use object::Object;
-pub(crate) use pages::Pages;
 pub(super) use plain::Plain;

@@ -40,7 +40,7 @@ fn count_as_freed(context: &Context, bytes: usize) {
 }
 
 /// # Safety
-/// As `Freeing::InStream` says.
+/// As `FreeInStream` says.
 unsafe fn free_in_stream(
     context: &Context,
     address: u64,

@@ -25,9 +25,13 @@ struct Known<T> {
     footprint: Footprint,
     /// The readers and the writers.
     users: [Users<T>; 2],
-    /// The boxes that it overlaps, among the first `compared`.
+    /// The boxes that it overlaps, among the first `compared`. A read looks only at the first `written`:
+    /// those that had ever been written when `sorted_at` boxes had.
     neighbours: Vec<u16>,
     compared: usize,
+    written: usize,
+    sorted_at: usize,
+    is_written: bool,
     /// The place of the box that came after it last time.
     next: usize,
     /// The value of `clock` at its last access.
@@ -48,8 +52,8 @@ enum Quiet<T> {
 
 pub(super) struct Boxes<T> {
     all: Vec<Known<T>>,
-    /// Whether each has ever been written. A read skips the others without looking at them.
-    written: Vec<bool>,
+    /// How many have ever been written.
+    written: usize,
     /// The start, the end and the place of each, sorted.
     by_start: Vec<(u64, u64, u16)>,
     /// The place of the box that was looked up last.
@@ -64,7 +68,7 @@ impl<T> Default for Boxes<T> {
     fn default() -> Self {
         Self {
             all: Vec::new(),
-            written: Vec::new(),
+            written: 0,
             by_start: Vec::new(),
             recent: 0,
             clock: 0,
@@ -121,13 +125,20 @@ impl<T: Progress> Known<T> {
 impl<T: Progress> Boxes<T> {
     /// Returns the place of a box, or else where it belongs in `by_start`. A box is looked up to be
     /// searched and again to be recorded, and a loop goes through its boxes in one order.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, bytes: &Footprint) -> Result<usize, usize> {
         if let Some(recent) = self.all.get(self.recent) {
-            let is_at = |&at: &usize| self.all.get(at).is_some_and(|at| at.footprint == *bytes);
-            if let Some(at) = [self.recent, recent.next].into_iter().find(is_at) {
-                self.recent = at;
-                return Ok(at);
+            let is_at = |at: usize| {
+                self.all
+                    .get(at)
+                    .is_some_and(|at| at.footprint.is_same_box(bytes))
+            };
+            if recent.footprint.is_same_box(bytes) {
+                return Ok(self.recent);
+            }
+            if is_at(recent.next) {
+                self.recent = recent.next;
+                return Ok(self.recent);
             }
         }
         self.search(bytes).inspect(|&at| self.go_to(at))
@@ -148,7 +159,7 @@ impl<T: Progress> Boxes<T> {
             .take_while(|known| known.0 == start);
         let mut places = same_start.map(|known| usize::from(known.2));
         places
-            .find(|&at| self.all[at].footprint == *bytes)
+            .find(|&at| self.all[at].footprint.is_same_box(bytes))
             .ok_or(first)
     }
 
@@ -157,12 +168,14 @@ impl<T: Progress> Boxes<T> {
         let at = self.find(bytes).unwrap_or_else(|place| {
             let (at, Range { start, end }) = (self.all.len(), bytes.hull());
             self.by_start.insert(place, (start, end, at as u16));
-            self.written.push(false);
             self.all.push(Known {
                 footprint: bytes.clone(),
                 users: Default::default(),
                 neighbours: Vec::new(),
                 compared: 0,
+                written: 0,
+                sorted_at: 0,
+                is_written: false,
                 next: 0,
                 used: 0,
                 stay: Stay::SHORT,
@@ -170,11 +183,17 @@ impl<T: Progress> Boxes<T> {
             self.go_to(at);
             at
         });
-        self.written[at] |= mode == Mode::Write;
+        if mode == Mode::Write && !std::mem::replace(&mut self.all[at].is_written, true) {
+            self.written += 1;
+        }
         self.clock += 1;
         self.all[at].used = self.clock;
         let users = &mut self.all[at].users[mode as usize];
-        match users.binary_search_by_key(&Arc::as_ptr(on), |user| Arc::as_ptr(&user.0)) {
+        let place = match &users[..] {
+            [(only, _)] if Arc::ptr_eq(only, on) => Ok(0),
+            all => all.binary_search_by_key(&Arc::as_ptr(on), |user| Arc::as_ptr(&user.0)),
+        };
+        match place {
             Ok(known) => users[known].1 = seq.max(users[known].1),
             Err(_) => {
                 if users.len() == users.capacity() {
@@ -212,23 +231,28 @@ impl<T: Progress> Boxes<T> {
     ) {
         let mut latest = Latest::new();
         if let Some(Ok(at)) = bytes.is_box().then(|| self.find(bytes)) {
-            for other in self.all[at].compared..self.all.len() {
-                if super::overlaps(bytes, &self.all[other].footprint) {
-                    self.all[at].neighbours.push(other as u16);
-                }
+            if (self.all[at].compared, self.all[at].sorted_at) != (self.all.len(), self.written) {
+                self.find_neighbours(at);
             }
-            self.all[at].compared = self.all.len();
-            for other in (self.all[at].neighbours.iter()).map(|&other| usize::from(other)) {
-                if mode != Mode::Read || self.written[other] {
-                    self.all[other].conflicts(other, mode, passed, &mut latest);
-                }
+            let Known {
+                neighbours,
+                written,
+                ..
+            } = &self.all[at];
+            let count = if mode == Mode::Read {
+                *written
+            } else {
+                neighbours.len()
+            };
+            for other in neighbours[..count].iter().map(|&other| usize::from(other)) {
+                self.all[other].conflicts(other, mode, passed, &mut latest);
             }
         } else {
             let hull = bytes.hull();
             let before = self.by_start.iter().take_while(|known| known.0 < hull.end);
             for other in (before.filter(|known| known.1 > hull.start)).map(|known| known.2.into()) {
                 let known: &Known<T> = &self.all[other];
-                if (mode != Mode::Read || self.written[other])
+                if (mode != Mode::Read || known.is_written)
                     && super::overlaps(bytes, &known.footprint)
                 {
                     known.conflicts(other, mode, passed, &mut latest);
@@ -253,6 +277,24 @@ impl<T: Progress> Boxes<T> {
             awaited.push(at);
         }
         awaited.into_iter().for_each(|at| self.all[at].stay.end());
+    }
+
+    #[cold]
+    fn find_neighbours(&mut self, at: usize) {
+        let mut neighbours = std::mem::take(&mut self.all[at].neighbours);
+        let (all, known) = (&self.all, &self.all[at]);
+        let meets = |&other: &usize| super::overlaps(&known.footprint, &all[other].footprint);
+        neighbours.extend(
+            (known.compared..all.len())
+                .filter(meets)
+                .map(|other| other as u16),
+        );
+        let is_written = |&other: &u16| all[usize::from(other)].is_written;
+        neighbours.sort_unstable_by_key(|other| !is_written(other));
+        let (written, compared) = (neighbours.partition_point(is_written), all.len());
+        let known = &mut self.all[at];
+        (known.neighbours, known.compared) = (neighbours, compared);
+        (known.written, known.sorted_at) = (written, self.written);
     }
 
     fn find_quiet(&self) -> Quiet<T> {
@@ -306,12 +348,10 @@ impl<T: Progress> Boxes<T> {
                 .for_each(|(on, mode, seq)| merge(on, mode, Span::new(old.footprint.hull(), seq)));
         }
         self.by_start.clear();
-        self.written.clear();
         for (at, known) in self.all.iter_mut().enumerate() {
             (known.compared, known.neighbours) = (0, Vec::new());
             let Range { start, end } = known.footprint.hull();
             self.by_start.push((start, end, at as u16));
-            (self.written).push(!known.users[Mode::Write as usize].is_empty());
         }
         self.by_start.sort_unstable();
         self.settled = self.all.len();

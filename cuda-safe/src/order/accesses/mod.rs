@@ -57,13 +57,14 @@ pub(super) struct Recorded {
     pub(super) is_unsought: bool,
 }
 
+type LogList<T> = Vec<(Arc<T>, Log)>;
+
 /// The logs of one mode, one for each timeline.
 struct Logs<T> {
-    /// Most memory is used by one stream, and has no other.
+    /// Most memory is used by one stream, and has no other. Without this there is none.
     first: Option<(Arc<T>, Log)>,
-    /// Sorted by the address of the timeline.
-    #[expect(clippy::box_collection, reason = "it keeps a tracker small")]
-    rest: Option<Box<Vec<(Arc<T>, Log)>>>,
+    /// Sorted by the address of the timeline, and boxed to keep a tracker small.
+    rest: Option<Box<LogList<T>>>,
 }
 
 pub(super) struct Accesses<T> {
@@ -98,7 +99,7 @@ fn overlaps(new: &Footprint, old: &Footprint) -> bool {
 impl<T: Progress> Logs<T> {
     #[inline(always)]
     fn has_other_than(&self, own: &Arc<T>) -> bool {
-        self.rest.is_some()
+        self.rest.as_ref().is_some_and(|rest| !rest.is_empty())
             || self
                 .first
                 .as_ref()
@@ -111,7 +112,6 @@ impl<T: Progress> Logs<T> {
         if let Some(rest) = &mut self.rest {
             rest.retain_mut(|(timeline, log)| keep(timeline, log));
             self.first = self.first.take().or_else(|| rest.pop());
-            self.rest.take_if(|rest| rest.is_empty());
         }
     }
 
@@ -214,8 +214,11 @@ impl<T: Progress> Accesses<T> {
         passed: impl Fn(&Arc<T>) -> u64,
         mut found: impl FnMut(Conflict<T>),
     ) {
-        for other in (Mode::ALL.into_iter()).filter(|&other| mode.conflicts_with(other)) {
-            self.logs[other as usize].retain(|timeline, log| {
+        for (other, logs) in Mode::ALL.into_iter().zip(&mut self.logs) {
+            if logs.first.is_none() || !mode.conflicts_with(other) {
+                continue;
+            }
+            logs.retain(|timeline, log| {
                 let (finished, passed) = (timeline.finished(), passed(timeline));
                 let (last, after) = (log.last(), finished.max(passed));
                 if last > after

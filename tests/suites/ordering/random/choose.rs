@@ -1,6 +1,6 @@
 //! Drawing operations that are valid where they will be queued.
 
-use super::op::{Memories, Op};
+use super::op::{Memories, Op, Passing};
 use super::part::{Part, SIDE, random_shape};
 use cuda_safe::{CopyOptions, SourceOrder};
 use cuda_safe_tests::{Rng, driver_version};
@@ -46,13 +46,19 @@ impl Chooser<'_> {
                     src,
                     [self.rng.u32(..) | 1, self.rng.u32(..)],
                     self.delay(),
+                    [
+                        Passing::Views,
+                        Passing::Structs,
+                        Passing::Indirect,
+                        Passing::Partial,
+                    ][self.rng.usize(..4)],
                 )
             }
             11 => self.batch(),
-            12 => {
+            12 | 13 => {
                 let (row, dst) = ([1, 1, shape[2]], self.memory(false, None));
                 let src = self.memory(false, Some(dst));
-                Op::Lend(
+                [Op::Lend, Op::Loan][self.rng.usize(..2)](
                     Part::random(self.rng, dst, row, true),
                     Part::random(self.rng, src, row, true),
                 )

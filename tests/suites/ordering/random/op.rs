@@ -2,7 +2,7 @@
 
 use super::super::support::{Rig, succeeds};
 use super::part::{Memory, Part, with_part};
-use cuda_safe::{CopyBatch, CopyOptions, Result, Stream};
+use cuda_safe::{Arg, CopyBatch, CopyOptions, DynViewMut, Indirect, Partial, Result, Stream, View};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -14,12 +14,38 @@ pub type Memories = BTreeMap<usize, Memory>;
 pub enum Op {
     Copy(Part, Part, Option<CopyOptions>),
     Fill(Part, u32),
-    Affine(Part, Part, [u32; 2], Duration),
+    Affine(Part, Part, [u32; 2], Duration, Passing),
     /// The destinations are unit-step boxes of one memory.
     Batch(Vec<(Part, Part)>),
     /// Another library copies one row.
     Lend(Part, Part),
+    /// The same, under two guards.
+    Loan(Part, Part),
     Spin(Duration),
+}
+
+/// How a kernel is given its two views.
+#[derive(Clone, Copy, Debug)]
+pub enum Passing {
+    Views,
+    Structs,
+    /// As numbers, with the memory claimed beside them.
+    Indirect,
+    /// With a box, and a list of elements, in place of the views' own claims.
+    Partial,
+}
+
+/// Returns the words of a view's struct.
+fn words(
+    stream: &Stream,
+    view: View<'_, u32, 3>,
+    whole: View<'_, u32, 3>,
+    part: &Part,
+) -> Result<[u64; 7]> {
+    let base = stream.lend(whole.slice([0..0, 0..0, 0..0])?, |first| first as u64)?;
+    let ([z, y, x], [dz, dy, dx]) = (view.shape(), view.strides());
+    let first = base as usize + 4 * part.indices().next().expect("a part is not empty");
+    Ok([first, z, y, x, dz, dy, dx].map(|word| word as u64))
 }
 
 impl Op {
@@ -29,7 +55,8 @@ impl Op {
             Self::Copy(dst, ..)
             | Self::Fill(dst, _)
             | Self::Affine(dst, ..)
-            | Self::Lend(dst, _) => dst.memory,
+            | Self::Lend(dst, _)
+            | Self::Loan(dst, _) => dst.memory,
             Self::Batch(pairs) => pairs[0].0.memory,
         };
         let mut written = memories.remove(&target).expect("the memory is alive");
@@ -58,12 +85,30 @@ impl Op {
             Self::Fill(dst, value) => {
                 with_part!(to = written, dst, view_mut or texels_mut => stream.fill(to, *value))
             }
-            Self::Affine(dst, src, factors, delay) => rig.affine(
-                stream,
-                (written.view_mut(dst)?, view(src)?),
-                *factors,
-                *delay,
-            ),
+            &Self::Affine(ref dst, ref src, factors, delay, passing) => {
+                let from = view(src)?;
+                let raw = match passing {
+                    Passing::Indirect => words(stream, from, view(&Part::whole(src.memory))?, src)?,
+                    _ => [0; 7],
+                };
+                let to = written.view_mut(dst)?;
+                match passing {
+                    Passing::Views => rig.affine(stream, (to, from), factors, delay),
+                    Passing::Structs => {
+                        rig.affine(stream, (Arg([to]), Arg(Some(&from))), factors, delay)
+                    }
+                    Passing::Indirect => {
+                        rig.affine(stream, (to, Arg((raw, Indirect(from)))), factors, delay)
+                    }
+                    Passing::Partial => {
+                        let (layout, first) = (to.layout(), src.indices().next().unwrap_or(0));
+                        let to = Partial::new(to).writes_box(layout, (.., .., ..))?;
+                        let from = Partial::new(from)
+                            .reads(src.indices().map(|at| at - first..at - first + 1))?;
+                        rig.affine(stream, (to, from), factors, delay)
+                    }
+                }
+            }
             Self::Batch(pairs) => {
                 let whole = written.view_mut(&Part::whole(0))?.into_cell();
                 let mut batch = CopyBatch::new();
@@ -82,6 +127,21 @@ impl Op {
                         cuda_sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.as_raw())
                     });
                 })
+            }
+            Self::Loan(dst, src) => {
+                let _current = stream.context().make_current()?;
+                let (to, from) = (
+                    stream.loan(DynViewMut::from(written.view_mut(dst)?))?,
+                    stream.loan(view(src)?)?,
+                );
+                let (to, from, bytes) = (
+                    *to.raw() as u64,
+                    *from.raw() as u64,
+                    dst.shape[2] * size_of::<u32>(),
+                );
+                // SAFETY: both rows are lent for work on this stream.
+                succeeds(unsafe { cuda_sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) });
+                Ok(())
             }
             Self::Spin(_) => unreachable!("a spin writes nothing"),
         }
@@ -106,9 +166,11 @@ impl Model {
 
     pub fn apply(&mut self, op: &Op) {
         match op {
-            Op::Copy(dst, src, _) | Op::Lend(dst, src) => self.write(dst, self.read(src)),
+            Op::Copy(dst, src, _) | Op::Lend(dst, src) | Op::Loan(dst, src) => {
+                self.write(dst, self.read(src))
+            }
             Op::Fill(dst, value) => self.write(dst, std::iter::repeat(*value)),
-            Op::Affine(dst, src, [a, b], _) => {
+            Op::Affine(dst, src, [a, b], ..) => {
                 let pairs = self.read(dst).into_iter().zip(self.read(src));
                 self.write(
                     dst,

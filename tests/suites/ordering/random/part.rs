@@ -1,7 +1,8 @@
 //! The memory of a random program, and the boxes in it.
 
 use cuda_safe::{
-    Array, ArrayRegion, ArrayRegionMut, DeviceBuffer, PinnedBuffer, Result, Stream, View, ViewMut,
+    Array, ArrayRegion, ArrayRegionMut, ContextRegionMut, DeviceBuffer, PinnedBuffer, Result,
+    SharedBuffer, Stream, View, ViewMut,
 };
 use cuda_safe_tests::Rng;
 use std::array::from_fn;
@@ -82,6 +83,8 @@ impl Part {
 pub enum Memory {
     Device(DeviceBuffer<u32>),
     Pinned(PinnedBuffer<u32>),
+    /// A part of a larger allocation, on the device or pinned.
+    Shared(SharedBuffer<u32>),
     Array(Array<u32, 3>),
 }
 
@@ -108,6 +111,7 @@ impl Memory {
         let whole = match self {
             Self::Device(buffer) => buffer.view(CUBE)?,
             Self::Pinned(buffer) => buffer.view(CUBE)?,
+            Self::Shared(buffer) => buffer.view(CUBE)?,
             Self::Array(_) => panic!("an array has no view"),
         };
         whole
@@ -120,12 +124,23 @@ impl Memory {
         let whole = match self {
             Self::Device(buffer) => buffer.view_mut(CUBE)?,
             Self::Pinned(buffer) => buffer.view_mut(CUBE)?,
+            Self::Shared(buffer) => buffer.view_mut(CUBE)?,
             Self::Array(_) => panic!("an array has no view"),
         };
         whole
             .permute(part.axes)?
             .slice(part.ranges())?
             .step_by(part.steps)
+    }
+
+    /// Returns all of it, if the host can take guards on it.
+    pub fn pinned(&mut self) -> Option<ContextRegionMut<'_, u32>> {
+        let region = match self {
+            Self::Pinned(buffer) => buffer.region_mut(..),
+            Self::Shared(buffer) => buffer.region_mut(..),
+            _ => return None,
+        };
+        region.ok().filter(ContextRegionMut::is_pinned)
     }
 
     pub fn texels(&self, part: &Part) -> Result<ArrayRegion<'_, u32, 3>> {

@@ -4,8 +4,9 @@ use super::super::support::{Lender, Rig, host_read, host_write};
 use super::choose::{Chooser, Limits};
 use super::op::{Memories, Model, Op};
 use super::part::{CUBE, Memory, Part, VOLUME, random_shape, with_part};
+use crate::common::block_on;
 use anyhow::{Context as _, Result};
-use cuda_safe::{Context, Graph, Stream};
+use cuda_safe::{Context, Graph, SharedBuffer, Stream};
 use cuda_safe_tests::Rng;
 
 const STEPS: usize = 150;
@@ -27,6 +28,8 @@ pub struct Program<'a> {
     streams: Vec<Stream>,
     kinds: Vec<Kind>,
     memories: Memories,
+    /// The parts of the last arena that are not memories yet.
+    unused: Vec<SharedBuffer<u32>>,
     model: Model,
     /// The reads that gave other values than the model's.
     wrong: Vec<Part>,
@@ -47,6 +50,7 @@ impl<'a> Program<'a> {
             streams: Vec::new(),
             kinds: Vec::new(),
             memories: Memories::new(),
+            unused: Vec::new(),
             model: Model::default(),
             wrong: Vec::new(),
         };
@@ -70,7 +74,7 @@ impl<'a> Program<'a> {
                 drop((self.streams.remove(index), self.kinds.remove(index)));
                 self.add_stream()?;
             }
-            5..9 => self.use_guard()?,
+            5..9 | 33..36 => self.use_guard()?,
             9..11 => {
                 let part = self.any_part();
                 self.download(part)?;
@@ -136,7 +140,7 @@ impl<'a> Program<'a> {
             .values()
             .filter(|memory| memory.is_array())
             .count();
-        let kind = self.rng.u8(..8);
+        let kind = self.rng.u8(..12);
         if kind < 2 {
             values = self.values(VOLUME);
         }
@@ -146,6 +150,17 @@ impl<'a> Program<'a> {
             2 => Memory::Device(stream.zeroed_plain(VOLUME)?),
             3 | 4 => Memory::Pinned(stream.context().zeroed_pinned(VOLUME)?),
             5 if arrays < 2 => Memory::Array(stream.zeroed_array(CUBE)?),
+            6..10 => {
+                if self.unused.is_empty() {
+                    let arena = match kind {
+                        6 | 7 => stream.zeroed(3 * VOLUME)?.into_shared(),
+                        _ => stream.context().zeroed_pinned(3 * VOLUME)?.into_shared(),
+                    };
+                    let part = |index| arena.slice(index * VOLUME..(index + 1) * VOLUME);
+                    self.unused = vec![part(0)?, part(2)?, part(1)?];
+                }
+                Memory::Shared(self.unused.pop().expect("it has just been filled"))
+            }
             _ => Memory::Device(stream.zeroed(VOLUME)?),
         };
         self.memories.insert(self.model.0.len(), memory);
@@ -225,21 +240,37 @@ impl<'a> Program<'a> {
     }
 
     fn use_guard(&mut self) -> Result<()> {
-        let is_pinned = |id: &usize| matches!(self.memories[id], Memory::Pinned(_));
-        let ids: Vec<_> = self.memories.keys().copied().filter(is_pinned).collect();
+        let pinned = |(&id, memory): (&usize, &mut Memory)| memory.pinned().map(|_| id);
+        let ids = Vec::from_iter(self.memories.iter_mut().filter_map(pinned));
         let Some(id) = self.rng.choice(ids) else {
             return Ok(());
         };
-        let values = self.values(VOLUME);
-        let Some(Memory::Pinned(pinned)) = self.memories.get_mut(&id) else {
-            unreachable!("it was chosen for being pinned");
+        let start = self.rng.usize(..VOLUME) * self.rng.usize(..2);
+        let range = start..self.rng.usize(start..=2 * VOLUME).min(VOLUME);
+        let (values, form) = (self.values(range.len()), self.rng.u8(..6));
+        let memory = self.memories.get_mut(&id).and_then(Memory::pinned);
+        let region = memory
+            .expect("it was chosen for being pinned")
+            .slice(range.clone())?;
+        if form < 3 {
+            let guard = match form {
+                0 => Some(region.as_region().read()?),
+                1 => Some(block_on(region.as_region().read_async())?),
+                _ => region.as_region().try_read()?,
+            };
+            if guard.is_some_and(|guard| *host_read(&guard) != self.model.0[id][range]) {
+                self.wrong.push(Part::whole(id));
+            }
+            return Ok(());
+        }
+        let guard = match form {
+            3 => Some(region.write()?),
+            4 => Some(block_on(region.write_async())?),
+            _ => region.try_write()?,
         };
-        if self.rng.bool() {
-            let found = host_read(&pinned.read()?).to_vec();
-            self.check(Part::whole(id), &found);
-        } else {
-            host_write(&mut pinned.write()?).copy_from_slice(&values);
-            self.model.0[id] = values;
+        if let Some(mut guard) = guard {
+            host_write(&mut guard).copy_from_slice(&values);
+            self.model.0[id][range].copy_from_slice(&values);
         }
         Ok(())
     }

@@ -21,6 +21,9 @@ enum : u32 {
     VALUE_BYTES = 3584,  // what is left of the 4 KiB that a kernel's parameters may take
 };
 
+// How many entries of a batch's list a block holds.
+constexpr u32 FETCHED = THREADS / 3;
+
 struct Axis {
     u64 len;
     u64 magic, shift;  // divide by `len`, see `split`
@@ -30,7 +33,7 @@ struct Axis {
 struct Params {
     u64 dst, src;
     u64 count;       // units, tiles, pieces of rows or list entries
-    u64 extent[2];   // the lengths of the two tiled axes, the bytes in a row, or a line's strides
+    u64 extent[2];   // the lengths of the two tiled axes, the bytes in a row, a line's strides, or a block's entries
     u64 pattern[2];  // what a fill writes at an address that is aligned to 16
     u32 rank;
     u32 sparse;      // whether most of each cache line of the source is of no use
@@ -243,6 +246,26 @@ KERNEL(copy_huge) {
     else move_units<u8>(dst, src, left, false);
 }
 
+struct SmallBox {
+    u64 dst, src;
+    u64 dst_strides[2], src_strides[2];
+    u32 count, width, height, bits;  // the width counts units of `1 << bits` bytes
+};
+
+// One unit per thread. Such a copy takes the host longer than the GPU, so nothing is prepared for it.
+extern "C" __global__ void copy_small_box(const SmallBox p) {
+    u32 i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= p.count) return;
+    u32 row = i / p.width, z = row / p.height, y = row - z * p.height, x = (i - row * p.width) << p.bits;
+    u64 dst = p.dst + x + y * p.dst_strides[0] + z * p.dst_strides[1];
+    u64 src = p.src + x + y * p.src_strides[0] + z * p.src_strides[1];
+    if (p.bits == 4) at<u128>(dst) = at<u128>(src);
+    else if (p.bits == 3) at<u64>(dst) = at<u64>(src);
+    else if (p.bits == 2) at<u32>(dst) = at<u32>(src);
+    else if (p.bits == 1) at<u16>(dst) = at<u16>(src);
+    else at<u8>(dst) = at<u8>(src);
+}
+
 // For long rows that are poorly aligned.
 KERNEL(copy_rows) {
     u64 dst[1], src[1];
@@ -250,19 +273,24 @@ KERNEL(copy_rows) {
     if (bytes) copy_run(dst[0], src[0], bytes, threadIdx.x % WARP, WARP);
 }
 
-// `p.src` is a list of {dst, src, bytes} in host memory. A block fetches all its entries with one
-// instruction, as each round trip over the bus takes longer than a small copy.
+// `p.src` is a list of {dst, src, bytes} in host memory, of which each block takes `p.extent[0]`. It
+// fetches many at once, as each round trip over the bus takes longer than a small copy.
 KERNEL(batch) {
-    __shared__ u64 list[THREADS / WARP * 3];
-    u32 lane_bits = p.log2[0], lanes = 1 << lane_bits, entries = blockDim.x >> lane_bits;
-    u64 first = block_index() * entries;
-    if (first >= p.count) return;
-    entries = min(p.count - first, (u64)entries);
-    if (threadIdx.x < entries * 3) list[threadIdx.x] = at<u64>(p.src + first * 24 + threadIdx.x * 8);
-    __syncthreads();
-    u32 entry = threadIdx.x >> lane_bits;
-    if (entry < entries)
-        copy_run(list[entry * 3], list[entry * 3 + 1], list[entry * 3 + 2], threadIdx.x & (lanes - 1), lanes);
+    __shared__ u64 list[FETCHED * 3];
+    u32 lane_bits = p.log2[0], lanes = 1 << lane_bits;
+    u64 first = block_index() * p.extent[0], end = min(first + p.extent[0], p.count);
+#pragma unroll 1
+    for (; first < end; first += FETCHED) {
+        u32 entries = min(end - first, (u64)FETCHED);
+#pragma unroll 1
+        for (u32 word = threadIdx.x; word < entries * 3; word += blockDim.x)
+            list[word] = at<u64>(p.src + first * 24 + word * 8);
+        __syncthreads();
+#pragma unroll 1
+        for (u32 entry = threadIdx.x >> lane_bits; entry < entries; entry += blockDim.x >> lane_bits)
+            copy_run(list[entry * 3], list[entry * 3 + 1], list[entry * 3 + 2], threadIdx.x & (lanes - 1), lanes);
+        __syncthreads();
+    }
 }
 
 // A unit holds a whole number of the pattern's periods.

@@ -49,7 +49,12 @@ impl Lists {
 
 impl Kernels {
     /// Queues flat copies of `[dst, src, bytes]` that do not depend on each other.
-    pub(in crate::copy) fn batch(&self, queue: &Queue<'_>, copies: &[[u64; 3]]) -> Result<()> {
+    pub(in crate::copy) fn batch(
+        &self,
+        queue: &Queue<'_>,
+        copies: &[[u64; 3]],
+        in_flight: Option<usize>,
+    ) -> Result<()> {
         let lists = queue.context().extension::<Lists>();
         // The copies that remain, and how much of the first is done.
         let mut rest = (copies, 0);
@@ -57,7 +62,7 @@ impl Kernels {
             let Ok(mut list) = lists.take(queue.timeline().id(), queue.current()) else {
                 return one_by_one(queue, rest);
             };
-            let queued = self.send_list(queue, &mut list, &mut rest);
+            let queued = self.send_list(queue, &mut list, &mut rest, in_flight);
             if !list.is_lost() {
                 lock(&lists.0).push_back((queue.timeline().id(), list));
             }
@@ -71,6 +76,7 @@ impl Kernels {
         queue: &Queue<'_>,
         list: &mut Bounce,
         (copies, done): &mut (&[[u64; 3]], u64),
+        in_flight: Option<usize>,
     ) -> Result<()> {
         list.wait(queue.current())?;
         let first = ptr::with_exposed_provenance_mut::<[u64; 3]>(list.pages.address() as usize);
@@ -88,7 +94,13 @@ impl Kernels {
         }
         self.launch(
             queue.raw(),
-            select::batch(list.pages.for_kernel, count, total, self.multiprocessors),
+            select::batch(
+                list.pages.for_kernel,
+                count,
+                total,
+                in_flight,
+                self.multiprocessors,
+            ),
         )?;
         // SAFETY: the queue's stream is alive, and the list is from its context.
         unsafe { list.used_on(queue.raw(), queue.current()) }

@@ -65,8 +65,8 @@ pub(in crate::copy) fn load<'a>(queue: &Queue<'a>) -> Option<&'a Kernels> {
 }
 
 #[inline]
-pub(in crate::copy) fn is_loaded(context: &Context) -> bool {
-    matches!(context.extension::<Loaded>().kernels.get(), Some(Some(_)))
+pub(in crate::copy) fn if_loaded(context: &Context) -> Option<&Kernels> {
+    context.extension::<Loaded>().kernels.get()?.as_ref()
 }
 
 /// Loads the kernels now, if they can be.
@@ -116,16 +116,16 @@ impl Kernels {
     }
 
     #[inline]
-    fn launch(&self, stream: CUstream, launch: Launch) -> Result<()> {
+    pub(in crate::copy) fn launch<P>(&self, stream: CUstream, launch: Launch<P>) -> Result<()> {
         self.launch_with(stream, launch, ptr::null())
     }
 
     /// `value` is the second argument of the one kernel that has one.
     #[inline]
-    fn launch_with(
+    fn launch_with<P>(
         &self,
         stream: CUstream,
-        mut launch: Launch,
+        mut launch: Launch<P>,
         value: *const [u8; VALUE_BYTES],
     ) -> Result<()> {
         let (function, [gx, gy, gz], [bx, by, bz]) =

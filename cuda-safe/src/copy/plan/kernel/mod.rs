@@ -11,7 +11,7 @@ use std::ffi::CStr;
 mod tests;
 
 /// The entry points of `kernels.ptx`, indexed by [`Launch::kernel`].
-pub(crate) const NAMES: [&CStr; 18] = [
+pub(crate) const NAMES: [&CStr; 19] = [
     c"copy_1",
     c"copy_2",
     c"copy_4",
@@ -30,6 +30,7 @@ pub(crate) const NAMES: [&CStr; 18] = [
     c"line_4",
     c"line_8",
     c"repeat",
+    c"copy_small_box",
 ];
 const COPY: usize = 0;
 const TILE: usize = 5;
@@ -40,6 +41,7 @@ const FILL: usize = 13;
 const FILL_ROWS: usize = 14;
 const LINE_4: usize = 15;
 const REPEAT: usize = 17;
+const SMALL_BOX: usize = 18;
 
 /// The most outer axes that one launch takes.
 pub(crate) const MAX_RANK: usize = 6;
@@ -67,13 +69,13 @@ pub(super) type Outer = (usize, isize, isize);
 /// One kernel launch. It needs no dynamic shared memory.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(crate) struct Launch {
+pub(crate) struct Launch<P = Params> {
     /// An index into [`NAMES`].
     pub(crate) kernel: usize,
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     /// The kernel's first argument, passed by value.
-    pub(crate) params: Params,
+    pub(crate) params: P,
 }
 
 /// The argument of every kernel, without padding. `kernels.cu` describes the fields.
@@ -218,6 +220,7 @@ fn ceil_log2(n: u64) -> u32 {
 }
 
 /// Returns the logarithm of the widest access, up to 16 bytes, that every row is aligned for.
+#[inline]
 pub(super) fn unit_bits(dst: u64, src: u64, width: usize, axes: &[Outer]) -> u32 {
     let strides = axes.iter().fold(0, |all, axis| all | axis.1 | axis.2);
     (dst | src | width as u64 | strides as u64 | 16).trailing_zeros()
@@ -238,6 +241,38 @@ fn tile_axis(width: usize, axes: &[Outer]) -> Option<usize> {
     // A tile's sides are at least 8. Splitting pairs of bytes in tiles takes twice as long.
     let full_enough = x.0 >= 8 && (y.0 >= 6 || y.0 * width >= 12);
     (shares_sectors && full_enough && x.0 * y.0 >= 512).then_some(across)
+}
+
+/// The argument of `copy_small_box`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct SmallBox {
+    addresses: [u64; 2],
+    strides: [[isize; 2]; 2],
+    sizes: [u32; 4],
+}
+
+/// Plans a copy that is over on the GPU in the time that the host takes to queue the next, if this is one.
+#[inline(always)]
+pub(crate) fn small_box(
+    dst: u64,
+    src: u64,
+    width: usize,
+    axes: &[Outer],
+) -> Option<Launch<SmallBox>> {
+    let &[rows, planes] = axes else { return None };
+    let bits = unit_bits(dst, src, width, &[rows, planes]);
+    let count = (width >> bits) * rows.0 * planes.0;
+    (count <= 1 << 16).then(|| Launch {
+        kernel: SMALL_BOX,
+        grid: [(count as u32).div_ceil(THREADS), 1, 1],
+        block: [THREADS, 1, 1],
+        params: SmallBox {
+            addresses: [dst, src],
+            strides: [[rows.1, planes.1], [rows.2, planes.2]],
+            sizes: [count as u32, (width >> bits) as u32, rows.0 as u32, bits],
+        },
+    })
 }
 
 /// Plans a strided copy on a device with `sms` multiprocessors.
@@ -301,7 +336,14 @@ pub(crate) fn repeat(dst: u64, width: usize, axes: &[Outer], sms: u32) -> Launch
 
 /// Plans `count` flat copies. `list` is the device address, aligned to 8, of their
 /// `[dst, src, bytes]` triples of `u64`, each of at most [`BATCH_PIECE`] bytes.
-pub(crate) fn batch(list: u64, count: usize, total_bytes: usize, sms: u32) -> Launch {
+/// With `in_flight`, only so many threads run that about this many bytes are on their way at once.
+pub(crate) fn batch(
+    list: u64,
+    count: usize,
+    total_bytes: usize,
+    in_flight: Option<usize>,
+    sms: u32,
+) -> Launch {
     // A warp per entry up to 4 KiB, where it is fastest, and a whole block from 32 KiB.
     let mean = (total_bytes / count.max(1)) as u64;
     let lanes = (mean / 128)
@@ -310,6 +352,15 @@ pub(crate) fn batch(list: u64, count: usize, total_bytes: usize, sms: u32) -> La
     let mut launch = Launch::new(BATCH, 0, list);
     launch.params.count = count as u64;
     launch.params.log2[0] = lanes.ilog2();
-    launch.spread(count as u64 * lanes, lanes as u32, THREADS, sms);
+    let each = mean.clamp(1, lanes * u64::from(ITEMS) * 16);
+    let at_once = in_flight.map_or(u64::MAX, |bytes| (bytes as u64).div_ceil(each));
+    launch.spread(
+        at_once.min(count as u64) * lanes,
+        lanes as u32,
+        THREADS,
+        sms,
+    );
+    launch.params.extent[0] =
+        (count as u64).div_ceil(u64::from(launch.grid[0]) * u64::from(launch.grid[1]));
     launch
 }

@@ -44,7 +44,12 @@ fn ptx_has_every_kernel_with_an_argument_of_our_size() {
     let ptx = include_str!("../../engine/kernel/kernels.ptx");
     assert_eq!(ptx.matches(".entry ").count(), NAMES.len());
     for name in NAMES.map(|name| name.to_str().unwrap()) {
-        let argument = format!(" {name}_param_0[{}]", size_of::<Params>());
+        let size = if name == "copy_small_box" {
+            size_of::<SmallBox>()
+        } else {
+            size_of::<Params>()
+        };
+        let argument = format!(" {name}_param_0[{size}]");
         assert!(ptx.contains(&argument), "{argument}");
     }
 }
@@ -116,8 +121,17 @@ fn the_grid_covers_every_unit_with_little_to_spare() {
 
 #[test]
 fn batch_entries_get_from_a_warp_to_a_block() {
-    assert_eq!(threads(&batch(0, 4096, 4096 * 8, SMS)), 4096 * 32);
-    assert_eq!(threads(&batch(0, 3, 3 * BATCH_PIECE, SMS)), 3 * 256);
+    assert_eq!(threads(&batch(0, 4096, 4096 * 8, None, SMS)), 4096 * 32);
+    assert_eq!(threads(&batch(0, 3, 3 * BATCH_PIECE, None, SMS)), 3 * 256);
+}
+
+#[test]
+fn a_batch_over_the_bus_has_few_blocks_that_cover_all_its_entries() {
+    for (count, bytes, blocks) in [(4096, 32 << 10, 8), (4097, 32 << 10, 8), (3, 64 << 10, 3)] {
+        let launch = batch(0, count, count * bytes, Some(128 << 10), SMS);
+        assert_eq!(launch.grid, [blocks, 1, 1]);
+        assert!(launch.params.extent[0] * u64::from(blocks) >= count as u64);
+    }
 }
 
 #[test]

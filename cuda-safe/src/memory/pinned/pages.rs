@@ -2,9 +2,8 @@
 
 use crate::context::Current;
 use crate::driver::{call, fetch, retry_once};
-use crate::order::{Freeing, Kind, Storage, Tracked};
 use crate::sync::{Mutex, lock};
-use crate::{Context, Error, Result};
+use crate::{Error, Result};
 use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use memmap2::{MmapMut, MmapRaw};
 use std::mem::ManuallyDrop;
@@ -16,6 +15,7 @@ use std::mem::ManuallyDrop;
 pub(crate) struct Pages {
     map: ManuallyDrop<Mutex<Option<MmapRaw>>>,
     address: u64,
+    pub(super) bytes: usize,
     /// Where kernels see the first byte.
     pub(crate) for_kernel: u64,
 }
@@ -36,6 +36,7 @@ impl Pages {
         let mut pages = Self {
             address: start.expose_provenance() as u64,
             map: ManuallyDrop::new(Mutex::new(Some(map))),
+            bytes,
             for_kernel: 0,
         };
         // SAFETY: the range is registered, and 0 is the only flag.
@@ -63,26 +64,5 @@ impl Pages {
         }
         drop(lock(&self.map).take());
         Ok(())
-    }
-}
-
-impl Kind for Pages {
-    fn storage(&self) -> Storage {
-        Storage::Pinned {
-            shift: self.for_kernel.wrapping_sub(self.address),
-        }
-    }
-
-    fn is_reachable(&self, _: &Tracked, _: &Context) -> bool {
-        true
-    }
-
-    fn freeing(&self) -> Freeing {
-        Freeing::OutsideCaptures
-    }
-
-    unsafe fn free(&self, _: &Tracked, current: Option<&Current>) -> Result<()> {
-        // SAFETY: the last use has finished, and a resource is freed in the context that made it.
-        unsafe { self.unpin(current) }
     }
 }

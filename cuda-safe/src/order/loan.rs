@@ -1,0 +1,85 @@
+//! An open access that outlives the call which began it.
+
+use super::open::close;
+use super::queue::LongCall;
+use super::tracker::{Ticket, Tracker};
+use super::{Claim, Entry, Mode, Needs, Operation, Queue, Resource, Timeline};
+use crate::driver::retry_once;
+use crate::driver::scope::{Deferring, report};
+use crate::layout::Footprint;
+use crate::{Context, Error, Result};
+use std::mem;
+use std::sync::Arc;
+
+/// It owns its memory, so one that is never closed frees nothing.
+pub(crate) struct OpenLoan {
+    accesses: Vec<(Arc<Resource>, Mode, Footprint)>,
+    stand_ins: Vec<Arc<Tracker>>,
+    ticket: Ticket,
+    timeline: Arc<Timeline>,
+    wants_event: bool,
+}
+
+impl Queue<'_> {
+    /// Like `open`. Whoever conflicts with the result gets an error until it is closed.
+    pub(crate) fn loan(&self, claims: &[Claim<'_>], needs: Needs) -> Result<OpenLoan> {
+        let no_capture = self.long_call()?;
+        let (stand_ins, ticket) = (self.stand_ins(claims.iter())?, Ticket::new(Ticket::Loan));
+        let mut entries = Entry::with(claims, &stand_ins);
+        if let Err(error) = self.admit(&mut entries, needs, Some(ticket), &mut |_| Ok(())) {
+            close(&mut entries, ticket, self.timeline(), None);
+            return Err(error);
+        }
+        drop(entries);
+        mem::forget(no_capture);
+        let own = |claim: &Claim<'_>| (claim.resource.clone(), claim.mode, claim.footprint.clone());
+        Ok(OpenLoan {
+            accesses: claims.iter().map(own).collect(),
+            stand_ins,
+            ticket,
+            timeline: self.timeline().clone(),
+            wants_event: self.is_borrowed,
+        })
+    }
+}
+
+impl OpenLoan {
+    /// Counts all that has been queued on the stream as the loan's accesses.
+    ///
+    /// # Safety
+    /// `context` must be the stream's, and the stream alive.
+    pub(crate) unsafe fn close(self, context: &Context) {
+        let _deferring = Deferring::begin();
+        let current = match retry_once(|| context.enter()) {
+            Ok(current) => Some(current),
+            // The context runs nothing more.
+            Err(Error::ContextDestroyed | Error::Fault { .. }) => None,
+            Err(error) => {
+                if !error.is_fatal() {
+                    report!(
+                        Warn,
+                        "could not end a loan, so its memory stays lent: {error}"
+                    );
+                }
+                return mem::forget(self);
+            }
+        };
+        let _no_capture = LongCall(&self.timeline);
+        let operation = current.as_ref().map(|current| {
+            let mut operation = Operation::lock(&self.timeline, current);
+            operation.wants_event |= self.wants_event;
+            // SAFETY: the caller vouches for the stream.
+            let is_free = unsafe { self.timeline.check_not_captured(current) }.is_ok();
+            // Another library may have begun a capture, which an event would become part of.
+            operation.forbids_event = !is_free;
+            operation
+        });
+        let claims = Vec::from_iter(self.accesses.iter().map(|(resource, mode, bytes)| Claim {
+            resource,
+            mode: *mode,
+            footprint: bytes.clone(),
+        }));
+        let entries = &mut Entry::with(&claims, &self.stand_ins);
+        close(entries, self.ticket, &self.timeline, operation);
+    }
+}
