@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
-use cuda_safe_runner::{BENCH, CUBLAS, PROBE, SUITES};
+use cuda_safe_runner::{BENCH, CUBLAS, PROBE, SERVE, SUITES};
 
 use crate::compile::{WORKSPACE, one_suite, programs};
 use crate::fetch;
@@ -43,6 +43,7 @@ enum Part {
     Examples,
     Bench,
     Cublas,
+    Serve,
 }
 
 /// Runs the task.
@@ -108,6 +109,7 @@ fn selection(args: &Args) -> Result<Vec<&str>> {
         (Part::Examples, &["--examples"]),
         (Part::Bench, &["--bin", BENCH]),
         (Part::Cublas, &["--bin", CUBLAS]),
+        (Part::Serve, &["--bin", SERVE]),
     ] {
         if args.only.is_empty() || args.only.contains(&part) {
             selection.extend(targets);

@@ -22,9 +22,16 @@ extern "C" __global__ void copy_column(double* dst, const double* src, unsigned 
     if (row < rows) dst[row * pitch] = src[row * pitch];
 }
 
+struct Fields {
+    View<double, 3> next;
+    View<const double, 3> now;
+};
+
 // Sets each cell from its 12 neighbours in `now`, which has two more cells on each side. The cells
 // hold whole numbers below 2^24, so a wrong halo never fades from the result.
-extern "C" __global__ void relax(View<double, 3> next, View<const double, 3> now) {
+extern "C" __global__ void relax(Fields fields) {
+    View<double, 3> next = fields.next;
+    View<const double, 3> now = fields.now;
     unsigned x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y, z = blockIdx.z;
     if (x >= next.shape[2] || y >= next.shape[1]) return;
     const double* centre = &now(z + 2, y + 2, x + 2);
@@ -42,4 +49,26 @@ extern "C" __global__ void copy_box(View<double, 3> dst, View<const double, 3> s
     unsigned index = blockIdx.x * blockDim.x + threadIdx.x, width = dst.shape[2], height = dst.shape[1];
     unsigned x = index % width, y = index / width % height, z = index / width / height;
     if (z < dst.shape[0]) dst(z, y, x) = src(z, y, x);
+}
+
+// A layer of a decode step: it reads all its weights and one word of each page of the request, and adds
+// them to the page that is being written.
+extern "C" __global__ void decode(unsigned* cache, const unsigned* pages, unsigned page_count, unsigned page_words,
+                                  const uint4* weights, unsigned long long count) {
+    unsigned sum = 0, thread = blockIdx.x * blockDim.x + threadIdx.x;
+    for (unsigned long long i = thread; i < count; i += gridDim.x * blockDim.x) {
+        uint4 word = weights[i];
+        sum += word.x + word.y + word.z + word.w;
+    }
+    if (thread > 0 && thread < page_count) sum += cache[(unsigned long long)pages[thread] * page_words];
+    if (sum != 0) atomicAdd(&cache[(unsigned long long)pages[0] * page_words], sum);
+}
+
+// Counts one, after a time.
+extern "C" __global__ void tick(unsigned* count, unsigned long long nanoseconds) {
+    unsigned long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    while (now - start < nanoseconds);
+    *count += 1;
 }

@@ -4,7 +4,10 @@ use std::ffi::c_void;
 use std::ptr;
 
 use anyhow::Result;
-use cuda_safe::sys::{CUevent, CUevent_flags, CUresult, Unavailable};
+use cuda_safe::sys::{
+    CUevent, CUevent_flags, CUmemcpyAttributes, CUmemcpySrcAccessOrder, CUresult, Unavailable,
+    symbol,
+};
 use cuda_safe::{Context, Function, LaunchConfig, Stream};
 
 /// Makes one driver call, and returns its failure as an error.
@@ -76,6 +79,40 @@ pub unsafe fn launch<const N: usize>(
     }
 }
 
+/// Queues copies of `bytes` each with the driver's batch call, and its `flags`.
+///
+/// # Safety
+/// The lists must have one length, and name copies that do not depend on each other. The caller must
+/// order them.
+pub unsafe fn copy_batch(
+    stream: &Stream,
+    mut dsts: Vec<u64>,
+    mut srcs: Vec<u64>,
+    bytes: usize,
+    flags: u32,
+) -> Result<()> {
+    let mut sizes = vec![bytes; dsts.len()];
+    let attributes = &mut CUmemcpyAttributes {
+        srcAccessOrder: CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+        flags,
+        ..Default::default()
+    };
+    let (count, on) = (sizes.len(), stream.as_raw());
+    let (dsts, srcs, sizes) = (dsts.as_mut_ptr(), srcs.as_mut_ptr(), sizes.as_mut_ptr());
+    // SAFETY: each list has `count` entries, which the caller vouches for.
+    unsafe {
+        if symbol::cuMemcpyBatchAsync_v2.is_available() {
+            cu!(cuMemcpyBatchAsync_v2(
+                dsts, srcs, sizes, count, attributes, &mut 0, 1, on
+            ))
+        } else {
+            cu!(cuMemcpyBatchAsync(
+                dsts, srcs, sizes, count, attributes, &mut 0, 1, &mut 0, on
+            ))
+        }
+    }
+}
+
 /// An event that is made once and recorded many times.
 pub struct Event {
     /// The driver's handle.
@@ -96,7 +133,7 @@ impl Event {
     }
 
     /// Creates the event.
-    fn with_flags(context: &Context, flags: CUevent_flags) -> Result<Self> {
+    pub fn with_flags(context: &Context, flags: CUevent_flags) -> Result<Self> {
         let _current = context.make_current()?;
         let mut raw = ptr::null_mut();
         // SAFETY: the context is current, and `raw` is valid for the call.
@@ -119,6 +156,12 @@ impl Event {
         unsafe { cu!(cuStreamWaitEvent(stream.as_raw(), self.raw, 0)) }
     }
 
+    /// Waits for the latest record.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        unsafe { cu!(cuEventSynchronize(self.raw)) }
+    }
+
     /// Waits for the event, and returns the nanoseconds from `start` to it.
     pub fn since(&self, start: &Self) -> Result<f64> {
         let mut milliseconds = 0.0;
@@ -130,6 +173,11 @@ impl Event {
         Ok(f64::from(milliseconds) * 1e6)
     }
 }
+
+// SAFETY: the driver takes an event on any thread.
+unsafe impl Send for Event {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Event {}
 
 impl Drop for Event {
     fn drop(&mut self) {

@@ -15,4 +15,4 @@ pub use launch::{DoctorArgs, Launch};
 pub use libtest::run_tests;
 pub use matrix::{EXAMPLES, Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};
-pub use site::{BENCH, CUBLAS, DEMO, PROBE, SUITES, Shipped, Site};
+pub use site::{BENCH, CUBLAS, DEMO, PROBE, SERVE, SUITES, Shipped, Site};

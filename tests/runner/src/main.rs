@@ -12,7 +12,7 @@ use cuda_safe_runner::{
 /// Runs the programs of this bundle.
 #[derive(Parser)]
 enum Task {
-    /// Runs the suites, the examples and the cuBLAS client on each driver.
+    /// Runs the suites, the examples and the clients on each driver.
     Test(TestArgs),
     /// Runs the halo example.
     Demo(Launch),

@@ -1,9 +1,9 @@
-//! Runs the suites, the examples and the cuBLAS client on every chosen driver.
+//! Runs the suites, the examples and the clients on every chosen driver.
 
 use std::time::Instant;
 
 use crate::driver::SYSTEM;
-use crate::{CUBLAS, DEMO, Driver, HOST, Report, SUITES, Site, process, run_tests};
+use crate::{CUBLAS, DEMO, Driver, HOST, Report, SERVE, SUITES, Site, process, run_tests};
 
 /// Each example with its arguments. An example checks its own result.
 pub const EXAMPLES: [(&str, &[&str]); 3] = [
@@ -45,7 +45,7 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     /// The names that [`run`](Self::run) knows beside those of the suites.
-    pub const GROUPS: [&'static str; 2] = ["examples", "cublas"];
+    pub const GROUPS: [&'static str; 3] = ["examples", "serve", "cublas"];
 
     /// Opens the drivers in `args`, or else the shipped ones and the system's.
     ///
@@ -96,6 +96,10 @@ impl<'a> Matrix<'a> {
                 if driver.simulated {
                     self.demo_in_exclusive_mode(driver, report);
                 }
+            }
+            if self.args.wants("serve") {
+                let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
+                self.program("serve", SERVE, size, driver, report);
             }
             if self.args.wants("cublas") && !driver.simulated {
                 self.program("cublas", CUBLAS, &[], driver, report);

@@ -16,6 +16,8 @@ pub const DEMO: &str = "halo";
 pub const BENCH: &str = "cuda-safe-bench";
 /// The cuBLAS client.
 pub const CUBLAS: &str = "cuda-safe-cublas-client";
+/// The client that is an inference server.
+pub const SERVE: &str = "cuda-safe-serve-client";
 
 /// The programs and drivers at hand.
 #[derive(Default)]

@@ -9,7 +9,7 @@ mod unit;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, Site, TestArgs};
+use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, SERVE, Site, TestArgs};
 
 use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, probe_site, programs, site};
 use crate::workspace::cargo;
@@ -87,6 +87,7 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<Site> {
             site(built.programs)
         }
         Some("examples") => with_probe(&[&WORKSPACE[..], &["--examples"]].concat()),
+        Some("serve") => with_probe(&[&WORKSPACE[..], &["--bin", SERVE]].concat()),
         Some("cublas") => with_probe(&[&WORKSPACE[..], &["--bin", CUBLAS]].concat()),
         Some(group) if group == "readme" || is_host_group(group) => probe_site(),
         Some(path) => {

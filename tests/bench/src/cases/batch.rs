@@ -1,12 +1,11 @@
 //! Many scattered pages, moved as one batch.
 
 use anyhow::{Result, ensure};
-use cuda_safe::sys::{CUmemcpyAttributes, CUmemcpySrcAccessOrder, symbol};
 use cuda_safe::{CopyBatch, DeviceBuffer, Stream};
 
 use super::Outcome;
 use crate::contest::{Contest, settled};
-use crate::raw::{self, cu};
+use crate::raw;
 use crate::rig::{Rig, mix};
 
 /// The words in a page of 4 KiB.
@@ -72,25 +71,8 @@ unsafe fn driver(
     let addresses = |&(to, from): &(usize, usize)| {
         (dst.as_raw() + 8 * to as u64, src.as_raw() + 8 * from as u64)
     };
-    let (mut dsts, mut srcs): (Vec<_>, Vec<_>) = moves.iter().map(addresses).unzip();
-    let mut sizes = vec![8 * PAGE; moves.len()];
-    let attributes = &mut CUmemcpyAttributes {
-        srcAccessOrder: CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
-        ..Default::default()
-    };
-    let (dsts, srcs, sizes) = (dsts.as_mut_ptr(), srcs.as_mut_ptr(), sizes.as_mut_ptr());
-    let (count, on) = (moves.len(), stream.as_raw());
-    // SAFETY: each list has `count` entries, which the caller vouches for.
-    unsafe {
-        if symbol::cuMemcpyBatchAsync_v2.is_available() {
-            cu!(cuMemcpyBatchAsync_v2(
-                dsts, srcs, sizes, count, attributes, &mut 0, 1, on
-            ))
-        } else {
-            cu!(cuMemcpyBatchAsync(
-                dsts, srcs, sizes, count, attributes, &mut 0, 1, &mut 0, on
-            ))
-        }
-    }?;
+    let (dsts, srcs) = moves.iter().map(addresses).unzip();
+    // SAFETY: the caller vouches for the pages.
+    unsafe { raw::copy_batch(stream, dsts, srcs, 8 * PAGE, 0) }?;
     raw::synchronize(stream)
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use cuda_safe::sys::{CUDA_MEMCPY3D, CUmemorytype};
-use cuda_safe::{DeviceBuffer, Function, LaunchConfig, Stream};
+use cuda_safe::{Describe, Function, LaunchConfig, SharedBuffer, Stream, View, ViewMut};
 
 use super::Outcome;
 use crate::block::same;
@@ -36,6 +36,22 @@ struct Halo {
     /// The index of its stream.
     copier: usize,
 }
+
+/// The stencil's one argument.
+struct Fields<'a> {
+    /// The interior of the field that is computed.
+    next: ViewMut<'a, f64, 3>,
+    /// The field that it is computed from, with its halos.
+    now: View<'a, f64, 3>,
+}
+
+impl Describe for Fields<'_> {
+    fn describe<'a>(&'a self, fields: &mut cuda_safe::Fields<'a>) -> cuda_safe::Result<()> {
+        fields.member(&self.next)?;
+        fields.member(&self.now)
+    }
+}
+cuda_safe::kernel_arg!(Fields<'_>);
 
 /// What all contenders share.
 struct Grid {
@@ -106,19 +122,22 @@ impl Grid {
     }
 
     /// Queues a step through the library.
-    fn step(&self, buffer: &mut DeviceBuffer<f64>) -> Result<()> {
-        let cells = buffer
-            .view_mut([FIELDS * self.side, self.side, self.side])?
-            .into_cell();
+    fn step(&self, buffer: &SharedBuffer<f64>) -> Result<()> {
+        let shape = [FIELDS * self.side, self.side, self.side];
+        let (all, mut all_mut) = (buffer.view(shape)?, buffer.view_mut(shape)?);
         for (field, halos) in self.halos.iter().enumerate() {
             let (dst, src, config) = self.stencil(field)?;
+            let (next, now) = (all_mut.reborrow().slice(dst)?, all.slice(src)?);
             // SAFETY: a thread writes one cell of the first view, and reads around it in the second.
             unsafe {
                 self.compute
-                    .launch(&self.relax, config, (cells.slice(dst)?, cells.slice(src)?))
+                    .launch(&self.relax, config, (&mut Fields { next, now },))
             }?;
             for Halo { dst, src, copier } in halos {
-                self.copiers[*copier].copy(cells.slice(dst.clone())?, cells.slice(src.clone())?)?;
+                self.copiers[*copier].copy(
+                    all_mut.reborrow().slice(dst.clone())?,
+                    all.slice(src.clone())?,
+                )?;
             }
         }
         Ok(())
@@ -143,14 +162,7 @@ impl Grid {
             let (dst, src, config) = self.stencil(field)?;
             let views = [self.view(base, &dst), self.view(base, &src)];
             // SAFETY: the views are within the buffer, and the stream has waited for all their users.
-            unsafe {
-                raw::launch(
-                    &self.compute,
-                    &self.relax,
-                    config,
-                    views.each_ref().map(parameter),
-                )
-            }?;
+            unsafe { raw::launch(&self.compute, &self.relax, config, [parameter(&views)]) }?;
             computed.record(&self.compute)?;
             self.copiers
                 .iter()
@@ -213,7 +225,11 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let (grid, steps) = (Grid::new(rig, rig.size(192, 4))?, rig.size(20, 2));
     let value = |index| (mix(index as u64) >> 40) as f64;
     let initial = Vec::from_iter((0..FIELDS * grid.side.pow(3)).map(value));
-    let upload = || grid.compute.upload(&initial);
+    let upload = || {
+        grid.compute
+            .upload(&initial)
+            .map(|buffer| buffer.into_shared())
+    };
     let mut buffers = [upload()?, upload()?, upload()?];
     rig.context.synchronize()?;
 
@@ -225,7 +241,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         Ok(time? / f64::from(steps))
     };
     let mut contest = Contest::new(&mut buffers);
-    contest.add("ours", |all| time(&mut || grid.step(&mut all[0])));
+    contest.add("ours", |all| time(&mut || grid.step(&all[0])));
     contest.add("driver_kernel", |all| {
         time(&mut || grid.step_by_hand(all[1].as_raw(), true))
     });

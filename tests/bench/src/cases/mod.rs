@@ -1,5 +1,6 @@
 //! The cases, and their targets.
 
+mod awaiting;
 mod batch;
 mod calls;
 mod fields;
@@ -7,6 +8,7 @@ mod halo;
 mod loops;
 mod pageable;
 mod pipeline;
+mod serve;
 mod strided;
 mod sweep;
 
@@ -88,6 +90,9 @@ pub const CASES: &[Case] = &[
     Case { name: "download",           run: pageable::download,     targets: &[("driver", Faster(3.0))] },
     Case { name: "halo",               run: halo::run,              targets: &[("driver", Within(1.05))] },
     Case { name: "fields",             run: fields::run,            targets: &[("driver", Within(1.15))] },
+    Case { name: "serve_small",        run: serve::small,           targets: &[("driver", Within(1.05))] },
+    Case { name: "serve_large",        run: serve::large,           targets: &[("driver", Within(1.05))] },
+    Case { name: "await",              run: awaiting::run,          targets: &[("driver", Within(1.10))] },
     Case { name: "pipeline",           run: pipeline::run,          targets: &[("driver", Within(1.03))] },
     Case { name: "sweep_worst",        run: sweep::run,             targets: &[("driver", Within(1.10))] },
     // Last: once a thousand streams have existed, the driver's pools stay slower for everyone.
