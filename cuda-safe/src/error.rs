@@ -100,6 +100,13 @@ pub enum Error {
     #[error("{0}")]
     Capture(&'static str),
 
+    /// A capture differs too much from the graph that it was to [update](crate::Graph::update), which is
+    /// unchanged.
+    #[error(
+        "the graph cannot be updated from this capture, because {0}; make a new graph with Capture::end"
+    )]
+    GraphChanged(&'static str),
+
     /// The call would touch pinned memory on which the host holds a conflicting guard. Borrows rule
     /// that out, but for replays, a [`SharedBuffer`](crate::SharedBuffer), lists of `&dyn KernelArg` and
     /// [described](crate::Describe) arguments.

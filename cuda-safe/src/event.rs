@@ -71,7 +71,7 @@ impl Stream {
         let (queue, timed) = (self.enter()?, role == Role::Timed);
         let waiter = self.waiter(&queue)?;
         let mut operation = queue.begin()?;
-        let (timeline, seq) = (self.timeline().clone(), operation.number());
+        let (timeline, seq) = (queue.timeline().clone(), operation.number());
         let event = HostEvent::create(self.context(), &timeline, seq, timed)?;
         let raw = event.raw.0;
         // SAFETY: the event and the stream are alive, and in the same context.
@@ -86,7 +86,7 @@ impl Stream {
                 seq,
             }),
             context: self.context().clone(),
-            capture: self.recording().map(Arc::downgrade),
+            capture: queue.recording().map(Arc::downgrade),
             event,
             role,
             timeline,
@@ -113,7 +113,7 @@ impl Stream {
             seq,
             ..
         } = &**event.inner;
-        if self.recording().map(Arc::as_ptr) != capture.as_ref().map(Weak::as_ptr) {
+        if queue.recording().map(Arc::as_ptr) != capture.as_ref().map(Weak::as_ptr) {
             return Err(Error::Capture(
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));

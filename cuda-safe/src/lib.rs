@@ -30,7 +30,7 @@
 //! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`], [`SendBatch`] |
 //! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
 //! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
-//! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`] |
+//! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
 //! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
 //! | order by hand | [`without_ordering`] |
 //!
@@ -79,7 +79,7 @@ pub use driver::driver_version;
 pub use error::{Error, Result};
 pub use event::Event;
 pub use future::Completion;
-pub use graph::{CaptureStreams, Graph};
+pub use graph::{Capture, CaptureStreams, Graph, GraphPool};
 #[cfg(feature = "nvrtc")]
 pub use kernel::{CompileOptions, Compiled};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};

@@ -22,12 +22,13 @@ const _: () = {
     crosses_threads::<(View<'_, f32, 2>, ViewMut<'_, f32, 2>)>();
     crosses_threads::<(ArrayRegion<'_, f32, 2>, ArrayRegionMut<'_, f32, 2>)>();
     crosses_threads::<(SharedBuffer<f32>, DynView<'_, f32>, DynViewMut<'_, f32>)>();
-    crosses_threads::<(PinnedPool<'_>, Partial<&DeviceBuffer<f32>>)>();
+    crosses_threads::<(GraphPool, PinnedPool<'_>, Partial<&DeviceBuffer<f32>>)>();
     crosses_threads::<(PinnedRead<'_, f32>, PinnedWrite<'_, f32>)>();
 };
 
 // A guard changes its own thread's stack, a cell is written through any copy, and a batch holds cells.
 assert_not_impl_any!(ContextGuard: Send, Sync, Clone);
+assert_not_impl_any!(Capture: Send, Sync, Clone);
 assert_not_impl_any!(ViewCell<'static, u8, 1>: Send, Sync);
 assert_not_impl_any!(CopyBatch<'static>: Send, Sync);
 

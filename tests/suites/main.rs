@@ -12,12 +12,16 @@ mod contexts;
 mod copies;
 #[cfg(feature = "driver")]
 mod driver;
+#[cfg(feature = "graphs")]
+mod graphs;
 #[cfg(feature = "kernels")]
 mod kernels;
 #[cfg(feature = "loading")]
 mod loading;
 #[cfg(feature = "ordering")]
 mod ordering;
+#[cfg(any(feature = "ordering", feature = "graphs"))]
+mod rig;
 
 cuda_safe_tests::suite![
     #[cfg(feature = "driver")]
@@ -30,6 +34,8 @@ cuda_safe_tests::suite![
     copies,
     #[cfg(feature = "ordering")]
     ordering,
+    #[cfg(feature = "graphs")]
+    graphs,
     #[cfg(feature = "kernels")]
     kernels,
 ];

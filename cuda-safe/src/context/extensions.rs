@@ -34,35 +34,33 @@ pub(crate) trait Extension:
     }
 }
 
-/// A list that only grows, so that a lookup takes no lock.
+type Slot = OnceLock<(TypeId, Box<dyn Extension>)>;
+
+/// A list that only grows, so that a lookup takes no lock. Its links are wide, so that it follows few.
 #[derive(Default)]
-pub(super) struct Extensions(OnceLock<(TypeId, Box<dyn Extension>, Box<Extensions>)>);
+pub(super) struct Extensions([Slot; 8], OnceLock<Box<Extensions>>);
 
 impl Extensions {
     #[inline]
     pub(super) fn get<S: Extension + Default>(&self) -> &S {
         let mut rest = self;
         loop {
-            let new = || {
-                (
-                    TypeId::of::<S>(),
-                    Box::new(S::default()) as _,
-                    Box::default(),
-                )
-            };
-            let (id, extension, next) = rest.0.get_or_init(new);
-            if *id == TypeId::of::<S>()
-                && let Some(found) = (&**extension as &dyn Any).downcast_ref()
-            {
-                return found;
+            for slot in &rest.0 {
+                let (id, extension) =
+                    slot.get_or_init(|| (TypeId::of::<S>(), Box::new(S::default())));
+                if *id == TypeId::of::<S>()
+                    && let Some(found) = (&**extension as &dyn Any).downcast_ref()
+                {
+                    return found;
+                }
             }
-            rest = next;
+            rest = rest.1.get_or_init(Box::default);
         }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Extension> {
-        std::iter::successors(self.0.get(), |(.., next)| next.0.get())
-            .map(|(_, extension, _)| &**extension)
+        let links = std::iter::successors(Some(self), |link| link.1.get().map(Box::as_ref));
+        (links.flat_map(|link| &link.0)).map_while(|slot| Some(&*slot.get()?.1))
     }
 
     /// Empties the list.
@@ -70,11 +68,13 @@ impl Extensions {
     /// # Safety
     /// That of `Extension::release`.
     pub(super) unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
-        let mut outcome = Ok(());
-        while let Some((_, mut extension, next)) = self.0.take() {
-            // SAFETY: the caller's promise is the same, and the extension is dropped next.
-            outcome = outcome.and(unsafe { extension.release(current) });
-            *self = *next;
+        let (mut outcome, mut rest) = (Ok(()), Some(std::mem::take(self)));
+        while let Some(Self(slots, next)) = rest {
+            for (_, mut extension) in slots.into_iter().filter_map(OnceLock::into_inner) {
+                // SAFETY: the caller's promise is the same, and the extension is dropped next.
+                outcome = outcome.and(unsafe { extension.release(current) });
+            }
+            rest = next.into_inner().map(|link| *link);
         }
         outcome
     }

@@ -23,6 +23,13 @@ pub(crate) trait Release: Send + Sized + 'static {
     /// Gives it back. It must check its context before it takes a lock or passes a handle.
     fn release(self) -> Result<()>;
 
+    /// Does the work of `release` in a common case, without the cost of moving it. `None` means that it is
+    /// still to do.
+    #[inline(always)]
+    fn release_in_place(&mut self) -> Option<Result<()>> {
+        None
+    }
+
     /// Like `release`, for a caller who waits for the outcome.
     fn close(self) -> Result<()> {
         self.release()
@@ -87,7 +94,14 @@ impl<R: Release> DerefMut for Owned<R> {
 
 impl<R: Release> Drop for Owned<R> {
     fn drop(&mut self) {
-        // SAFETY: the content is not used after the drop.
+        if !scope::is_deferring()
+            && let Some(outcome) = self.0.release_in_place()
+        {
+            // SAFETY: the content is not used after the drop.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+            return R::log(outcome);
+        }
+        // SAFETY: as above.
         let content = unsafe { ManuallyDrop::take(&mut self.0) };
         if !scope::is_deferring() {
             return content.release_and_log();

@@ -30,7 +30,7 @@ impl Stream {
     /// Allocates a zeroed [`Array`] of one, two or three axes.
     ///
     /// # Errors
-    /// Those of [`zeroed`](Self::zeroed), and [`Error::InvalidArgument`](crate::Error::InvalidArgument)
+    /// Those of [`zeroed`](Self::zeroed), [`Error::Capture`](crate::Error::Capture) during a capture, and [`Error::InvalidArgument`](crate::Error::InvalidArgument)
     /// for a shape that is empty or beyond the GPU's limits.
     #[doc(alias("cuArrayCreate", "cuArray3DCreate"))]
     pub fn zeroed_array<T: Texel, const N: usize>(&self, shape: [usize; N]) -> Result<Array<T, N>> {

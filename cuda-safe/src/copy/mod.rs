@@ -13,7 +13,6 @@ mod submit;
 mod transfer;
 
 pub use batch::{CopyBatch, SendBatch};
-pub(crate) use engine::kernel::preload;
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 

@@ -52,7 +52,8 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
         src: side(context, src),
         capturing: queue.is_capturing(),
         batches_host_memory: context.limits().uses_host_pointers,
-        has_kernels: kernel::if_loaded(context).is_some(),
+        // A capture must choose as it did last time, or it could not update its graph.
+        has_kernels: queue.is_capturing() || kernel::if_loaded(context).is_some(),
     }
 }
 

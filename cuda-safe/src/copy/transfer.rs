@@ -100,7 +100,17 @@ impl<'a> Transfer<'a> {
         let (both, one);
         then(match (self.dst.resource(), self.src.resource()) {
             (Some(dst), Some(src)) => {
-                both = [write(dst), read(src)];
+                let write = write(dst);
+                let (Geometry { dst, axes, .. }, mode) = (&self.geometry, Mode::Read);
+                let read = match !axes.is_empty() && axes.iter().all(|axis| axis.1 == axis.2) {
+                    true => Claim {
+                        resource: src,
+                        mode,
+                        footprint: write.footprint.moved(*dst, self.geometry.src),
+                    },
+                    false => read(src),
+                };
+                both = [write, read];
                 &both
             }
             (dst, src) => {

@@ -1,112 +1,155 @@
-//! Beginning a capture, and ending it whatever happens.
+//! Captures that begin and end in separate calls, on streams that others have too.
 
-use crate::context::Counted;
-use crate::driver::scope::report;
-use crate::driver::{call, fetch, retry_once};
-use crate::order::{Phase, Recording, StreamKind};
-use crate::{Error, Result, Stream};
-use cuda_sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
+use super::Graph;
+use super::session::{Form, Session};
+use crate::driver::scope;
+use crate::order::{Recording, Temporaries};
+use crate::stream::Abort;
+use crate::{Result, Stream};
+use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-/// A capture in progress. Dropping it undoes whatever `begin` has done.
-pub(super) struct Capture<'a> {
-    origin: &'a Stream,
-    suspended: Vec<&'a Stream>,
-    pub(super) lent: Vec<Stream>,
-    counted: Vec<Counted>,
-    open: bool,
+/// A capture in progress, from [`Stream::begin_capture`]. Dropping it aborts the capture.
+///
+/// Until it ends, whatever this thread queues on its streams is recorded and not run, through any handle
+/// to them. Other threads' calls on those streams fail with [`Error::Capture`](crate::Error::Capture).
+/// All other streams work as usual, on this thread too.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// let stream = std::sync::Arc::new(cuda_safe::Device::get(0)?.primary_context()?.new_stream()?);
+/// let input = stream.upload(&[1, 2, 3])?;
+///
+/// let capture = stream.begin_capture()?;
+/// let temporary = stream.upload(&input)?;
+/// let output = stream.upload(temporary.region(1..)?)?;
+/// drop(temporary);
+/// let graph = capture.end()?;
+///
+/// assert_eq!(stream.download(&output)?, [0, 0]); // nothing has run yet
+/// stream.replay(&graph)?;
+/// assert_eq!(stream.download(&output)?, [2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[must_use = "dropping it aborts the capture"]
+pub struct Capture {
+    pub(super) session: Arc<Session>,
+    _this_thread: PhantomData<*mut ()>,
 }
 
-impl<'a> Capture<'a> {
-    pub(super) fn new(origin: &'a Stream) -> Self {
-        Self {
-            origin,
-            suspended: Vec::new(),
-            lent: Vec::new(),
-            counted: Vec::new(),
-            open: false,
-        }
+/// Memory for the temporaries of several graphs that never need to run at once, such as one for each batch
+/// size. A clone is another handle to it.
+///
+/// Replays that share it take turns. It grows to what the largest capture needs if that one comes first,
+/// and is freed with its last handle and its last graph. See [`Capture::share_temporaries`].
+#[derive(Clone)]
+pub struct GraphPool(pub(super) Arc<Temporaries>);
+
+impl GraphPool {
+    /// Returns an empty pool.
+    pub fn new() -> Self {
+        Self(Arc::new(Temporaries::shared()))
     }
 
-    pub(super) fn begin(
-        &mut self,
-        streams: &[&'a Stream],
-        recording: &Arc<Recording>,
-    ) -> Result<()> {
-        for &stream in streams {
-            let queue = stream.enter()?;
-            if matches!(
-                stream.timeline().kind(),
-                StreamKind::Legacy | StreamKind::PerThread
-            ) {
-                return Err(Error::Capture(
-                    "a default stream cannot be captured; use Context::new_stream",
-                ));
-            }
-            // Loading code may synchronize the context, which must not happen later.
-            crate::copy::preload(&queue);
-            queue.begin()?.suspend(Phase::Captured)?;
-            self.suspended.push(stream);
-            self.counted.push(stream.context().count_capture());
-            // SAFETY: `self` borrows the stream for longer than it holds the result.
-            self.lent
-                .push(unsafe { stream.for_capture(recording.clone()) });
-        }
-        {
-            let _current = self.origin.context().enter()?;
-            // We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
-            let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-            // SAFETY: the stream is alive, and its phase keeps other threads and handles away.
-            unsafe { call!(cuStreamBeginCapture_v2(self.origin.timeline().raw(), mode)) }?;
-            self.open = true;
-        }
-        if self.lent.len() > 1 {
-            let fork = self.lent[0].record_event()?;
-            self.lent[1..]
-                .iter()
-                .try_for_each(|stream| stream.wait(&fork))?;
-        }
-        Ok(())
-    }
-
-    /// Ends the capture on all its streams. The origin's context must be current.
-    pub(super) fn end(&mut self) -> Result<CUgraph> {
-        // SAFETY: the stream is alive, and we began its capture.
-        let template =
-            unsafe { fetch!(|out| cuStreamEndCapture(self.origin.timeline().raw(), out)) };
-        // SAFETY: the stream is alive. Most failures end the capture too.
-        let status =
-            || unsafe { fetch!(|out| cuStreamIsCapturing(self.origin.timeline().raw(), out)) };
-        self.open = template.is_err()
-            && !matches!(
-                status(),
-                Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-            );
-        template
+    /// Returns how many bytes it holds.
+    pub fn size(&self) -> usize {
+        self.0.bytes()
     }
 }
 
-impl Drop for Capture<'_> {
+impl Default for GraphPool {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Stream {
+    /// Begins to record what this thread queues on the stream.
+    ///
+    /// # Errors
+    /// [`Error::Capture`](crate::Error::Capture) for a default stream, for one that is being captured, and
+    /// for one with an open loan or another thread's blocking call.
+    #[doc(alias = "cuStreamBeginCapture")]
+    pub fn begin_capture(&self) -> Result<Capture> {
+        Capture::begin(self, Form::Shared, Recording::new())
+    }
+
+    /// Records what `record` queues on the stream, and returns the graph with what `record` returned. It is
+    /// [`begin_capture`](Self::begin_capture) and [`Capture::end`] in one call.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
+    /// let input = stream.upload(&[1, 2, 3])?;
+    ///
+    /// let (graph, output) = stream.capture(|_| stream.upload(&input))?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&output)?, [1, 2, 3]);
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of the two calls, and the closure's.
+    pub fn capture<R>(&self, record: impl FnOnce(&Capture) -> Result<R>) -> Result<(Graph, R)> {
+        let capture = self.begin_capture()?;
+        let result = record(&capture)?;
+        Ok((capture.end()?, result))
+    }
+}
+
+impl Capture {
+    pub(super) fn begin(origin: &Stream, form: Form, recording: Arc<Recording>) -> Result<Self> {
+        Ok(Self {
+            session: Session::begin(origin, form, recording)?,
+            _this_thread: PhantomData,
+        })
+    }
+
+    /// Captures another stream too, which may be of another context. The streams are ordered among
+    /// themselves as usual, and its work comes after what the first stream has so far.
+    ///
+    /// # Errors
+    /// As for [`Stream::begin_capture`]. The capture goes on without it.
+    pub fn add_stream(&self, stream: &Stream) -> Result<()> {
+        self.session.add(stream)
+    }
+
+    /// Takes the buffers that are allocated from now on from `pool`, to share their memory with other graphs.
+    ///
+    /// They must all be dropped before the capture ends. For the results, use [`Stream::zeroed_output`].
+    pub fn share_temporaries(&self, pool: &GraphPool) {
+        self.session.recording.share_temporaries(pool.0.clone());
+    }
+
+    /// Ends the capture, and returns its graph. To reuse an earlier one, see [`Graph::update`].
+    ///
+    /// # Errors
+    /// [`Error::Capture`](crate::Error::Capture) if it has been aborted, if a loan that began in it is still
+    /// open, or if a buffer from a [`GraphPool`] is still alive. The streams are usable again in any case.
+    #[doc(alias("cuStreamEndCapture", "cuGraphInstantiate"))]
+    pub fn end(self) -> Result<Graph> {
+        Graph::instantiate(self.session.end()?, &self.session.recording)
+    }
+}
+
+impl Drop for Capture {
     fn drop(&mut self) {
-        let origin = self.origin;
-        if self.open
-            && let Ok(_current) = retry_once(|| origin.context().enter())
-            && let Ok(template) = self
-                .end()
-                .or_else(|error| if self.open { self.end() } else { Err(error) })
-        {
-            // SAFETY: the template is ours, and nothing else has seen it.
-            if let Err(error) = unsafe { call!(cuGraphDestroy(template)) } {
-                report!(Warn, "could not release an abandoned capture: {error}");
-            }
-        }
-        for (stream, lent) in self.suspended.iter().zip(&self.lent) {
-            if lent.timeline().is_exposed() {
-                stream.timeline().expose();
-            }
-            if !self.open {
-                stream.timeline().resume();
-            }
-        }
+        let session = self.session.clone();
+        scope::run_or_defer(move || session.abort());
+    }
+}
+
+impl fmt::Debug for Capture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Capture").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for GraphPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphPool")
+            .field("size", &self.size())
+            .finish()
     }
 }

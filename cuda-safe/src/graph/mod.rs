@@ -1,27 +1,31 @@
 //! Capturing work once, and replaying it.
 
 mod capture;
+mod join;
+mod session;
 mod streams;
+mod template;
 
+pub use capture::{Capture, GraphPool};
 pub use streams::CaptureStreams;
 
 use crate::context::Owned;
-use crate::driver::scope;
-use crate::driver::{Handle, call, fetch, retry_once};
+use crate::driver::{Handle, call, scope};
 use crate::error::invalid;
-use crate::memory::Object;
-use crate::order::{Recording, Replays, Resource};
-use capture::Capture;
-
-use crate::{Context, Result, Stream};
+use crate::order::{CAPTURED_ELSEWHERE, Mode, Recording, Replays, Resource};
+use crate::{Context, Error, Result, Source, Stream};
 use cuda_sys::{CUgraphExec, CUgraphExec_st};
+use session::Form;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+use template::Template;
 
 /// Recorded copies, fills and launches, which one call replays.
 ///
 /// The graph keeps alive the memory and the kernels that it uses. A replay is ordered against other
-/// work like any operation.
+/// work like any operation. It comes from [`Stream::capture`] or a [`Capture`], or as below from streams
+/// that are taken exclusively.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -42,12 +46,15 @@ use std::sync::Arc;
 /// ```
 pub struct Graph {
     replays: Replays,
-    resource: Arc<Resource>,
+    template: Template,
     exec: Handle<CUgraphExec_st>,
-    /// Dropped after the graph that names it.
+    resource: Arc<Resource>,
+    /// Dropped after the graphs that name it.
     _memory: Vec<Arc<Resource>>,
-    /// Every context that the graph's nodes can name.
+    /// Every context that it has named since it was instantiated.
     contexts: Vec<Context>,
+    /// An update has failed in a way that may have left it half done.
+    is_broken: bool,
 }
 
 impl Graph {
@@ -58,8 +65,8 @@ impl Graph {
     ///
     /// # Errors
     /// The closure's, which [`Error::other`](crate::Error::other) can make from any. [`Error::Capture`](crate::Error::Capture) for a default stream.
-    /// Inside the closure these fail with [`Error::Capture`](crate::Error::Capture): allocating, blocking, host slices, copies
-    /// with options, callbacks, replays, and any call on a stream that is not being captured.
+    /// Inside the closure these fail with [`Error::Capture`](crate::Error::Capture): blocking, host slices, allocating arrays
+    /// or plain or pinned memory, copies with options, callbacks, replays, and any call on a stream that is not being captured.
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate"))]
     pub fn capture<S: CaptureStreams>(
         streams: S,
@@ -68,62 +75,99 @@ impl Graph {
         let streams = streams.list();
         let no_stream = || invalid!("a capture needs at least one stream");
         let origin = *streams.first().ok_or_else(no_stream)?;
-        let mut capture = Capture::new(origin);
-        let recording = Arc::new(Recording::default());
-        capture.begin(&streams, &recording)?;
-        let lent = S::lend(&capture.lent).ok_or_else(no_stream)?;
-        scope::set_capturing(true, || record(lent))?;
-        for forked in &capture.lent[1..] {
-            capture.lent[0].wait(&forked.record_event()?)?;
-        }
-
-        let resources = recording.resources();
-        let mut contexts = Vec::new();
-        let of_memory = resources.iter().map(|resource| &resource.context);
-        for context in streams
-            .iter()
-            .map(|stream| stream.context())
-            .chain(of_memory)
-        {
-            if !contexts.contains(context) {
-                context.check()?;
-                contexts.push(context.clone());
+        let recording = Recording::new();
+        let capture = Capture::begin(origin, Form::Lent, recording.clone())?;
+        for (index, stream) in streams.iter().enumerate().skip(1) {
+            if streams[..index].contains(stream) {
+                return Err(Error::Capture(CAPTURED_ELSEWHERE));
             }
+            capture.add_stream(stream)?;
         }
-        let _current = origin.context().enter()?;
-        let template = capture.end()?;
-        // SAFETY: the capture made the template, and the contexts that it names are alive.
-        let exec: Result<CUgraphExec> =
-            unsafe { fetch!(|out| cuGraphInstantiateWithFlags(out, template, 0)) };
-        // SAFETY: the template is ours, and the executable graph does not refer to it.
-        let destroyed = unsafe { call!(cuGraphDestroy(template)) };
-        let graph = Self::new(origin.context(), Handle(exec?), &recording, contexts);
-        destroyed.map(|()| graph)
+        let lent = Vec::from_iter(
+            streams
+                .iter()
+                .map(|stream| stream.for_capture(recording.clone())),
+        );
+        scope::set_capturing(true, || record(S::lend(&lent).ok_or_else(no_stream)?))?;
+        capture.end()
     }
 
-    fn new(
-        context: &Context,
-        exec: Handle<CUgraphExec_st>,
-        recording: &Recording,
-        contexts: Vec<Context>,
-    ) -> Self {
-        let named = contexts.clone();
-        let resource = Object::track(context, move |_| {
-            let exec = exec;
-            // Its nodes are stale once any of their contexts is. It then goes with its own context.
-            named
-                .iter()
-                .try_for_each(|context| retry_once(|| context.check()))?;
-            // SAFETY: the graph is ours, its last replay has finished, and its contexts are alive.
-            unsafe { call!(cuGraphExecDestroy(exec.0)) }
+    fn instantiate(template: Template, recording: &Recording) -> Result<Self> {
+        let exec = Handle(template.instantiate()?);
+        // SAFETY: `track` passes the graph, once.
+        let resource = template::track(&template.contexts, exec, |raw| unsafe {
+            call!(cuGraphExecDestroy(raw))
         });
-        Self {
-            replays: recording.replays(&resource),
-            _memory: recording.resources(),
-            resource,
+        let (replays, _memory) = recording.replays(&resource);
+        Ok(Self {
+            replays,
+            _memory,
+            contexts: template.contexts.clone(),
+            is_broken: false,
+            template,
             exec,
-            contexts,
+            resource,
+        })
+    }
+
+    /// Ends `capture`, and makes this graph replay that from now on. It is several times faster than making
+    /// a new graph.
+    ///
+    /// The capture must have the same operations in the same order, and may have other scalars, buffers
+    /// and grids. Replays that are queued already run as they were, and keep their memory.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
+    /// let (mut old, mut new) = (stream.zeroed::<u32>(2)?, stream.zeroed::<u32>(2)?);
+    /// let (mut graph, ()) = stream.capture(|_| stream.fill(&mut old, 1))?;
+    ///
+    /// let capture = stream.begin_capture()?;
+    /// stream.fill(&mut new, 2)?;
+    /// graph.update(capture)?;
+    /// assert!(graph.uses(&new) && !graph.uses(&old));
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::GraphChanged`] if the shape differs, and those of [`Capture::end`]. The graph is then as it
+    /// was. After a failure of the driver in the update itself, it cannot be replayed until one succeeds.
+    #[doc(alias = "cuGraphExecUpdate")]
+    pub fn update(&mut self, capture: Capture) -> Result<()> {
+        let template = capture.session.end()?;
+        self.contexts.iter().try_for_each(Context::check)?;
+        let is_known = |context| self.contexts.contains(context);
+        if template.contexts[0] != *self.context() || !template.contexts.iter().all(is_known) {
+            return Err(Error::GraphChanged("it uses another context"));
         }
+        let current = self.context().enter()?;
+        // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
+        let updated = unsafe { template.update(self.exec.0, &self.template) };
+        drop(current);
+        if !matches!(updated, Err(Error::GraphChanged(_))) {
+            self.is_broken = updated.is_err();
+        }
+        updated?;
+        self.template = template;
+        (self.replays, self._memory) = capture.session.recording.replays(&self.resource);
+        Ok(())
+    }
+
+    /// Returns whether a replay reads or writes any element of `memory`.
+    ///
+    /// A graph goes on using the memory that it was captured with. After `x = bigger`, this says that it has
+    /// to be updated.
+    pub fn uses<T>(&self, memory: impl Source<T>) -> bool {
+        (memory.into_source().claim(Mode::Read)).is_some_and(|claim| self.replays.touch(&claim))
+    }
+
+    /// Writes the graph's operations and their order to a file, in the DOT language of Graphviz.
+    ///
+    /// # Errors
+    /// [`Error::Io`] if the file cannot be created.
+    #[doc(alias = "cuGraphDebugDotPrint")]
+    pub fn write_dot(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.template.write_dot(path.as_ref())
     }
 
     /// Returns the context of the capture's first stream, in which it is replayed.
@@ -141,7 +185,7 @@ impl Graph {
     /// replay.
     pub fn close(self) -> Result<()> {
         drop(self.replays);
-        Owned::close_shared(self.resource)
+        Owned::close_shared(self.resource).and(Owned::close_shared(self.template.resource))
     }
 }
 
@@ -168,6 +212,11 @@ impl Stream {
                 "a graph of {:?} cannot be replayed in {:?}",
                 graph.context(),
                 self.context()
+            ));
+        }
+        if graph.is_broken {
+            return Err(invalid!(
+                "the graph's last update failed in the driver; update it again"
             ));
         }
         let _replay = graph.replays.order(&queue)?;

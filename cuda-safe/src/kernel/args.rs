@@ -49,7 +49,10 @@ pub trait KernelArg: ToArgument {}
 pub trait KernelArgs: sealed::Args {}
 
 /// The private half of [`KernelArg`].
-pub trait ToArgument {
+///
+/// # Safety
+/// As for `Collect`.
+pub unsafe trait ToArgument {
     /// Returns what a launch needs to know.
     fn to_argument(&self) -> Argument<'_>;
 }
@@ -92,7 +95,11 @@ impl<'a> Argument<'a> {
             fields: Fields::new(),
             failure: Cell::new(None),
         });
-        *described.failure.get_mut() = described.fields.member(value).err();
+        let Described { fields, failure } = &mut *described;
+        *failure.get_mut() = fields
+            .member(value)
+            .and_then(|()| fields.check_not_empty())
+            .err();
         Self::plain(Value::Described(described))
     }
 
@@ -149,7 +156,8 @@ impl Value<'_> {
 
 impl<T: Pod> KernelArg for T {}
 
-impl<T: Pod> ToArgument for T {
+// SAFETY: each claim has the mode of its borrow, or comes from a description.
+unsafe impl<T: Pod> ToArgument for T {
     #[inline(always)]
     fn to_argument(&self) -> Argument<'_> {
         Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
@@ -160,7 +168,8 @@ macro_rules! described {
     ([$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
-        impl<$($generics)*> ToArgument for $type {
+        // SAFETY: each claim has the mode of its borrow, or comes from a description.
+        unsafe impl<$($generics)*> ToArgument for $type {
             fn to_argument(&self) -> Argument<'_> {
                 Argument::described(self)
             }
@@ -182,7 +191,8 @@ macro_rules! argument {
     (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
-        impl<$($generics)*> ToArgument for $type {
+        // SAFETY: each claim has the mode of its borrow, or comes from a description.
+        unsafe impl<$($generics)*> ToArgument for $type {
             #[inline(always)]
             fn to_argument(&self) -> Argument<'_> {
                 let ($this, operand) = (self, self.operand());
@@ -202,7 +212,8 @@ macro_rules! objects {
     ($($mode:ident $type:ty),*) => {$(
         impl KernelArg for $type {}
 
-        impl ToArgument for $type {
+        // SAFETY: an array has no guards.
+        unsafe impl ToArgument for $type {
             fn to_argument(&self) -> Argument<'_> {
                 let [object, claim] = self.accesses(Mode::$mode).map(Some);
                 Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }

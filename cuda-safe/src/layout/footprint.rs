@@ -130,6 +130,17 @@ impl Footprint {
         this
     }
 
+    /// Returns a range or a box as it is when the address `from` becomes `to`.
+    #[inline(always)]
+    pub(crate) fn moved(&self, from: u64, to: u64) -> Self {
+        let [start, end] = [self.start, self.end].map(|at| at.wrapping_sub(from).wrapping_add(to));
+        Self {
+            start,
+            end,
+            form: self.form.clone(),
+        }
+    }
+
     /// Returns the smallest range that holds every byte.
     #[inline]
     pub(crate) fn hull(&self) -> Range<u64> {
@@ -179,6 +190,22 @@ impl Footprint {
     fn interleaved_meet(&self, other: &Self) -> bool {
         match (&self.form, &other.form) {
             (Form::Range, Form::Range) => true,
+            // The two sides of a copy within one field. This is `boxes_meet` with nothing to sort.
+            (Form::Box(width, terms), Form::Box(same, theirs))
+                if width == same && terms == theirs =>
+            {
+                let both = terms.map(|term| Term {
+                    last: 2 * term.last,
+                    ..term
+                });
+                let count = both.iter().take_while(|term| term.last > 0).count();
+                is_sum(
+                    other.end - 1 - self.start,
+                    2 * width - 1,
+                    &both[..count],
+                    &mut { EFFORT },
+                )
+            }
             (Form::List(ours), Form::List(theirs)) => {
                 ours.meets(theirs, self.start.max(other.start)..self.end.min(other.end))
             }

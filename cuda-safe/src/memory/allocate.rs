@@ -4,18 +4,20 @@ use super::kinds::{Empty, Plain};
 use super::{DeviceBuffer, pool};
 use crate::driver::call;
 use crate::driver::scope::report;
-use crate::layout::byte_len;
-use crate::order::{Resource, Storage};
+use crate::layout::{Footprint, byte_len};
+use crate::order::{Claim, Entry, Mode, Needs, Queue, Recording, Resource, Storage};
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
+use std::sync::Arc;
 
 pub(super) const ALLOCATES_IN_CAPTURE: &str =
-    "memory cannot be allocated during a capture; allocate it before";
+    "an array or plain memory cannot be allocated during a capture; allocate it before";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Wanted {
     Zeroed,
     ZeroedPlain,
+    Output,
     Uninit,
 }
 
@@ -24,19 +26,28 @@ impl Stream {
     ///
     /// The memory comes from the context's [`Pool`](crate::Pool) where the GPU has pools.
     ///
+    /// During a capture, each replay sets it to zero again. Once it has been dropped, the graph reuses
+    /// its place. If it outlives the capture, it is an ordinary buffer from then on.
+    ///
     /// # Errors
-    /// [`Error::OutOfMemory`]; [`Error::InvalidArgument`] if the size overflows; [`Error::Capture`]
-    /// if the stream is being captured.
+    /// [`Error::OutOfMemory`]; [`Error::InvalidArgument`] if the size overflows.
     #[doc(alias("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "alloc_zeros"))]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Wanted::Zeroed)
     }
 
     /// Like [`zeroed`](Self::zeroed), with plain `cuMemAlloc` memory, which CUDA-aware MPI and IPC
-    /// need. Allocating it is slow, and dropping it blocks until the context is idle.
+    /// need. Allocating it is slow, and dropping it blocks until the context is idle. It is refused
+    /// during a capture.
     #[doc(alias = "cuMemAlloc")]
     pub fn zeroed_plain<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Wanted::ZeroedPlain)
+    }
+
+    /// Like [`zeroed`](Self::zeroed), for a buffer that is to outlive a capture. It is an allocation of its
+    /// own, which it has to be if the capture [shares its temporaries](crate::Capture::share_temporaries).
+    pub fn zeroed_output<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        self.allocate(len, Wanted::Output)
     }
 
     /// Like [`zeroed`](Self::zeroed), without the zeroing.
@@ -50,11 +61,16 @@ impl Stream {
     fn allocate<T: Pod>(&self, len: usize, wanted: Wanted) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
         let queue = self.enter()?;
-        queue.refuse_in_capture(ALLOCATES_IN_CAPTURE)?;
         let context = self.context();
         if bytes == 0 {
             let empty = Empty(Storage::Device { plain: true });
             return Ok(DeviceBuffer::new(Resource::track(context, empty, 0, 0), 0));
+        }
+        if let Some(recording) = queue.recording() {
+            return Ok(DeviceBuffer::new(
+                in_capture(&queue, recording, bytes, wanted)?,
+                len,
+            ));
         }
         let (resource, mut operation) = with_room(context, bytes, || {
             if wanted != Wanted::ZeroedPlain
@@ -74,6 +90,51 @@ impl Stream {
         }
         Ok(DeviceBuffer::new(resource, len))
     }
+}
+
+#[inline(never)]
+fn in_capture(
+    queue: &Queue<'_>,
+    recording: &Recording,
+    bytes: usize,
+    wanted: Wanted,
+) -> Result<Arc<Resource>> {
+    let context = queue.context();
+    let now = |bytes, wanted| {
+        Ok(context
+            .outside_capture(|stream| stream.allocate::<u8>(bytes, wanted))?
+            .resource)
+    };
+    let resource = match wanted {
+        Wanted::ZeroedPlain => return Err(Error::Capture(ALLOCATES_IN_CAPTURE)),
+        Wanted::Output => {
+            now(bytes, Wanted::Zeroed).inspect(|output| recording.note_allocation(output))
+        }
+        Wanted::Zeroed | Wanted::Uninit => {
+            recording.temporary(context, bytes, |bytes| now(bytes, Wanted::Uninit))
+        }
+    }?;
+    if wanted != Wanted::Uninit {
+        set_to_zero(queue, &resource, &resource)?;
+    }
+    Ok(resource)
+}
+
+/// Queues zeros for the bytes of `part`, as a write of `whole`, which is in the stream's context.
+pub(crate) fn set_to_zero(queue: &Queue<'_>, whole: &Arc<Resource>, part: &Resource) -> Result<()> {
+    let claim = Claim {
+        resource: whole,
+        mode: Mode::Write,
+        footprint: Footprint::range(part.base..part.base + part.bytes as u64),
+    };
+    let needs = Needs {
+        initializes: true,
+        ..Needs::default()
+    };
+    queue.order(&mut [Entry::new(&claim)], needs, &mut |_| {
+        // SAFETY: these are the bytes that are claimed.
+        unsafe { call!(cuMemsetD8Async(part.base, 0, part.bytes, queue.raw())) }
+    })
 }
 
 /// Runs an allocation, and once more after emptying our pools on that GPU if memory is short.

@@ -38,12 +38,9 @@ pub struct DeviceBuffer<T> {
 /// The methods of every type that owns tracked memory, in a field `resource`.
 macro_rules! owner {
     ([$($generics:tt)*] $type:ty) => {
-        impl<$($generics)*> $type {
-            /// Returns the context that the memory belongs to.
-            pub fn context(&self) -> &$crate::Context {
-                &self.resource.context
-            }
+        $crate::memory::buffer::owner!(shared [$($generics)*] $type);
 
+        impl<$($generics)*> $type {
             /// Switches the automatic ordering off for this memory, and for its regions and views.
             ///
             /// # Safety
@@ -63,6 +60,20 @@ macro_rules! owner {
                 unsafe { self.resource.set_ordering(true) };
                 self
             }
+        }
+
+        impl<$($generics)*> $crate::Buffers for $type {
+            fn visit(&self, visitor: &mut $crate::Visitor) {
+                visitor.add(&self.resource);
+            }
+        }
+    };
+    (shared [$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> $type {
+            /// Returns the context that the memory belongs to.
+            pub fn context(&self) -> &$crate::Context {
+                &self.resource.context
+            }
 
             /// Drops the memory, and returns any failure that a drop would only log. A graph, a texture
             /// or another shared handle keeps it until that is dropped too.
@@ -70,12 +81,6 @@ macro_rules! owner {
                 let resource = self.resource.clone();
                 drop(self);
                 $crate::context::Owned::close_shared(resource)
-            }
-        }
-
-        impl<$($generics)*> $crate::Buffers for $type {
-            fn visit(&self, visitor: &mut $crate::Visitor) {
-                visitor.add(&self.resource);
             }
         }
     };
@@ -146,10 +151,12 @@ macro_rules! flat_buffer {
             }
 
             /// Turns the buffer into a handle that can be cloned, cut into parts and written through `&self`.
+            /// Its ordering is switched on.
             pub fn into_shared(self) -> $crate::SharedBuffer<T> {
+                let this = self.with_ordering();
                 // SAFETY: every guard borrows the buffer, so owning it shows that none is left.
-                unsafe { self.resource.clear_guards(true) };
-                $crate::SharedBuffer::new(self.resource, self.len)
+                unsafe { this.resource.clear_guards(true) };
+                $crate::SharedBuffer::new(this.resource, this.len)
             }
 
             #[inline]

@@ -26,7 +26,11 @@ pub trait Lend: Collect<<Self as Lend>::Raw> {
 }
 
 /// The private half of [`Lend`].
-pub trait Collect<Raw> {
+///
+/// # Safety
+/// It must claim as written only what `Self` borrows mutably, unless it goes through a public method of
+/// `Fields`. Otherwise a live guard of the host could be taken for a forgotten one.
+pub unsafe trait Collect<Raw> {
     /// Adds the claims to `fields`.
     fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Raw>;
 }
@@ -54,7 +58,8 @@ macro_rules! lent {
             type Raw = $raw;
         }
 
-        impl<$($generics)*> Collect<$raw> for $type {
+        // SAFETY: each claim has the mode of its borrow.
+        unsafe impl<$($generics)*> Collect<$raw> for $type {
             fn collect<'a>(&'a self, $fields: &mut Fields<'a>) -> Result<$raw> {
                 let $this = self;
                 $body
@@ -85,7 +90,8 @@ impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
 }
 
-impl<L: Lend> Collect<Vec<L::Raw>> for Vec<L> {
+// SAFETY: each claim has the mode of its borrow.
+unsafe impl<L: Lend> Collect<Vec<L::Raw>> for Vec<L> {
     fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Vec<L::Raw>> {
         self.iter().map(|item| item.collect(fields)).collect()
     }
@@ -97,7 +103,8 @@ macro_rules! tuple {
             type Raw = ($($name::Raw,)*);
         }
 
-        impl<$($name: Lend),*> Collect<($($name::Raw,)*)> for ($($name,)*) {
+        // SAFETY: each claim has the mode of its borrow.
+        unsafe impl<$($name: Lend),*> Collect<($($name::Raw,)*)> for ($($name,)*) {
             fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<($($name::Raw,)*)> {
                 Ok(($(self.$index.collect(fields)?,)*))
             }

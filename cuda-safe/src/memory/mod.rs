@@ -24,7 +24,7 @@ mod texel;
 mod texture;
 mod view;
 
-pub(crate) use allocate::zeroed_vec;
+pub(crate) use allocate::{set_to_zero, zeroed_vec};
 pub use array::{Array, MipmappedArray};
 pub use array_region::{ArrayRegion, ArrayRegionMut};
 pub use buffer::DeviceBuffer;

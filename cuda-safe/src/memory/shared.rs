@@ -42,7 +42,8 @@ pub struct SharedBuffer<T> {
     _elements: PhantomData<T>,
 }
 
-owner!([T: Pod] SharedBuffer<T>);
+owner!(shared [T: Pod] SharedBuffer<T>);
+crate::kernel_arg!(@buffers [T: Pod] SharedBuffer<T>);
 
 impl<T: Pod> SharedBuffer<T> {
     /// The resource must hold `len` elements, and know that it is shared.

@@ -85,34 +85,50 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Entries in the order of their trackers' addresses. That is one order for all threads, or two
-/// operations could each hold a lock that the other wants.
-pub(super) struct Sorted<'e, 'a>(&'e mut [Entry<'a>]);
+/// The entries of one operation, which are locked together.
+pub(super) struct Locks<'e, 'a>(&'e mut [Entry<'a>]);
 
 /// An open access that is in the way.
 pub(super) struct Obstacle<'a>(&'a Tracker, Ticket);
 
-impl<'e, 'a> Sorted<'e, 'a> {
+impl<'e, 'a> Locks<'e, 'a> {
     #[inline(always)]
     pub(super) fn new(entries: &'e mut [Entry<'a>]) -> Self {
-        entries.sort_unstable_by_key(|entry| ptr::from_ref(entry.tracker));
         Self(entries)
     }
 
     /// Returns whether any tracker has an open access or a graph, and so needs `prepare`.
     #[inline(always)]
     pub(super) fn lock(&mut self) -> bool {
+        (self.lock_with(Tracker::try_lock)).unwrap_or_else(|| self.lock_in_order())
+    }
+
+    /// Waits for the trackers in the order of their addresses. That is one order for all threads, or two
+    /// operations could each hold a lock that the other wants.
+    #[cold]
+    fn lock_in_order(&mut self) -> bool {
+        self.0.iter_mut().for_each(|entry| entry.held = None);
+        (self.0).sort_unstable_by_key(|entry| ptr::from_ref(entry.tracker));
+        self.lock_with(|tracker| Some(tracker.lock())) != Some(false)
+    }
+
+    /// Stops at a tracker that is taken, by another thread or by an entry further back.
+    #[inline(always)]
+    fn lock_with(
+        &mut self,
+        lock: impl Fn(&'a Tracker) -> Option<BriefGuard<'a, State>>,
+    ) -> Option<bool> {
         let (mut last, mut is_special) = (ptr::null(), false);
         for Entry { tracker, held, .. } in &mut *self.0 {
             if !ptr::eq(last, *tracker) {
-                let state = tracker.lock();
+                let state = lock(tracker)?;
                 is_special |= !state.is_plain();
                 // It is `None`, and checking that would cost.
                 mem::forget(held.replace(state));
                 last = *tracker;
             }
         }
-        is_special
+        Some(is_special)
     }
 
     /// Calls `each` for every claim, and unlocks each tracker after its last.
@@ -146,7 +162,7 @@ impl<'e, 'a> Sorted<'e, 'a> {
         let mut obstacle = None;
         self.for_each(|state, tracker, claim| {
             state.tell_graphs(claim.mode);
-            let ordered = claim.resource.is_ordered();
+            let ordered = state.orders(claim.resource, &claim.footprint);
             if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered)
                 && matches!(obstacle, None | Some(Obstacle(_, Ticket::Call(_))))
             {

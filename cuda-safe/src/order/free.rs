@@ -56,16 +56,30 @@ fn on_reaper(
     Some(free(operation))
 }
 
+/// # Safety
+/// The operation must be on a running stream of `context`, and come after all uses of the memory.
+#[inline(always)]
+unsafe fn queue_free(
+    mut operation: Operation<'_>,
+    free: FreeInStream,
+    context: &Context,
+    base: u64,
+    bytes: usize,
+) -> Result<()> {
+    (operation.timeline.last_free).store(operation.number(), Ordering::Release);
+    // SAFETY: the caller's promise is the same.
+    unsafe { free(context, base, bytes, operation.timeline.raw()) }
+}
+
 impl Tracked {
     /// Queues the free behind the last uses. `None` means that nothing was queued.
     #[inline(always)]
     fn free_in_stream(&mut self, free: FreeInStream, current: &Current) -> Option<Result<()>> {
         let _deferring = Deferring::begin();
         let (context, uses) = (&self.context, self.tracker.get_mut().accesses.last_uses());
-        let free = |mut operation: Operation<'_>| {
-            (operation.timeline.last_free).store(operation.number(), Ordering::Release);
-            // SAFETY: the stream is running, of this context, and comes after all uses.
-            unsafe { free(context, self.base, self.bytes, operation.timeline.raw()) }
+        // SAFETY: both pass an operation of this context that comes after all uses.
+        let free = |operation: Operation<'_>| unsafe {
+            queue_free(operation, free, context, self.base, self.bytes)
         };
         match on_last_user(context, &uses, current) {
             Some(operation) => Some(free(operation)),
@@ -75,17 +89,23 @@ impl Tracked {
 
     #[inline(always)]
     fn end(mut self, may_keep: bool) -> Result<()> {
+        let freeing = self.kind.freeing();
+        if matches!(freeing, Freeing::WithItsWhole) {
+            self.keep(|_, _| false);
+            return Ok(());
+        }
         let current = match retry_once(|| self.context.enter()) {
             Err(Error::ContextDestroyed) => return self.free_now(None),
             other => other?,
         };
-        match self.kind.freeing() {
+        match freeing {
             Freeing::InStream(free) => match self.free_in_stream(free, &current) {
                 Some(queued) => queued,
                 None => self.free_now(Some(current)),
             },
             Freeing::Kept if may_keep => {
-                self.keep();
+                // Asking also marks the use with an event, before later work is queued.
+                self.keep(|on, seq| matches!(on.is_done(seq), Ok(true)));
                 Ok(())
             }
             _ => self.free_now(Some(current)),
@@ -93,10 +113,9 @@ impl Tracked {
     }
 
     #[inline(never)]
-    fn keep(&mut self) {
+    fn keep(&mut self, is_over: fn(&Timeline, u64) -> bool) {
         let uses = self.tracker.get_mut().accesses.last_uses();
-        // Asking also marks the use with an event, before later work is queued.
-        let pending = (uses.into_iter()).filter(|(on, seq)| !matches!(on.is_done(*seq), Ok(true)));
+        let pending = uses.into_iter().filter(|(on, seq)| !is_over(on, *seq));
         let pending = pending.map(|(on, seq)| (on.clone(), seq)).collect();
         self.kind.keep(self, pending);
     }
@@ -144,10 +163,26 @@ impl Release for Tracked {
     }
 
     fn may_block(&self) -> bool {
-        !matches!(self.kind.freeing(), Freeing::InStream(_) | Freeing::Kept)
+        !matches!(
+            self.kind.freeing(),
+            Freeing::InStream(_) | Freeing::Kept | Freeing::WithItsWhole
+        )
     }
 
-    #[inline]
+    /// A temporary has had one stream.
+    #[inline(always)]
+    fn release_in_place(&mut self) -> Option<Result<()>> {
+        let Freeing::InStream(free) = self.kind.freeing() else {
+            return None;
+        };
+        let only = self.tracker.get_mut().accesses.only_use()?;
+        let (current, _deferring) = (self.context.enter().ok()?, Deferring::begin());
+        let operation = on_last_user(&self.context, &[only], &current)?;
+        // SAFETY: that operation comes after all uses.
+        Some(unsafe { queue_free(operation, free, &self.context, self.base, self.bytes) })
+    }
+
+    #[inline(never)]
     fn release(self) -> Result<()> {
         self.end(true)
     }

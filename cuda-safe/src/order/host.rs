@@ -59,7 +59,8 @@ impl<'a> HostRequest<'a> {
             self.earlier = Some(Vec::new());
             return Ok(None);
         };
-        let (mut state, ordered) = (resource.tracker.lock(), resource.is_ordered());
+        let mut state = resource.tracker.lock();
+        let ordered = state.orders(resource, bytes);
         let call = state.obstacle(self.mode, bytes, Proof::Borrows, ordered);
         call.map_or(Ok(()), Ticket::check_ends)?;
         state.tell_graphs(self.mode);
@@ -79,7 +80,7 @@ impl<'a> HostRequest<'a> {
 
     fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<(Arc<Timeline>, u64)> {
         let mut found = Vec::new();
-        if self.access.resource.is_ordered() {
+        if state.orders(self.access.resource, bytes) {
             (state.accesses).conflicts(
                 self.mode,
                 bytes,

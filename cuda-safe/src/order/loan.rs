@@ -1,12 +1,12 @@
 //! An open access that outlives the call which began it.
 
 use super::open::close;
-use super::queue::LongCall;
 use super::tracker::{Ticket, Tracker};
-use super::{Claim, Entry, Mode, Needs, Operation, Queue, Resource, Timeline};
+use super::{Claim, Entry, Mode, Needs, Operation, Phase, Queue, Resource, Timeline};
 use crate::driver::retry_once;
 use crate::driver::scope::{Deferring, report};
 use crate::layout::Footprint;
+use crate::sync::lock;
 use crate::{Context, Error, Result};
 use std::mem;
 use std::sync::Arc;
@@ -24,6 +24,9 @@ impl Queue<'_> {
     /// Like `open`. Whoever conflicts with the result gets an error until it is closed.
     pub(crate) fn loan(&self, claims: &[Claim<'_>], needs: Needs) -> Result<OpenLoan> {
         let no_capture = self.long_call()?;
+        self.recording
+            .iter()
+            .for_each(|recording| recording.use_trackers());
         let (stand_ins, ticket) = (self.stand_ins(claims.iter())?, Ticket::new(Ticket::Loan));
         let mut entries = Entry::with(claims, &stand_ins);
         if let Err(error) = self.admit(&mut entries, needs, Some(ticket), &mut |_| Ok(())) {
@@ -31,7 +34,7 @@ impl Queue<'_> {
             return Err(error);
         }
         drop(entries);
-        mem::forget(no_capture);
+        no_capture.into_loan();
         let own = |claim: &Claim<'_>| (claim.resource.clone(), claim.mode, claim.footprint.clone());
         Ok(OpenLoan {
             accesses: claims.iter().map(own).collect(),
@@ -64,16 +67,21 @@ impl OpenLoan {
                 return mem::forget(self);
             }
         };
-        let _no_capture = LongCall(&self.timeline);
-        let operation = current.as_ref().map(|current| {
-            let mut operation = Operation::lock(&self.timeline, current);
-            operation.wants_event |= self.wants_event;
-            // SAFETY: the caller vouches for the stream.
-            let is_free = unsafe { self.timeline.check_not_captured(current) }.is_ok();
-            // Another library may have begun a capture, which an event would become part of.
-            operation.forbids_event = !is_free;
-            operation
-        });
+        let operation = current
+            .as_ref()
+            .map(|current| Operation::lock(&self.timeline, current));
+        // A loan of a capture that has been aborted stands for no work.
+        let operation = operation.filter(|operation| operation.submission.phase != Phase::Ended);
+        let operation = operation
+            .zip(current.as_ref())
+            .map(|(mut operation, current)| {
+                operation.wants_event |= self.wants_event;
+                // SAFETY: the caller vouches for the stream.
+                let is_free = unsafe { self.timeline.check_not_captured(current) }.is_ok();
+                // Another library may have begun a capture, which an event would become part of.
+                operation.forbids_event = !is_free;
+                operation
+            });
         let claims = Vec::from_iter(self.accesses.iter().map(|(resource, mode, bytes)| Claim {
             resource,
             mode: *mode,
@@ -81,5 +89,6 @@ impl OpenLoan {
         }));
         let entries = &mut Entry::with(&claims, &self.stand_ins);
         close(entries, self.ticket, &self.timeline, operation);
+        lock(&self.timeline.events).loans -= 1;
     }
 }

@@ -1,6 +1,6 @@
 //! Accesses that take long, and so hold no lock: loans, and copies that block.
 
-use super::claims::Sorted;
+use super::claims::Locks;
 use super::queue::LongCall;
 use super::tracker::{Ticket, Tracker};
 use super::{Claim, Entry, Mode, Needs, Operation, Phase, Queue, Timeline};
@@ -76,14 +76,14 @@ pub(super) fn close(
 ) {
     if let Some(operation) = &mut operation {
         // Only the chain of a per-thread stream can fail, and no event is right without it.
-        if retry_once(|| operation.check()).is_err() {
+        if retry_once(|| operation.check()).is_err() && operation.submission.phase != Phase::Ended {
             let _ = operation.suspend(Phase::Closed);
         }
         operation.number();
     }
-    let mut sorted = Sorted::new(entries);
-    sorted.lock();
-    sorted.unlock(|state, _, claim| {
+    let mut locks = Locks::new(entries);
+    locks.lock();
+    locks.unlock(|state, _, claim| {
         state.close(ticket);
         let Some(operation) = &mut operation else {
             state.movement.note(timeline.id(), claim.mode);

@@ -186,7 +186,7 @@ impl<'a> Operation<'a> {
     pub(crate) fn suspend(&mut self, phase: Phase) -> Result<()> {
         let covered = retry_once(|| self.fence());
         let mut events = lock(&self.timeline.events);
-        if phase == Phase::Captured && events.long_calls > 0 {
+        if phase == Phase::Captured && events.long_calls + events.loans > 0 {
             return Err(Error::Capture(
                 "this stream has an open loan, or another thread is in a call on it, so it cannot be captured now",
             ));
@@ -234,9 +234,30 @@ impl Drop for Operation<'_> {
 }
 
 impl Timeline {
-    /// Gives the stream back after a capture.
+    /// Gives the stream back after a capture, or lets a recording timeline take the next.
     pub(crate) fn resume(&self) {
+        self.set_phase(Phase::Running);
+    }
+
+    fn set_phase(&self, phase: Phase) {
         let mut submission = lock(&self.submission);
-        (lock(&self.events).phase, submission.phase) = (Phase::Running, Phase::Running);
+        (lock(&self.events).phase, submission.phase) = (phase, phase);
+    }
+
+    /// Stops a recording timeline. Once this returns, nothing more is queued through it.
+    pub(crate) fn end_recording(&self) {
+        self.set_phase(Phase::Ended);
+        poll_until(|| lock(&self.events).long_calls == 0);
+        // Its events are free for the next capture.
+        self.finished
+            .fetch_max(self.handed_over(), Ordering::AcqRel);
+    }
+
+    pub(crate) fn is_captured(&self) -> bool {
+        lock(&self.events).phase == Phase::Captured
+    }
+
+    pub(crate) fn has_loans(&self) -> bool {
+        lock(&self.events).loans > 0
     }
 }

@@ -1,7 +1,8 @@
 //! Switching the ordering off.
 
-use super::Resource;
 use super::resource::Tracked;
+use super::{Claim, Resource};
+use crate::layout::Footprint;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
@@ -33,20 +34,52 @@ pub trait Buffers {
 }
 
 /// Collects the buffers of a [`Buffers`].
-pub struct Visitor(Vec<Weak<Resource>>);
+pub struct Visitor(Vec<(Weak<Resource>, Option<Footprint>)>);
 
 impl Visitor {
     pub(crate) fn add(&mut self, resource: &Arc<Resource>) {
         // A count, so that scopes which nest or overlap in time each undo only their own.
         resource.unordered_scopes.fetch_add(1, Ordering::Relaxed);
-        self.0.push(Arc::downgrade(resource));
+        self.0.push((Arc::downgrade(resource), None));
+    }
+
+    /// Adds only the bytes of a claim. The rest of its allocation may have other owners.
+    pub(crate) fn add_part(
+        &mut self,
+        Claim {
+            resource,
+            footprint,
+            ..
+        }: &Claim<'_>,
+    ) {
+        let whole = resource.base..resource.base + resource.bytes as u64;
+        if !whole.is_empty() && footprint.covers(&whole) {
+            return self.add(resource);
+        }
+        if let Some(mut state) = resource.tracker.lock_unless_forked() {
+            state.unordered().push(footprint.clone());
+            self.0
+                .push((Arc::downgrade(resource), Some(footprint.clone())));
+        }
     }
 }
 
 impl Drop for Visitor {
     fn drop(&mut self) {
-        for resource in self.0.iter().filter_map(Weak::upgrade) {
-            resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed);
+        for (resource, part) in &self.0 {
+            let Some(resource) = resource.upgrade() else {
+                continue;
+            };
+            if part.is_none() {
+                resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed);
+            } else if let Some(mut state) = resource.tracker.lock_unless_forked()
+                && let Some(at) = state
+                    .unordered()
+                    .iter()
+                    .position(|known| Some(known) == part.as_ref())
+            {
+                state.unordered().swap_remove(at);
+            }
         }
     }
 }
@@ -60,7 +93,9 @@ impl std::fmt::Debug for Visitor {
 /// Runs `scope` with no wait placed for `buffers`, for access patterns that boxes cannot describe.
 ///
 /// Each buffer has its earlier setting again when the scope returns or panics, and later work is
-/// then ordered after the work of the scope. Dropping a buffer stays safe throughout.
+/// then ordered after the work of the scope. Dropping a buffer stays safe throughout. Of a
+/// [`SharedBuffer`](crate::SharedBuffer) or a [described](crate::Describe) type, only its own bytes are
+/// switched off, through whichever handle they are reached.
 ///
 /// ```
 /// # cuda_safe_sim::install();

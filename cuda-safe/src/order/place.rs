@@ -1,16 +1,16 @@
 //! The one path by which work is ordered.
 //!
 //! 1. Take the stream's lock.
-//! 2. Lock the trackers in address order, collect the conflicts, add the new accesses, and unlock.
+//! 2. Lock all its trackers, collect the conflicts, add the new accesses, and unlock.
 //! 3. Place a wait for each conflict, once that earlier operation has been handed to the driver.
 //! 4. Call the driver, and mark the operation as handed over.
 //!
 //! An operation waits only for those that got through step 2 before it, so no two wait for each other.
 
 use super::accesses::Conflict;
-use super::claims::Sorted;
+use super::claims::Locks;
 use super::tracker::{State, Ticket, Tracker};
-use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Proof, Queue, Recording, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::seldom;
@@ -48,9 +48,9 @@ impl Queue<'_> {
         needs: Needs,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        match self.recording {
+        match &self.recording {
             None => self.admit(claims, needs, None, work),
-            Some(_) => self.order_in_capture(claims, needs, work),
+            Some(recording) => self.order_in_capture(recording, claims, needs, work),
         }
     }
 
@@ -58,10 +58,17 @@ impl Queue<'_> {
     #[cold]
     fn order_in_capture(
         &self,
+        recording: &Recording,
         claims: &[Entry<'_>],
         needs: Needs,
         work: &mut Work<'_>,
     ) -> Result<()> {
+        if !recording.needs_trackers() {
+            self.check_contexts(claims)?;
+            let _operation = self.begin()?;
+            recording.note(claims.iter().map(|entry| entry.claim))?;
+            return work(false);
+        }
         let claims = || claims.iter().map(|entry| entry.claim);
         let stand_ins = self.stand_ins(claims())?;
         self.admit(&mut Entry::with(claims(), &stand_ins), needs, None, work)
@@ -72,11 +79,11 @@ impl Queue<'_> {
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
     ) -> Result<Vec<Arc<Tracker>>> {
-        let Some(recording) = self.recording else {
+        let Some(recording) = &self.recording else {
             return Ok(Vec::new());
         };
         (claims.clone()).try_for_each(|claim| self.check_context_of(claim.resource))?;
-        Ok(recording.note(claims))
+        recording.stand_ins(claims)
     }
 
     #[inline(always)]
@@ -104,7 +111,7 @@ impl Queue<'_> {
         if !needs.is_checked {
             self.check_contexts(claims)?;
         }
-        let mut claims = Sorted::new(claims);
+        let mut claims = Locks::new(claims);
         loop {
             let mut operation = self.lock();
             operation.check()?;
@@ -122,11 +129,14 @@ impl Queue<'_> {
             claims.unlock(
                 #[inline(always)]
                 |state, tracker, claim| {
-                    if state.accesses.may_conflict(operation.timeline, claim.mode)
-                        && claim.resource.is_ordered()
-                    {
+                    if state.accesses.may_conflict(operation.timeline, claim.mode) {
                         seldom();
-                        operation.collect(state, tracker, claim, &mut conflicts);
+                        if open.is_none() && operation.repeats(state, claim) {
+                            return;
+                        }
+                        if state.orders(claim.resource, &claim.footprint) {
+                            operation.collect(state, tracker, claim, &mut conflicts);
+                        }
                     }
                     match open {
                         None => operation.record(state, claim),
@@ -172,6 +182,20 @@ impl Operation<'_> {
             |other| self.passed(other),
             found,
         );
+    }
+
+    /// Like `collect` and `record` for the usual box of a loop, which has no conflict. Otherwise it does
+    /// nothing, and returns `false`.
+    #[inline(never)]
+    fn repeats(&mut self, state: &mut State, claim: &Claim<'_>) -> bool {
+        let (seq, passed) = (self.number(), |other: &_| self.passed(other));
+        let Some(recorded) =
+            (state.accesses).repeat(self.timeline, seq, claim.mode, &claim.footprint, passed)
+        else {
+            return false;
+        };
+        self.wants_event |= self.moves(state, claim) && !recorded.is_unsought;
+        true
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(crate) struct Queue<'s> {
     context: &'s Context,
     timeline: &'s Arc<Timeline>,
-    pub(super) recording: Option<&'s Recording>,
+    pub(super) recording: Option<Arc<Recording>>,
     /// The handle is another library's, which may capture the stream between our calls.
     pub(super) is_borrowed: bool,
     current: Current,
@@ -23,7 +23,14 @@ pub(crate) struct Queue<'s> {
 }
 
 /// Keeps a capture from beginning on a stream that is used without its lock.
-pub(super) struct LongCall<'a>(pub(super) &'a Timeline);
+pub(super) struct LongCall<'a>(&'a Timeline);
+
+impl LongCall<'_> {
+    /// Goes on as one of the timeline's `loans`.
+    pub(super) fn into_loan(self) {
+        lock(&self.0.events).loans += 1;
+    }
+}
 
 impl Drop for LongCall<'_> {
     fn drop(&mut self) {
@@ -40,7 +47,7 @@ impl<'s> Queue<'s> {
     pub(crate) unsafe fn new(
         context: &'s Context,
         timeline: &'s Arc<Timeline>,
-        recording: Option<&'s Recording>,
+        recording: Option<Arc<Recording>>,
         is_borrowed: bool,
     ) -> Result<Self> {
         let current = context.enter()?;
@@ -85,6 +92,11 @@ impl<'s> Queue<'s> {
     }
 
     #[inline]
+    pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
+        self.recording.as_ref()
+    }
+
+    #[inline]
     pub(crate) fn is_capturing(&self) -> bool {
         self.recording.is_some()
     }
@@ -110,6 +122,16 @@ impl<'s> Queue<'s> {
         let mut operation = self.lock();
         operation.check()?;
         Ok(operation)
+    }
+
+    /// Makes the stream wait for all that is on `other` now.
+    pub(crate) fn follow(&self, other: &Queue<'_>) -> Result<()> {
+        let seq = other
+            .context
+            .enter()
+            .and_then(|_current| Ok(other.begin()?.number()))?;
+        let _current = self.context.enter()?;
+        self.begin()?.wait_for(other.timeline, seq).map(drop)
     }
 
     pub(super) fn long_call(&self) -> Result<LongCall<'s>> {

@@ -1,66 +1,222 @@
-//! What a capture has touched.
+//! What a capture has touched and allocated.
 
+use super::temporaries::Temporaries;
 use super::tracker::Tracker;
 use super::{Claim, Mode, Replays, Resource};
+use crate::driver::retry_once;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock};
-use std::collections::HashMap;
-use std::sync::Arc;
+use crate::{Context, Result};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+/// The accesses of a graph to one resource.
+pub(super) type Accesses = SmallVec<[(Mode, Footprint); 1]>;
 
 struct Touched {
     resource: Arc<Resource>,
     /// Stands in for the resource's own during the capture.
-    tracker: Arc<Tracker>,
-    accesses: Vec<(Mode, Footprint)>,
+    tracker: Option<Arc<Tracker>>,
+    accesses: Accesses,
+}
+
+pub(crate) struct Recording {
+    id: u64,
+    /// It has a second stream, or a loan. Until then its one stream orders everything.
+    needs_trackers: AtomicBool,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-pub(crate) struct Recording(Mutex<HashMap<usize, Touched>>);
+struct State {
+    touched: FxHashMap<usize, Touched>,
+    temporaries: Arc<Temporaries>,
+    /// The buffers that it has allocated, of which some have been dropped.
+    buffers: Vec<Weak<Resource>>,
+    /// The memory behind its buffers, which is allocated outside the capture.
+    allocations: Vec<Weak<Resource>>,
+}
+
+impl State {
+    /// Returns the entry that a claim is ordered by: for a temporary, that of the memory it is cut from.
+    #[inline]
+    fn note(&mut self, capture: u64, claim: &Claim<'_>) -> Result<&mut Touched> {
+        let segment = claim.resource.segment_in(capture)?;
+        let resource = segment.unwrap_or(claim.resource);
+        let touched = self.touched.entry(Arc::as_ptr(resource).addr());
+        if matches!(touched, Entry::Vacant(_)) {
+            self.allocations.extend(segment.map(Arc::downgrade));
+        }
+        let touched = touched.or_insert_with(|| Touched {
+            resource: resource.clone(),
+            tracker: None,
+            accesses: Accesses::from_iter(segment.map(|_| (Mode::Write, Footprint::everything()))),
+        });
+        let is_known =
+            |(mode, bytes): &(Mode, Footprint)| *mode == claim.mode && *bytes == claim.footprint;
+        if segment.is_none() && !touched.accesses.last().is_some_and(is_known) {
+            touched.accesses.push((claim.mode, claim.footprint.clone()));
+        }
+        Ok(touched)
+    }
+}
 
 impl Recording {
-    /// Keeps the resources alive for the graph, and returns the tracker to order each claim by.
-    #[cold]
-    pub(super) fn note<'a>(
+    pub(crate) fn new() -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            needs_trackers: AtomicBool::new(false),
+            state: Mutex::default(),
+        })
+    }
+
+    /// Orders the operations from now on. A new stream must wait for all that came before.
+    pub(crate) fn use_trackers(&self) {
+        self.needs_trackers.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn needs_trackers(&self) -> bool {
+        self.needs_trackers.load(Ordering::Relaxed)
+    }
+
+    /// Keeps the resources alive for the graph.
+    pub(super) fn note<'a>(&self, mut claims: impl Iterator<Item = &'a Claim<'a>>) -> Result<()> {
+        let mut state = lock(&self.state);
+        claims.try_for_each(|claim| state.note(self.id, claim).map(drop))
+    }
+
+    /// Like `note`, and returns the tracker to order each claim by.
+    pub(super) fn stand_ins<'a>(
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>>,
-    ) -> Vec<Arc<Tracker>> {
-        let mut all = lock(&self.0);
-        let note = |claim: &Claim<'_>| {
-            let touched = all.entry(Arc::as_ptr(claim.resource).addr());
-            let touched = touched.or_insert_with(|| Touched {
-                resource: claim.resource.clone(),
-                tracker: Arc::default(),
-                accesses: Vec::new(),
-            });
-            let access = (claim.mode, claim.footprint.clone());
-            if touched.accesses.last() != Some(&access) {
-                touched.accesses.push(access);
-            }
-            touched.tracker.clone()
+    ) -> Result<Vec<Arc<Tracker>>> {
+        let mut state = lock(&self.state);
+        let note = |claim| {
+            Ok(state
+                .note(self.id, claim)?
+                .tracker
+                .get_or_insert_default()
+                .clone())
         };
         claims.map(note).collect()
     }
 
-    /// Returns each resource that the graph needs.
-    pub(crate) fn resources(&self) -> Vec<Arc<Resource>> {
-        let all = lock(&self.0);
-        all.values().map(|each| each.resource.clone()).collect()
+    /// Makes later temporaries come from `shared`.
+    pub(crate) fn share_temporaries(&self, shared: Arc<Temporaries>) {
+        let earlier = std::mem::replace(&mut lock(&self.state).temporaries, shared);
+        drop(earlier);
     }
 
-    /// Returns what orders the replays of the graph, whose own resource is `graph`.
-    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> Replays {
-        let mut claims = vec![Claim::whole(graph, Mode::Use)];
-        let all = lock(&self.0);
-        for Touched {
-            resource, accesses, ..
-        } in all.values()
-        {
-            claims.extend(accesses.iter().map(|(mode, footprint)| Claim {
-                resource,
-                mode: *mode,
-                footprint: footprint.clone(),
-            }));
+    /// Returns a temporary. `allocate` gives new memory of so many bytes, outside the capture.
+    pub(crate) fn temporary(
+        &self,
+        context: &Context,
+        bytes: usize,
+        allocate: impl FnOnce(usize) -> Result<Arc<Resource>>,
+    ) -> Result<Arc<Resource>> {
+        let mut state = lock(&self.state);
+        let buffer = match state.temporaries.take(context, bytes, self.id) {
+            Ok(buffer) => buffer,
+            Err(needed) => {
+                drop(state);
+                let segment = allocate(needed)?;
+                self.note_allocation(&segment);
+                state = lock(&self.state);
+                state.temporaries.add(segment, bytes, self.id)
+            }
+        };
+        if state.buffers.len() == state.buffers.capacity() {
+            state.buffers.retain(|buffer| buffer.strong_count() > 0);
+            let room = state.buffers.len();
+            state.buffers.reserve(room);
         }
-        Replays::new(&super::gather(claims))
+        state.buffers.push(Arc::downgrade(&buffer));
+        Ok(buffer)
+    }
+
+    pub(crate) fn note_allocation(&self, resource: &Arc<Resource>) {
+        lock(&self.state).allocations.push(Arc::downgrade(resource));
+    }
+
+    /// Blocks until its new memory exists and is zeroed, for a graph whose replays will not wait for that.
+    pub(crate) fn wait_for_allocations(&self) -> Result<()> {
+        let all = std::mem::take(&mut lock(&self.state).allocations);
+        let uses = (all.iter().filter_map(Weak::upgrade)).flat_map(|resource| resource.last_uses());
+        uses.into_iter()
+            .try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(seq)))
+    }
+
+    /// Returns the buffers that are still alive. Each replay writes them, if only through what had
+    /// their place before.
+    pub(crate) fn take_outputs(&self) -> Vec<Arc<Resource>> {
+        let mut state = lock(&self.state);
+        let outputs = Vec::from_iter(
+            state
+                .buffers
+                .drain(..)
+                .filter_map(|buffer| buffer.upgrade()),
+        );
+        state.touched.extend(outputs.iter().map(|output| {
+            let touched = Touched {
+                resource: output.clone(),
+                tracker: None,
+                accesses: Accesses::from_buf([(Mode::Write, Footprint::everything())]),
+            };
+            (Arc::as_ptr(output).addr(), touched)
+        }));
+        outputs
+    }
+
+    /// Lets go of all memory, which a forgotten capture would otherwise keep.
+    pub(crate) fn clear(&self) {
+        let state = std::mem::take(&mut *lock(&self.state));
+        drop(state);
+    }
+
+    /// Adds the contexts of its memory to a list.
+    pub(crate) fn add_contexts(&self, contexts: &mut Vec<Context>) {
+        for Touched { resource, .. } in lock(&self.state).touched.values() {
+            if !contexts.contains(&resource.context) {
+                contexts.push(resource.context.clone());
+            }
+        }
+    }
+
+    /// Returns what orders the replays of the graph, whose own resource is `graph`, and its memory.
+    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> (Replays, Vec<Arc<Resource>>) {
+        let touched = std::mem::take(&mut lock(&self.state).touched);
+        let memory = touched.values().map(|each| each.resource.clone()).collect();
+        let own = (
+            graph.clone(),
+            Accesses::from_buf([(Mode::Use, Footprint::everything())]),
+        );
+        let gathered = |Touched {
+                            resource,
+                            mut accesses,
+                            ..
+                        }| {
+            if accesses.len() > 1 {
+                let claim = |(mode, footprint)| Claim {
+                    resource: &resource,
+                    mode,
+                    footprint,
+                };
+                let claims = super::gather(accesses.drain(..).map(claim).collect());
+                accesses.extend(
+                    claims
+                        .into_iter()
+                        .map(|claim| (claim.mode, claim.footprint)),
+                );
+            }
+            (resource, accesses)
+        };
+        (
+            Replays::new(touched.into_values().map(gathered).chain([own])),
+            memory,
+        )
     }
 }

@@ -4,11 +4,11 @@
 //! replay, so the next replay updates them all at once. Whoever conflicts with a link turns it into
 //! ordinary accesses, and tells the graph. Only those trackers are looked at by the next replay.
 
-use super::claims::Sorted;
+use super::claims::Locks;
+use super::recording::Accesses;
 use super::tracker::State;
 use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
 use crate::Result;
-use crate::layout::Footprint;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(super) struct Usage {
     record: Arc<Mutex<Record>>,
     index: usize,
     /// Sorted by mode.
-    accesses: Vec<(Mode, Footprint)>,
+    accesses: Accesses,
 }
 
 pub(super) type Link = Arc<Usage>;
@@ -73,24 +73,37 @@ pub(crate) struct Replay<'a> {
 }
 
 impl Replays {
-    /// `claims` must be sorted by resource, and then by mode.
-    pub(super) fn new(claims: &[Claim<'_>]) -> Self {
+    /// Each resource comes once, with its accesses sorted by mode.
+    pub(super) fn new(all: impl Iterator<Item = (Arc<Resource>, Accesses)>) -> Self {
         let record = Arc::<Mutex<Record>>::default();
-        let groups = claims.chunk_by(|a, b| Arc::ptr_eq(a.resource, b.resource));
-        let usage = Vec::from_iter(groups.enumerate().map(|(index, claims)| {
-            let access = |claim: &Claim<'_>| (claim.mode, claim.footprint.clone());
-            let usage = Usage {
-                record: record.clone(),
-                index,
-                accesses: claims.iter().map(access).collect(),
-            };
-            (claims[0].resource.clone(), Arc::new(usage))
-        }));
+        let mut all = Vec::from_iter(all);
+        all.sort_by_cached_key(|(resource, _)| Arc::as_ptr(resource));
+        let link = |(index, (resource, accesses))| {
+            let record = record.clone();
+            (
+                resource,
+                Arc::new(Usage {
+                    record,
+                    index,
+                    accesses,
+                }),
+            )
+        };
+        let usage = Vec::from_iter(all.into_iter().enumerate().map(link));
         Self {
             pending: Mutex::new((0..usage.len()).collect()),
             usage,
             record,
         }
+    }
+
+    /// Returns whether a replay touches a byte of `claim`.
+    pub(crate) fn touch(&self, claim: &Claim<'_>) -> bool {
+        let address = |(resource, _): &(Arc<Resource>, Link)| Arc::as_ptr(resource);
+        let found = (self.usage).binary_search_by_key(&Arc::as_ptr(claim.resource), address);
+        found.is_ok_and(|at| {
+            (self.usage[at].1.accesses.iter()).any(|(_, bytes)| bytes.overlaps(&claim.footprint))
+        })
     }
 
     /// Like `Queue::order`. The contexts of all the memory must have been checked.
@@ -118,10 +131,10 @@ impl Replays {
                 }));
             }
             let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(Entry::new));
-            let mut sorted = Sorted::new(&mut entries);
-            sorted.lock();
+            let mut locks = Locks::new(&mut entries);
+            locks.lock();
             // Other graphs are told before this replay shows, or two could come to wait for each other.
-            if let Some(obstacle) = sorted.prepare(Proof::Nothing) {
+            if let Some(obstacle) = locks.prepare(Proof::Nothing) {
                 drop((pending, operation));
                 obstacle.clear()?;
                 continue;
@@ -135,7 +148,7 @@ impl Replays {
 
             let (mut conflicts, mut skipped) = (None, None);
             let mut links = pending.iter().map(|&index| &self.usage[index]).peekable();
-            sorted.unlock(|state, tracker, claim| {
+            locks.unlock(|state, tracker, claim| {
                 let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
                 if let Some((_, link)) = links.next_if(is_next)
                     && !state.graphs().iter().any(|known| Arc::ptr_eq(known, link))
@@ -143,7 +156,7 @@ impl Replays {
                     state.graphs().push(link.clone());
                 }
                 operation.wants_event |= operation.moves(state, claim);
-                let ordered = claim.resource.is_ordered();
+                let ordered = state.orders(claim.resource, &claim.footprint);
                 operation.collect(
                     state,
                     tracker,
@@ -176,7 +189,12 @@ impl Drop for Replays {
         if crate::driver::forked() {
             return;
         }
-        for (resource, own) in &self.usage {
+        // Only a tracker that has a link shares it.
+        for (resource, own) in self
+            .usage
+            .iter()
+            .filter(|(_, own)| Arc::strong_count(own) > 1)
+        {
             resource
                 .tracker
                 .lock()

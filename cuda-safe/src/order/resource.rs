@@ -1,5 +1,6 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
+use super::temporaries::Cut;
 use super::tracker::Tracker;
 use super::{Mode, Operation, Timeline};
 use crate::context::{Current, Owned};
@@ -21,8 +22,12 @@ pub(crate) trait Kind: Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
 
     fn freeing(&self) -> Freeing;
 
-    /// Takes it over after a drop, if it is [`Freeing::Kept`]. `uses` may be unfinished.
+    /// Takes it over after a drop, if it is [`Freeing::Kept`] or [`Freeing::WithItsWhole`]. `uses` may be unfinished.
     fn keep(&self, _resource: &Tracked, _uses: Vec<(Arc<Timeline>, u64)>) {}
+
+    fn as_cut(&self) -> Option<&Cut> {
+        None
+    }
 
     /// Frees it now. `current` is its context, or `None` if that was destroyed.
     ///
@@ -54,6 +59,8 @@ pub(crate) enum Freeing {
     OutsideCaptures,
     /// A drop gives it to `Kind::keep`. Closing it is `OutsideCaptures`.
     Kept,
+    /// It is a part of another resource, to which `Kind::keep` passes its uses on.
+    WithItsWhole,
 }
 
 pub(crate) type Resource = Owned<Tracked>;
@@ -95,12 +102,15 @@ impl Resource {
 
     /// Records that `operation` allocates it, which is a write that nothing comes before.
     #[inline(always)]
-    pub(crate) fn allocated_by(mut self, operation: &mut Operation<'_>) -> Arc<Self> {
+    pub(crate) fn allocated_by(self, operation: &mut Operation<'_>) -> Arc<Self> {
         let all = Footprint::range(self.base..self.base + self.bytes as u64);
-        let (seq, state) = (operation.number(), self.tracker.get_mut());
+        // Filling it in first would cost several moves.
+        let this = Arc::new(self);
+        let (seq, mut state) = (operation.number(), this.tracker.lock());
         state.movement.note(operation.timeline.id(), Mode::Write);
         (state.accesses).record(operation.timeline, seq, Mode::Write, &all);
-        Arc::new(self)
+        drop(state);
+        this
     }
 }
 

@@ -36,16 +36,20 @@ pub(crate) enum Phase {
     /// A capture has it, through a timeline of its own.
     Captured,
     Closed,
+    /// It records captures, and none is in progress.
+    Ended,
 }
+
+pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured through another handle or by \
+    another thread; use another stream, or in Graph::capture the one that the closure is given";
 
 impl Phase {
     #[inline]
     pub(super) fn check(self) -> Result<()> {
         match self {
             Self::Running => Ok(()),
-            Self::Captured => Err(Error::Capture(
-                "this stream is being captured through another handle; use the stream that the closure is given",
-            )),
+            Self::Captured => Err(Error::Capture(CAPTURED_ELSEWHERE)),
+            Self::Ended => Err(Error::Capture("the capture has been aborted")),
             // Closing records an event first, so only repeated failures of the driver lead here.
             Self::Closed => Err(Error::DriverDefect(
                 "the driver failed to record an event, so it is unknown when a stream's work finishes",
@@ -88,6 +92,8 @@ pub(super) struct Events {
     pub(super) ring: EventRing,
     /// Calls that are using the stream without its lock. They keep captures away.
     pub(super) long_calls: usize,
+    /// So do loans, but nobody may wait for those.
+    pub(super) loans: usize,
 }
 
 /// An event of a timeline, which is neither recorded again nor destroyed while this exists.
@@ -214,7 +220,7 @@ impl Timeline {
         match unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) } {
             Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(()),
             Ok(_) => Err(Error::Capture(
-                "another library is capturing this stream, and its replays would not be ordered; use Graph::capture",
+                "another library is capturing this stream, and its replays would not be ordered; use Graph::capture or Stream::join_capture",
             )),
             Err(error) if error.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
                 Err(Error::Capture(
@@ -265,8 +271,7 @@ impl Timeline {
 
     /// Waits until operation `seq` has been handed over, and runs `action` with this timeline's context
     /// current, unless the operation has finished. The result includes what keeps the context there.
-    /// A fault is reported once.
-    pub(super) fn visit<R>(
+    fn look<R>(
         &self,
         seq: u64,
         action: impl FnOnce(&Current) -> Result<Option<R>>,
@@ -280,14 +285,31 @@ impl Timeline {
             let result = action(&visit.enter()?)?;
             Ok(result.map(|result| (result, visit)))
         });
-        // Such a context runs nothing more. That says nothing about the work that it waited for.
-        if let Err(Error::ContextDestroyed | Error::Fault { .. }) = outcome {
-            self.finished.store(u64::MAX, Ordering::Release);
-        }
         match outcome {
-            Err(Error::ContextDestroyed) => Ok(None),
+            Err(Error::ContextDestroyed) => {
+                self.give_up();
+                Ok(None)
+            }
             other => other,
         }
+    }
+
+    /// Like `look`, for one who waits. A fault is reported to the first of those, and then counts as the end.
+    pub(super) fn visit<R>(
+        &self,
+        seq: u64,
+        action: impl FnOnce(&Current) -> Result<Option<R>>,
+    ) -> Result<Option<(R, Visit<'_>)>> {
+        let outcome = self.look(seq, action);
+        if let Err(Error::Fault { .. }) = outcome {
+            self.give_up();
+        }
+        outcome
+    }
+
+    /// Notes that the context runs nothing more. That says nothing about the work that it waited for.
+    fn give_up(&self) {
+        self.finished.store(u64::MAX, Ordering::Release);
     }
 
     /// Blocks until operation `seq` has finished.
@@ -316,7 +338,7 @@ impl Timeline {
             Ok(None::<()>)
         };
         if self.handed_over() >= seq {
-            self.visit(seq, ask)?;
+            self.look(seq, ask)?;
         }
         Ok(self.has_finished(seq))
     }

@@ -5,7 +5,7 @@
 use super::accesses::Accesses;
 use super::movement::Movement;
 use super::replay::Link;
-use super::{Mode, Timeline};
+use super::{Mode, Timeline, Tracked};
 use crate::layout::Footprint;
 use crate::sync::{BriefGuard, BriefLock, Signal};
 use crate::{Error, Result};
@@ -19,6 +19,8 @@ pub(super) struct Tracker(BriefLock<State>);
 pub(super) struct State {
     pub(super) accesses: Accesses<Timeline>,
     pub(super) movement: Movement,
+    /// It was allocated in a capture that has not let it go.
+    pub(super) is_reserved: bool,
     /// Most memory never has any, and a small tracker is quicker to make and to read.
     special: Option<Box<Special>>,
 }
@@ -31,6 +33,8 @@ struct Special {
     open: Vec<Open>,
     /// It has shared handles, so no borrow says anything about its guards.
     is_shared: bool,
+    /// The parts whose ordering is off for a scope.
+    unordered: Vec<Footprint>,
 }
 
 /// An access that has begun, and has no number yet.
@@ -52,6 +56,8 @@ pub(super) enum Ticket {
     /// A loan in the form of a guard. Nobody waits for it either, and no borrow rules it out: the
     /// other library's work has no number until it closes.
     Loan(u64),
+    /// Stands for the capture that the memory is reserved for.
+    Capture,
 }
 
 impl Ticket {
@@ -66,6 +72,7 @@ impl Ticket {
             Self::Call(_) => Ok(()),
             Self::Guard(_) => Err(Error::HostGuard),
             Self::Loan(_) => Err(Error::Lent),
+            Self::Capture => Err(Error::Capture(super::temporaries::RESERVED)),
         }
     }
 }
@@ -85,6 +92,11 @@ impl Tracker {
     #[inline]
     pub(super) fn lock(&self) -> BriefGuard<'_, State> {
         self.0.lock()
+    }
+
+    #[inline(always)]
+    pub(super) fn try_lock(&self) -> Option<BriefGuard<'_, State>> {
+        self.0.try_lock()
     }
 
     #[inline]
@@ -111,11 +123,28 @@ impl State {
     /// Returns whether `accesses` is all that a new access has to look at.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
-        (self.special.as_ref()).is_none_or(|all| all.open.is_empty() && all.graphs.is_empty())
+        !self.is_reserved
+            && (self.special.as_ref())
+                .is_none_or(|all| all.open.is_empty() && all.graphs.is_empty())
     }
 
     pub(super) fn graphs(&mut self) -> &mut Vec<Link> {
         &mut self.special.get_or_insert_default().graphs
+    }
+
+    pub(super) fn unordered(&mut self) -> &mut Vec<Footprint> {
+        &mut self.special.get_or_insert_default().unordered
+    }
+
+    /// Returns whether an access to `bytes` of `resource`, whose state this is, gets its waits.
+    #[inline]
+    pub(super) fn orders(&self, resource: &Tracked, bytes: &Footprint) -> bool {
+        let has = |part: &Footprint| part.covers(&bytes.hull()) || part == bytes;
+        resource.is_ordered()
+            && !self
+                .special
+                .as_ref()
+                .is_some_and(|all| all.unordered.iter().any(has))
     }
 
     fn open(&mut self) -> &mut Vec<Open> {
@@ -156,6 +185,9 @@ impl State {
         proof: Proof,
         ordered: bool,
     ) -> Option<Ticket> {
+        if self.is_reserved {
+            return Some(Ticket::Capture);
+        }
         let Special {
             open, is_shared, ..
         } = self.special.as_deref_mut()?;

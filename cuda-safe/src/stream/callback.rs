@@ -1,21 +1,40 @@
 //! Running a closure on the host, in stream order.
 
 use super::{Cleaner, Stream};
-use crate::Result;
 use crate::driver::call;
 use crate::driver::scope::{self, Closure, Deferring, report};
 use crate::order::PendingCallback;
+use crate::{Error, Result};
+use cuda_sys::CUhostFn;
 use std::ffi::c_void;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-/// What the driver passes to `run`.
-struct Payload<F> {
+/// A closure that the driver calls on a thread of its own.
+pub(crate) struct Callback<F> {
     callback: F,
     /// For the drops that may block, and for the rest.
     cleaners: [Arc<Cleaner>; 2],
-    _pending: PendingCallback,
+}
+
+impl<F: FnOnce() + Send + 'static> Callback<F> {
+    /// Has `register` give the driver a function and its argument. After a failure the closure comes back,
+    /// to be dropped once the caller holds no lock.
+    ///
+    /// # Safety
+    /// The driver must call the function at most once, and not at all if `register` fails.
+    pub(crate) unsafe fn hand_over<R>(
+        stream: &Stream,
+        callback: F,
+        register: impl FnOnce(CUhostFn, *mut c_void) -> Result<R>,
+    ) -> Result<R, (Error, Box<Self>)> {
+        let cleaners = stream.inner.cleaner.get_or_init(Default::default).clone();
+        let data = Box::into_raw(Box::new(Self { callback, cleaners }));
+        // SAFETY: the driver did not take the box.
+        register(Some(run::<F>), data.cast())
+            .map_err(|error| (error, unsafe { Box::from_raw(data) }))
+    }
 }
 
 impl Stream {
@@ -35,29 +54,29 @@ impl Stream {
         queue.refuse_in_capture("a host callback runs once, so it cannot be captured")?;
         let mut operation = queue.begin()?;
         operation.fence()?;
-        let data = Box::into_raw(Box::new(Payload {
-            callback,
-            cleaners: self.inner.cleaner.get_or_init(Default::default).clone(),
-            _pending: PendingCallback::new(),
-        }));
         operation.number();
-        // SAFETY: the stream is alive and not capturing, so `run::<F>` gets `data` once at most.
-        let queued = unsafe { call!(cuLaunchHostFunc(queue.raw(), Some(run::<F>), data.cast())) };
+        let pending = PendingCallback::new();
+        let callback = move || {
+            let _pending = pending;
+            callback()
+        };
+        // SAFETY: the stream is alive and not capturing, so the function is called once at most.
+        let queued = unsafe {
+            Callback::hand_over(self, callback, |run, data| {
+                call!(cuLaunchHostFunc(queue.raw(), run, data))
+            })
+        };
         drop(operation);
         drop(queue);
-        if queued.is_err() {
-            // SAFETY: the driver did not take the box.
-            drop(unsafe { Box::from_raw(data) });
-        }
-        queued
+        queued.map_err(|(error, _callback)| error)
     }
 }
 
 /// # Safety
-/// `data` must be a `Box<Payload<F>>` that nobody else uses.
+/// `data` must be a `Box<Callback<F>>` that nobody else uses.
 unsafe extern "C" fn run<F: FnOnce()>(data: *mut c_void) {
     // SAFETY: the caller passes the box on.
-    let payload = *unsafe { Box::from_raw(data.cast::<Payload<F>>()) };
+    let payload = *unsafe { Box::from_raw(data.cast::<Callback<F>>()) };
     let deferring = Deferring::begin();
     scope::in_closure(Closure::Callback, || {
         if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(payload.callback)) {

@@ -1,8 +1,8 @@
 //! Every way to obtain a stream.
 
 use super::handles::Handles;
-use super::{Inner, Role, Stream};
-use crate::driver::{call, fetch};
+use super::{Inner, Part, Role, Stream};
+use crate::driver::{call, fetch, scope};
 use crate::error::invalid;
 use crate::order::{Recording, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
@@ -70,6 +70,11 @@ impl Context {
             (timelines.take_spare()).map_or_else(|| timelines.create(self, 0, &current), Ok)?;
         Ok(Stream::own(self, timeline, Role::Spare))
     }
+
+    /// Runs `work` on an idle stream, at once, although this thread may be capturing.
+    pub(crate) fn outside_capture<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
+        scope::set_capturing(false, || work(&self.spare_stream()?))
+    }
 }
 
 impl Stream {
@@ -120,14 +125,15 @@ impl Stream {
         })
     }
 
-    /// Returns the handle through which a capture's closure uses this stream.
-    ///
-    /// # Safety
-    /// The result must be dropped before `self`.
-    pub(crate) unsafe fn for_capture(&self, recording: Arc<Recording>) -> Self {
-        // SAFETY: `self` keeps the stream alive, as the caller promises.
-        let timeline =
-            unsafe { Timeline::new(self.context(), self.timeline().raw(), StreamKind::Recorded) };
-        Self::own(self.context(), timeline, Role::Capture(recording))
+    /// Returns the handle through which the closure of `Graph::capture` uses this stream, on any thread.
+    pub(crate) fn for_capture(&self, recording: Arc<Recording>) -> Self {
+        let lent = Self::own(self.context(), self.recorded().clone(), Role::Lent);
+        let state = lent.capture_state();
+        state.timeline.get_or_init(|| self.recorded().clone());
+        state.set(Part {
+            recording,
+            owner: None,
+        });
+        lent
     }
 }

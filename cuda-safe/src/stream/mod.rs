@@ -1,14 +1,18 @@
 //! Streams. The work that goes on them is in `memory`, `copy`, `kernel` and `graph`.
 
 mod callback;
+mod capture_state;
 mod cleaner;
 mod create;
 mod handles;
 
+pub(crate) use callback::Callback;
+pub(crate) use capture_state::{Abort, CaptureState, Part};
+
 use crate::context::{Owned, Presence, Release};
 use crate::driver::{fetch, retry_once};
 use crate::future::Waiter;
-use crate::order::{Queue, Recording, StreamKind, Timeline, Timelines};
+use crate::order::{Queue, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
 use cleaner::Cleaner;
 use cuda_sys::CUstream;
@@ -44,8 +48,8 @@ enum Role {
     User,
     /// It goes back to the context, for the next blocking call.
     Spare,
-    /// It is forgotten: it only ever held the work of this capture.
-    Capture(Arc<Recording>),
+    /// It stays with the stream that `Graph::capture` has taken.
+    Lent,
 }
 
 /// What all handles to one driver stream share.
@@ -53,6 +57,7 @@ struct Inner {
     context: Context,
     timeline: Arc<Timeline>,
     role: Role,
+    capture: Arc<CaptureState>,
     waiter: OnceLock<Arc<Waiter>>,
     cleaner: OnceLock<[Arc<Cleaner>; 2]>,
 }
@@ -63,6 +68,7 @@ impl Inner {
             context: context.clone(),
             timeline,
             role,
+            capture: Arc::default(),
             waiter: OnceLock::new(),
             cleaner: OnceLock::new(),
         }))
@@ -73,9 +79,15 @@ impl Stream {
     /// Starts a call on the stream.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
-        let recording = self.recording().map(|recording| &**recording);
+        let (mut timeline, mut recording, mut is_borrowed) =
+            (self.timeline(), None, self.is_borrowed);
+        if self.inner.capture.is_set()
+            && let Some(target) = self.inner.capture.target()?
+        {
+            (timeline, recording, is_borrowed) = (target.0, Some(target.1), false);
+        }
         // SAFETY: the timeline is of this context, and only the last handle's drop closes it.
-        unsafe { Queue::new(self.context(), self.timeline(), recording, self.is_borrowed) }
+        unsafe { Queue::new(self.context(), timeline, recording, is_borrowed) }
     }
 
     /// Returns the context that the stream runs in.
@@ -148,15 +160,11 @@ impl Stream {
         &self.inner.timeline
     }
 
-    #[inline]
-    pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
-        match &self.inner.role {
-            Role::Capture(recording) => Some(recording),
-            Role::User | Role::Spare => None,
-        }
-    }
-
     pub(crate) fn waiter(&self, queue: &Queue<'_>) -> Result<Arc<Waiter>> {
+        // No thread may ever sleep on a captured event.
+        if queue.is_capturing() {
+            return Ok(Arc::default());
+        }
         if let Some(known) = self.inner.waiter.get() {
             return Ok(known.clone());
         }
@@ -191,16 +199,22 @@ impl Release for Inner {
     }
 
     fn release(self) -> Result<()> {
+        self.capture.abort();
         let current = retry_once(|| self.context.enter())?;
         let timelines = self.context.extension::<Timelines>();
         match self.role {
-            Role::User => timelines.close(self.timeline, &current),
+            Role::User => {
+                // SAFETY: no capture is in progress, and only the streams of one wait for these events.
+                let destroy =
+                    |recorded: &Arc<Timeline>| unsafe { recorded.destroy_events(&current) };
+                let destroyed = self.capture.timeline.get().map_or(Ok(()), destroy);
+                timelines.close(self.timeline, &current).and(destroyed)
+            }
             Role::Spare => {
                 timelines.put_spare(self.timeline);
                 Ok(())
             }
-            // SAFETY: the capture is over, and only its own streams waited for this one.
-            Role::Capture(_) => unsafe { self.timeline.destroy_events(&current) },
+            Role::Lent => Ok(()),
         }
     }
 }

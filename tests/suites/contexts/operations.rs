@@ -2,8 +2,8 @@
 
 use cuda_safe::{
     Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
-    Graph, Indirect, LaunchConfig, Layout, Partial, PinnedBuffer, Result, SendBatch, Source,
-    SourceOrder, Stream, TextureOptions, View, ViewMut,
+    Graph, GraphPool, Indirect, LaunchConfig, Layout, Partial, PinnedBuffer, Result, SendBatch,
+    Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
 };
 use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
@@ -324,6 +324,35 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
             here.copy(&mut s.pinned, &s.dst)
         })?;
         s.here.stream.replay(&graph)
+    }),
+    ("a capture that allocates, on two shared streams", |s| {
+        let (stream, near) = (&s.here.stream, &s.near);
+        let (graph, output) = stream.capture(|capture| {
+            let scratch = stream.upload(&s.src)?;
+            capture.add_stream(near)?;
+            near.copy(&mut s.pinned, &scratch)?;
+            stream.upload(&scratch)
+        })?;
+        stream.replay(&graph)?;
+        near.copy(&mut s.dst, &output)
+    }),
+    ("an update, with shared temporaries", |s| {
+        let (stream, pool, mut graph) = (&s.here.stream, GraphPool::new(), None::<Graph>);
+        for value in [6, 7] {
+            let capture = stream.begin_capture()?;
+            capture.share_temporaries(&pool);
+            let (mut scratch, mut output) = (stream.zeroed(LEN)?, stream.zeroed_output(LEN)?);
+            stream.fill(&mut scratch, value)?;
+            stream.copy(&mut output, &scratch)?;
+            drop(scratch);
+            match &mut graph {
+                Some(graph) => graph.update(capture)?,
+                None => graph = Some(capture.end()?),
+            }
+            graph.iter().try_for_each(|graph| stream.replay(graph))?;
+            stream.copy(&mut s.dst, &output)?;
+        }
+        Ok(())
     }),
     ("a capture that drops memory and fails", |s| {
         let plain = s.here.stream.zeroed_plain::<u32>(LEN)?;

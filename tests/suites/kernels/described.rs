@@ -258,6 +258,12 @@ fn a_failed_description_queues_nothing() -> TestResult {
             (&mut out, 1u32, LEN as u64, FAST, Indirect(on_host)),
         );
         assert_refused(launched, &["ordinary host memory"]);
+        let launched = gpu.run(
+            stream,
+            "fill_u32",
+            (Arg(Vec::<u8>::new()), &mut out, 1u32, LEN as u64, FAST),
+        );
+        assert_refused(launched, &["has no member"]);
     }
     assert_refused(stream.loan(&broken), &["2..1"]);
     assert_eq!(stream.download(&out)?, [0; LEN]);

@@ -15,6 +15,7 @@ tests![
     above_the_limit_a_thread_gives_back_what_is_idle.isolated(),
     nothing_is_given_back_during_a_capture.sim_only(),
     a_shortage_empties_the_pool_first.sim_only(),
+    after_a_trim_the_thread_makes_no_call.sim_only(),
     the_end_of_a_context_waits_for_other_contexts_uses,
     a_reset_leaves_kept_memory_harmless.isolated(),
 ];
@@ -160,6 +161,23 @@ fn nothing_is_given_back_during_a_capture() -> TestResult {
         Ok(())
     })?;
     eventually(|| sim().count("cuMemHostUnregister") == 1);
+    Ok(())
+}
+
+fn after_a_trim_the_thread_makes_no_call() -> TestResult {
+    let (context, _) = own_context()?;
+    context.pinned_pool().set_limit(0)?;
+    for _ in 0..300 {
+        drop(
+            (0..8)
+                .map(|_| context.zeroed_pinned::<u8>(1))
+                .collect::<Result<Vec<_>>>()?,
+        );
+        context.pinned_pool().trim()?;
+        let calls = sim().total_calls();
+        eventually(|| threads_named("cuda-safe-unpin") == 0);
+        assert_eq!(sim().total_calls(), calls);
+    }
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! The host's guards on ranges of pinned memory: blocking, tried and awaited.
 
 use super::support::{LEN, Rig, SLOW, eventually, host_read, host_write};
-use crate::common::{Gate, assert_refused, block_on, poll_once, threads_named};
-use cuda_safe::{Error, Graph, LaunchConfig, Result, SharedBuffer};
+use crate::common::{Gate, Gpu, assert_refused, block_on, poll_once, threads_named};
+use cuda_safe::{Device, Error, Graph, LaunchConfig, Result, SharedBuffer};
 use cuda_safe_tests::{TestResult, tests};
 use std::pin::pin;
 use std::sync::mpsc;
@@ -20,6 +20,7 @@ tests![
     many_futures_share_one_thread.isolated(),
     guards_wait_for_another_threads_lend,
     a_fault_resolves_every_future_with_an_error.isolated(),
+    a_drop_does_not_hide_another_gpus_fault_from_a_guard.sim_only(),
     device_memory_and_captures_are_refused,
 ];
 
@@ -268,6 +269,34 @@ fn a_fault_resolves_every_future_with_an_error() -> TestResult {
     for future in futures {
         assert!(matches!(block_on(future), Err(Error::Fault { .. })));
     }
+    Ok(())
+}
+
+fn a_drop_does_not_hide_another_gpus_fault_from_a_guard() -> TestResult {
+    let (rig, far) = (
+        Rig::primary()?,
+        Gpu::new(Device::get(1)?.primary_context()?)?,
+    );
+    let ([mut scratch], [mut result]) = (pages(&rig)?, pages(&rig)?);
+    // SAFETY: it only faults.
+    unsafe {
+        far.stream
+            .launch(&far.kernel("fault")?, LaunchConfig::new(1, 1), ())
+    }?;
+    far.stream.fill(&mut scratch, 7)?;
+    far.stream.fill(&mut result, 7)?;
+    cuda_safe_tests::sim().drain();
+    drop(scratch);
+    let _reused = pages::<1>(&rig)?;
+    assert_eq!(rig.context().pinned_pool().kept(), 0);
+    assert!(matches!(
+        result.region(..)?.try_read(),
+        Err(Error::Fault { .. })
+    ));
+    assert!(matches!(
+        result.region(..)?.read(),
+        Err(Error::Fault { .. })
+    ));
     Ok(())
 }
 

@@ -2,10 +2,8 @@
 
 mod awaiting;
 mod callbacks;
-mod captures;
 mod costs;
 mod disjoint;
-mod graphs;
 mod growth;
 mod guards;
 mod hangs;
@@ -18,17 +16,16 @@ mod repeats;
 mod shared_handles;
 mod sharing;
 mod streams;
-mod support;
 mod synchronizing;
 mod trace;
+
+use crate::rig as support;
 
 cuda_safe_tests::suite![
     awaiting,
     callbacks,
-    captures,
     costs,
     disjoint,
-    graphs,
     growth,
     guards,
     hangs,

@@ -4,7 +4,7 @@ use super::support::{LEN, Rig, cost, host_read};
 use crate::common::assert_refused;
 use cuda_safe::{
     Arg, CopyBatch, CopyOptions, Error, Graph, KernelArg, LaunchConfig, Result, SendBatch,
-    SourceOrder,
+    SharedBuffer, SourceOrder,
 };
 use cuda_safe_tests::{TestResult, tests};
 use std::{mem, thread};
@@ -19,6 +19,7 @@ tests![
     every_call_that_conflicts_with_a_guard_is_refused,
     a_forgotten_guard_stays_in_force_unless_it_is_from_before_the_sharing,
     a_batch_moves_to_another_thread,
+    the_opt_out_of_a_part_leaves_the_rest_ordered.sim_only(),
 ];
 
 fn parts_and_casts_name_the_right_bytes_and_outlive_the_whole() -> TestResult {
@@ -223,5 +224,22 @@ fn a_batch_moves_to_another_thread() -> TestResult {
             .unwrap()
     })?;
     assert_eq!((host, first.download(&cache)?), ([1, 2], vec![1, 2, 1, 2]));
+    Ok(())
+}
+
+fn the_opt_out_of_a_part_leaves_the_rest_ordered() -> TestResult {
+    let rig = Rig::primary()?;
+    let [first, second] = rig.streams()?;
+    let arena = first.zeroed::<u32>(4)?.into_shared();
+    let (mine, theirs) = (arena.slice(..2)?, arena.slice(2..)?);
+    let waits = |part: &SharedBuffer<u32>| {
+        first.lend(part.region_mut(..)?, drop)?;
+        cost(|| second.lend(part, drop)).map(|spent| spent.waits)
+    };
+    let check = |_| Result::<_>::Ok([waits(&mine.slice(1..)?)?, waits(&theirs)?, waits(&arena)?]);
+    // SAFETY: the loans touch nothing.
+    let inside = unsafe { cuda_safe::without_ordering(&mine, check) }?;
+    assert_eq!(inside, [0, 1, 1]);
+    assert_eq!(waits(&mine)?, 1);
     Ok(())
 }

@@ -18,6 +18,7 @@ pub struct Fields<'a> {
     /// Where the innermost struct starts, and its alignment so far.
     start: usize,
     align: usize,
+    has_indirect: bool,
     /// What the borrows on the way here allow.
     mode: Mode,
     pub(crate) claims: Vec<Claim<'a>>,
@@ -48,6 +49,7 @@ impl<'a> Fields<'a> {
             bytes: SmallVec::new(),
             start: 0,
             align: 1,
+            has_indirect: false,
             mode: Mode::Write,
             claims: Vec::new(),
             addresses: SmallVec::new(),
@@ -199,8 +201,18 @@ impl<'a> Fields<'a> {
         let (len, align) = (self.bytes.len(), self.align);
         let described = member.describe(self);
         self.bytes.truncate(len);
-        self.align = align;
+        (self.align, self.has_indirect) = (align, true);
         described
+    }
+
+    /// Refuses an argument that would fill no parameter by accident.
+    pub(crate) fn check_not_empty(&self) -> Result<()> {
+        match self.bytes.is_empty() && !self.has_indirect {
+            true => Err(invalid!(
+                "an argument has no member; only an Indirect may fill no parameter"
+            )),
+            false => Ok(()),
+        }
     }
 }
 

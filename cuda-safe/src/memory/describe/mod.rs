@@ -115,7 +115,8 @@ macro_rules! kernel_arg {
     (@by_value [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> $crate::KernelArg for $type {}
 
-        impl<$($generics)*> $crate::__private::ToArgument for $type {
+        // SAFETY: it goes through a description.
+        unsafe impl<$($generics)*> $crate::__private::ToArgument for $type {
             fn to_argument(&self) -> $crate::__private::Argument<'_> {
                 $crate::__private::Argument::described(self)
             }
@@ -125,7 +126,8 @@ macro_rules! kernel_arg {
             type Raw = $crate::__private::Addresses;
         }
 
-        impl<$($generics)*> $crate::__private::Collect<$crate::__private::Addresses> for $type {
+        // SAFETY: it goes through a description.
+        unsafe impl<$($generics)*> $crate::__private::Collect<$crate::__private::Addresses> for $type {
             fn collect<'lent>(
                 &'lent self,
                 fields: &mut $crate::Fields<'lent>,
@@ -159,5 +161,5 @@ kernel_arg!(@buffers [D: Describe] Arg<D>);
 pub fn visit_described(value: &impl Describe, visitor: &mut crate::Visitor) {
     let mut fields = Fields::new();
     let _ = fields.member(value);
-    (fields.claims.iter()).for_each(|claim| visitor.add(claim.resource));
+    (fields.claims.iter()).for_each(|claim| visitor.add_part(claim));
 }

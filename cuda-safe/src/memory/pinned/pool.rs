@@ -5,7 +5,7 @@ use crate::context::{Current, Extension, Presence};
 use crate::driver::retry_once;
 use crate::driver::scope::report;
 use crate::order::{Freeing, Kind, Resource, Storage, Timeline, Tracked};
-use crate::sync::{Mutex, lock};
+use crate::sync::{Mutex, lock, poll_until};
 use crate::{Context, Error, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
@@ -107,11 +107,14 @@ impl PinnedPool<'_> {
             Vec::from_iter(state.blocks.values().flat_map(|block| block.uses.clone()))
         };
         wait_for(&self.state(uses))?;
-        let _quiet = self.context.may_synchronize()?;
+        let quiet = self.context.may_synchronize()?;
         while let Some(pages) = kept.take_idle(0..=usize::MAX, None) {
             // SAFETY: no work uses them, and they are of this context.
             unsafe { pages.unpin(Some(&current)) }?;
         }
+        drop(quiet);
+        // The background thread may have the last block. It goes on only for what is dropped meanwhile.
+        poll_until(|| self.state(|state| state.errands.is_empty() || state.bytes > state.limit()));
         Ok(())
     }
 
@@ -208,8 +211,16 @@ impl Kept {
             drop(state);
             earliest.sort_unstable_by_key(|(timeline, seq)| (timeline.id(), *seq));
             earliest.dedup_by_key(|(timeline, _)| timeline.id());
-            let has_finished = |(timeline, seq): &(Arc<Timeline>, u64)| {
-                (timeline.is_done(*seq)).unwrap_or_else(|_| timeline.has_finished(*seq))
+            let has_finished = |(timeline, seq): &(Arc<Timeline>, u64)| match timeline.is_done(*seq)
+            {
+                // A context that has faulted runs nothing more.
+                Err(Error::Fault { .. }) => {
+                    let forget =
+                        |block: &mut Block| block.uses.retain(|(on, _)| !Arc::ptr_eq(on, timeline));
+                    lock(&self.0).blocks.values_mut().for_each(forget);
+                    true
+                }
+                other => other.unwrap_or(false),
             };
             if !earliest.iter().any(has_finished) {
                 return None;

@@ -27,7 +27,7 @@ struct Known<T> {
     users: [Users<T>; 2],
     /// The boxes that it overlaps, among the first `compared`. A read looks only at the first `written`:
     /// those that had ever been written when `sorted_at` boxes had.
-    neighbours: Vec<u16>,
+    neighbours: SmallVec<[u16; 8]>,
     compared: usize,
     written: usize,
     sorted_at: usize,
@@ -85,6 +85,14 @@ impl<T: Progress> Known<T> {
         }
     }
 
+    #[inline(always)]
+    fn neighbours(&self, mode: Mode) -> &[u16] {
+        match mode {
+            Mode::Read => &self.neighbours[..self.written],
+            _ => &self.neighbours,
+        }
+    }
+
     fn accesses(&self) -> impl Iterator<Item = (&Arc<T>, Mode, u64)> {
         let modes = self.users.iter().zip([Mode::Read, Mode::Write]);
         modes.flat_map(|(users, mode)| {
@@ -95,27 +103,21 @@ impl<T: Progress> Known<T> {
     }
 
     #[inline(always)]
-    fn conflicts<'a>(
-        &'a self,
-        at: usize,
-        mode: Mode,
-        passed: &impl Fn(&Arc<T>) -> u64,
-        latest: &mut Latest<'a, T>,
-    ) {
+    fn conflicts<'a>(&'a self, at: usize, mode: Mode, latest: &mut Latest<'a, T>) {
         for other in [Mode::Read, Mode::Write] {
             if !mode.conflicts_with(other) {
                 continue;
             }
             for &(ref timeline, seq) in &self.users[other as usize] {
-                if seq > timeline.finished() && seq > passed(timeline) {
-                    let new = (timeline, seq, other, at);
-                    match latest
-                        .binary_search_by_key(&Arc::as_ptr(timeline), |old| Arc::as_ptr(old.0))
-                    {
-                        Ok(old) if latest[old].1 >= seq => {}
-                        Ok(old) => latest[old] = new,
-                        Err(place) => latest.insert(place, new),
-                    }
+                if seq <= timeline.finished() {
+                    continue;
+                }
+                let new = (timeline, seq, other, at);
+                match latest.binary_search_by_key(&Arc::as_ptr(timeline), |old| Arc::as_ptr(old.0))
+                {
+                    Ok(old) if latest[old].1 >= seq => {}
+                    Ok(old) => latest[old] = new,
+                    Err(place) => latest.insert(place, new),
                 }
             }
         }
@@ -171,7 +173,7 @@ impl<T: Progress> Boxes<T> {
             self.all.push(Known {
                 footprint: bytes.clone(),
                 users: Default::default(),
-                neighbours: Vec::new(),
+                neighbours: SmallVec::new(),
                 compared: 0,
                 written: 0,
                 sorted_at: 0,
@@ -186,8 +188,6 @@ impl<T: Progress> Boxes<T> {
         if mode == Mode::Write && !std::mem::replace(&mut self.all[at].is_written, true) {
             self.written += 1;
         }
-        self.clock += 1;
-        self.all[at].used = self.clock;
         let users = &mut self.all[at].users[mode as usize];
         let place = match &users[..] {
             [(only, _)] if Arc::ptr_eq(only, on) => Ok(0),
@@ -204,6 +204,46 @@ impl<T: Progress> Boxes<T> {
                 users.insert(place, (on.clone(), seq));
             }
         }
+        self.note_access(at, on)
+    }
+
+    /// As `Accesses::repeat`, with the result of `record`.
+    #[inline(always)]
+    pub(super) fn repeat(
+        &mut self,
+        on: &Arc<T>,
+        seq: u64,
+        mode: Mode,
+        bytes: &Footprint,
+        is_behind: impl Fn(&Arc<T>, u64) -> bool,
+    ) -> Option<bool> {
+        let at = self.all.get(self.recent)?.next;
+        let known = self.all.get(at)?;
+        if !known.footprint.is_same_box(bytes) || !self.knows_neighbours(known) {
+            return None;
+        }
+        let are_behind = |users: &Users<T>| users.iter().all(|(other, seq)| is_behind(other, *seq));
+        for &other in known.neighbours(mode) {
+            let [readers, writers] = &self.all[usize::from(other)].users;
+            if !are_behind(writers) || (mode == Mode::Write && !are_behind(readers)) {
+                return None;
+            }
+        }
+        let mut users = self.all[at].users[mode as usize].iter_mut();
+        let (_, last) = users.find(|(user, _)| Arc::ptr_eq(user, on))?;
+        (*last, self.recent) = (seq.max(*last), at);
+        Some(self.note_access(at, on))
+    }
+
+    #[inline(always)]
+    fn knows_neighbours(&self, known: &Known<T>) -> bool {
+        (known.compared, known.sorted_at) == (self.all.len(), self.written)
+    }
+
+    #[inline(always)]
+    fn note_access(&mut self, at: usize, on: &Arc<T>) -> bool {
+        self.clock += 1;
+        self.all[at].used = self.clock;
         match &self.quiet {
             Quiet::ForAll => self.quiet = Quiet::For(on.clone()),
             Quiet::For(only) if !Arc::ptr_eq(only, on) => self.quiet = Quiet::No,
@@ -230,22 +270,17 @@ impl<T: Progress> Boxes<T> {
         found: &mut impl FnMut(Conflict<T>),
     ) {
         let mut latest = Latest::new();
-        if let Some(Ok(at)) = bytes.is_box().then(|| self.find(bytes)) {
-            if (self.all[at].compared, self.all[at].sorted_at) != (self.all.len(), self.written) {
+        let place = bytes.is_box().then(|| self.find(bytes).ok()).flatten();
+        if let Some(at) = place {
+            if !self.knows_neighbours(&self.all[at]) {
                 self.find_neighbours(at);
             }
-            let Known {
-                neighbours,
-                written,
-                ..
-            } = &self.all[at];
-            let count = if mode == Mode::Read {
-                *written
-            } else {
-                neighbours.len()
-            };
-            for other in neighbours[..count].iter().map(|&other| usize::from(other)) {
-                self.all[other].conflicts(other, mode, passed, &mut latest);
+            for other in self.all[at]
+                .neighbours(mode)
+                .iter()
+                .map(|&other| usize::from(other))
+            {
+                self.all[other].conflicts(other, mode, &mut latest);
             }
         } else {
             let hull = bytes.hull();
@@ -253,14 +288,16 @@ impl<T: Progress> Boxes<T> {
             for other in (before.filter(|known| known.1 > hull.start)).map(|known| known.2.into()) {
                 let known: &Known<T> = &self.all[other];
                 if (mode != Mode::Read || known.is_written)
-                    && super::overlaps(bytes, &known.footprint)
+                    && (bytes.covers(&known.footprint.hull())
+                        || super::overlaps(bytes, &known.footprint))
                 {
-                    known.conflicts(other, mode, passed, &mut latest);
+                    known.conflicts(other, mode, &mut latest);
                 }
             }
-            if latest.is_empty() {
-                self.quiet = self.find_quiet();
-            }
+        }
+        latest.retain(|(timeline, seq, ..)| *seq > passed(timeline));
+        if latest.is_empty() && place.is_none() {
+            self.quiet = self.find_quiet();
         }
         if latest.is_empty() {
             return;
@@ -349,7 +386,7 @@ impl<T: Progress> Boxes<T> {
         }
         self.by_start.clear();
         for (at, known) in self.all.iter_mut().enumerate() {
-            (known.compared, known.neighbours) = (0, Vec::new());
+            (known.compared, known.neighbours) = (0, SmallVec::new());
             let Range { start, end } = known.footprint.hull();
             self.by_start.push((start, end, at as u16));
         }

@@ -192,6 +192,33 @@ impl<T: Progress> Accesses<T> {
         }
     }
 
+    /// Records an access to the box that is next in a loop, if it is plain to see that it has no conflict.
+    /// `passed` is as for `conflicts`.
+    #[inline(always)]
+    pub(super) fn repeat(
+        &mut self,
+        on: &Arc<T>,
+        seq: u64,
+        mode: Mode,
+        bytes: &Footprint,
+        passed: impl Fn(&Arc<T>) -> u64,
+    ) -> Option<Recorded> {
+        let boxes = self.boxes.as_mut().filter(|_| mode != Mode::Use)?;
+        let is_behind = |other: &Arc<T>, seq| seq <= passed(other) || seq <= other.finished();
+        for (other, logs) in Mode::ALL.into_iter().zip(&self.logs) {
+            if let Some((timeline, log)) = &logs.first
+                && mode.conflicts_with(other)
+                && (logs.has_other_than(timeline) || !is_behind(timeline, log.last()))
+            {
+                return None;
+            }
+        }
+        Some(Recorded {
+            merged: false,
+            is_unsought: !boxes.repeat(on, seq, mode, bytes, is_behind)?,
+        })
+    }
+
     /// Returns `false` if it is plain to see that an access by `own` has no conflict.
     #[inline(always)]
     pub(super) fn may_conflict(&self, own: &Arc<T>, mode: Mode) -> bool {
@@ -251,6 +278,19 @@ impl<T: Progress> Accesses<T> {
         if let Some(boxes) = &mut self.boxes {
             boxes.replace(bytes, &passed);
         }
+    }
+
+    /// Like `last_uses`, if it is plain to see that there is exactly one.
+    #[inline(always)]
+    pub(super) fn only_use(&self) -> Option<(&Arc<T>, u64)> {
+        let [reads, writes, uses] = &self.logs;
+        let (writer, log) = writes.first.as_ref()?;
+        let is_alone = self.boxes.is_none()
+            && uses.first.is_none()
+            && !writes.has_other_than(writer)
+            && !reads.has_other_than(writer);
+        let read = reads.first.as_ref().map_or(0, |(_, log)| log.last());
+        is_alone.then(|| (writer, log.last().max(read)))
     }
 
     /// Returns the last operation of each timeline that is remembered, finished or not.

@@ -62,23 +62,28 @@ fn bits(range: Range<usize>) -> u128 {
     range.map(|at| 1 << at).sum()
 }
 
-/// A range, a box or a list, with the bytes that it has. Most are small, so that many are remembered.
-fn patch() -> impl Strategy<Value = (Footprint, u128)> {
-    let span = |len: usize| {
-        (0..len, prop_oneof![12 => 1..3usize, 1 => 1..=len])
-            .prop_map(move |(start, extent)| start..len.min(start + extent))
-    };
-    let bytes = |range: &Range<usize>| range.start as u64..range.end as u64;
-    let range =
-        span(ROWS * COLUMNS).prop_map(move |range| (Footprint::range(bytes(&range)), bits(range)));
-    let a_box = (span(ROWS), span(COLUMNS)).prop_map(|(rows, columns)| {
+/// Most are small, so that many are remembered.
+fn span(len: usize) -> impl Strategy<Value = Range<usize>> {
+    (0..len, prop_oneof![12 => 1..3usize, 1 => 1..=len])
+        .prop_map(move |(start, extent)| start..len.min(start + extent))
+}
+
+fn a_box() -> impl Strategy<Value = (Footprint, u128)> {
+    (span(ROWS), span(COLUMNS)).prop_map(|(rows, columns)| {
         let start = rows.start * COLUMNS + columns.start;
         let axes = [(rows.len(), COLUMNS as isize)].into_iter();
         let all = rows
             .map(|row| bits(columns.clone()) << (row * COLUMNS))
             .sum();
         (Footprint::new(start as u64, columns.len(), axes), all)
-    });
+    })
+}
+
+/// A range, a box or a list, with the bytes that it has.
+fn patch() -> impl Strategy<Value = (Footprint, u128)> {
+    let bytes = |range: &Range<usize>| range.start as u64..range.end as u64;
+    let range =
+        span(ROWS * COLUMNS).prop_map(move |range| (Footprint::range(bytes(&range)), bits(range)));
     let list = vec(span(ROWS * COLUMNS), 1..24).prop_map(move |ranges| {
         let list = Footprint::list(ranges.iter().map(bytes).collect()).unwrap();
         (
@@ -86,7 +91,7 @@ fn patch() -> impl Strategy<Value = (Footprint, u128)> {
             ranges.into_iter().fold(0, |all, range| all | bits(range)),
         )
     });
-    prop_oneof![8 => range, 3 => a_box, 1 => list]
+    prop_oneof![8 => range, 3 => a_box(), 1 => list]
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +123,24 @@ fn step() -> impl Strategy<Value = Step> {
             .prop_map(|(stream, back, mode, patch)| Step::Late { stream, back, mode, patch }),
         1 => (0..STREAMS, 0..40u64).prop_map(|(stream, but)| Step::Finish { stream, but }),
     ]
+}
+
+/// Any steps, or a loop that is mostly over boxes.
+fn program() -> impl Strategy<Value = Vec<Step>> {
+    let mode = prop_oneof![Just(Mode::Read), Just(Mode::Write)];
+    let access = (0..STREAMS, mode, a_box()).prop_map(|(stream, mode, patch)| Step::Access {
+        stream,
+        mode,
+        patch,
+        waits: true,
+    });
+    let body = vec(prop_oneof![8 => access, 1 => step()], 2..24);
+    let looped = (body, vec(step(), 8)).prop_map(|(body, between)| {
+        (between.into_iter())
+            .flat_map(|step| body.iter().cloned().chain([step]))
+            .collect()
+    });
+    prop_oneof![vec(step(), 1..600), looped]
 }
 
 /// For each stream, the last operation that something is known to come after.
@@ -164,10 +187,10 @@ impl History {
 }
 
 proptest! {
-    #![proptest_config(crate::properties::seeded(64))]
+    #![proptest_config(crate::properties::seeded(128))]
 
     #[test]
-    fn an_access_comes_after_all_that_it_conflicts_with_and_nothing_else(steps in vec(step(), 1..600)) {
+    fn an_access_comes_after_all_that_it_conflicts_with_and_nothing_else(steps in program()) {
         let (streams, mut accesses, mut history) = (streams::<STREAMS>(), Accesses::default(), History::default());
         for step in steps {
             match step {
@@ -184,7 +207,9 @@ proptest! {
                     }
                 }
                 Step::Access { stream, mode, patch: (bytes, bits), waits } => {
-                    let found = conflicts(&mut accesses, &streams[stream], mode, &bytes);
+                    let passed = |other: &Arc<Stream>| if other.index == stream { u64::MAX } else { 0 };
+                    let is_repeat = accesses.repeat(&streams[stream], history.last(stream) + 1, mode, &bytes, passed).is_some();
+                    let found = if is_repeat { [0; STREAMS] } else { conflicts(&mut accesses, &streams[stream], mode, &bytes) };
                     let mut own = [0; STREAMS];
                     own[stream] = history.last(stream);
                     let (after, needed) = (history.close(join(own, found)), history.conflicts(mode, bits));
@@ -195,7 +220,9 @@ proptest! {
                     clock[stream] = own[stream] + 1;
                     history.clocks[stream].push(clock);
                     history.accesses.push((stream, clock[stream], mode, bits));
-                    accesses.record(&streams[stream], clock[stream], mode, &bytes);
+                    if !is_repeat {
+                        accesses.record(&streams[stream], clock[stream], mode, &bytes);
+                    }
                     if waits && mode == Mode::Write {
                         accesses.replace(&bytes, |other| found[other.index]);
                     }
@@ -204,6 +231,9 @@ proptest! {
             let mut uses = [0; STREAMS];
             for (stream, seq) in accesses.last_uses() {
                 uses[stream.index] = uses[stream.index].max(seq);
+            }
+            if let Some((only, seq)) = accesses.only_use() {
+                prop_assert_eq!(uses, std::array::from_fn(|at| if at == only.index { seq } else { 0 }));
             }
             let after = history.close(uses);
             prop_assert_eq!(join(after, history.conflicts(Mode::Write, u128::MAX)), after, "a free");

@@ -4,45 +4,15 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
-use cuda_safe::{Function, Graph, LaunchConfig, Stream};
+use anyhow::{Context as _, Result, anyhow};
+use cuda_safe::Stream;
 
 use super::Outcome;
+use super::add::{Add, LEN};
 use super::calls::{self, BURST, Words, words};
 use crate::contest::{Contest, wall};
-use crate::raw::{self, cu, parameter};
+use crate::raw::cu;
 use crate::rig::{PTX, Rig};
-
-/// The words that each launch adds.
-const LEN: usize = 32;
-
-/// The kernel `add`, on both sides of a contest.
-struct Add(Function);
-
-impl Add {
-    /// A thread for each word.
-    fn config() -> LaunchConfig {
-        LaunchConfig::new(1, LEN as u32)
-    }
-
-    /// Launches it through the library. Each argument has [`LEN`] words.
-    #[inline]
-    fn ours(&self, stream: &Stream, args: impl cuda_safe::KernelArgs) -> Result<()> {
-        // SAFETY: each thread has its own element of the three arguments.
-        Ok(unsafe { stream.launch(&self.0, Self::config(), args) }?)
-    }
-
-    /// Launches it through the driver.
-    ///
-    /// # Safety
-    /// Each address must have [`LEN`] words, and no other stream may write them or use the first.
-    #[inline]
-    unsafe fn raw(&self, stream: &Stream, addresses: [u64; 3]) -> Result<()> {
-        let parameters = addresses.each_ref().map(parameter);
-        // SAFETY: the caller vouches for the memory.
-        unsafe { raw::launch(stream, &self.0, Self::config(), parameters) }
-    }
-}
 
 /// Returns the time of each of `count` steps of `pass`, and then waits for `stream`.
 fn each_of(count: usize, stream: &Stream, pass: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -286,62 +256,4 @@ pub fn threads(rig: &Rig, _: &str) -> Result<Outcome> {
         }
         Ok(times?.into())
     })
-}
-
-/// A graph over many buffers, two of which are written before each replay. Only the replay is timed.
-pub fn replay(rig: &Rig, _: &str) -> Result<Outcome> {
-    /// Replays between two synchronizations.
-    const REPLAYS: u32 = 4;
-    let (mut stream, add) = (rig.context.new_stream()?, Add(rig.module.function("add")?));
-    let buffers = (0..rig.size(1000, 6)).map(|_| stream.zeroed(LEN));
-    let mut buffers = buffers.collect::<Result<Vec<Words>, _>>()?;
-    // Each launch adds two buffers into the next, the last of which is then read by none.
-    let graph = Graph::capture(&mut stream, |stream| {
-        (2..buffers.len()).step_by(2).try_for_each(|at| {
-            let (before, after) = buffers.split_at_mut(at);
-            let added = add.ours(stream, (&mut after[0], &before[at - 2], &before[at - 1]));
-            added.map_err(cuda_safe::Error::other)
-        })?;
-        buffers
-            .last_mut()
-            .map_or(Ok(()), |last| stream.fill(last, 0))
-    })?;
-    let (stream, last) = (&stream, buffers.len() - 2);
-    let (inputs, on) = ([buffers[0].as_raw(), buffers[1].as_raw()], stream.as_raw());
-
-    let mut contest = Contest::new(&mut buffers);
-    contest.add("ours", |buffers| {
-        let mut time = 0.0;
-        for value in 1..=REPLAYS {
-            buffers[..2]
-                .iter_mut()
-                .try_for_each(|input| stream.fill(input, value))?;
-            time += wall(1, || Ok(stream.replay(&graph)?))?;
-        }
-        stream.synchronize()?;
-        Ok(time / f64::from(REPLAYS))
-    });
-    // SAFETY: the graph and its buffers are alive, and only this stream uses them.
-    contest.add("driver", |_| unsafe {
-        let mut time = 0.0;
-        for value in 1..=REPLAYS {
-            inputs
-                .iter()
-                .try_for_each(|&input| cu!(cuMemsetD32Async(input, value, LEN, on)))?;
-            time += wall(1, || cu!(cuGraphLaunch(graph.as_raw(), on)))?;
-        }
-        raw::synchronize(stream)?;
-        Ok(time / f64::from(REPLAYS))
-    });
-    contest.check(
-        |buffers| Ok(stream.fill(&mut buffers[last], 0)?),
-        |buffers| {
-            ensure!(
-                stream.download(&buffers[last])? == [2 * REPLAYS; LEN],
-                "the result is wrong"
-            );
-            Ok(())
-        },
-    )?;
-    Ok(contest.run(rig.rounds(2.0, 51))?.into())
 }

@@ -1,9 +1,11 @@
 //! The cases, and their targets.
 
+mod add;
 mod awaiting;
 mod batch;
 mod calls;
 mod fields;
+mod graphs;
 mod halo;
 mod loops;
 mod pageable;
@@ -77,7 +79,9 @@ pub const CASES: &[Case] = &[
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
     Case { name: "launch_threads",     run: loops::threads,         targets: &[("driver", Within(1.25))] },
-    Case { name: "replay",             run: loops::replay,          targets: &[("driver", Within(1.5))] },
+    Case { name: "replay",             run: graphs::replay,         targets: &[("driver", Within(1.5))] },
+    Case { name: "graph_forward",      run: graphs::forward,        targets: &[("driver", Within(1.03))] },
+    Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
     Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(12.0)), ("torch", Within(1.02))] },

@@ -45,10 +45,18 @@ impl Server {
         let (mut token, mut entries) = ((id % sizes.vocabulary) as u32, Vec::new());
         tokens.region_mut(..1)?.write_async().await?[0] = token;
         let mut resident = self.resident(self.cache.take(sizes.request_pages).await?)?;
+        // Other tasks replay on the shared streams meanwhile, so it captures on one of its own.
+        let recorder = self.streams[0].context().new_stream()?;
+        let (mut graph, ()) =
+            recorder.capture(|_| self.step(&recorder, &resident, &mut tokens, 0))?;
 
         for position in 0..len {
-            let stream = &self.streams[(id + position) % self.streams.len()];
-            self.step(stream, &resident, &mut tokens, position)?;
+            if position > 0 {
+                let capture = recorder.begin_capture()?;
+                self.step(&recorder, &resident, &mut tokens, position)?;
+                graph.update(capture)?;
+            }
+            self.streams[(id + position) % self.streams.len()].replay(&graph)?;
             entries.extend(self.reference.entry(token));
             token = self.reference.next_token(&entries);
             // The step is still running when its pages are swapped out.

@@ -18,6 +18,7 @@ pub(super) fn cuStreamBeginCapture_v2(call: &mut Call, stream: Handle, mode: u32
         mode,
         thread: thread_id(),
         spoiled: false,
+        handle: call.graphs.insert(stream.site.context, Graph::default()),
         graph: Graph::default(),
     };
     call.captures.insert(capture, begun);
@@ -67,6 +68,26 @@ pub(super) fn cuStreamIsCapturing(
     })
 }
 
+pub(super) fn cuStreamGetCaptureInfo_v2(
+    call: &mut Call,
+    stream: Handle,
+    status: Out<CUstreamCaptureStatus>,
+    id: Option<&mut u64>,
+    graph: Option<&mut Handle>,
+    dependencies: Option<&mut u64>,
+    count: Option<&mut usize>,
+) -> Outcome {
+    ensure(dependencies.is_none() && count.is_none(), NOT_SUPPORTED)?;
+    cuStreamIsCapturing(call, stream, status)?;
+    if let Some(key) = call.target(stream)?.capture
+        && let Some(capture) = call.captures.get(&key)
+    {
+        id.into_iter().for_each(|id| *id = key);
+        graph.into_iter().for_each(|graph| *graph = capture.handle);
+    }
+    Ok(())
+}
+
 pub(super) fn cuThreadExchangeStreamCaptureMode(call: &mut Call, mode: &mut u32) -> Outcome {
     valid(*mode <= RELAXED)?;
     call.change_thread(|thread| std::mem::swap(&mut thread.capture_mode, mode));
@@ -92,10 +113,21 @@ pub(super) fn cuGraphLaunch(call: &mut Call, executable: Handle, stream: Handle)
 }
 
 pub(super) fn cuGraphDestroy(call: &mut Call, graph: Handle) -> Outcome {
+    if call
+        .captures
+        .values()
+        .any(|capture| capture.handle == graph)
+    {
+        return Err(misuse(
+            ILLEGAL_STATE,
+            format!("the graph {graph:#x} is being captured into"),
+        ));
+    }
     call.graphs.remove(graph).map(drop)
 }
 
 pub(super) fn cuGraphExecDestroy(call: &mut Call, executable: Handle) -> Outcome {
     call.forbid_unseen_call()?;
+    call.wait_if_it_has_objects(executable)?;
     call.destroy_executable(executable)
 }

@@ -14,6 +14,7 @@ mod entry;
 mod event;
 mod function;
 mod graph;
+mod graph_contents;
 mod host;
 mod launch;
 mod memory;

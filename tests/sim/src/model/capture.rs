@@ -25,35 +25,47 @@ pub(crate) struct Place {
 }
 
 #[derive(Clone)]
-struct Node {
-    branch: usize,
+pub(crate) struct Node {
+    pub branch: usize,
     /// The nodes that this one follows.
-    after: Clock,
-    work: Arc<Work>,
+    pub after: Clock,
+    pub work: Arc<Work>,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
+    pub objects: Vec<Arc<UserObject>>,
     /// The stream of each branch. The capture began on the first.
     pub streams: Vec<Handle>,
     /// The number of nodes in each branch.
     pub lengths: Clock,
 }
 
+/// Calls its destructor when its last reference goes: later, and on another thread.
+pub(crate) struct UserObject(pub Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Drop for UserObject {
+    fn drop(&mut self) {
+        self.0.take().map(std::thread::spawn);
+    }
+}
+
 pub(crate) struct Capture {
     pub mode: u32,
     pub thread: u64,
     pub spoiled: bool,
+    /// Its entry among the graphs, which has only the user objects until the capture ends.
+    pub handle: Handle,
     pub graph: Graph,
 }
 
 pub(crate) struct Executable {
-    graph: Arc<Graph>,
+    pub graph: Arc<Graph>,
     /// The lane of each branch.
     lanes: Vec<usize>,
     /// The end of the last replay, which the next one follows.
-    end: Point,
+    pub end: Point,
 }
 
 impl State {
@@ -126,9 +138,11 @@ impl State {
         Ok(())
     }
 
-    /// Takes every stream out of a capture.
+    /// Takes every stream out of a capture, and its graph out of the table.
     pub fn close_capture(&mut self, id: u64) -> Outcome<Capture> {
-        let capture = self.captures.remove(&id).ok_or(INVALIDATED)?;
+        let mut capture = self.captures.remove(&id).ok_or(INVALIDATED)?;
+        let entry = self.graphs.remove(capture.handle);
+        capture.graph.objects = entry.map(|graph| graph.objects).unwrap_or_default();
         for &handle in &capture.graph.streams {
             if let Ok(stream) = self.streams.get_mut(handle) {
                 stream.capture.take_if(|branch| branch.end.capture == id);

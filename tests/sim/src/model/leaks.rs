@@ -66,8 +66,14 @@ impl State {
         self.list(&self.mipmaps, |_, _| true, each);
         self.list(&self.images, |_, _| true, each);
         self.list(&self.modules, |_, _| true, each);
-        self.list(&self.graphs, |_, _| true, each);
+        let is_open = |handle| {
+            self.captures
+                .values()
+                .any(|capture| capture.handle == handle)
+        };
+        self.list(&self.graphs, |handle, _| !is_open(handle), each);
         self.list(&self.executables, |_, _| true, each);
+        self.list(&self.user_objects, |_, _| true, each);
         for block in self.memory.blocks.values() {
             let kind = match block.kind {
                 Kind::Plain => "device memory",

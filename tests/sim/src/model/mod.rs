@@ -55,6 +55,8 @@ pub(crate) struct State {
     pub functions: Table<module::Function>,
     pub graphs: Table<capture::Graph>,
     pub executables: Table<capture::Executable>,
+    /// With the references that the program has.
+    pub user_objects: Table<Vec<std::sync::Arc<capture::UserObject>>>,
 }
 
 impl State {
@@ -83,6 +85,7 @@ impl State {
             functions: Table::new("function", 9),
             graphs: Table::new("graph", 10),
             executables: Table::new("executable graph", 11),
+            user_objects: Table::new("user object", 12),
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Chooser<'a> {
 impl Chooser<'_> {
     pub fn op(&mut self, limits: Limits) -> Op {
         let shape = random_shape(self.rng);
-        match self.rng.u8(..16) {
+        match self.rng.u8(..19) {
             0..=4 => {
                 let (dst, src) = self.pair(shape, true);
                 Op::Copy(dst, src, self.options().filter(|_| limits == Limits::None))
@@ -61,6 +61,18 @@ impl Chooser<'_> {
                 [Op::Lend, Op::Loan][self.rng.usize(..2)](
                     Part::random(self.rng, dst, row, true),
                     Part::random(self.rng, src, row, true),
+                )
+            }
+            14 | 15 => {
+                let (dst, src) = self.pair(shape, false);
+                Op::Via(dst, src)
+            }
+            16 => {
+                let memory = self.memory(false, None);
+                Op::FromZeros(
+                    self.part(memory, shape),
+                    [self.rng.u32(..) | 1, self.rng.u32(..)],
+                    self.delay(),
                 )
             }
             _ => Op::Spin(self.delay()),

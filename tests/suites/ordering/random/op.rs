@@ -1,7 +1,7 @@
 //! The operations that a random program queues, each with its meaning on the CPU.
 
-use super::super::support::{Rig, succeeds};
 use super::part::{Memory, Part, with_part};
+use crate::rig::{Rig, succeeds};
 use cuda_safe::{Arg, CopyBatch, CopyOptions, DynViewMut, Indirect, Partial, Result, Stream, View};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +21,10 @@ pub enum Op {
     Lend(Part, Part),
     /// The same, under two guards.
     Loan(Part, Part),
+    /// A copy through a temporary.
+    Via(Part, Part),
+    /// An `Affine` from a temporary that starts as zero, and is spoiled afterwards.
+    FromZeros(Part, [u32; 2], Duration),
     Spin(Duration),
 }
 
@@ -49,6 +53,21 @@ fn words(
 }
 
 impl Op {
+    /// Returns whether all the memory that it names is among `memories`.
+    pub fn is_possible(&self, memories: &Memories) -> bool {
+        let parts = match self {
+            Self::Copy(dst, src, _)
+            | Self::Affine(dst, src, ..)
+            | Self::Lend(dst, src)
+            | Self::Loan(dst, src)
+            | Self::Via(dst, src) => vec![*dst, *src],
+            Self::Fill(dst, _) | Self::FromZeros(dst, ..) => vec![*dst],
+            Self::Batch(pairs) => pairs.iter().flat_map(|(dst, src)| [*dst, *src]).collect(),
+            Self::Spin(_) => Vec::new(),
+        };
+        parts.iter().all(|part| memories.contains_key(&part.memory))
+    }
+
     pub fn queue(&self, rig: &Rig, stream: &Stream, memories: &mut Memories) -> Result<()> {
         let target = match self {
             Self::Spin(time) => return rig.gpu.spin(stream, *time),
@@ -56,7 +75,9 @@ impl Op {
             | Self::Fill(dst, _)
             | Self::Affine(dst, ..)
             | Self::Lend(dst, _)
-            | Self::Loan(dst, _) => dst.memory,
+            | Self::Loan(dst, _)
+            | Self::Via(dst, _)
+            | Self::FromZeros(dst, ..) => dst.memory,
             Self::Batch(pairs) => pairs[0].0.memory,
         };
         let mut written = memories.remove(&target).expect("the memory is alive");
@@ -143,6 +164,17 @@ impl Op {
                 succeeds(unsafe { cuda_sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) });
                 Ok(())
             }
+            Self::Via(dst, src) => stream.copy(written.view_mut(dst)?, &stream.upload(view(src)?)?),
+            Self::FromZeros(dst, factors, delay) => {
+                let mut zeros = stream.zeroed::<u32>(dst.shape.iter().product())?;
+                rig.affine(
+                    stream,
+                    (written.view_mut(dst)?, zeros.view(dst.shape)?),
+                    *factors,
+                    *delay,
+                )?;
+                stream.fill(&mut zeros, u32::MAX)
+            }
             Self::Spin(_) => unreachable!("a spin writes nothing"),
         }
     }
@@ -166,7 +198,7 @@ impl Model {
 
     pub fn apply(&mut self, op: &Op) {
         match op {
-            Op::Copy(dst, src, _) | Op::Lend(dst, src) | Op::Loan(dst, src) => {
+            Op::Copy(dst, src, _) | Op::Lend(dst, src) | Op::Loan(dst, src) | Op::Via(dst, src) => {
                 self.write(dst, self.read(src))
             }
             Op::Fill(dst, value) => self.write(dst, std::iter::repeat(*value)),
@@ -180,6 +212,14 @@ impl Model {
             Op::Batch(pairs) => pairs
                 .iter()
                 .for_each(|(dst, src)| self.write(dst, self.read(src))),
+            Op::FromZeros(dst, [a, b], _) => {
+                self.write(
+                    dst,
+                    self.read(dst)
+                        .into_iter()
+                        .map(|y| y.wrapping_mul(*a).wrapping_add(*b)),
+                );
+            }
             Op::Spin(_) => {}
         }
     }

@@ -69,11 +69,6 @@ pub(in crate::copy) fn if_loaded(context: &Context) -> Option<&Kernels> {
     context.extension::<Loaded>().kernels.get()?.as_ref()
 }
 
-/// Loads the kernels now, if they can be.
-pub(crate) fn preload(queue: &Queue<'_>) {
-    load(queue);
-}
-
 impl Loaded {
     #[cold]
     fn load(&self, context: &Context) -> Option<&Option<Kernels>> {

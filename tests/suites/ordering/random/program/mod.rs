@@ -1,17 +1,19 @@
 //! One random program, run on the driver and on the model in step.
 
-use super::super::support::{Lender, Rig, host_read, host_write};
+mod graphs;
+
 use super::choose::{Chooser, Limits};
 use super::op::{Memories, Model, Op};
 use super::part::{CUBE, Memory, Part, VOLUME, random_shape, with_part};
 use crate::common::block_on;
+use crate::rig::{Lender, Rig, host_read, host_write};
 use anyhow::{Context as _, Result};
-use cuda_safe::{Context, Graph, SharedBuffer, Stream};
+use cuda_safe::{Context, GraphPool, SharedBuffer, Stream};
 use cuda_safe_tests::Rng;
+use graphs::Captured;
 
 const STEPS: usize = 150;
 const MEMORIES: usize = 6;
-const GRAPHS: usize = 3;
 
 enum Kind {
     Owned,
@@ -23,7 +25,8 @@ enum Kind {
 pub struct Program<'a> {
     rng: Rng,
     rigs: &'a [Rig],
-    graphs: Vec<(Graph, Vec<Op>)>,
+    graphs: Vec<Captured>,
+    pool: GraphPool,
     // In this order, so that a borrowed stream is dropped before its lender.
     streams: Vec<Stream>,
     kinds: Vec<Kind>,
@@ -47,6 +50,7 @@ impl<'a> Program<'a> {
             rng: Rng::with_seed(seed),
             rigs,
             graphs: Vec::new(),
+            pool: GraphPool::new(),
             streams: Vec::new(),
             kinds: Vec::new(),
             memories: Memories::new(),
@@ -90,6 +94,7 @@ impl<'a> Program<'a> {
                 self.streams[waiter].wait(&self.streams[other].record_event()?)?;
             }
             17..21 if graphs => self.capture()?,
+            36..40 if !self.graphs.is_empty() => self.update()?,
             21..33 if !self.graphs.is_empty() => self.replay()?,
             _ => self.queue()?,
         }
@@ -271,57 +276,6 @@ impl<'a> Program<'a> {
         if let Some(mut guard) = guard {
             host_write(&mut guard).copy_from_slice(&values);
             self.model.0[id][range].copy_from_slice(&values);
-        }
-        Ok(())
-    }
-
-    fn capture(&mut self) -> Result<()> {
-        // The streams to capture move to the front.
-        let mut taken = 0;
-        for index in 0..self.streams.len() {
-            let can = matches!(self.kinds[index], Kind::Owned | Kind::Borrowed { .. });
-            if can && (taken == 0 || self.rng.bool()) {
-                self.streams.swap(taken, index);
-                self.kinds.swap(taken, index);
-                taken += 1;
-            }
-        }
-        if taken == 0 {
-            return Ok(());
-        }
-        let ops: Vec<_> = (0..self.rng.u8(1..12))
-            .map(|_| self.choose().op(Limits::Capture))
-            .collect();
-        let graph = Graph::capture(&mut self.streams[..taken], |streams| {
-            ops.iter().try_for_each(|op| {
-                let stream = &streams[self.rng.usize(..taken)];
-                op.queue(
-                    rig_of(self.rigs, stream.context()),
-                    stream,
-                    &mut self.memories,
-                )
-            })
-        })
-        .with_context(|| format!("a capture of {ops:?}"))?;
-        if self.graphs.len() == GRAPHS {
-            self.graphs.remove(0);
-        }
-        self.graphs.push((graph, ops));
-        Ok(())
-    }
-
-    fn replay(&mut self) -> Result<()> {
-        let (graph, ops) = &self.graphs[self.rng.usize(..self.graphs.len())];
-        let fit: Vec<_> = self
-            .streams
-            .iter()
-            .filter(|stream| stream.context() == graph.context())
-            .collect();
-        if let Some(stream) = self.rng.choice(fit) {
-            stream
-                .replay(graph)
-                .with_context(|| format!("a replay of {ops:?} on {stream:?}"))?;
-            ops.iter().for_each(|op| self.model.apply(op));
         }
         Ok(())
     }

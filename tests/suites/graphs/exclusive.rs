@@ -1,7 +1,7 @@
 //! What may and may not happen while a capture is open.
 
-use super::support::{LEN, Lender, Rig, host_read, succeeds};
 use crate::common::{PTX, assert_refused};
+use crate::rig::{LEN, Lender, Rig, host_read, succeeds};
 use cuda_safe::{CopyOptions, Error, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUstreamCaptureMode;
@@ -59,14 +59,11 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
         let refusals = [
             (stream.copy(&mut data, &[0; LEN]), "PinnedBuffer"),
             (stream.download(&data).map(drop), "host slice"),
-            (stream.zeroed::<u32>(1).map(drop), "allocate"),
             (stream.zeroed_plain::<u32>(1).map(drop), "allocate"),
-            (stream.upload(&other).map(drop), "allocate"),
+            (stream.upload(&[0u32]).map(drop), "host slice"),
             (stream.zeroed_array::<u32, 1>([4]).map(drop), "allocate"),
-            (
-                stream.zeroed_pitched::<u32, 2>([4, 4]).map(drop),
-                "allocate",
-            ),
+            (stream.begin_capture().map(drop), "captured already"),
+            (stream.abort_capture(), "from its closure"),
             (
                 stream.copy_with(&mut data, &other, CopyOptions::new()),
                 "options",

@@ -1,4 +1,7 @@
-//! What the tests of ordering share.
+//! What the tests of ordering and of graphs share.
+
+// Each of the two suites can be built alone, and neither uses all of this.
+#![allow(dead_code, unused_imports)]
 
 use crate::common::Gpu;
 pub use crate::common::{eventually, host_read, host_write};

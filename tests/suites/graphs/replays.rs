@@ -1,7 +1,7 @@
 //! Replaying graphs.
 
-use super::support::{LEN, Rig, SLOW, cost, host_read, host_write};
 use crate::common::assert_refused;
+use crate::rig::{LEN, Rig, SLOW, cost, host_read, host_write};
 use cuda_safe::{Error, Graph, Result};
 use cuda_safe_tests::{TestResult, count, tests};
 use std::thread;

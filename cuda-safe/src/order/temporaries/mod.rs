@@ -1,0 +1,193 @@
+//! Memory that is allocated during a capture.
+//!
+//! It is cut from segments, which are ordinary allocations that the graph keeps. Inside the capture a
+//! buffer is ordered by its segment's tracker, and so comes after whatever had its place before. It is
+//! reserved meanwhile, so that nothing else can use it.
+
+mod free_list;
+
+use super::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked};
+use crate::context::Current;
+use crate::layout::Footprint;
+use crate::sync::{Mutex, lock, lock_unless_forked};
+use crate::{Context, Error, Result};
+use free_list::{FreeList, Piece};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+/// What every buffer is aligned to, like one from the pool.
+const ALIGNMENT: usize = 512;
+
+pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
+    until it has ended; one that is cut from a GraphPool can never leave it, so use Stream::zeroed_output";
+
+/// The segments of one graph, or of several that share them.
+#[derive(Default)]
+pub(crate) struct Temporaries {
+    state: Mutex<State>,
+    is_shared: bool,
+}
+
+#[derive(Default)]
+struct State {
+    segments: Vec<Arc<Resource>>,
+    list: FreeList,
+}
+
+/// The kind of a buffer that is cut from a segment.
+pub(crate) struct Cut {
+    segment: Arc<Resource>,
+    piece: Piece,
+    from: Weak<Temporaries>,
+    is_shared: bool,
+    /// The capture that it is reserved for, or 0 once it has left that.
+    capture: AtomicU64,
+}
+
+impl Temporaries {
+    pub(crate) fn shared() -> Self {
+        Self {
+            state: Mutex::default(),
+            is_shared: true,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        lock_unless_forked(&self.state).map_or(0, |state| state.list.total())
+    }
+
+    /// Returns a buffer, or else the size of the segment that `add` needs for it.
+    pub(super) fn take(
+        self: &Arc<Self>,
+        context: &Context,
+        bytes: usize,
+        capture: u64,
+    ) -> Result<Arc<Resource>, usize> {
+        let State { segments, list } = &mut *lock(&self.state);
+        let size = bytes.next_multiple_of(ALIGNMENT);
+        let piece = list
+            .take(size, |segment| segments[segment].context == *context)
+            .ok_or(size)?;
+        Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture))
+    }
+
+    pub(super) fn add(
+        self: &Arc<Self>,
+        segment: Arc<Resource>,
+        bytes: usize,
+        capture: u64,
+    ) -> Arc<Resource> {
+        let mut state = lock(&self.state);
+        state.segments.push(segment.clone());
+        let piece = state.list.add(segment.bytes);
+        self.cut(segment, piece, bytes, capture)
+    }
+
+    fn cut(
+        self: &Arc<Self>,
+        segment: Arc<Resource>,
+        piece: Piece,
+        bytes: usize,
+        capture: u64,
+    ) -> Arc<Resource> {
+        let (context, base) = (
+            segment.context.clone(),
+            segment.base + piece.bytes.start as u64,
+        );
+        let kind = Cut {
+            segment,
+            piece,
+            from: Arc::downgrade(self),
+            is_shared: self.is_shared,
+            capture: AtomicU64::new(capture),
+        };
+        let mut buffer = Resource::unshared(&context, kind, base, bytes);
+        buffer.tracker.get_mut().is_reserved = true;
+        Arc::new(buffer)
+    }
+}
+
+impl Tracked {
+    /// Returns the segment of a buffer that is reserved for `capture`, and refuses one of any other.
+    #[inline]
+    pub(super) fn segment_in(&self, capture: u64) -> Result<Option<&Arc<Resource>>> {
+        let Some(cut) = self.kind.as_cut() else {
+            return Ok(None);
+        };
+        match cut.capture.load(Ordering::Acquire) {
+            0 => Ok(None),
+            own if own == capture => Ok(Some(&cut.segment)),
+            _ => Err(Error::Capture(RESERVED)),
+        }
+    }
+
+    /// Makes an ordinary buffer of one whose capture has ended. `zero` queues that for its bytes, as a
+    /// part of the segment that it is given.
+    pub(crate) fn leave_capture(
+        &self,
+        zero: impl FnOnce(&Arc<Resource>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(cut) = self.kind.as_cut().filter(|cut| !cut.is_shared) else {
+            return Err(Error::Capture(
+                "a buffer from a GraphPool was still alive at the end of its capture, and other graphs would \
+                 overwrite it; drop it before, or allocate it with Stream::zeroed_output",
+            ));
+        };
+        zero(&cut.segment)?;
+        self.inherit(&cut.segment.last_uses(), self);
+        self.tracker.lock().is_reserved = false;
+        cut.capture.store(0, Ordering::Release);
+        Ok(())
+    }
+
+    pub(super) fn last_uses(&self) -> Vec<(Arc<Timeline>, u64)> {
+        let state = self.tracker.lock();
+        let uses = state.accesses.last_uses().into_iter();
+        uses.map(|(on, seq)| (on.clone(), seq)).collect()
+    }
+
+    /// Records `uses` as writes of the bytes of `part`.
+    fn inherit(&self, uses: &[(Arc<Timeline>, u64)], part: &Self) {
+        let bytes = Footprint::range(part.base..part.base + part.bytes as u64);
+        if let Some(mut state) = self.tracker.lock_unless_forked() {
+            for (timeline, seq) in uses {
+                state.accesses.record(timeline, *seq, Mode::Write, &bytes);
+            }
+        }
+    }
+}
+
+impl Kind for Cut {
+    fn storage(&self) -> Storage {
+        self.segment.storage
+    }
+
+    fn is_reachable(&self, _: &Tracked, other: &Context) -> bool {
+        self.segment.is_reachable_from(other)
+    }
+
+    fn freeing(&self) -> Freeing {
+        Freeing::WithItsWhole
+    }
+
+    fn as_cut(&self) -> Option<&Cut> {
+        Some(self)
+    }
+
+    fn keep(&self, buffer: &Tracked, uses: Vec<(Arc<Timeline>, u64)>) {
+        if !uses.is_empty() {
+            self.segment.inherit(&uses, buffer);
+        }
+        // The place of one that has left its capture is never given out again.
+        if self.capture.load(Ordering::Acquire) != 0
+            && let Some(from) = self.from.upgrade()
+            && let Some(mut state) = lock_unless_forked(&from.state)
+        {
+            state.list.give_back(self.piece.clone());
+        }
+    }
+
+    unsafe fn free(&self, _: &Tracked, _: Option<&Current>) -> Result<()> {
+        Ok(())
+    }
+}

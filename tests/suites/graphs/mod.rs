@@ -1,0 +1,10 @@
+//! The suite `graphs`: capturing work, and replaying it.
+
+mod allocating;
+mod exclusive;
+mod joining;
+mod replays;
+mod shared;
+mod updates;
+
+cuda_safe_tests::suite![allocating, exclusive, joining, replays, shared, updates];

@@ -1,0 +1,257 @@
+//! Updating a graph, and asking about it.
+
+use crate::common::{Gate, assert_refused};
+use crate::rig::{LEN, Rig};
+use cuda_safe::{DeviceBuffer, Error, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
+use cuda_sys::CUresult;
+
+tests![
+    other_scalars_and_buffers_take_effect_without_a_new_instantiation,
+    queued_replays_keep_their_old_arguments_and_memory.isolated(),
+    the_new_memory_is_ordered_and_the_old_is_let_go,
+    another_shape_is_refused_with_its_reason_and_the_graph_still_works,
+    a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded,
+    after_a_failure_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
+    a_graph_says_which_memory_it_uses,
+    a_graph_is_written_as_dot,
+];
+
+/// Queues `to = from`, through a temporary of `value`s, with each kind of node.
+fn step(
+    rig: &Rig,
+    stream: &Stream,
+    to: &mut DeviceBuffer<u32>,
+    from: &DeviceBuffer<u32>,
+    value: u32,
+) -> Result<()> {
+    let mut scratch = stream.zeroed::<u32>(LEN)?;
+    rig.slow_fill(stream, &mut scratch, value)?;
+    stream.copy(scratch.region_mut(1..)?, from.region(1..)?)?;
+    rig.slow_copy(stream, to, &scratch)
+}
+
+fn update(graph: &mut Graph, stream: &Stream, record: impl FnOnce() -> Result<()>) -> Result<()> {
+    let capture = stream.begin_capture()?;
+    record()?;
+    graph.update(capture)
+}
+
+fn ends(stream: &Stream, buffer: &DeviceBuffer<u32>) -> Result<[u32; 2]> {
+    stream.download(buffer).map(|all| [all[0], all[LEN - 1]])
+}
+
+fn other_scalars_and_buffers_take_effect_without_a_new_instantiation() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([stream, other], mut to) = (rig.streams()?, rig.gpu.stream.zeroed::<u32>(LEN)?);
+    let (mut graph, ()) = stream.capture(|_| {
+        step(
+            &rig,
+            &stream,
+            &mut to,
+            &rig.gpu.stream.upload(&[0; LEN])?,
+            0,
+        )
+    })?;
+    let raw = graph.as_raw();
+    for round in 1..5 {
+        let (on, from) = (
+            [&stream, &other][round as usize % 2],
+            other.upload(&[10 * round; LEN])?,
+        );
+        to = stream.zeroed(LEN)?;
+        update(&mut graph, on, || step(&rig, on, &mut to, &from, round))?;
+        drop(from);
+        stream.replay(&graph)?;
+        assert_eq!(ends(&other, &to)?, [round, 10 * round]);
+    }
+    assert_eq!(graph.as_raw(), raw);
+    assert!(!is_simulated() || sim().count("cuGraphInstantiateWithFlags") == 1);
+    Ok(())
+}
+
+fn queued_replays_keep_their_old_arguments_and_memory() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, busy] = rig.streams()?;
+    let (mut first, mut second) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
+    let (old, new) = (stream.upload(&[1u32; LEN])?, stream.upload(&[2u32; LEN])?);
+    let (mut graph, ()) = stream.capture(|_| step(&rig, &stream, &mut first, &old, 3))?;
+    // Loading code would wait behind the gate.
+    busy.replay(&graph)?;
+    busy.fill(&mut first, 0)?;
+    busy.synchronize()?;
+    let gate = Gate::on(&busy)?;
+    busy.replay(&graph)?;
+    drop(old);
+    update(&mut graph, &stream, || {
+        step(&rig, &stream, &mut second, &new, 4)
+    })?;
+    let _successors = [
+        stream.zeroed::<u32>(LEN)?,
+        stream.zeroed(LEN)?,
+        stream.zeroed(2 * LEN)?,
+    ];
+    drop(gate);
+    stream.replay(&graph)?;
+    assert_eq!(
+        [ends(&stream, &first)?, ends(&stream, &second)?],
+        [[3, 1], [4, 2]]
+    );
+    Ok(())
+}
+
+fn the_new_memory_is_ordered_and_the_old_is_let_go() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, other] = rig.streams()?;
+    let [mut old, mut new] = [
+        rig.context().zeroed_pinned::<u32>(LEN)?,
+        rig.context().zeroed_pinned(LEN)?,
+    ];
+    let (mut graph, ()) = stream.capture(|_| rig.slow_fill(&stream, &mut old, 1))?;
+    stream.replay(&graph)?;
+    update(&mut graph, &stream, || rig.slow_fill(&stream, &mut new, 2))?;
+    let guard = new.read()?;
+    assert!(matches!(other.replay(&graph), Err(Error::HostGuard)));
+    drop(guard);
+    let guard = old.read()?;
+    other.replay(&graph)?;
+    assert_eq!(
+        (&guard[..], &new.read()?[..]),
+        (&[1; LEN][..], &[2; LEN][..])
+    );
+    Ok(())
+}
+
+fn another_shape_is_refused_with_its_reason_and_the_graph_still_works() -> TestResult {
+    let (rig, second) = (Rig::primary()?, Rig::second()?);
+    let (stream, far) = (&rig.gpu.stream, &second.gpu.stream);
+    let (data, other) = (
+        stream.zeroed::<u32>(LEN)?.into_shared(),
+        stream.zeroed::<u32>(LEN)?.into_shared(),
+    );
+    let (mut graph, ()) = stream.capture(|_| rig.slow_fill(stream, data.region_mut(..)?, 1))?;
+    let fill = || rig.slow_fill(stream, other.region_mut(..)?, 2);
+    type Work<'a> = &'a dyn Fn() -> Result<()>;
+    let shapes: [(&Stream, Work, &str); 4] = [
+        (
+            stream,
+            &|| fill().and_then(|()| fill()),
+            "another number of operations",
+        ),
+        (stream, &|| Ok(()), "another number of operations"),
+        (
+            stream,
+            &|| stream.fill(other.region_mut(..)?, 2),
+            "has become another",
+        ),
+        (
+            far,
+            &|| second.slow_fill(far, other.region_mut(..)?, 2),
+            "another context",
+        ),
+    ];
+    for (on, record, reason) in shapes {
+        let updated = update(&mut graph, on, record);
+        assert!(
+            matches!(updated, Err(Error::GraphChanged(_))),
+            "{updated:?}"
+        );
+        assert_refused(updated, &[reason]);
+        on.fill(data.region_mut(..)?, 0)?;
+        stream.replay(&graph)?;
+        assert_eq!(
+            [stream.download(&data)?, stream.download(&other)?],
+            [[1; LEN], [0; LEN]]
+        );
+    }
+    assert!(graph.uses(&data) && !graph.uses(&other));
+    Ok(())
+}
+
+fn a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded() -> TestResult {
+    let stream = cuda_safe::Device::get(0)?.create_context()?.new_stream()?;
+    let (field, mut packed) = (
+        stream.upload(&Vec::from_iter(0..27u32))?,
+        stream.zeroed::<u32>(8)?,
+    );
+    let mut pack = |at: usize| {
+        stream.copy(
+            &mut packed,
+            field.view([3; 3])?.slice([at..at + 2, 0..2, 0..2])?,
+        )
+    };
+    let (mut graph, ()) = stream.capture(|_| pack(0))?;
+    stream.upload(field.view([3; 3])?.permute([2, 1, 0])?)?;
+    update(&mut graph, &stream, || pack(1))?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&packed)?, [9, 10, 12, 13, 18, 19, 21, 22]);
+    Ok(())
+}
+
+fn after_a_failure_of_the_driver_it_is_not_replayed_until_an_update_succeeds() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut data) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(1)?);
+    let (mut graph, ()) = stream.capture(|_| stream.fill(&mut data, 1))?;
+    sim().fail_nth_of("cuGraphExecUpdate", 1, CUresult::CUDA_ERROR_UNKNOWN.0);
+    assert_refused(
+        update(&mut graph, stream, || stream.fill(&mut data, 2)),
+        &["cuGraphExecUpdate"],
+    );
+    assert_refused(
+        update(&mut graph, stream, || Ok(())),
+        &["cannot be updated"],
+    );
+    assert_refused(stream.replay(&graph), &["update it again"]);
+    update(&mut graph, stream, || stream.fill(&mut data, 3))?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&data)?, [3]);
+    Ok(())
+}
+
+fn a_graph_says_which_memory_it_uses() -> TestResult {
+    let rig = Rig::primary()?;
+    let stream = &rig.gpu.stream;
+    let (mut x, arena) = (
+        stream.zeroed::<u32>(4)?,
+        stream.zeroed::<u32>(16)?.into_shared(),
+    );
+    let (graph, ()) =
+        stream.capture(|_| stream.copy(arena.view_mut([4, 4])?.slice((.., ..1))?, &x))?;
+    assert!(graph.uses(&x) && graph.uses(&arena) && graph.uses(arena.region(12..)?));
+    assert!(
+        !graph.uses(arena.region(13..)?) && !graph.uses(x.region(..0)?) && !graph.uses(&[0u32])
+    );
+    x = stream.zeroed(8)?;
+    assert!(!graph.uses(&x));
+    Ok(())
+}
+
+fn a_graph_is_written_as_dot() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, [mut x, mut y]) = (
+        &rig.gpu.stream,
+        [(); 2].map(|()| rig.gpu.stream.zeroed::<u32>(LEN).unwrap()),
+    );
+    let (mut graph, ()) = stream.capture(|_| {
+        rig.slow_fill(stream, &mut x, 1)?;
+        rig.slow_fill(stream, &mut y, 1)
+    })?;
+    update(&mut graph, stream, || {
+        rig.slow_fill(stream, &mut x, 1)?;
+        rig.slow_copy(stream, &mut y, &x)
+    })?;
+    let file = std::env::temp_dir().join(format!("a graph {}.dot", std::process::id()));
+    graph.write_dot(&file)?;
+    let text = std::fs::read_to_string(&file)?;
+    assert_refused(
+        graph.write_dot(file.join("inside")),
+        &["cannot write", "inside"],
+    );
+    std::fs::remove_file(file)?;
+    assert!(
+        text.starts_with("digraph") && text.contains("fill_u32") && text.contains("copy_u32"),
+        "{text}"
+    );
+    assert_eq!(text.matches("->").count(), 1, "{text}");
+    Ok(())
+}
