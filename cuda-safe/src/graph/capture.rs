@@ -41,7 +41,7 @@ pub struct Capture {
 /// Memory for the temporaries of several graphs that never need to run at once, such as one for each batch
 /// size. A clone is another handle to it.
 ///
-/// Replays that share it take turns. It grows to what the largest capture needs if that one comes first,
+/// Replays that share it take turns. It grows to little more than the largest capture needs if that one comes first,
 /// and is freed with its last handle and its last graph. See [`Capture::share_temporaries`].
 #[derive(Clone)]
 pub struct GraphPool(pub(super) Arc<Temporaries>);

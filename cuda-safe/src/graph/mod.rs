@@ -114,7 +114,8 @@ impl Graph {
     /// a new graph.
     ///
     /// The capture must have the same operations in the same order, and may have other scalars, buffers
-    /// and grids. Replays that are queued already run as they were, and keep their memory.
+    /// and grids. The driver cannot change a strided copy of an array, a large one of pinned memory, or one
+    /// between contexts. Replays that are queued already run as they were, and keep their memory.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -149,7 +150,9 @@ impl Graph {
         }
         updated?;
         self.template = template;
-        (self.replays, self._memory) = capture.session.recording.replays(&self.resource);
+        let (replays, memory) = capture.session.recording.replays(&self.resource);
+        replays.follow(&self.replays);
+        (self.replays, self._memory) = (replays, memory);
         Ok(())
     }
 

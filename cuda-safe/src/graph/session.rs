@@ -113,6 +113,11 @@ impl Session {
 
     /// Takes a stream away from everyone else.
     fn take(self: &Arc<Self>, stream: &Stream) -> Result<Member> {
+        if stream.recorded().has_loans() {
+            return Err(Error::Capture(
+                "this stream has an open loan, so it cannot be captured now",
+            ));
+        }
         if self.form != Form::Joined {
             let queue = stream.enter()?;
             queue.refuse_in_capture("this stream is being captured already")?;
@@ -221,6 +226,7 @@ impl Session {
 
     /// Gives the streams back. Returns the driver's graph, and what came of letting the outputs go.
     fn stop(&self, members: &mut Vec<Member>) -> (Result<Option<(Context, CUgraph)>>, Result<()>) {
+        self.recording.end();
         members
             .iter()
             .for_each(|member| member.recorded.end_recording());

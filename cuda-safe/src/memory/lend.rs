@@ -157,6 +157,9 @@ impl Stream {
     /// Nobody waits for a guard, which may never be dropped. A call that conflicts with it fails with
     /// [`Error::Lent`](crate::Error::Lent), on every thread. The context is not made current.
     ///
+    /// A loan that began in a capture counts only for that. Once the capture has been aborted, what it gives
+    /// must not be used.
+    ///
     /// ```
     /// # cuda_safe_sim::install();
     /// use cuda_safe::{Device, Error, sys};

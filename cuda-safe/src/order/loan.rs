@@ -24,9 +24,6 @@ impl Queue<'_> {
     /// Like `open`. Whoever conflicts with the result gets an error until it is closed.
     pub(crate) fn loan(&self, claims: &[Claim<'_>], needs: Needs) -> Result<OpenLoan> {
         let no_capture = self.long_call()?;
-        self.recording
-            .iter()
-            .for_each(|recording| recording.use_trackers());
         let (stand_ins, ticket) = (self.stand_ins(claims.iter())?, Ticket::new(Ticket::Loan));
         let mut entries = Entry::with(claims, &stand_ins);
         if let Err(error) = self.admit(&mut entries, needs, Some(ticket), &mut |_| Ok(())) {

@@ -74,7 +74,7 @@ impl Queue<'_> {
         self.admit(&mut Entry::with(claims(), &stand_ins), needs, None, work)
     }
 
-    /// Returns a tracker for each claim in a capture, and otherwise none.
+    /// Returns a tracker for each claim in a capture, which uses trackers from then on. Otherwise it returns none.
     pub(super) fn stand_ins<'a>(
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
@@ -82,6 +82,7 @@ impl Queue<'_> {
         let Some(recording) = &self.recording else {
             return Ok(Vec::new());
         };
+        recording.use_trackers();
         (claims.clone()).try_for_each(|claim| self.check_context_of(claim.resource))?;
         recording.stand_ins(claims)
     }
@@ -113,8 +114,7 @@ impl Queue<'_> {
         }
         let mut claims = Locks::new(claims);
         loop {
-            let mut operation = self.lock();
-            operation.check()?;
+            let mut operation = self.begin()?;
             if claims.lock()
                 && let Some(obstacle) = claims.prepare(needs.proof)
             {

@@ -121,7 +121,16 @@ impl<'s> Queue<'s> {
     pub(crate) fn begin(&self) -> Result<Operation<'_>> {
         let mut operation = self.lock();
         operation.check()?;
-        Ok(operation)
+        self.check_recording().map(|()| operation)
+    }
+
+    /// A stream's captures share a timeline, so its phase may be that of a later one. This goes with each
+    /// check of the phase, under the same lock.
+    #[inline(always)]
+    fn check_recording(&self) -> Result<()> {
+        self.recording
+            .as_ref()
+            .map_or(Ok(()), |recording| recording.check_open())
     }
 
     /// Makes the stream wait for all that is on `other` now.
@@ -137,6 +146,7 @@ impl<'s> Queue<'s> {
     pub(super) fn long_call(&self) -> Result<LongCall<'s>> {
         let mut events = lock(&self.timeline.events);
         events.phase.check()?;
+        self.check_recording()?;
         events.long_calls += 1;
         Ok(LongCall(self.timeline))
     }

@@ -1,12 +1,12 @@
 //! What a capture has touched and allocated.
 
-use super::temporaries::Temporaries;
+use super::temporaries::{Fit, Temporaries};
 use super::tracker::Tracker;
-use super::{Claim, Mode, Replays, Resource};
+use super::{Claim, Mode, Phase, Replays, Resource};
 use crate::driver::retry_once;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock};
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::hash_map::Entry;
@@ -25,8 +25,10 @@ struct Touched {
 
 pub(crate) struct Recording {
     id: u64,
-    /// It has a second stream, or a loan. Until then its one stream orders everything.
+    /// It has a second stream, or an open access. Until then its one stream orders everything.
     needs_trackers: AtomicBool,
+    /// Its streams may be in another capture by now.
+    is_over: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -70,8 +72,22 @@ impl Recording {
         Arc::new(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             needs_trackers: AtomicBool::new(false),
+            is_over: AtomicBool::new(false),
             state: Mutex::default(),
         })
+    }
+
+    /// Refuses the calls that are still on their way. It must come before its timelines end.
+    pub(crate) fn end(&self) {
+        self.is_over.store(true, Ordering::Release);
+    }
+
+    #[cold]
+    pub(super) fn check_open(&self) -> Result<()> {
+        match self.is_over.load(Ordering::Acquire) {
+            true => Phase::Ended.check(),
+            false => Ok(()),
+        }
     }
 
     /// Orders the operations from now on. A new stream must wait for all that came before.
@@ -119,14 +135,20 @@ impl Recording {
         allocate: impl FnOnce(usize) -> Result<Arc<Resource>>,
     ) -> Result<Arc<Resource>> {
         let mut state = lock(&self.state);
-        let buffer = match state.temporaries.take(context, bytes, self.id) {
+        let buffer = match state.temporaries.take(context, bytes, self.id, Fit::Close) {
             Ok(buffer) => buffer,
             Err(needed) => {
                 drop(state);
-                let segment = allocate(needed)?;
-                self.note_allocation(&segment);
+                let segment = allocate(needed).inspect(|segment| self.note_allocation(segment));
                 state = lock(&self.state);
-                state.temporaries.add(segment, bytes, self.id)
+                match segment {
+                    Ok(segment) => state.temporaries.add(segment, bytes, self.id),
+                    Err(error @ Error::OutOfMemory { .. }) => {
+                        (state.temporaries.take(context, bytes, self.id, Fit::Any))
+                            .or(Err(error))?
+                    }
+                    Err(error) => return Err(error),
+                }
             }
         };
         if state.buffers.len() == state.buffers.capacity() {

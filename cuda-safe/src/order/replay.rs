@@ -97,6 +97,12 @@ impl Replays {
         }
     }
 
+    /// The driver runs the replays of a graph in turn, also across an update.
+    pub(crate) fn follow(&self, earlier: &Self) {
+        let last = lock(&earlier.record).last.clone();
+        lock(&self.record).last = last;
+    }
+
     /// Returns whether a replay touches a byte of `claim`.
     pub(crate) fn touch(&self, claim: &Claim<'_>) -> bool {
         let address = |(resource, _): &(Arc<Resource>, Link)| Arc::as_ptr(resource);

@@ -18,6 +18,7 @@ tests![
     a_shared_temporary_that_leaves_is_an_error,
     temporaries_are_in_the_context_of_their_stream,
     a_failed_allocation_leaves_the_capture_intact,
+    a_small_temporary_takes_a_large_place_when_memory_is_short.sim_only(),
     the_built_in_kernels_load_only_when_a_capture_uses_them.sim_only(),
 ];
 
@@ -334,5 +335,19 @@ fn the_built_in_kernels_load_only_when_a_capture_uses_them() -> TestResult {
     assert_eq!(sim().count("cuModuleLoadData"), 1);
     stream.replay(&graph)?;
     assert_eq!(stream.download(&flipped)?, [1, 4, 2, 5, 3, 6]);
+    Ok(())
+}
+
+fn a_small_temporary_takes_a_large_place_when_memory_is_short() -> TestResult {
+    let context = Device::get(0)?.create_context()?;
+    let (stream, other) = (context.new_stream()?, context.new_stream()?);
+    let _capture = stream.begin_capture()?;
+    let place = stream.zeroed::<u8>(1 << 20)?.as_raw();
+    // SAFETY: none of them is read.
+    let fill = |bits: u32| {
+        std::iter::from_fn(|| unsafe { other.uninit::<u8>(1 << bits) }.ok()).collect::<Vec<_>>()
+    };
+    let _all = Vec::from_iter((9..40).rev().map(fill));
+    assert_eq!(stream.zeroed::<u8>(1 << 15)?.as_raw(), place);
     Ok(())
 }

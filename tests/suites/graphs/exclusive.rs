@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
 tests![
+    another_thread_waits_for_a_lend_in_a_capture_of_one_stream,
     an_error_or_a_panic_ends_the_capture_cleanly,
     refused_calls_say_why_and_leave_the_capture_intact,
     default_streams_cannot_be_captured,
@@ -267,4 +268,27 @@ fn pool_memory_of_another_gpu_needs_access_to_be_captured() -> TestResult {
         assert_eq!(far.download(&data)?, [value; LEN]);
     }
     Ok(())
+}
+
+fn another_thread_waits_for_a_lend_in_a_capture_of_one_stream() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([mut stream], data) = (
+        rig.streams()?,
+        rig.gpu.stream.zeroed::<u32>(1)?.into_shared(),
+    );
+    let (filled, is_filled) = std::sync::mpsc::channel();
+    Graph::capture(&mut stream, |stream| {
+        let fill = || filled.send(data.region_mut(..).and_then(|all| stream.fill(all, 1)));
+        let got_in = std::thread::scope(|scope| {
+            stream.lend(data.region_mut(..)?, |_| {
+                scope.spawn(fill);
+                is_filled
+                    .recv_timeout(std::time::Duration::from_millis(50))
+                    .is_ok()
+            })
+        })?;
+        assert!(!got_in);
+        Ok(())
+    })?;
+    Ok(is_filled.recv()??)
 }

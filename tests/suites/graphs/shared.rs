@@ -20,6 +20,8 @@ tests![
     a_capture_may_be_dropped_inside_a_lend_on_its_stream,
     another_threads_work_is_run_or_refused_and_never_captured,
     what_cannot_be_captured_is_refused,
+    a_call_on_its_way_when_its_capture_is_aborted_stays_out_of_the_next,
+    a_loan_of_an_aborted_capture_keeps_the_next_from_beginning,
 ];
 
 fn every_handle_of_this_thread_is_captured_and_other_threads_are_refused() -> TestResult {
@@ -279,4 +281,55 @@ fn what_cannot_be_captured_is_refused() -> TestResult {
     assert_eq!(stream.download(&data)?, [1]);
     drop(stream);
     Ok(())
+}
+
+fn a_call_on_its_way_when_its_capture_is_aborted_stays_out_of_the_next() -> TestResult {
+    const COPIES: usize = 5_000;
+    let rig = Rig::primary()?;
+    let (stream, mut batch) = (&rig.gpu.stream, cuda_safe::CopyBatch::new());
+    let (src, dst) = (
+        stream.upload(&[7u32; COPIES])?,
+        stream.zeroed::<u32>(2 * COPIES)?.into_shared(),
+    );
+    // Planning it takes long enough for the other thread to get in.
+    for at in (0..COPIES).rev() {
+        batch.push(dst.region_mut(2 * at..=2 * at)?, src.region(at..=at)?)?;
+    }
+    for delay in [0, 100, 300, 1000, 3000].map(std::time::Duration::from_micros) {
+        let ([second], capture) = (rig.streams()?, stream.begin_capture()?);
+        capture.add_stream(&second)?;
+        let (returned, has_returned) = std::sync::mpsc::channel::<()>();
+        let next = thread::scope(|scope| {
+            let other = scope.spawn(move || {
+                thread::sleep(delay);
+                drop(second);
+                stream.capture(|_| Ok(has_returned.recv()))
+            });
+            let queued = stream.copy_batch(&batch);
+            assert!(
+                matches!(queued, Ok(()) | Err(Error::Capture(_))),
+                "{queued:?}"
+            );
+            drop(returned);
+            other.join().expect("it does not panic")
+        });
+        stream.fill(dst.region_mut(..)?, 0)?;
+        match next {
+            // The batch came after the abort, and was running.
+            Err(Error::Capture(_)) => continue,
+            next => stream.replay(&next?.0)?,
+        }
+        assert_eq!(stream.download(&dst)?, [0; 2 * COPIES]);
+    }
+    Ok(())
+}
+
+fn a_loan_of_an_aborted_capture_keeps_the_next_from_beginning() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut data) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(1)?);
+    let (capture, loan) = (stream.begin_capture()?, stream.loan(&mut data)?);
+    drop(capture);
+    assert_refused(stream.begin_capture(), &["open loan"]);
+    drop(loan);
+    Ok(stream.capture(|_| stream.fill(&mut data, 1)).map(drop)?)
 }

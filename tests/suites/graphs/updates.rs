@@ -7,6 +7,8 @@ use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUresult;
 
 tests![
+    a_replay_after_an_update_keeps_a_callback_from_holding_up_earlier_work.isolated(),
+    strided_copies_follow_their_temporaries,
     other_scalars_and_buffers_take_effect_without_a_new_instantiation,
     queued_replays_keep_their_old_arguments_and_memory.isolated(),
     the_new_memory_is_ordered_and_the_old_is_let_go,
@@ -253,5 +255,47 @@ fn a_graph_is_written_as_dot() -> TestResult {
         "{text}"
     );
     assert_eq!(text.matches("->").count(), 1, "{text}");
+    Ok(())
+}
+
+fn a_replay_after_an_update_keeps_a_callback_from_holding_up_earlier_work() -> TestResult {
+    let rig = Rig::primary()?;
+    let [held, second, third] = rig.streams()?;
+    let [mut old, mut new, mut other] = [
+        held.zeroed::<u32>(LEN)?,
+        second.zeroed(LEN)?,
+        second.zeroed(LEN)?,
+    ];
+    let (mut graph, ()) = held.capture(|_| held.fill(&mut old, 1))?;
+    // The driver loads what these need at their first use, which would wait for the callback.
+    held.replay(&graph)?;
+    second.fill(&mut other, 4)?;
+    rig.context().synchronize()?;
+    let ((go, wait), (tell, told)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
+    held.call_on_host(move || {
+        let _ = tell.send(wait.recv_timeout(std::time::Duration::from_secs(10)));
+    })?;
+    held.replay(&graph)?;
+    update(&mut graph, &third, || third.fill(&mut new, 2))?;
+    second.fill(&mut other, 5)?;
+    second.replay(&graph)?;
+    assert_eq!(third.download(&other)?, [5; LEN]);
+    let _ = go.send(());
+    assert_eq!(told.recv()?, Ok(()), "the download waited for the callback");
+    Ok(())
+}
+
+fn strided_copies_follow_their_temporaries() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, mut seen) = (&rig.gpu.stream, rig.context().zeroed_pinned::<u32>(9)?);
+    let matrix = stream.upload(&Vec::from_iter(0..9u32))?;
+    let mut corner = |at: usize| {
+        let packed = stream.upload(matrix.view([3, 3])?.slice([at..at + 2, at..at + 2])?)?;
+        stream.copy(seen.view_mut([3, 3])?.slice([0..2, 0..2])?, &packed)
+    };
+    let (mut graph, ()) = stream.capture(|_| corner(0))?;
+    update(&mut graph, stream, || corner(1))?;
+    stream.replay(&graph)?;
+    assert_eq!(*seen.read()?, [4, 5, 0, 7, 8, 0, 0, 0, 0]);
     Ok(())
 }

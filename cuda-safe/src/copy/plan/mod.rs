@@ -123,6 +123,13 @@ const STAGED_DOWNLOAD: usize = 16 << 20;
 /// A layout that would take the driver this many calls is staged from this size on.
 const STAGED_SCATTER: (usize, usize) = (64, 64 << 10);
 
+/// A graph's update cannot change the address of a strided copy by the driver, and can that of a kernel.
+/// Over the bus, only small copies are worth a kernel for that.
+fn stays_updatable(geometry: &Geometry, to: Residence, from: Residence) -> bool {
+    let is_on_device = (to, from) == (Residence::Device, Residence::Device);
+    !geometry.axes.is_empty() && (is_on_device || geometry.bytes() <= 64 << 10)
+}
+
 impl Route {
     #[inline]
     pub(super) fn distance(self) -> Distance {
@@ -174,6 +181,9 @@ impl Route {
             (Request::Fastest, Some(to), Some(from))
                 if beats_driver(geometry.dst, geometry.src, *width, axes, to, from)
                     || (self.has_kernels && queues_faster(axes, to, from))
+                    || (self.capturing
+                        && self.distance() == Distance::Own
+                        && stays_updatable(geometry, to, from))
                     || calls() > 1 =>
             {
                 Engine::Kernel

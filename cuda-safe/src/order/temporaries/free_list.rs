@@ -11,6 +11,14 @@ pub(super) struct Piece {
     pub(super) bytes: Range<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::order) enum Fit {
+    /// A small buffer that lives long would keep a large piece from its next large user. So up to a
+    /// sixteenth of the memory is spent on segments of their own for such buffers.
+    Close,
+    Any,
+}
+
 #[derive(Default)]
 pub(super) struct FreeList {
     /// Sorted, with neighbours joined.
@@ -23,10 +31,12 @@ pub(super) struct FreeList {
 
 impl FreeList {
     /// Cuts `bytes` from the smallest piece that has them, in a segment that `suits`.
-    ///
-    /// A small buffer that lives long would keep a large piece from its next large user. So up to a
-    /// sixteenth of the memory is spent on segments of their own for such buffers.
-    pub(super) fn take(&mut self, bytes: usize, suits: impl Fn(usize) -> bool) -> Option<Piece> {
+    pub(super) fn take(
+        &mut self,
+        bytes: usize,
+        fit: Fit,
+        suits: impl Fn(usize) -> bool,
+    ) -> Option<Piece> {
         let fits =
             |(_, piece): &(usize, &Piece)| piece.bytes.len() >= bytes && suits(piece.segment);
         let all = self.free.iter().enumerate().filter(fits);
@@ -35,7 +45,7 @@ impl FreeList {
             segment,
             bytes: free,
         } = &mut self.free[at];
-        if bytes <= free.len() / 4 && self.avoided + bytes <= self.total / 16 {
+        if fit == Fit::Close && bytes <= free.len() / 4 && self.avoided + bytes <= self.total / 16 {
             self.avoided += bytes;
             return None;
         }
@@ -84,7 +94,7 @@ impl FreeList {
 
 #[cfg(test)]
 mod tests {
-    use super::{FreeList, Piece};
+    use super::{Fit, FreeList, Piece};
     use proptest::prelude::*;
 
     proptest! {
@@ -98,7 +108,7 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
-                let piece = list.take(bytes, |_| true).unwrap_or_else(|| {
+                let piece = list.take(bytes, Fit::Close, |_| true).unwrap_or_else(|| {
                     segments.push(list.add(bytes));
                     segments[segments.len() - 1].clone()
                 });

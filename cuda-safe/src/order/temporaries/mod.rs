@@ -11,6 +11,7 @@ use crate::context::Current;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
+pub(super) use free_list::Fit;
 use free_list::{FreeList, Piece};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -62,11 +63,12 @@ impl Temporaries {
         context: &Context,
         bytes: usize,
         capture: u64,
+        fit: Fit,
     ) -> Result<Arc<Resource>, usize> {
         let State { segments, list } = &mut *lock(&self.state);
         let size = bytes.next_multiple_of(ALIGNMENT);
         let piece = list
-            .take(size, |segment| segments[segment].context == *context)
+            .take(size, fit, |segment| segments[segment].context == *context)
             .ok_or(size)?;
         Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture))
     }

@@ -36,6 +36,12 @@ impl Call {
             place(transfer.to.layout.address),
             from,
             (!is_row).then_some(transfer.extent),
+            match &transfer.from {
+                Source::Memory(side) if !is_row => {
+                    Some([side, &transfer.to].map(|side| side.layout.address))
+                }
+                _ => None,
+            },
         )
     }
 
