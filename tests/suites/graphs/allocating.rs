@@ -343,8 +343,8 @@ fn a_small_temporary_takes_a_large_place_when_memory_is_short() -> TestResult {
     let (stream, other) = (context.new_stream()?, context.new_stream()?);
     let _capture = stream.begin_capture()?;
     let place = stream.zeroed::<u8>(1 << 20)?.as_raw();
-    // SAFETY: none of them is read.
     let fill = |bits: u32| {
+        // SAFETY: none of them is read.
         std::iter::from_fn(|| unsafe { other.uninit::<u8>(1 << bits) }.ok()).collect::<Vec<_>>()
     };
     let _all = Vec::from_iter((9..40).rev().map(fill));
