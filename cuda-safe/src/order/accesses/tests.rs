@@ -125,20 +125,23 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// Any steps, or a loop that is mostly over boxes.
+/// Any steps, or a loop over boxes with any steps between its later rounds.
 fn program() -> impl Strategy<Value = Vec<Step>> {
     let mode = prop_oneof![Just(Mode::Read), Just(Mode::Write)];
-    let access = (0..STREAMS, mode, a_box()).prop_map(|(stream, mode, patch)| Step::Access {
+    let patch = a_box().prop_filter("it has one row", |(bytes, _)| bytes.is_box());
+    let access = (0..STREAMS, mode, patch).prop_map(|(stream, mode, patch)| Step::Access {
         stream,
         mode,
         patch,
         waits: true,
     });
-    let body = vec(prop_oneof![8 => access, 1 => step()], 2..24);
-    let looped = (body, vec(step(), 8)).prop_map(|(body, between)| {
-        (between.into_iter())
-            .flat_map(|step| body.iter().cloned().chain([step]))
-            .collect()
+    let looped = (vec(access, 2..24), vec(step(), 0..8)).prop_map(|(body, between)| {
+        let round = |at: usize| {
+            body.iter()
+                .chain(at.checked_sub(4).and_then(|at| between.get(at)))
+                .cloned()
+        };
+        (0..12).flat_map(round).collect()
     });
     prop_oneof![vec(step(), 1..600), looped]
 }
@@ -207,7 +210,7 @@ proptest! {
                     }
                 }
                 Step::Access { stream, mode, patch: (bytes, bits), waits } => {
-                    let passed = |other: &Arc<Stream>| if other.index == stream { u64::MAX } else { 0 };
+                    let passed = |other: &Arc<Stream>| if other.index == stream { u64::MAX } else { history.clocks[stream].last().map_or(0, |clock| clock[other.index]) };
                     let is_repeat = accesses.repeat(&streams[stream], history.last(stream) + 1, mode, &bytes, passed).is_some();
                     let found = if is_repeat { [0; STREAMS] } else { conflicts(&mut accesses, &streams[stream], mode, &bytes) };
                     let mut own = [0; STREAMS];
