@@ -110,8 +110,7 @@ impl Graph {
         })
     }
 
-    /// Ends `capture`, and makes this graph replay that from now on. It is several times faster than making
-    /// a new graph.
+    /// Ends `capture`, and makes this graph replay that from now on. That saves instantiating a new one.
     ///
     /// The capture must have the same operations in the same order, and may have other scalars, buffers
     /// and grids. The driver cannot change a strided copy of an array, a large one of pinned memory, or one

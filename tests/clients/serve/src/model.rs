@@ -1,5 +1,7 @@
 //! The weights: typed tensors that all live in one allocation.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::path::Path;
 
