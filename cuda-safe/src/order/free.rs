@@ -121,14 +121,8 @@ impl Tracked {
     }
 
     fn wait_for_last_use(&mut self) -> Result<()> {
-        for (timeline, seq) in self.tracker.get_mut().accesses.last_uses() {
-            match retry_once(|| timeline.wait_on_host(seq)) {
-                // A context that has faulted runs nothing more.
-                Err(Error::Fault { .. }) => {}
-                other => other?,
-            }
-        }
-        Ok(())
+        let uses = self.tracker.get_mut().accesses.last_uses();
+        (uses.into_iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(seq))
     }
 
     /// Waits for the last use, and frees. `current` is `None` if the context was destroyed.

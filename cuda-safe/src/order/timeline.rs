@@ -10,7 +10,7 @@ use super::accesses::Progress;
 use super::awaited::Awaited;
 use super::event_ring::{EventRing, Recorded};
 use crate::context::{Current, Presence, Visit};
-use crate::driver::{Handle, call, fetch, ready};
+use crate::driver::{Handle, call, fetch, ready, retry_once};
 use crate::sync::{AtomicU64, Mutex, lock, poll_until, try_lock};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
@@ -323,6 +323,15 @@ impl Timeline {
             Ok(None::<()>)
         };
         self.visit(seq, wait).map(drop)
+    }
+
+    /// Blocks until operation `seq` can no longer use its memory, so that this can be freed.
+    pub(crate) fn wait_until_over(&self, seq: u64) -> Result<()> {
+        match retry_once(|| self.wait_on_host(seq)) {
+            // A context that has faulted runs nothing more.
+            Err(Error::Fault { .. }) => Ok(()),
+            other => other,
+        }
     }
 
     /// Like `wait_on_host`, but returns whether it has finished. Its event is kept until then, or a

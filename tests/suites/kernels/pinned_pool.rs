@@ -33,6 +33,13 @@ fn busy(stream: &Stream, sevens: &cuda_safe::DeviceBuffer<u32>) -> Result<Pinned
     stream.copy(&mut pinned, sevens).map(|()| pinned)
 }
 
+/// Queues a slow kernel that writes the first `LEN` elements.
+fn slow_fill(gpu: &Gpu, pinned: &mut PinnedBuffer<u32>) -> Result<()> {
+    let args = (pinned.region_mut(..LEN)?, 1u32, LEN as u64, SLOW);
+    // SAFETY: the region has `LEN` elements.
+    unsafe { gpu.run(&gpu.stream, "fill_u32", args) }
+}
+
 fn a_drop_does_not_wait_and_busy_memory_is_not_reused() -> TestResult {
     let (context, slow) = own_context()?;
     let (quick, sevens) = (context.new_stream()?, slow.upload(&[7; LEN])?);
@@ -86,14 +93,7 @@ fn requests_of_similar_sizes_pin_nothing_new() -> TestResult {
 fn closing_waits_and_gives_the_memory_back() -> TestResult {
     let gpu = Gpu::new(own_context()?.0)?;
     let mut pinned = gpu.context.zeroed_pinned::<u32>(LEN)?;
-    // SAFETY: the buffer has `LEN` elements.
-    unsafe {
-        gpu.run(
-            &gpu.stream,
-            "fill_u32",
-            (&mut pinned, 1u32, LEN as u64, SLOW),
-        )
-    }?;
+    slow_fill(&gpu, &mut pinned)?;
     pinned.close()?;
     assert!(gpu.stream.is_done()?);
     assert_eq!(gpu.context.pinned_pool().kept(), 0);
@@ -107,14 +107,7 @@ fn a_trim_waits_for_the_last_use() -> TestResult {
         gpu.context.pinned_pool(),
         gpu.context.zeroed_pinned::<u32>(LEN)?,
     );
-    // SAFETY: the buffer has `LEN` elements.
-    unsafe {
-        gpu.run(
-            &gpu.stream,
-            "fill_u32",
-            (&mut pinned, 1u32, LEN as u64, SLOW),
-        )
-    }?;
+    slow_fill(&gpu, &mut pinned)?;
     drop(pinned);
     assert_eq!((pool.kept(), pool.limit()), (4 * LEN, 1 << 30));
     pool.trim()?;
@@ -197,14 +190,7 @@ fn a_shortage_empties_the_pool_first() -> TestResult {
 fn the_end_of_a_context_waits_for_other_contexts_uses() -> TestResult {
     let (gpu, (context, _)) = (Gpu::primary()?, own_context()?);
     let mut pinned = context.zeroed_pinned::<u32>(LEN)?;
-    // SAFETY: the buffer has `LEN` elements.
-    unsafe {
-        gpu.run(
-            &gpu.stream,
-            "fill_u32",
-            (&mut pinned, 1u32, LEN as u64, SLOW),
-        )
-    }?;
+    slow_fill(&gpu, &mut pinned)?;
     drop(pinned);
     context.close()?;
     assert!(gpu.stream.is_done()?);

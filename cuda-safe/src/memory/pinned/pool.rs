@@ -125,13 +125,7 @@ impl PinnedPool<'_> {
 }
 
 fn wait_for(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
-    uses.iter().try_for_each(
-        |(timeline, seq)| match retry_once(|| timeline.wait_on_host(*seq)) {
-            // A context that has faulted runs nothing more.
-            Err(Error::Fault { .. }) => Ok(()),
-            other => other,
-        },
-    )
+    (uses.iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(*seq))
 }
 
 /// Returns zeroed memory of at least one byte.

@@ -296,10 +296,10 @@ impl<T: Progress> Boxes<T> {
             }
         }
         latest.retain(|(timeline, seq, ..)| *seq > passed(timeline));
-        if latest.is_empty() && place.is_none() {
-            self.quiet = self.find_quiet();
-        }
         if latest.is_empty() {
+            if place.is_none() {
+                self.quiet = self.find_quiet();
+            }
             return;
         }
         let mut awaited = SmallVec::<[usize; 8]>::new();
