@@ -18,6 +18,7 @@ tests![
     an_absent_buffer_is_a_null_pointer,
     textures_can_be_members,
     a_failed_description_queues_nothing,
+    memory_out_of_the_kernels_reach_is_refused.sim_only(),
     parameters_are_counted_without_indirect_memory,
     a_description_cannot_write_under_a_guard,
     any_source_in_gpu_memory_is_an_argument_and_can_be_lent,
@@ -377,5 +378,18 @@ fn a_view_of_any_rank_is_an_argument() -> TestResult {
         let expected = Vec::from_iter(stream.download(&src)?.iter().map(|value| value + 1));
         assert_eq!(stream.download(output.region(..1 << rank)?)?, expected);
     }
+    Ok(())
+}
+
+fn memory_out_of_the_kernels_reach_is_refused() -> TestResult {
+    let (gpu, far) = (
+        Gpu::primary()?,
+        cuda_safe::Device::get(1)?.primary_context()?,
+    );
+    let mut data = far.new_stream()?.zeroed::<u32>(LEN)?;
+    let args = (Arg(&mut data), 1u32, LEN as u64, FAST);
+    // SAFETY: the buffer has `LEN` elements.
+    let launched = unsafe { gpu.run(&gpu.stream, "fill_u32", args) };
+    assert_refused(launched, &["argument 0", "out of the kernel's reach"]);
     Ok(())
 }

@@ -21,6 +21,7 @@ tests![
     guards_wait_for_another_threads_lend,
     a_fault_resolves_every_future_with_an_error.isolated(),
     a_drop_does_not_hide_another_gpus_fault_from_a_guard.sim_only(),
+    a_future_reports_a_fault_that_another_call_was_told_of_first.sim_only(),
     device_memory_and_captures_are_refused,
 ];
 
@@ -297,6 +298,24 @@ fn a_drop_does_not_hide_another_gpus_fault_from_a_guard() -> TestResult {
         result.region(..)?.read(),
         Err(Error::Fault { .. })
     ));
+    Ok(())
+}
+
+fn a_future_reports_a_fault_that_another_call_was_told_of_first() -> TestResult {
+    let (rig, far) = (
+        Rig::primary()?,
+        Gpu::new(Device::get(1)?.primary_context()?)?,
+    );
+    let ([mut first], [mut awaited]) = (pages(&rig)?, pages(&rig)?);
+    let (fault, gate) = (far.kernel("fault")?, Gate::on(&far.stream)?);
+    // SAFETY: it only faults.
+    unsafe { far.stream.launch(&fault, LaunchConfig::new(1, 1), ()) }?;
+    far.stream.fill(&mut first, 7)?;
+    far.stream.fill(&mut awaited, 7)?;
+    let future = awaited.region(..)?.read_async();
+    drop(gate);
+    assert!(matches!(first.region(..)?.read(), Err(Error::Fault { .. })));
+    assert!(matches!(block_on(future), Err(Error::Fault { .. })));
     Ok(())
 }
 
