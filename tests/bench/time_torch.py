@@ -2,10 +2,13 @@
 
 The arguments are the field's side, the flush kernel's PTX, and that kernel's blocks,
 threads, count and passes. Each line of input names a case, and is answered with one
-time in nanoseconds.
+time in nanoseconds. A permutation is named as `torch` or `compiled`, and then a JSON
+list of its element's size, its shape and its axes.
 """
 
 import ctypes
+import json
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -56,6 +59,40 @@ def operands(case: str, n: int) -> tuple[torch.Tensor, torch.Tensor]:
     return dst.fill_(float("nan")), src
 
 
+def permutation(case: str) -> Callable[[], object]:
+    """Returns a function that queues a permutation, whose result has been checked."""
+    how, described = case.split(" ", 1)
+    size, shape, axes = json.loads(described)
+    kinds = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    count = math.prod(shape)
+    words = torch.rand(2 * (count * size // 16 + 1), dtype=torch.float64, device="cuda")
+    src = words.view(kinds.get(size, torch.complex128))[:count].view(shape)
+    turned = src.permute(axes)
+    if how == "compiled":
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x: x.permute(axes).contiguous(), dynamic=False)
+        return checked(case, lambda: compiled(src), turned)
+    dst = torch.zeros(turned.shape, dtype=src.dtype, device="cuda")
+    return checked(case, lambda: dst.copy_(turned), turned)
+
+
+def checked(
+    case: str, work: Callable[[], torch.Tensor], expected: torch.Tensor
+) -> Callable[[], object]:
+    """Returns `work`, once it has given the right result."""
+    if not torch.equal(work().cuda(), expected.cuda()):
+        raise RuntimeError(f"{case} gave a wrong result")
+    return work
+
+
+def prepare(case: str, n: int) -> Callable[[], object]:
+    """Returns a function that does the work of a case."""
+    if " " in case:
+        return permutation(case)
+    dst, src = operands(case, n)
+    return checked(case, lambda: dst.copy_(src), src)
+
+
 def main() -> None:
     """Answers until the input ends."""
     torch.cuda.set_stream(torch.cuda.Stream())
@@ -64,25 +101,21 @@ def main() -> None:
     prepared = None
     for case in map(str.strip, sys.stdin):
         if case != prepared:
-            prepared = case
-            dst, src = operands(case, int(sys.argv[1]))
-            dst.copy_(src)
-            if not torch.equal(dst.cuda(), src.cuda()):
-                raise RuntimeError(f"{case} gave a wrong result")
-        if dst.is_cuda and src.is_cuda:
+            prepared, work = case, prepare(case, int(sys.argv[1]))
+        if case in ("upload", "download"):
+            began = time.perf_counter_ns()
+            work()
+            torch.cuda.current_stream().synchronize()
+            print(time.perf_counter_ns() - began, flush=True)
+        else:
             # The first run takes the GPU over from the other process.
             for _ in range(2):
                 flush()
                 start.record()
-                dst.copy_(src)
+                work()
                 end.record()
                 end.synchronize()
             print(start.elapsed_time(end) * 1e6, flush=True)
-        else:
-            began = time.perf_counter_ns()
-            dst.copy_(src)
-            torch.cuda.current_stream().synchronize()
-            print(time.perf_counter_ns() - began, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 //! Setting every element to one value, and the arrays that start as zeros.
 
 use super::engine::{host, kernel};
-use super::plan::Chunks;
-use super::plan::kernel::VALUE_BYTES;
+use super::plan::kernel::{Kernel, VALUE_BYTES};
+use super::plan::{Chunks, End};
 use super::submit::{Blocks, Stage, submit};
 use super::transfer::Transfer;
-use super::{Purpose, route, zeroed_vec};
+use super::{Purpose, route};
 use crate::driver::call;
 use crate::layout::Geometry;
-use crate::memory::{ArrayKind, Operand, Read};
+use crate::memory::{ArrayKind, Operand, Read, zeroed_vec};
 use crate::order::{Mode, Needs, Queue};
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
 use bytemuck::Pod;
@@ -154,10 +154,10 @@ fn by_copies(
     let chunks = Chunks::new(
         &geometry(dst, dst.address, element, 1),
         pattern.dims.len() * element,
-        |axis| axis.1,
+        End::Dst,
     );
     (0..chunks.count()).try_for_each(|index| {
-        let geometry = chunks.get(index, pattern.address).1;
+        let geometry = chunks.legs(index, pattern.address).1;
         stream.run(
             &Transfer {
                 dst: dst.memory,
@@ -224,7 +224,7 @@ fn in_place(
             }
         });
     }
-    let kernels = kernel::load(queue)?;
+    let kernels = kernel::load(context, Kernel::Fill)?;
     run(&|| match period {
         Some(period) => kernels.fill(stream, &whole, pattern(&value[..period])),
         // One pass for as much of the element as a kernel's parameters hold.

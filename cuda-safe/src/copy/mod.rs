@@ -16,7 +16,7 @@ pub use batch::{CopyBatch, SendBatch};
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
-use crate::memory::zeroed_vec;
+use crate::memory::{Memory, Operand, empty_vec};
 use crate::order::{Claim, Needs, Queue};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
@@ -74,10 +74,10 @@ impl Stream {
         self.run(&transfer, None, Purpose::Queue)
     }
 
-    /// Like [`copy`](Self::copy), on the driver's copy engines and with its attributes.
+    /// Like [`copy`](Self::copy), with the driver's attributes or a choice of engines.
     ///
     /// # Errors
-    /// Also, unless the options are just [`CopyOptions::driver_only`]: [`Error::Capture`](crate::Error::Capture) during a
+    /// Also, unless the options are just [`CopyOptions::driver_only`] or [`CopyOptions::fastest`]: [`Error::Capture`](crate::Error::Capture) during a
     /// capture, [`Error::InvalidArgument`](crate::Error::InvalidArgument) on the legacy default stream, and [`Error::Unsupported`](crate::Error::Unsupported)
     /// for [`SourceOrder::DuringCall`] before 12.8.
     #[doc(alias("cuMemcpyWithAttributesAsync", "cuMemcpy3DWithAttributesAsync"))]
@@ -105,7 +105,7 @@ impl Stream {
         let transfer = Transfer::checked(dst.into_destination(), src.into_source())?;
         let queue = self.enter()?;
         route::check_contexts(&queue, &transfer)?;
-        Ok(route::plan(&queue, &transfer, options)?.engine)
+        Ok(route::plan(&queue, &transfer, options, 0)?.way.engine)
     }
 
     /// Allocates a buffer in this stream's context and copies `src` into it, in C order. The source
@@ -135,11 +135,14 @@ impl Stream {
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the host has no room, and [`Error::Capture`](crate::Error::Capture) during a capture.
     #[doc(alias("clone_dtoh", "cuMemcpyDtoHAsync"))]
     pub fn download<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
-        use crate::memory::Write as _;
         let src = src.into_source();
-        let mut elements = zeroed_vec::<T>(src.dims.len())?;
-        let transfer = Transfer::new((&mut elements).into_destination(), src)?;
+        let len = src.dims.len();
+        let mut elements = empty_vec::<T>(len)?;
+        let address = elements.as_mut_ptr().expose_provenance() as u64;
+        let transfer = Transfer::new(Operand::flat::<T>(Memory::Host, address, len), src)?;
         self.run(&transfer, None, Purpose::Queue)?;
+        // SAFETY: there is room for them, and the copy has written them all.
+        unsafe { elements.set_len(len) };
         Ok(elements)
     }
 
@@ -183,14 +186,17 @@ impl Stream {
         options: Option<CopyOptions>,
         purpose: Purpose,
     ) -> Result<()> {
-        let mut plan = route::plan(queue, transfer, options)?;
+        let mut plan = route::plan(queue, transfer, options, 0)?;
         if transfer.is_empty() {
             return route::check_contexts(queue, transfer);
         }
-        plan.prepare(queue);
+        plan.prepare(queue, transfer);
         // These block anyway. Waiting first keeps other threads' use of the memory from waiting too.
-        if matches!(plan.engine, Engine::Staged | Engine::Host) {
-            queue.drain()?;
+        if matches!(plan.way.engine, Engine::Staged | Engine::Host) {
+            queue.synchronize()?;
+        }
+        if plan.route.pageable_end().is_some() && options.is_none_or(CopyOptions::is_fastest) {
+            engine::staged::count(queue.context(), transfer.geometry.bytes());
         }
         let needs = Needs {
             reads_ahead: plan.reads_ahead(),
@@ -201,12 +207,8 @@ impl Stream {
             Purpose::Finish => Blocks::UntilFinished,
             Purpose::Queue | Purpose::Initialize => plan.blocks(),
         };
-        let work = |may_read_ahead| {
-            if plan.waits_in_driver(queue, transfer) {
-                queue.synchronize()?;
-            }
-            plan.execute(queue, transfer, may_read_ahead)
-        };
+        let mut scratch = engine::Scratch::default();
+        let work = |may_read_ahead| plan.execute(queue, transfer, may_read_ahead, &mut scratch);
         submit(queue, claims, needs, blocks, work)
     }
 }

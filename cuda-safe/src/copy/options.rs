@@ -31,8 +31,10 @@ pub enum Location {
     HostNuma(u16),
 }
 
-/// Options for flat, strided and batched copies. A copy with any options, the default ones
-/// too, uses no built-in kernel and no staging.
+/// Options for flat, strided and batched copies.
+///
+/// Start from [`fastest`](Self::fastest) to keep the built-in kernels and staging, which often beat the
+/// driver. [`new`](Self::new), which is the default, asks for the driver's own copies.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -51,6 +53,16 @@ pub enum Location {
 #[doc(alias = "CUmemcpyAttributes")]
 pub struct CopyOptions {
     pub(super) attributes: Option<Attributes>,
+    pub(super) engines: Engines,
+}
+
+/// Which engines a copy may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Engines {
+    Fastest,
+    /// The driver's, unless the layout would take it a call for each row.
+    PreferDriver,
+    DriverOnly,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -68,17 +80,31 @@ impl Default for CopyOptions {
 }
 
 impl CopyOptions {
-    /// Returns options with the source read in stream order, and no hint.
+    /// Returns options for the driver's calls with attributes, with the source read in stream order and
+    /// no hint. Only a layout that the driver would copy row by row goes to another engine.
     pub fn new() -> Self {
         Self {
             attributes: Some(Attributes::default()),
+            engines: Engines::PreferDriver,
         }
     }
 
-    /// Returns options that only keep the copy on the driver's plain calls, with no built-in kernel
-    /// and no staging. Until another option is set, they also work in a capture and on the legacy stream.
+    /// Returns options that choose the engine as [`Stream::copy`](crate::Stream::copy) does. The source order
+    /// holds on every engine, and the other options reach the driver when it is the one that copies.
+    pub fn fastest() -> Self {
+        Self {
+            attributes: None,
+            engines: Engines::Fastest,
+        }
+    }
+
+    /// Returns options that keep every layout with the driver, however many calls that takes. Until
+    /// another option is set, they use its plain calls, and so work in a capture and on the legacy stream.
     pub fn driver_only() -> Self {
-        Self { attributes: None }
+        Self {
+            attributes: None,
+            engines: Engines::DriverOnly,
+        }
     }
 
     /// Sets when the source may be read.
@@ -99,6 +125,10 @@ impl CopyOptions {
     /// Says where the destination is expected to be.
     pub fn destination_hint(self, location: Location) -> Self {
         self.with(|attributes| attributes.dst_hint = Some(location))
+    }
+
+    pub(super) fn is_fastest(self) -> bool {
+        self.engines == Engines::Fastest
     }
 
     fn with(mut self, change: impl FnOnce(&mut Attributes)) -> Self {

@@ -29,12 +29,11 @@ fn write_arrives(context: &Context, peer: &Context, way: Way) -> Result<bool> {
         here.copy(&mut dst, &src)?;
     } else {
         let (queue, transfer) = (here.enter()?, Transfer::new(dst.operand(), src.operand())?);
-        let kernels = matches!(way, Way::Kernel)
-            .then(|| kernel::load(&queue))
-            .flatten();
-        let write = |_| match kernels {
-            Some(kernels) => kernels.copy(queue.raw(), &transfer).map(|()| Stage::Queued),
-            None => driver::copy(context, queue.raw(), &transfer).map(|()| Stage::Queued),
+        let by_kernel = matches!(way, Way::Kernel)
+            && kernel::load(context, kernel::needed(&transfer)).is_some();
+        let write = |_| match by_kernel {
+            true => kernel::copy(&queue, &transfer).map(|()| Stage::Queued),
+            false => driver::copy(context, queue.raw(), &transfer).map(|()| Stage::Queued),
         };
         transfer
             .with_claims(|claims| submit(&queue, claims, Needs::default(), Blocks::Never, write))?;

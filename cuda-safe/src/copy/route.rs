@@ -1,10 +1,10 @@
 //! Finding where the sides of a copy are, seen from a stream, and what that stream refuses.
 
 use super::engine::kernel::Kernels;
-use super::engine::{attributes, driver, kernel};
-use super::options::Attributes;
-use super::plan::kernel::{Launch, SmallBox, small_box};
-use super::plan::{Distance, Engine, LONG_ROW, Request, Route, Side};
+use super::engine::{attributes, driver, kernel, staged};
+use super::options::{Attributes, Engines};
+use super::plan::kernel::{Kernel, Launch, SmallBox, small_box};
+use super::plan::{Distance, Grid, LONG_ROW, Means, Request, Route, Side, Staging, Way};
 use super::submit::Blocks;
 use super::transfer::Transfer;
 use super::{CopyOptions, SourceOrder};
@@ -19,7 +19,7 @@ use cuda_sys::Version;
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub(super) route: Route,
-    pub(super) engine: Engine,
+    pub(super) way: Way,
     pub(super) attributes: Option<Attributes>,
 }
 
@@ -53,7 +53,7 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
         capturing: queue.is_capturing(),
         batches_host_memory: context.limits().uses_host_pointers,
         // A capture must choose as it did last time, or it could not update its graph.
-        has_kernels: queue.is_capturing() || kernel::if_loaded(context).is_some(),
+        has_kernels: queue.is_capturing() || kernel::if_loaded(context, Kernel::SmallBox).is_some(),
     }
 }
 
@@ -83,22 +83,44 @@ pub(super) fn quick<'q>(queue: &Queue<'q>, transfer: &Transfer<'_>) -> Option<Qu
     }
     crate::sync::seldom();
     let launch = small_box(*dst, *src, *width, axes)?;
-    Some(Quick::Box(kernel::if_loaded(queue.context())?, launch))
+    Some(Quick::Box(
+        kernel::if_loaded(queue.context(), launch.kernel)?,
+        launch,
+    ))
 }
 
-/// Chooses the engine, or refuses the copy.
+/// What the planner may ask about a copy.
+struct Facts<'a> {
+    context: &'a Context,
+    transfer: &'a Transfer<'a>,
+    together: usize,
+}
+
+impl Means for Facts<'_> {
+    #[inline(always)]
+    fn grids(&self) -> [Grid; 2] {
+        driver::grids(self.context, self.transfer)
+    }
+
+    fn staging(&self) -> Staging {
+        staged::state(self.context, self.together)
+    }
+}
+
+/// Chooses the engine, or refuses the copy. In a batch, `together` counts the bytes that it could be
+/// staged with.
 #[inline(always)]
 pub(super) fn plan(
     queue: &Queue<'_>,
     transfer: &Transfer<'_>,
     options: Option<CopyOptions>,
+    together: usize,
 ) -> Result<Plan> {
     let route = route(queue, transfer.dst, transfer.src);
     let attributes = options.and_then(|options| options.attributes);
-    let request = match (options, attributes) {
-        (None, _) => Request::Fastest,
-        (_, None) => Request::PlainCalls,
-        (_, Some(attributes)) => admit(queue, attributes)?,
+    let request = Request {
+        engines: options.map_or(Engines::Fastest, |options| options.engines),
+        has_attributes: attributes.map_or(Ok(false), |attributes| admit(queue, attributes))?,
     };
     if transfer.has_host_slice() {
         queue.refuse_in_capture("a borrowed host slice cannot be captured, as a replay would outlive it; use a PinnedBuffer")?;
@@ -112,20 +134,21 @@ pub(super) fn plan(
     if route.distance() == Distance::OtherGpu {
         check_write_arrives(queue.context(), transfer)?;
     }
-    let context = queue.context();
-    let calls = || driver::pieces(context, transfer).count();
-    let engine = route.choose(&transfer.geometry, request, calls, || {
-        context.staging_threads()
-    });
+    let means = Facts {
+        context: queue.context(),
+        transfer,
+        together,
+    };
     Ok(Plan {
         route,
-        engine,
+        way: route.choose(&transfer.geometry, request, &means),
         attributes,
     })
 }
 
 /// Refuses the same things on every driver, so that a program does not break on a newer one.
-fn admit(queue: &Queue<'_>, attributes: Attributes) -> Result<Request> {
+/// Returns whether this one takes attributes.
+fn admit(queue: &Queue<'_>, attributes: Attributes) -> Result<bool> {
     queue.refuse_in_capture("a copy with options cannot be captured; use Stream::copy")?;
     if queue.timeline().kind() == StreamKind::Legacy {
         return Err(invalid!(
@@ -138,11 +161,9 @@ fn admit(queue: &Queue<'_>, attributes: Attributes) -> Result<Request> {
             Version::new(12, 8),
             "use SourceOrder::Stream",
         )),
-        (false, _) => Ok(Request::PlainCalls),
-        (true, SourceOrder::DuringCall) => {
-            queue.check_may_block().map(|()| Request::AttributeCalls)
-        }
-        (true, _) => Ok(Request::AttributeCalls),
+        (false, _) => Ok(false),
+        (true, SourceOrder::DuringCall) => queue.check_may_block().map(|()| true),
+        (true, _) => Ok(true),
     }
 }
 
@@ -188,7 +209,7 @@ impl Plan {
             .is_some_and(|attributes| attributes.order == SourceOrder::DuringCall);
         if dst == Side::Pageable || src == Side::Pageable || during_call {
             Blocks::UntilReleased
-        } else if self.route.is_host_to_host() {
+        } else if self.route.is_host_to_host() || self.way.relay.is_some() {
             Blocks::InTheDriver
         } else {
             Blocks::Never

@@ -7,7 +7,7 @@ use crate::order::{Claim, Entry, Needs, Queue};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Blocks {
     Never,
-    /// The driver may keep the call until the work is done.
+    /// The driver may keep the call until the work is done, or the work allocates.
     InTheDriver,
     /// The call may not return while the work can still touch the caller's memory.
     UntilReleased,

@@ -228,6 +228,20 @@ impl Footprint {
         }
     }
 
+    /// Returns the steps by which a box repeats, in ascending order.
+    pub(crate) fn strides(&self) -> impl DoubleEndedIterator<Item = u64> {
+        self.runs().1.iter().map(|term| term.stride)
+    }
+
+    /// Returns a range that holds every byte's address, less some multiple of `period`. It starts within
+    /// the first period.
+    pub(crate) fn modulo(&self, period: u64) -> Range<u64> {
+        let ((width, terms), start) = (self.runs(), self.start % period);
+        start..(terms.iter()).fold(start + width, |end, term| {
+            end + term.stride % period * term.last
+        })
+    }
+
     /// Counting `other` down from its last byte turns "is a byte in both?" into "is the distance from
     /// our first byte to its last a sum of both sets of terms?".
     fn boxes_meet(&self, other: &Self) -> bool {

@@ -87,6 +87,15 @@ impl Geometry {
             .fold(self.width, |bytes, axis| bytes * axis.0)
     }
 
+    /// Returns the part that reads each of the source's runs once, by leaving out the axes of stride 0.
+    pub(crate) fn without_repeats(&self) -> Self {
+        let axes = self.axes.iter().filter(|axis| axis.2 != 0);
+        Self {
+            axes: axes.copied().collect(),
+            ..*self
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn dst_footprint(&self) -> Footprint {
         Footprint::new(

@@ -60,36 +60,45 @@ impl Stream {
 
     fn allocate<T: Pod>(&self, len: usize, wanted: Wanted) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
-        let queue = self.enter()?;
-        let context = self.context();
-        if bytes == 0 {
-            let empty = Empty(Storage::Device { plain: true });
-            return Ok(DeviceBuffer::new(Resource::track(context, empty, 0, 0), 0));
-        }
-        if let Some(recording) = queue.recording() {
-            return Ok(DeviceBuffer::new(
-                in_capture(&queue, recording, bytes, wanted)?,
-                len,
-            ));
-        }
-        let (resource, mut operation) = with_room(context, bytes, || {
-            if wanted != Wanted::ZeroedPlain
-                && let Some(pooled) = pool::allocate(&queue, bytes)?
-            {
-                return Ok(pooled);
-            }
-            let plain = Plain::allocate(context, bytes, queue.current())?;
-            let mut operation = queue.begin()?;
-            Ok((plain.allocated_by(&mut operation), operation))
-        })?;
-        if wanted != Wanted::Uninit {
-            // So that the first use elsewhere does not wait for later work too.
-            operation.wants_event = true;
-            // SAFETY: these are the bytes that were just allocated, in this stream's order.
-            unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
-        }
-        Ok(DeviceBuffer::new(resource, len))
+        Ok(DeviceBuffer::new(
+            allocate(&self.enter()?, bytes, wanted)?,
+            len,
+        ))
     }
+}
+
+/// Allocates memory that one of our own calls writes before it reads it.
+pub(crate) fn scratch(queue: &Queue<'_>, bytes: usize) -> Result<Arc<Resource>> {
+    allocate(queue, bytes, Wanted::Uninit)
+}
+
+#[inline(always)]
+fn allocate(queue: &Queue<'_>, bytes: usize, wanted: Wanted) -> Result<Arc<Resource>> {
+    let context = queue.context();
+    if bytes == 0 {
+        let empty = Empty(Storage::Device { plain: true });
+        return Ok(Resource::track(context, empty, 0, 0));
+    }
+    if let Some(recording) = queue.recording() {
+        return in_capture(queue, recording, bytes, wanted);
+    }
+    let (resource, mut operation) = with_room(context, bytes, || {
+        if wanted != Wanted::ZeroedPlain
+            && let Some(pooled) = pool::allocate(queue, bytes)?
+        {
+            return Ok(pooled);
+        }
+        let plain = Plain::allocate(context, bytes, queue.current())?;
+        let mut operation = queue.begin()?;
+        Ok((plain.allocated_by(&mut operation), operation))
+    })?;
+    if wanted != Wanted::Uninit {
+        // So that the first use elsewhere does not wait for later work too.
+        operation.wants_event = true;
+        // SAFETY: these are the bytes that were just allocated, in this stream's order.
+        unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
+    }
+    Ok(resource)
 }
 
 #[inline(never)]
@@ -172,4 +181,13 @@ pub(super) fn with_room<T>(
 pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     let bytes = byte_len::<T>(len)?;
     bytemuck::try_zeroed_vec(len).map_err(|()| Error::no_host_memory(bytes))
+}
+
+/// Like `zeroed_vec`, with room for `len` elements and none in it.
+pub(crate) fn empty_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let (bytes, mut elements) = (byte_len::<T>(len)?, Vec::new());
+    match elements.try_reserve_exact(len) {
+        Ok(()) => Ok(elements),
+        Err(_) => Err(Error::no_host_memory(bytes)),
+    }
 }

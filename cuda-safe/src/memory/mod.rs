@@ -24,7 +24,7 @@ mod texel;
 mod texture;
 mod view;
 
-pub(crate) use allocate::{set_to_zero, zeroed_vec};
+pub(crate) use allocate::{empty_vec, scratch, set_to_zero, zeroed_vec};
 pub use array::{Array, MipmappedArray};
 pub use array_region::{ArrayRegion, ArrayRegionMut};
 pub use buffer::DeviceBuffer;
@@ -35,7 +35,7 @@ pub use dyn_view::{DynView, DynViewMut};
 pub(crate) use kinds::Object;
 pub use lend::{Addresses, Collect, Lend, Loan, collect_described};
 pub(crate) use level::{ArrayKind, Level};
-pub(crate) use operand::{Borrowed, Dims, Memory, Operand, Read, Write};
+pub(crate) use operand::{Borrowed, Dims, Memory, Operand, Read};
 pub use operand::{Destination, Source};
 pub(crate) use operand_types::{for_each_memory, for_each_operand};
 pub(crate) use pinned::Pages;

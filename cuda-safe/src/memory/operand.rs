@@ -182,7 +182,7 @@ pub struct Operand<'a> {
 
 impl<'a> Operand<'a> {
     #[inline]
-    pub(super) fn flat<T>(memory: Memory<'a>, address: u64, len: usize) -> Self {
+    pub(crate) fn flat<T>(memory: Memory<'a>, address: u64, len: usize) -> Self {
         Self {
             memory,
             address,

@@ -170,10 +170,22 @@ impl<'s> Queue<'s> {
         self.observe(|_| ready(unsafe { call!(cuStreamQuery(self.raw())) }))
     }
 
+    /// Like `is_done`, but asks the driver only if that is not known already.
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        match self.is_known_to_have_finished(self.timeline.handed_over()) {
+            true => Ok(true),
+            false => self.is_done(),
+        }
+    }
+
+    fn is_known_to_have_finished(&self, last: u64) -> bool {
+        self.timeline.has_finished(last) && !self.timeline.is_exposed()
+    }
+
     /// Blocks until the work so far has finished, unless that is known already.
     pub(crate) fn synchronize(&self) -> Result<()> {
         // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
-        let wait = |last| match self.timeline.has_finished(last) && !self.timeline.is_exposed() {
+        let wait = |last| match self.is_known_to_have_finished(last) {
             true => Ok(true),
             // SAFETY: the stream is running, and its context current.
             false => unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true),

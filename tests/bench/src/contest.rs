@@ -131,6 +131,13 @@ pub fn settled(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     }
 }
 
+/// Returns the times of the point where ours is the largest multiple of `other`'s, among those that it ran at.
+pub fn worst<'a>(points: impl IntoIterator<Item = &'a Times>, other: &str) -> Option<Times> {
+    let ratios =
+        (points.into_iter()).filter_map(|times| Some((times["ours"] / times.get(other)?, times)));
+    Some(ratios.max_by(|a, b| a.0.total_cmp(&b.0))?.1.clone())
+}
+
 /// Turns a panic into an error.
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked")))

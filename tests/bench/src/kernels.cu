@@ -72,3 +72,18 @@ extern "C" __global__ void tick(unsigned* count, unsigned long long nanoseconds)
     while (now - start < nanoseconds);
     *count += 1;
 }
+
+// The destination's axes in C order, down to single bytes, and their strides in the source.
+struct Permutation {
+    unsigned long long rank, lens[22], strides[22];
+};
+
+// Sets `wrong` unless `dst` has the bytes of `src` in the order of the permutation.
+extern "C" __global__ void check_permutation(const unsigned char *dst, const unsigned char *src, unsigned bytes,
+                                             const Permutation p, unsigned *wrong) {
+    for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < bytes; i += gridDim.x * blockDim.x) {
+        unsigned rest = i, from = 0;
+        for (unsigned a = p.rank; a-- > 0; rest /= (unsigned)p.lens[a]) from += rest % (unsigned)p.lens[a] * (unsigned)p.strides[a];
+        if (dst[i] != src[from]) *wrong = 1;
+    }
+}

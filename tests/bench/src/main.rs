@@ -17,7 +17,7 @@ use anyhow::Result;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use cases::CASES;
+use cases::{CASES, ON_REQUEST};
 use report::Report;
 use rig::Rig;
 
@@ -34,14 +34,22 @@ struct Args {
     /// Uses tiny sizes, to check the benchmarks themselves on the simulator.
     #[arg(long)]
     small: bool,
+    /// Prints the time of one copy of `first_use`, which needs a process of its own.
+    #[arg(long, hide = true)]
+    first_use: Option<usize>,
 }
 
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
+    if let Some(index) = args.first_use {
+        println!("{}", cases::time_first_use(index)?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let rig = Rig::new(args.small)?;
     let mut report = Report::new(&rig, args.json)?;
     for case in CASES {
-        if args.only.is_empty() || args.only.iter().any(|name| name == case.name) {
+        let is_usual = args.small || !ON_REQUEST.contains(&case.name);
+        if (args.only.is_empty() && is_usual) || args.only.iter().any(|name| name == case.name) {
             let outcome = contest::contain(|| {
                 rig.prepare()?;
                 (case.run)(&rig, case.name)

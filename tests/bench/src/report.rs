@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::cases::{Case, Goal, Outcome};
+use crate::cases::{Case, Outcome, Targets};
+use crate::contest::Times;
 use crate::rig::Rig;
 
 /// The results so far.
@@ -44,43 +45,45 @@ impl Report {
     pub fn add(&mut self, case: &Case, outcome: Result<Outcome>, elapsed: Duration) -> Result<()> {
         let Outcome {
             times,
-            sweep,
+            more,
+            points,
             failure,
         } = outcome.unwrap_or_else(|error| Outcome {
             failure: Some(error),
             ..Outcome::default()
         });
+        if let Some((key, points)) = points {
+            self.json[key] = points.into();
+        }
         let name = case.name;
-        let each: Vec<_> = times
-            .iter()
-            .map(|(who, &time)| format!("{who} {}", show(time)))
-            .collect();
-        println!("[{:3} s] {name}: {}", elapsed.as_secs(), each.join(", "));
-        for (&who, time) in &times {
-            self.json["cases"][name][who] = json!((time * 10.0).round() / 10.0);
-        }
-        if !sweep.is_empty() {
-            self.json["sweep"] = sweep.into();
-        }
         if let Some(error) = failure {
-            let line = format!("{name:<18} FAILED: {error:#}");
+            self.add_row(name, &times, &[], elapsed);
+            let line = format!("{name:<21} FAILED: {error:#}");
             println!("{line}");
             self.table.push(line);
             self.json["failed"][name] = format!("{error:#}").into();
             return self.save();
         }
-        for &(other, goal) in case.targets {
+        self.add_row(name, &times, case.targets, elapsed);
+        for (suffix, times, targets) in more {
+            self.add_row(&format!("{name}_{suffix}"), &times, targets, elapsed);
+        }
+        self.save()
+    }
+
+    /// Notes one row's figures, and judges them.
+    fn add_row(&mut self, name: &str, times: &Times, targets: Targets, elapsed: Duration) {
+        let each: Vec<_> = times
+            .iter()
+            .map(|(who, &time)| format!("{who} {}", show(time)))
+            .collect();
+        println!("[{:3} s] {name}: {}", elapsed.as_secs(), each.join(", "));
+        for (&who, time) in times {
+            self.json["cases"][name][who] = json!((time * 10.0).round() / 10.0);
+        }
+        for &(other, goal) in targets {
             let pair = times.get("ours").zip(times.get(other));
-            let judged = pair.map(|(ours, theirs)| match goal {
-                Goal::Faster(least) => (
-                    format!("{:.2}× faster", theirs / ours),
-                    theirs / ours >= least,
-                ),
-                Goal::Within(most) => (
-                    format!("{:.3}× the time", ours / theirs),
-                    ours / theirs <= most,
-                ),
-            });
+            let judged = pair.map(|(&ours, &theirs)| goal.judge(ours, theirs));
             let (ratio, met) = judged.unzip();
             let verdict = met.map_or("not measured", |met| if met { "met" } else { "MISSED" });
             let [ours, theirs] =
@@ -91,7 +94,6 @@ impl Report {
             self.targets
                 .push(json!({"case": name, "against": other, "target": goal, "met": met}));
         }
-        self.save()
     }
 
     /// Rewrites the JSON.
@@ -119,7 +121,7 @@ impl Report {
 
 /// Lays out one line of the table.
 fn row([case, ours, other, theirs, ratio, goal, verdict]: [&str; 7]) -> String {
-    format!("{case:<18} {ours:>10}  {other:<7} {theirs:>10}  {ratio:>16}  {goal:<23} {verdict}")
+    format!("{case:<21} {ours:>10}  {other:<8} {theirs:>10}  {ratio:>18}  {goal:<26} {verdict}")
 }
 
 /// Prints nanoseconds in a fitting unit.

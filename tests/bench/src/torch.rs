@@ -33,11 +33,30 @@ struct Script {
 }
 
 impl Torch {
-    /// Adds PyTorch's version of `case` to a contest, where it is installed.
-    pub fn join<'a, S>(&'a self, rig: &Rig, case: &'a str, contest: &mut Contest<'a, S>) {
-        contest.invite("torch", |_| {
-            let script = self.0.get_or_init(|| Script::start(rig).map(RefCell::new));
-            let script = script.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    /// Returns the script, or why there is none.
+    fn script(&self, rig: &Rig) -> Result<&RefCell<Script>> {
+        let script = self.0.get_or_init(|| Script::start(rig).map(RefCell::new));
+        script.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Returns whether PyTorch can take part, and says why if not.
+    pub fn is_there(&self, rig: &Rig) -> bool {
+        let script = self.script(rig);
+        script
+            .inspect_err(|error| println!("  without torch: {error}"))
+            .is_ok()
+    }
+
+    /// Adds PyTorch's version of `case` to a contest as `name`, where it is installed.
+    pub fn join<'a, S>(
+        &'a self,
+        rig: &Rig,
+        name: &'static str,
+        case: &'a str,
+        contest: &mut Contest<'a, S>,
+    ) {
+        contest.invite(name, |_| {
+            let script = self.script(rig)?;
             script.borrow_mut().ask(case)?;
             Ok(move |_: &mut S| script.borrow_mut().ask(case))
         });

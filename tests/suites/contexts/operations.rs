@@ -223,6 +223,29 @@ pub const COPIES: &[(&str, Operation)] = &[
         batch.push(corner_mut(&mut s.dst)?, corner(&s.src)?)?;
         s.here.stream.copy_batch(&batch)
     }),
+    ("a batch of columns", |s| {
+        let (to, from) = (s.dst.view_mut([4, 4])?.into_cell(), s.src.view([4, 4])?);
+        let mut batch = CopyBatch::new();
+        for at in 0..3 {
+            batch.push(to.slice((.., at..=at))?, from.slice((.., at + 1..at + 2))?)?;
+        }
+        s.here.stream.copy_batch(&batch)
+    }),
+    ("turned, through an array", |s| {
+        let (stream, turn) = (&s.here.stream, [1, 0]);
+        let mut array = stream.zeroed_array::<u32, 2>([4, 4])?;
+        stream.copy(&mut array, s.src.view([4, 4])?.permute(turn)?)?;
+        stream.copy(s.dst.view_mut([4, 4])?.permute(turn)?, &array)
+    }),
+    ("turned, from and to a slice", |s| {
+        let (stream, turned) = (&s.here.stream, Layout::fortran([4, 4]));
+        stream.copy(&mut s.dst, View::from_slice(&INPUT, turned)?)?;
+        stream.copy(corner_mut(&mut s.dst)?, &INPUT[..6])?;
+        stream.copy(ViewMut::from_slice(&mut s.host, turned)?, &s.dst)
+    }),
+    ("loading the kernels", |s| {
+        s.here.context.load_builtin_kernels()
+    }),
     ("a flat fill", |s| s.here.stream.fill(&mut s.dst, 7)),
     ("a strided fill", |s| {
         s.here.stream.fill(corner_mut(&mut s.dst)?, 7)

@@ -2,8 +2,8 @@
 
 use super::rows::{Kind, Route, Rows};
 use super::support::{Log, MIB, assert_calls, assert_same, noise};
-use crate::common::Gpu;
-use cuda_safe::{CopyBatch, CopyOptions, Device, Engine, Layout, Pod, Stream};
+use crate::common::{Gate, Gpu};
+use cuda_safe::{CopyBatch, CopyOptions, Device, Engine, Error, Layout, Pod, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 use ndarray::{ArrayD, IxDyn};
@@ -17,7 +17,9 @@ tests![
     more_axes_than_a_launch_takes_are_right,
     fills_are_right_for_wide_rows_and_large_elements,
     the_tests_reach_every_kernel.sim_only(),
-    options_keep_a_copy_off_the_kernels,
+    options_choose_between_the_driver_and_the_kernels,
+    nothing_loads_after_all_kernels_have.sim_only(),
+    kernels_that_were_loaded_ahead_do_not_wait_for_a_stalled_stream.isolated(),
     the_kernels_load_once_and_only_when_needed.sim_only(),
     a_small_box_takes_a_kernel_only_once_they_are_loaded.isolated(),
     the_driver_takes_over_when_the_kernels_do_not_load.sim_only(),
@@ -41,6 +43,11 @@ fn layouts() -> Vec<Rows> {
         all.extend(shapes.map(|shape| Rows::transposed(shape, unit)));
     }
     all.push(Rows::transposed([33, 2, 35], 12));
+    for unit in [1, 2] {
+        let mut stepped = Rows::transposed([40, 3, 50], unit);
+        stepped.src.1 = stepped.src.1.map(|stride| 2 * stride);
+        all.push(stepped);
+    }
     // Wide rows at every alignment. The slices are not whole rows apart, which the driver needs.
     for (index, width) in [192, 1_001, 4_095, 4_096, 4_097, 9_002]
         .into_iter()
@@ -178,10 +185,18 @@ fn small_batch(stream: &Stream) -> TestResult<Vec<u8>> {
 }
 
 fn the_tests_reach_every_kernel() -> TestResult {
-    const PTX: &str = include_str!("../../../cuda-safe/src/copy/engine/kernel/kernels.ptx");
+    const SOURCES: &str = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../cuda-safe/src/copy/engine/kernel/source"
+    );
+    let mut ptx = String::new();
+    for file in std::fs::read_dir(SOURCES)? {
+        ptx += &std::fs::read_to_string(file?.path())?;
+    }
     static UNUSED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let stream = Gpu::primary()?.stream;
-    for name in PTX
+    for name in ptx
+        .leak()
         .split(".entry ")
         .skip(1)
         .filter_map(|rest| rest.split('(').next())
@@ -197,30 +212,79 @@ fn the_tests_reach_every_kernel() -> TestResult {
     }
     fills(&stream, &[9, 1_001])?;
     small_batch(&stream)?;
-    // That one takes gigabytes, and is in the module `large`.
-    assert_eq!(*UNUSED.lock().unwrap(), BTreeSet::from(["copy_huge"]));
+    // The modules `layouts` and `large` show that they reach these.
+    let others = ["batch_boxes", "copy_huge"];
+    assert_eq!(*UNUSED.lock().unwrap(), BTreeSet::from(others));
     Ok(())
 }
 
-fn options_keep_a_copy_off_the_kernels() -> TestResult {
+fn options_choose_between_the_driver_and_the_kernels() -> TestResult {
     let gpu = Gpu::primary()?;
-    let overlapping = CopyOptions::new().overlap_with_compute();
-    for options in [CopyOptions::driver_only(), overlapping].map(Some) {
-        let route = Route {
-            options,
-            ..Route::new(&gpu.stream, Kind::Device, Kind::Device)
-        };
-        for rows in [
-            Rows::pitched(5_000, 8, 8, 72),
-            Rows::transposed([20, 3, 30], 4),
-        ] {
-            let engine = rows.check(route)?;
-            assert!(
-                matches!(engine, Engine::Driver | Engine::Attributes),
-                "{engine:?}"
+    let (face, turned) = (
+        Rows::pitched(5_000, 8, 8, 72),
+        Rows::transposed([70, 3, 80], 4),
+    );
+    for (options, by_kernel) in [
+        (CopyOptions::driver_only(), [false, false]),
+        (CopyOptions::new(), [false, true]),
+        (CopyOptions::fastest(), [true, true]),
+    ] {
+        for options in [options, options.overlap_with_compute()].map(Some) {
+            let route = Route {
+                options,
+                ..Route::new(&gpu.stream, Kind::Device, Kind::Device)
+            };
+            let engines = [face.check(route)?, turned.check(route)?];
+            assert_eq!(
+                engines.map(|engine| engine == Engine::Kernel),
+                by_kernel,
+                "{options:?}"
             );
         }
     }
+    Ok(())
+}
+
+fn nothing_loads_after_all_kernels_have() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    sim().fail_nth_of("cuModuleLoadData", 3, CUresult::CUDA_ERROR_OUT_OF_MEMORY.0);
+    assert!(matches!(
+        stream.context().load_builtin_kernels(),
+        Err(Error::OutOfMemory { .. })
+    ));
+    stream.context().load_builtin_kernels()?;
+    sim().reset_calls();
+    stream.context().load_builtin_kernels()?;
+    for rows in layouts() {
+        rows.run(Route::new(&stream, Kind::Device, Kind::Device))?;
+    }
+    fills(&stream, &[9, 1_001])?;
+    small_batch(&stream)?;
+    assert_eq!(
+        ["cuModuleLoadData", "cuModuleGetFunction"].map(|call| sim().count(call)),
+        [0, 0]
+    );
+    Ok(())
+}
+
+fn kernels_that_were_loaded_ahead_do_not_wait_for_a_stalled_stream() -> TestResult {
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    context.load_builtin_kernels()?;
+    let (src, mut dst) = (
+        stream.upload(&noise::<u16>(4_096))?,
+        stream.zeroed::<u16>(4_096)?,
+    );
+    stream.synchronize()?;
+    let gate = Gate::on(&stream)?;
+    stream.copy(&mut dst, src.view([64, 64])?.permute([1, 0])?)?;
+    assert!(!stream.is_done()?);
+    drop(gate);
+    assert_eq!(
+        stream.download(dst.region(1..2)?)?,
+        stream.download(src.region(64..65)?)?
+    );
     Ok(())
 }
 

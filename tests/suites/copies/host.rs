@@ -161,15 +161,17 @@ fn a_failed_copy_is_done_with_the_slice() -> TestResult {
     let (mut pinned, mut buffer) = (context.zeroed_pinned::<u8>(64)?, stream.zeroed::<u8>(64)?);
     let mut guard = pinned.write()?;
     // Fails each driver call in turn, of a layout that takes several copies.
-    for (batched, downloads) in [(false, false), (false, true), (true, false), (true, true)] {
+    for way in 0..8 {
+        let (batched, downloads) = (way & 1 != 0, way & 2 != 0);
+        let options = [CopyOptions::driver_only(), CopyOptions::fastest()][way / 4];
         for nth in 1.. {
             stream.synchronize()?;
             let mut turned = buffer.view_mut([8, 8])?.permute([1, 0])?;
-            let mut batch = CopyBatch::new();
+            let mut batch = CopyBatch::with_options(options);
             sim().fail_nth(nth, CUresult::CUDA_ERROR_UNKNOWN.0);
             let outcome = match (batched, downloads) {
-                (false, false) => stream.copy(turned, &guard[..]),
-                (false, true) => stream.copy(&mut guard[..], &turned),
+                (false, false) => stream.copy_with(turned, &guard[..], options),
+                (false, true) => stream.copy_with(&mut guard[..], &turned, options),
                 (true, false) => batch
                     .push(&mut turned, &guard[..])
                     .and(stream.copy_batch(&batch)),
@@ -178,7 +180,8 @@ fn a_failed_copy_is_done_with_the_slice() -> TestResult {
                     .and(stream.copy_batch(&batch)),
             };
             let failed = sim().disarm();
-            assert_eq!(sim().pending(), 0, "after {failed:?} failed");
+            sim().host_write(&guard[..]);
+            assert_eq!(sim().take_faults(), [""; 0], "after {failed:?} failed");
             if failed.is_none() {
                 outcome?;
                 break;

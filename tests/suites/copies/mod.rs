@@ -5,9 +5,11 @@ mod bad_input;
 mod batch;
 mod builtin;
 mod contexts;
+mod detours;
 mod dyn_views;
 mod host;
 mod large;
+mod layouts;
 mod options;
 mod random;
 mod rows;
@@ -15,5 +17,6 @@ mod staging;
 mod support;
 
 cuda_safe_tests::suite![
-    random, large, arrays, bad_input, batch, builtin, contexts, dyn_views, host, options, staging
+    random, layouts, large, detours, arrays, bad_input, batch, builtin, contexts, dyn_views, host,
+    options, staging
 ];

@@ -2,9 +2,9 @@
 
 use super::rows::Kind::{Device as OnGpu, Host};
 use super::rows::{Route, Rows};
-use super::support::{KIB, MIB, SLOW, assert_same, noise};
-use crate::common::Gpu;
-use cuda_safe::{Context, CopyOptions, Device, Engine, Stream};
+use super::support::{KIB, Log, MIB, SLOW, assert_same, noise};
+use crate::common::{Gate, Gpu, eventually, threads_named};
+use cuda_safe::{Context, CopyBatch, CopyOptions, Device, Engine, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, skip, tests};
 use cuda_sys::CUresult;
 use std::thread;
@@ -15,6 +15,10 @@ tests![
     staged_copies_wait_for_earlier_work,
     threads_can_stage_at_once,
     staging_can_be_limited_and_switched_off,
+    copies_of_a_few_mib_are_staged_once_there_have_been_many.isolated(),
+    a_batch_stages_its_copies_together.isolated(),
+    a_stalled_copy_does_not_hold_up_another_threads.isolated(),
+    the_helpers_end_when_they_are_idle.isolated(),
     small_copies_never_touch_staging.sim_only(),
     pinned_memory_is_bounded_and_given_back.sim_only(),
     the_driver_copies_when_no_memory_can_be_pinned.sim_only(),
@@ -157,6 +161,101 @@ fn staging_can_be_limited_and_switched_off() -> TestResult {
         ..Route::new(&stream, OnGpu, Host)
     };
     assert_eq!(flat.check(route)?, Engine::Driver);
+    Ok(())
+}
+
+fn copies_of_a_few_mib_are_staged_once_there_have_been_many() -> TestResult {
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    needs_threads(&context)?;
+    let engines =
+        (0..12).map(|_| Rows::flat(3 * MIB + 1, 1, 2).check(Route::new(&stream, OnGpu, Host)));
+    let engines = engines.collect::<TestResult<Vec<_>>>()?;
+    assert_eq!(engines[..11], [Engine::Driver; 11]);
+    assert_eq!(engines[11], Engine::Staged);
+    assert_eq!(
+        both_ways(Rows::flat(4 * MIB, 0, 0), &stream, &stream)?,
+        [Engine::Staged; 2]
+    );
+    assert_eq!(
+        both_ways(Rows::flat(2 * MIB, 0, 0), &stream, &stream)?,
+        [Engine::Driver; 2]
+    );
+    Ok(())
+}
+
+fn a_batch_stages_its_copies_together() -> TestResult {
+    let (
+        log,
+        Gpu {
+            context, stream, ..
+        },
+    ) = (Log::install(), Gpu::primary()?);
+    needs_threads(&context)?;
+    let (data, size) = (noise::<u8>(LARGE), 700 * KIB + 1);
+    let (old, mut back) = (stream.upload(&data)?, vec![0; LARGE]);
+    let new = stream.zeroed::<u8>(LARGE)?.into_shared();
+    let mut batch = CopyBatch::new();
+    for (index, (up, down)) in data.chunks(size).zip(back.chunks_mut(size)).enumerate() {
+        let part = index * size..index * size + up.len();
+        batch.push(new.region_mut(part.clone())?, up)?;
+        batch.push(down, old.region(part)?)?;
+    }
+    log.take("");
+    stream.copy_batch(&batch)?;
+    assert_eq!(
+        log.take("staging"),
+        [format!("staging {} copies together", batch.len())]
+    );
+    drop(batch);
+    assert_same(&back, &data, "downloads");
+    assert_same(&stream.download(&new)?, &data, "uploads");
+    Ok(())
+}
+
+fn a_stalled_copy_does_not_hold_up_another_threads() -> TestResult {
+    let (
+        log,
+        Gpu {
+            context, stream, ..
+        },
+    ) = (Log::install(), Gpu::primary()?);
+    needs_threads(&context)?;
+    let (data, stalled, other) = (
+        noise::<u8>(LARGE),
+        context.new_stream()?,
+        context.new_stream()?,
+    );
+    let [mut first, mut second] = [stream.upload(&data)?, stream.upload(&data)?];
+    stream.synchronize()?;
+    // The copy's own stream is idle, and its destination is not.
+    let gate = Gate::on(&stalled)?;
+    stalled.copy(first.region_mut(..4)?, &[1; 4])?;
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| other.copy(&mut first, &data));
+        thread::sleep(SLOW);
+        log.take("");
+        stream.copy(&mut second, &data)?;
+        assert_eq!(log.take("staging").len(), 1);
+        assert!(!waiting.is_finished());
+        drop(gate);
+        Ok(waiting.join().unwrap()?)
+    })
+}
+
+fn the_helpers_end_when_they_are_idle() -> TestResult {
+    let Gpu {
+        context, stream, ..
+    } = Gpu::primary()?;
+    needs_threads(&context)?;
+    let mut buffer = stream.zeroed::<u8>(LARGE)?;
+    for _ in 0..2 {
+        stream.copy(&mut buffer, &vec![1; LARGE])?;
+        eventually(|| threads_named("cuda-safe-stage") > 0);
+        assert!(threads_named("cuda-safe-stage") < context.staging_threads());
+        eventually(|| threads_named("cuda-safe-stage") == 0);
+    }
     Ok(())
 }
 

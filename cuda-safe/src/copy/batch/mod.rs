@@ -1,6 +1,7 @@
 //! Many copies as one operation.
 
 mod races;
+mod run;
 mod send;
 mod submit;
 
@@ -139,6 +140,7 @@ impl<'a> CopyBatch<'a> {
         src: Operand<'a>,
         options: Option<CopyOptions>,
     ) -> Result<()> {
+        let options = options.filter(|&options| options != CopyOptions::fastest());
         if let (Some(copy), None) = (flat_copy(&dst, &src), options) {
             self.add_flat(dst.memory, src.memory, copy);
             return Ok(());

@@ -17,10 +17,68 @@ pub(super) struct Touch {
     pub(super) footprint: Footprint,
 }
 
-/// Returns two touches of the same bytes of which one writes. For flat copies it takes O(n log n):
-/// of the earlier touches that reach a new one, the first that conflicts ends the search.
+/// So few touches are compared with each other.
+const FEW: usize = if cfg!(test) { 2 } else { 16 };
+
+/// How often a group is split again. Each time takes O(n log n).
+const DEPTH: u32 = 8;
+
+/// Returns two touches of the same bytes of which one writes.
 pub(super) fn find(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
-    touches.sort_unstable_by_key(|touch| (touch.space, touch.footprint.hull().start));
+    touches.sort_unstable_by_key(|touch| touch.space);
+    (touches.chunk_by_mut(|a, b| a.space == b.space)).find_map(|space| search(space, DEPTH))
+}
+
+/// Boxes that interleave, such as the columns of a matrix, all reach each other. Counted within a row
+/// they lie apart, so they are split into groups by their addresses modulo each stride.
+fn search(touches: &mut [Touch], depth: u32) -> Option<(&Touch, &Touch)> {
+    if !touches.iter().any(|touch| touch.writes) {
+        return None;
+    }
+    let from_middle = touches
+        .iter()
+        .cycle()
+        .skip(touches.len() / 2)
+        .take(touches.len());
+    let sample = from_middle
+        .map(|touch| &touch.footprint)
+        .find(|footprint| footprint.is_box());
+    let Some(sample) = sample.filter(|_| touches.len() > FEW && depth > 0).cloned() else {
+        return sweep(touches);
+    };
+    let mut periods = [u64::MAX].into_iter().chain(sample.strides().rev());
+    let Some(sizes) = periods.find_map(|period| split(touches, period)) else {
+        return sweep(touches);
+    };
+    let mut rest = touches;
+    sizes
+        .into_iter()
+        .find_map(|size| search(rest.split_off_mut(..size)?, depth - 1))
+}
+
+/// Reorders the touches into groups that lie apart modulo `period`. Returns their sizes, if there are several.
+fn split(touches: &mut [Touch], period: u64) -> Option<Vec<usize>> {
+    touches.sort_by_cached_key(|touch| touch.footprint.hull().start % period);
+    let spans = || touches.iter().map(|touch| touch.footprint.modulo(period));
+    // What passes the end of a period comes in again at its start.
+    let mut reach = spans().map(|span| span.end).max()?.saturating_sub(period);
+    let mut starts = Vec::new();
+    for (at, span) in spans().enumerate() {
+        starts.extend((span.start >= reach).then_some(at));
+        reach = reach.max(span.end);
+    }
+    let &[first, _, ..] = &starts[..] else {
+        return None;
+    };
+    touches.rotate_left(first);
+    starts.push(first + touches.len());
+    Some(starts.windows(2).map(|pair| pair[1] - pair[0]).collect())
+}
+
+/// For ranges it takes O(n log n): of the earlier touches that reach a new one, the first that conflicts
+/// ends the search.
+fn sweep(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
+    touches.sort_unstable_by_key(|touch| touch.footprint.hull().start);
     let (mut writes, mut reads) = (Vec::<&Touch>::new(), Vec::<&Touch>::new());
     for touch in &*touches {
         let start = touch.footprint.hull().start;
@@ -28,8 +86,7 @@ pub(super) fn find(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
             .into_iter()
             .flatten()
         {
-            earlier
-                .retain(|other| other.space == touch.space && other.footprint.hull().end > start);
+            earlier.retain(|other| other.footprint.hull().end > start);
             if let Some(other) = earlier
                 .iter()
                 .find(|other| other.footprint.overlaps(&touch.footprint))

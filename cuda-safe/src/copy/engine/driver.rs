@@ -11,7 +11,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 #[inline(always)]
-pub(in crate::copy) fn pieces(context: &Context, transfer: &Transfer<'_>) -> Pieces {
+pub(in crate::copy) fn grids(context: &Context, transfer: &Transfer<'_>) -> [Grid; 2] {
     let grid = |memory: Memory<'_>| match memory {
         Memory::Array(level) => Grid::Array {
             pitch: level.pitch,
@@ -21,7 +21,13 @@ pub(in crate::copy) fn pieces(context: &Context, transfer: &Transfer<'_>) -> Pie
             max_pitch: context.limits().max_pitch,
         },
     };
-    Pieces::new(&transfer.geometry, grid(transfer.dst), grid(transfer.src))
+    [grid(transfer.dst), grid(transfer.src)]
+}
+
+#[inline(always)]
+pub(super) fn pieces(context: &Context, transfer: &Transfer<'_>) -> Pieces {
+    let [dst, src] = grids(context, transfer);
+    Pieces::new(&transfer.geometry, dst, src)
 }
 
 #[inline]

@@ -12,13 +12,13 @@ pub(in crate::copy) unsafe fn copy(geometry: &Geometry) {
         ($($width:literal)*) => {
             match geometry.width {
                 // SAFETY: each run is part of the sides that the caller vouches for.
-                $($width => for_each_run(geometry, |dst, src| unsafe { ptr::copy_nonoverlapping(src, dst, $width) }),)*
+                $($width => for_each_run::<$width>(geometry, |dst, src| unsafe { ptr::copy_nonoverlapping(src, dst, $width) }),)*
                 // SAFETY: likewise.
-                width => for_each_run(geometry, |dst, src| unsafe { ptr::copy_nonoverlapping(src, dst, width) }),
+                width => for_each_run::<0>(geometry, |dst, src| unsafe { ptr::copy_nonoverlapping(src, dst, width) }),
             }
         };
     }
-    by_width!(1 2 4 8 16);
+    by_width!(1 2 3 4 6 8 12 16);
 }
 
 /// Like `copy`, for a destination much larger than the cache: long runs are written past it, which
@@ -31,7 +31,7 @@ pub(in crate::copy) unsafe fn copy_past_cache(geometry: &Geometry) {
     if geometry.width >= 1024 {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         const LINE: usize = 64;
-        for_each_run(geometry, |dst, src| {
+        for_each_run::<0>(geometry, |dst, src| {
             let head = dst.addr().wrapping_neg() % LINE;
             let tail = head + (geometry.width - head) / LINE * LINE;
             // SAFETY: every offset is within the run, and the streaming stores are aligned.
@@ -53,20 +53,34 @@ pub(in crate::copy) unsafe fn copy_past_cache(geometry: &Geometry) {
     unsafe { copy(geometry) }
 }
 
-#[inline]
-fn for_each_run(geometry: &Geometry, run: impl Fn(*mut u8, *const u8)) {
-    let (&(len, dst_stride, src_stride), outer) =
-        geometry.axes.split_first().unwrap_or((&(1, 0, 0), &[]));
-    for (dst, src) in geometry.starts(outer) {
-        let (dst, src) = (
-            with_exposed_provenance_mut::<u8>(dst as usize),
-            with_exposed_provenance::<u8>(src as usize),
-        );
-        (0..len as isize).for_each(|index| {
+/// `WIDTH` is the geometry's, or 0. The usual strides are constants too, so that their loops are vectorized.
+#[inline(always)]
+fn for_each_run<const WIDTH: isize>(geometry: &Geometry, run: impl Fn(*mut u8, *const u8)) {
+    let axis = |at: usize| geometry.axes.get(at).copied().unwrap_or((1, 0, 0));
+    let (mut inner, mut middle) = (axis(0), axis(1));
+    if inner.0 < 8 && middle.0 > inner.0 && geometry.bytes() <= 256 << 10 {
+        (inner, middle) = (middle, inner);
+    }
+    let line = |dst: *mut u8, src: *const u8, [to, from]: [isize; 2]| {
+        for index in 0..inner.0 as isize {
             run(
-                dst.wrapping_offset(index * dst_stride),
-                src.wrapping_offset(index * src_stride),
-            )
-        });
+                dst.wrapping_offset(index * to),
+                src.wrapping_offset(index * from),
+            );
+        }
+    };
+    for (dst, src) in geometry.starts(geometry.axes.get(2..).unwrap_or_default()) {
+        for index in 0..middle.0 as isize {
+            let dst =
+                with_exposed_provenance_mut::<u8>(dst as usize).wrapping_offset(index * middle.1);
+            let src = with_exposed_provenance::<u8>(src as usize).wrapping_offset(index * middle.2);
+            match [inner.1, inner.2] {
+                strides if WIDTH == 0 => line(dst, src, strides),
+                strides if strides == [WIDTH, -WIDTH] => line(dst, src, [WIDTH, -WIDTH]),
+                strides if strides == [WIDTH, 2 * WIDTH] => line(dst, src, [WIDTH, 2 * WIDTH]),
+                strides if strides == [WIDTH, 0] => line(dst, src, [WIDTH, 0]),
+                strides => line(dst, src, strides),
+            }
+        }
     }
 }

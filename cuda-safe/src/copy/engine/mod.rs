@@ -1,4 +1,4 @@
-//! What carries copies out, a file for each [`Engine`].
+//! What carries copies out: a file for each [`Engine`], and for each way around a layout that it cannot take.
 //!
 //! All of it runs inside `submit`, with the transfer's claims ordered and its memory borrowed.
 
@@ -7,11 +7,15 @@ mod bounce;
 pub(super) mod driver;
 pub(super) mod host;
 pub(super) mod kernel;
+mod packed;
 mod peer;
-mod staged;
+mod relay;
+pub(super) mod staged;
+
+pub(super) use relay::Scratch;
 
 use super::SourceOrder;
-use super::plan::{Engine, Side};
+use super::plan::{BUFFERED_UPLOAD, Engine, Side};
 use super::route::Plan;
 use super::submit::{Blocks, Stage};
 use super::transfer::Transfer;
@@ -23,10 +27,6 @@ use crate::order::Queue;
 /// to. From 1 MiB on it is known not to.
 const READ_DURING_CALL: usize = 64 << 10;
 
-/// Up to this size a flat upload is left to the driver's own buffer. On an H100 it takes 1 MiB without
-/// waiting for the stream, and waits at 6 MiB.
-const BUFFERED_UPLOAD: usize = 2 << 20;
-
 impl Plan {
     /// Returns whether the driver's call would wait for a busy stream. No other thread can create an
     /// event or a stream meanwhile, so the caller waits first.
@@ -34,11 +34,7 @@ impl Plan {
     pub(super) fn waits_in_driver(&self, queue: &Queue<'_>, transfer: &Transfer<'_>) -> bool {
         let is_buffered =
             || self.is_pageable_row(transfer) && transfer.geometry.width <= BUFFERED_UPLOAD;
-        // The host's own copy makes no such call, and waits by itself.
-        self.engine != Engine::Host
-            && self.blocks() != Blocks::Never
-            && !queue.is_capturing()
-            && !is_buffered()
+        self.blocks() != Blocks::Never && !queue.is_capturing() && !is_buffered()
     }
 
     #[inline]
@@ -50,62 +46,78 @@ impl Plan {
 
     /// Does what may take long, before any lock is held.
     #[inline(always)]
-    pub(super) fn prepare(&mut self, queue: &Queue<'_>) {
-        if self.engine == Engine::Kernel && kernel::load(queue).is_none() {
-            self.engine = self.route.driver_engine();
+    pub(super) fn prepare(&mut self, queue: &Queue<'_>, transfer: &Transfer<'_>) {
+        if self.way.engine == Engine::Kernel
+            && kernel::load(queue.context(), kernel::needed(transfer)).is_none()
+        {
+            self.way.engine = self.route.driver_engine();
         }
     }
 
-    /// Queues the copy of a plan that has been prepared.
+    /// Queues the copy of a plan that has been prepared. What cannot start leaves it to the next best way.
     #[inline(always)]
     pub(super) fn execute(
+        mut self,
+        queue: &Queue<'_>,
+        transfer: &Transfer<'_>,
+        may_read_ahead: bool,
+        scratch: &mut Scratch,
+    ) -> Result<Stage> {
+        if let Some(relay) = self.way.relay.take()
+            && !(relay.is_optional && queue.is_idle()?)
+            && let Some(stage) = relay::copy(queue, transfer, relay.follows, scratch)?
+        {
+            return Ok(stage);
+        }
+        if self.way.engine == Engine::Host {
+            queue.drain()?;
+            // SAFETY: the stream has passed its waits, and the access is open.
+            unsafe { host::copy(&transfer.geometry) };
+            return Ok(Stage::Finished);
+        }
+        if self.way.engine == Engine::Staged {
+            if let Some(outcome) = staged::copy(queue, &[transfer]) {
+                return outcome.map(|()| Stage::Finished);
+            }
+            self.way.engine = self.route.driver_engine();
+        }
+        match self.route.pageable_end() {
+            Some(host) if self.way.packs => packed::copy(self, queue, transfer, host),
+            _ => self.execute_as_it_is(queue, transfer, may_read_ahead),
+        }
+    }
+
+    /// Hands the layout to a kernel or to the driver.
+    #[inline(always)]
+    fn execute_as_it_is(
         &self,
         queue: &Queue<'_>,
         transfer: &Transfer<'_>,
         may_read_ahead: bool,
     ) -> Result<Stage> {
         let context = queue.context();
-        let one_pageable_row = self.is_pageable_row(transfer);
-        let stage = |released| {
-            if released {
-                Stage::Released
-            } else {
-                Stage::Queued
-            }
-        };
-        match self.engine {
-            Engine::Host => {
-                queue.drain()?;
-                // SAFETY: the stream has passed its waits, and the access is open.
-                unsafe { host::copy(&transfer.geometry) };
-                return Ok(Stage::Finished);
-            }
+        if self.waits_in_driver(queue, transfer) {
+            queue.synchronize()?;
+        }
+        let is_released = match self.way.engine {
             Engine::Attributes => {
                 let attributes = self.effective(may_read_ahead);
                 attributes::copy(queue, transfer, attributes)?;
-                let small = transfer.geometry.width <= READ_DURING_CALL;
-                return Ok(stage(
-                    one_pageable_row && small && attributes.order == SourceOrder::DuringCall,
-                ));
+                attributes.order == SourceOrder::DuringCall
+                    && self.is_pageable_row(transfer)
+                    && transfer.geometry.width <= READ_DURING_CALL
             }
-            Engine::Kernel => {
-                if let Some(kernels) = kernel::load(queue) {
-                    return kernels.copy(queue.raw(), transfer).map(|()| Stage::Queued);
-                }
+            Engine::Kernel => kernel::copy(queue, transfer).map(|()| false)?,
+            Engine::Peer => peer::copy(queue, transfer).map(|()| false)?,
+            _ => {
+                driver::copy(context, queue.raw(), transfer)?;
+                self.is_pageable_row(transfer) && driver::has_copied(context, transfer.geometry.src)
             }
-            Engine::Staged => {
-                if let Some(outcome) = staged::copy(queue, transfer) {
-                    return outcome.map(|()| Stage::Finished);
-                }
-            }
-            Engine::Driver | Engine::Peer => {}
-        }
-        if self.route.driver_engine() == Engine::Peer {
-            return peer::copy(queue, transfer).map(|()| Stage::Queued);
-        }
-        driver::copy(context, queue.raw(), transfer)?;
-        Ok(stage(
-            one_pageable_row && driver::has_copied(context, transfer.geometry.src),
-        ))
+        };
+        Ok(if is_released {
+            Stage::Released
+        } else {
+            Stage::Queued
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::End;
 use crate::layout::{Axis, Geometry};
 use smallvec::SmallVec;
 
@@ -15,15 +16,17 @@ pub(in crate::copy) struct Chunks {
 }
 
 impl Chunks {
-    /// Cuts `geometry` into chunks of at most `limit` bytes. The buffer follows the side that
-    /// `stride` picks, which thereby gets the longest runs.
-    pub(in crate::copy) fn new(
-        geometry: &Geometry,
-        limit: usize,
-        stride: impl Fn(&Axis) -> isize,
-    ) -> Self {
+    /// Cuts `geometry` into chunks of at most `limit` bytes. The buffer follows one `end`, which thereby
+    /// gets the longest runs.
+    pub(in crate::copy) fn new(geometry: &Geometry, limit: usize, end: End) -> Self {
+        let mut start = Geometry::flat(geometry.dst, geometry.src, 1);
         let mut axes = SmallVec::<[Axis; 6]>::from_slice(&geometry.axes);
-        axes.sort_by_key(|axis| stride(axis).unsigned_abs());
+        for axis in axes.iter_mut().filter(|axis| end.stride(axis) < 0) {
+            start.advance(*axis, axis.0 - 1);
+            (axis.1, axis.2) = (-axis.1, -axis.2);
+        }
+        // An axis that repeats goes last.
+        axes.sort_by_key(|axis| end.stride(axis).unsigned_abs().wrapping_sub(1));
         axes.insert(0, (geometry.width, 1, 1));
         let (mut cut, mut inner) = (0, 1);
         while cut + 1 < axes.len() && inner * axes[cut].0 <= limit {
@@ -31,7 +34,7 @@ impl Chunks {
             cut += 1;
         }
         Self {
-            start: Geometry::flat(geometry.dst, geometry.src, 1),
+            start,
             axes,
             cut,
             step: limit / inner,
@@ -48,9 +51,8 @@ impl Chunks {
             .fold(self.per_line(), |count, axis| count * axis.0)
     }
 
-    /// Returns the two legs of a chunk: from the source into the buffer at `via`, and from there to
-    /// the destination.
-    pub(in crate::copy) fn get(&self, index: usize, via: u64) -> (Geometry, Geometry) {
+    /// Returns where a chunk starts, and its axes.
+    fn locate(&self, index: usize) -> (Geometry, SmallVec<[Axis; 6]>) {
         let mut start = self.start.clone();
         let first = index % self.per_line() * self.step;
         start.advance(self.axes[self.cut], first);
@@ -61,6 +63,18 @@ impl Chunks {
         }
         let mut axes = SmallVec::<[Axis; 6]>::from_slice(&self.axes[..=self.cut]);
         axes[self.cut].0 = self.step.min(axes[self.cut].0 - first);
+        (start, axes)
+    }
+
+    pub(in crate::copy) fn get(&self, index: usize) -> Geometry {
+        let (start, axes) = self.locate(index);
+        Geometry::collapse(start.dst, start.src, axes[0].0, axes[1..].iter().copied())
+    }
+
+    /// Returns the two legs of a chunk: from the source into the buffer at `via`, and from there to
+    /// the destination.
+    pub(in crate::copy) fn legs(&self, index: usize, via: u64) -> (Geometry, Geometry) {
+        let (start, axes) = self.locate(index);
         let width = axes[0].0;
         let packed = || {
             axes[1..].iter().scan(width, |bytes, &axis| {

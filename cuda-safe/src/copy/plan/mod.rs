@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod choose;
 mod chunks;
 pub(super) mod kernel;
 mod pieces;
@@ -9,16 +10,17 @@ mod pieces;
 mod tests;
 mod thresholds;
 
+pub(super) use choose::{BUFFERED_UPLOAD, Means, STAGED_IN_BATCH, Staging, Way};
 pub(super) use chunks::Chunks;
 pub(super) use pieces::{Grid, Pieces, Pitches};
-use thresholds::queues_faster;
-pub(super) use thresholds::{
-    LONG_ROW, Residence, batch_beats_driver, beats_driver, bytes_in_flight,
-};
+pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, bytes_in_flight};
 
-use crate::layout::Geometry;
+use super::options::Engines;
+use crate::layout::Axis;
 
-/// What carries a copy out. See [`Stream::copy_engine`](crate::Stream::copy_engine).
+/// What carries a copy's bytes from one place to the other. See [`Stream::copy_engine`](crate::Stream::copy_engine).
+///
+/// Where that cannot take the layout, the CPU or a built-in kernel rearranges them at one end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
@@ -30,7 +32,7 @@ pub enum Engine {
     Attributes,
     /// A built-in kernel: for narrow rows, steps and permuted axes.
     Kernel,
-    /// A few threads and pinned bounce buffers: for large copies of ordinary host memory.
+    /// A few threads, and buffers of the library's own: for large copies of ordinary host memory.
     Staged,
     /// The CPU: between ordinary host memory and any host memory.
     Host,
@@ -95,12 +97,35 @@ impl Side {
     }
 }
 
+/// One of a copy's two sides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Dst,
+    Src,
+}
+
+impl End {
+    #[inline]
+    pub(super) fn stride(self, axis: &Axis) -> isize {
+        self.pick(axis.1, axis.2)
+    }
+
+    #[inline]
+    pub(super) fn pick<T>(self, dst: T, src: T) -> T {
+        if self == Self::Dst { dst } else { src }
+    }
+
+    #[inline]
+    pub(super) fn other(self) -> Self {
+        self.pick(Self::Src, Self::Dst)
+    }
+}
+
 /// What the caller has asked for, as far as this driver can give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Request {
-    Fastest,
-    PlainCalls,
-    AttributeCalls,
+pub(super) struct Request {
+    pub(super) engines: Engines,
+    pub(super) has_attributes: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,23 +136,8 @@ pub(super) struct Route {
     /// Where pinned memory has another address on the GPU, as under WSL2, the driver's batch calls are
     /// reported to fault on the host's. Any slice may be pinned memory.
     pub(super) batches_host_memory: bool,
-    /// The built-in kernels have been loaded, so using one costs no compilation.
+    /// The kernels for small boxes have been loaded, so using one costs no compilation.
     pub(super) has_kernels: bool,
-}
-
-/// At these sizes staging takes 0.8 to 1.04 of the driver's time on an H200, with the host buffer in
-/// the cache. It gains from there on.
-const STAGED_UPLOAD: usize = 8 << 20;
-const STAGED_DOWNLOAD: usize = 16 << 20;
-
-/// A layout that would take the driver this many calls is staged from this size on.
-const STAGED_SCATTER: (usize, usize) = (64, 64 << 10);
-
-/// A graph's update cannot change the address of a strided copy by the driver, and can that of a kernel.
-/// Over the bus, only small copies are worth a kernel for that.
-fn stays_updatable(geometry: &Geometry, to: Residence, from: Residence) -> bool {
-    let is_on_device = (to, from) == (Residence::Device, Residence::Device);
-    !geometry.axes.is_empty() && (is_on_device || geometry.bytes() <= 64 << 10)
 }
 
 impl Route {
@@ -149,53 +159,12 @@ impl Route {
             && (self.batches_host_memory || !has_host_side)
     }
 
-    /// `calls` counts the driver calls that the copy would take, and `threads` those for staging.
-    #[inline(always)]
-    pub(super) fn choose(
-        self,
-        geometry: &Geometry,
-        request: Request,
-        calls: impl Fn() -> usize,
-        threads: impl Fn() -> usize,
-    ) -> Engine {
-        let Self { dst, src, .. } = self;
-        if self.is_host_to_host() && (dst == Side::Pageable || src == Side::Pageable) {
-            return Engine::Host;
-        }
-        let Geometry { width, axes, .. } = geometry;
-        let calls = || if axes.is_empty() { 1 } else { calls() };
-        let stages = |device: Side, threshold: usize| {
-            let bytes = geometry.bytes();
-            matches!(
-                device,
-                Side::Device {
-                    distance: Distance::Own | Distance::SameGpu,
-                    ..
-                }
-            ) && bytes >= STAGED_SCATTER.1
-                && ((bytes >= threshold && threads() > 1)
-                    || (calls() >= STAGED_SCATTER.0 && threads() > 0))
-        };
-        match (request, dst.for_kernel(), src.for_kernel()) {
-            (Request::AttributeCalls, ..) if self.suits_batch_calls() => Engine::Attributes,
-            (Request::Fastest, Some(to), Some(from))
-                if beats_driver(geometry.dst, geometry.src, *width, axes, to, from)
-                    || (self.has_kernels && queues_faster(axes, to, from))
-                    || (self.capturing
-                        && self.distance() == Distance::Own
-                        && stays_updatable(geometry, to, from))
-                    || calls() > 1 =>
-            {
-                Engine::Kernel
-            }
-            (Request::Fastest, ..) if src == Side::Pageable && stages(dst, STAGED_UPLOAD) => {
-                Engine::Staged
-            }
-            (Request::Fastest, ..) if dst == Side::Pageable && stages(src, STAGED_DOWNLOAD) => {
-                Engine::Staged
-            }
-            _ => self.driver_engine(),
-        }
+    /// Returns the side that is ordinary host memory, if one is.
+    #[inline]
+    pub(super) fn pageable_end(self) -> Option<End> {
+        [End::Src, End::Dst]
+            .into_iter()
+            .find(|end| end.pick(self.dst, self.src) == Side::Pageable)
     }
 
     /// Returns the engine that can do any copy to or from a GPU.

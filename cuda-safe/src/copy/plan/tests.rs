@@ -1,4 +1,7 @@
-use super::{Chunks, Distance, Engine, Grid, Pieces, Pitches, Request, Route, Side};
+use super::{
+    Chunks, Distance, End, Engine, Engines, Grid, Means, Pieces, Pitches, Request, Route, Side,
+    Staging, Way,
+};
 use crate::layout::{Axis, Geometry};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -116,14 +119,16 @@ proptest! {
         limit in 1..200usize,
         follows_source: bool,
     ) {
-        let chunks = Chunks::new(&geometry, limit, |axis| if follows_source { axis.2 } else { axis.1 });
+        let chunks = Chunks::new(&geometry, limit, if follows_source { End::Src } else { End::Dst });
         let mut moved = Vec::new();
         for index in 0..chunks.count() {
-            let (inward, outward) = chunks.get(index, VIA);
+            let (inward, outward) = chunks.legs(index, VIA);
             let buffer = BTreeMap::from_iter(bytes(&inward));
             prop_assert!(inward.bytes() <= limit);
             prop_assert!(buffer.keys().copied().eq(VIA..VIA + inward.bytes() as u64));
-            moved.extend(bytes(&outward).into_iter().map(|(dst, via)| (dst, buffer[&via])));
+            let part = Vec::from_iter(bytes(&outward).into_iter().map(|(dst, via)| (dst, buffer[&via])));
+            prop_assert_eq!(&part, &bytes(&chunks.get(index)));
+            moved.extend(part);
         }
         moved.sort_unstable();
         prop_assert_eq!(moved, bytes(&geometry));
@@ -138,6 +143,30 @@ const fn device(distance: Distance, reachable: bool) -> Side {
     }
 }
 
+/// A context with so many threads for staging.
+struct Threads(usize);
+
+impl Means for Threads {
+    fn grids(&self) -> [Grid; 2] {
+        [Grid::Linear { max_pitch: 1 << 31 }; 2]
+    }
+
+    fn staging(&self) -> Staging {
+        Staging {
+            threads: self.0,
+            is_busy: false,
+            together: 0,
+        }
+    }
+}
+
+const fn request(engines: Engines, has_attributes: bool) -> Request {
+    Request {
+        engines,
+        has_attributes,
+    }
+}
+
 #[test]
 fn the_planner_follows_its_table() {
     use Engine::{Attributes, Driver, Host, Kernel, Peer, Staged};
@@ -147,24 +176,23 @@ fn the_planner_follows_its_table() {
     const OPEN: Side = device(Distance::OtherGpu, true);
     const FAR: Side = device(Distance::OtherGpu, false);
 
-    // Each is a width, axes, and the driver calls that they take.
-    type Shape = (usize, &'static [Axis], usize);
-    const SMALL: Shape = (4_096, &[], 1);
-    const LARGE: Shape = (1 << 30, &[], 1);
-    const FACE: Shape = (8, &[(1 << 18, 8, 4_096)], 1);
-    const TURNED: Shape = (8, &[(256, 8, 2_048), (256, 2_048, 8)], 256);
+    type Shape = (usize, &'static [Axis]);
+    const SMALL: Shape = (4_096, &[]);
+    const LARGE: Shape = (1 << 30, &[]);
+    const FACE: Shape = (8, &[(1 << 18, 8, 4_096)]);
+    const TURNED: Shape = (8, &[(256, 8, 2_048), (256, 2_048, 8)]);
 
     // The engine with no options, with the driver only, with attributes, and in a capture.
-    for (dst, src, (width, axes, calls), engines) in [
+    for (dst, src, (width, axes), engines) in [
         (OWN, OWN, SMALL, &[Driver, Driver, Attributes, Driver][..]),
         (OWN, OWN, LARGE, &[Driver, Driver, Attributes, Driver]),
         (OWN, OWN, FACE, &[Kernel, Driver, Attributes, Kernel]),
-        (OWN, OWN, TURNED, &[Kernel, Driver, Attributes, Kernel]),
+        (OWN, OWN, TURNED, &[Kernel, Driver, Kernel, Kernel]),
         (OWN, NEAR, SMALL, &[Peer, Peer, Attributes, Driver]),
         (NEAR, OWN, FACE, &[Kernel, Peer, Attributes, Kernel]),
         (OWN, FAR, SMALL, &[Peer, Peer, Peer, Driver]),
         (FAR, OWN, TURNED, &[Peer, Peer, Peer, Driver]),
-        (OWN, OPEN, TURNED, &[Kernel, Peer, Peer, Kernel]),
+        (OWN, OPEN, TURNED, &[Kernel, Peer, Kernel, Kernel]),
         (Pinned, OWN, LARGE, &[Driver, Driver, Attributes, Driver]),
         (Pinned, OWN, FACE, &[Kernel, Driver, Attributes, Kernel]),
         (NEAR, Pinned, SMALL, &[Driver, Driver, Attributes, Driver]),
@@ -184,7 +212,7 @@ fn the_planner_follows_its_table() {
         (OWN, Pageable, SMALL, &[Driver, Driver, Attributes]),
         (OWN, Pageable, LARGE, &[Staged, Driver, Attributes]),
         (Pageable, NEAR, LARGE, &[Staged, Driver, Attributes]),
-        (Pageable, OWN, TURNED, &[Staged, Driver, Attributes]),
+        (Pageable, OWN, TURNED, &[Staged, Driver, Staged]),
         (FAR, Pageable, LARGE, &[Peer, Peer, Peer]),
         (
             Array(Distance::Own),
@@ -197,10 +225,10 @@ fn the_planner_follows_its_table() {
     ] {
         let geometry = Geometry::collapse(DST, SRC, width, axes.iter().copied());
         let requests = [
-            Request::Fastest,
-            Request::PlainCalls,
-            Request::AttributeCalls,
-            Request::Fastest,
+            request(Engines::Fastest, false),
+            request(Engines::DriverOnly, false),
+            request(Engines::PreferDriver, true),
+            request(Engines::Fastest, false),
         ];
         for (column, (request, &engine)) in requests.into_iter().zip(engines).enumerate() {
             let route = Route {
@@ -210,9 +238,9 @@ fn the_planner_follows_its_table() {
                 batches_host_memory: true,
                 has_kernels: false,
             };
-            let chosen = route.choose(&geometry, request, || calls, || 8);
+            let chosen = route.choose(&geometry, request, &Threads(8)).engine;
             assert_eq!(chosen, engine, "{route:?} {request:?} {geometry:?}");
-            assert_ne!(route.choose(&geometry, request, || calls, || 0), Staged);
+            assert_ne!(route.choose(&geometry, request, &Threads(0)).engine, Staged);
         }
     }
 }
@@ -242,13 +270,15 @@ proptest! {
     #[test]
     fn the_planner_picks_only_an_engine_that_can_do_the_copy(
         (dst, src, geometry) in (any_side(), any_side(), geometry()),
-        (scale, calls, threads) in (0..24, 1..200usize, 0..3usize),
-        request in prop::sample::select(vec![Request::Fastest, Request::PlainCalls, Request::AttributeCalls]),
+        (scale, threads, has_attributes) in (0..24, 0..3usize, any::<bool>()),
+        engines in prop::sample::select(vec![Engines::Fastest, Engines::PreferDriver, Engines::DriverOnly]),
         [capturing, batches_host_memory, has_kernels] in any::<[bool; 3]>(),
     ) {
         let route = Route { dst, src, capturing, batches_host_memory, has_kernels };
-        let geometry = Geometry { width: geometry.width << scale, ..geometry };
-        let (sides, engine) = ([dst, src], route.choose(&geometry, request, || calls, || threads));
+        let axes = geometry.axes.iter().map(|&(len, dst, src)| (len, dst << scale, src << scale)).collect();
+        let (sides, geometry) = ([dst, src], Geometry { width: geometry.width << scale, axes, ..geometry });
+        let Way { engine, packs, relay } = route.choose(&geometry, request(engines, has_attributes), &Threads(threads));
+        let may_help = engines != Engines::DriverOnly;
         let is_near = |side: &Side| matches!(side, Side::Device { distance, .. } if *distance != Distance::OtherGpu);
         let in_reach = |side: &Side| matches!(side, Side::Pinned | Side::Device { reachable: true, .. });
         let (on_host, has_slice) = (sides.iter().filter(|side| side.on_host()).count(), sides.contains(&Side::Pageable));
@@ -256,11 +286,13 @@ proptest! {
         prop_assert_eq!(engine == Engine::Host, on_host == 2 && has_slice);
         prop_assert!(match engine {
             Engine::Host => true,
-            Engine::Kernel => request == Request::Fastest && sides.iter().all(in_reach),
-            Engine::Staged => request == Request::Fastest && threads > 0 && has_slice && sides.iter().any(is_near),
-            Engine::Attributes => request == Request::AttributeCalls && !is_far && on_host <= usize::from(batches_host_memory),
+            Engine::Kernel => may_help && sides.iter().all(in_reach),
+            Engine::Staged => may_help && threads > 0 && has_slice && sides.iter().any(is_near),
+            Engine::Attributes => has_attributes && !is_far && on_host <= usize::from(batches_host_memory),
             Engine::Peer => !capturing && route.distance() != Distance::Own,
             Engine::Driver => capturing || !is_far,
         }, "{:?}", engine);
+        prop_assert!(!packs || (may_help && has_slice && threads > 0));
+        prop_assert!(relay.is_none() || (may_help && !sides.iter().all(in_reach)));
     }
 }

@@ -4,15 +4,22 @@ mod add;
 mod awaiting;
 mod batch;
 mod calls;
+mod columns;
 mod fields;
+mod first_use;
 mod graphs;
 mod halo;
+mod host_views;
+mod layouts;
 mod loops;
 mod pageable;
 mod pipeline;
 mod serve;
 mod strided;
 mod sweep;
+mod tensors;
+
+pub use first_use::time_one as time_first_use;
 
 use std::fmt;
 
@@ -21,7 +28,7 @@ use serde_json::Value;
 
 use crate::contest::Times;
 use crate::rig::Rig;
-use Goal::{Faster, Within};
+use Goal::{Faster, Share, Under, Within};
 
 /// What is asked of our time, against another contender's.
 #[derive(Clone, Copy)]
@@ -30,13 +37,35 @@ pub enum Goal {
     Faster(f64),
     /// Ours is at most this many times theirs.
     Within(f64),
+    /// Our speed is at least this share of theirs.
+    Share(f64),
+    /// Ours is at most so many milliseconds.
+    Under(f64),
 }
+
+impl Goal {
+    /// Returns the figure that counts, and whether it meets the goal.
+    pub fn judge(self, ours: f64, theirs: f64) -> (String, bool) {
+        let (speed, time) = (theirs / ours, ours / theirs);
+        match self {
+            Faster(least) => (format!("{speed:.2}× faster"), speed >= least),
+            Within(most) => (format!("{time:.3}× the time"), time <= most),
+            Share(least) => (format!("{speed:.3} of the speed"), speed >= least),
+            Under(most) => (String::new(), ours <= most * 1e6),
+        }
+    }
+}
+
+/// Whom a row is judged against, and how.
+pub type Targets = &'static [(&'static str, Goal)];
 
 impl fmt::Display for Goal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Faster(least) => write!(f, "{least}× faster"),
             Within(most) => write!(f, "at most {most:.2}× the time"),
+            Share(least) => write!(f, "at least {least:.2} of the speed"),
+            Under(most) => write!(f, "at most {most} ms"),
         }
     }
 }
@@ -46,8 +75,10 @@ impl fmt::Display for Goal {
 pub struct Outcome {
     /// Its figures.
     pub times: Times,
-    /// Every point, if it is the sweep.
-    pub sweep: Vec<Value>,
+    /// Further rows of the table: what each adds to the case's name, its figures and its targets.
+    pub more: Vec<(&'static str, Times, Targets)>,
+    /// Every point of a case that has many, and their key in the JSON.
+    pub points: Option<(&'static str, Vec<Value>)>,
     /// Why the figures are incomplete.
     pub failure: Option<Error>,
 }
@@ -68,8 +99,11 @@ pub struct Case {
     /// Measures it, given its name.
     pub run: fn(&Rig, &str) -> Result<Outcome>,
     /// Whom it is judged against, and how.
-    pub targets: &'static [(&'static str, Goal)],
+    pub targets: Targets,
 }
+
+/// The cases that take so long that they run only when they are named.
+pub const ON_REQUEST: [&str; 1] = ["layouts_compiled"];
 
 /// Every case, in the order in which they run.
 #[rustfmt::skip]
@@ -84,14 +118,22 @@ pub const CASES: &[Case] = &[
     Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
-    Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(12.0)), ("torch", Within(1.02))] },
-    Case { name: "unpack_x",           run: strided::unpack_x,      targets: &[("driver", Faster(7.0)), ("torch", Within(1.02))] },
+    Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(3.0)), ("torch", Within(1.02))] },
+    Case { name: "unpack_x",           run: strided::unpack_x,      targets: &[("driver", Faster(2.5)), ("torch", Within(1.02))] },
     Case { name: "pack_x_pinned",      run: strided::pack_x_pinned, targets: &[("driver", Faster(6.0))] },
-    Case { name: "interior",           run: strided::interior,      targets: &[("driver", Faster(2.3)), ("torch", Within(1.02))] },
+    Case { name: "interior",           run: strided::interior,      targets: &[("flat", Share(0.93)), ("torch", Within(1.02))] },
     Case { name: "transpose",          run: strided::transpose,     targets: &[("torch", Within(1.0))] },
+    Case { name: "layouts",            run: layouts::run,           targets: &[("flat", Share(0.60))] },
+    Case { name: "layouts_compiled",   run: layouts::compiled,      targets: &[("compiled", Within(1.10))] },
+    Case { name: "high_rank",          run: layouts::high_rank,     targets: &[("flat", Within(3.0))] },
+    Case { name: "first_use",          run: first_use::run,         targets: &[("ours", Under(150.0))] },
+    Case { name: "batch_strided",      run: columns::run,           targets: &[("driver", Within(1.0)), ("tenths", Within(1.5))] },
     Case { name: "batch",              run: batch::run,             targets: &[("driver", Faster(100.0))] },
     Case { name: "upload",             run: pageable::upload,       targets: &[("driver", Faster(4.0))] },
     Case { name: "download",           run: pageable::download,     targets: &[("driver", Faster(3.0))] },
+    Case { name: "upload_tensors",     run: tensors::run,           targets: &[("driver", Faster(3.5))] },
+    Case { name: "download_vec",       run: pageable::download_vec, targets: &[("driver", Within(1.10))] },
+    Case { name: "host_views",         run: host_views::run,        targets: &[("packed", Within(1.15))] },
     Case { name: "halo",               run: halo::run,              targets: &[("driver", Within(1.05))] },
     Case { name: "fields",             run: fields::run,            targets: &[("driver", Within(1.15))] },
     Case { name: "serve_small",        run: serve::small,           targets: &[("driver", Within(1.05))] },

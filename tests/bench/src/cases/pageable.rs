@@ -1,12 +1,12 @@
-//! The whole field, to and from ordinary host memory.
+//! Flat copies to and from ordinary host memory.
 
 use anyhow::{Result, ensure};
 
-use super::Outcome;
+use super::{Goal, Outcome};
 use crate::block::{Block, same};
-use crate::contest::{Contest, settled};
+use crate::contest::{Contest, Times, settled};
 use crate::memory::{Memory, Route};
-use crate::raw;
+use crate::raw::{self, cu};
 use crate::rig::Rig;
 
 /// Uploading 1 GiB.
@@ -17,6 +17,57 @@ pub fn upload(rig: &Rig, name: &str) -> Result<Outcome> {
 /// Downloading 1 GiB into memory whose pages exist.
 pub fn download(rig: &Rig, name: &str) -> Result<Outcome> {
     measure(rig, name, Route::ToPageable)
+}
+
+/// Downloading 1 MiB into a new vector, and 8 MiB.
+pub fn download_vec(rig: &Rig, _: &str) -> Result<Outcome> {
+    let [small, large] = rig
+        .size([1 << 17, 1 << 20], [16, 128])
+        .map(|len| into_vec(rig, len));
+    Ok(Outcome {
+        more: vec![("8", large?, &[("driver", Goal::Within(1.10))])],
+        ..small?.into()
+    })
+}
+
+/// Times downloads of `len` words, each of which replaces the last one's vector.
+fn into_vec(rig: &Rig, len: usize) -> Result<Times> {
+    let (stream, data) = (rig.context.new_stream()?, &rig.random()[..len]);
+    let (buffer, mut last) = (stream.upload(data)?, Vec::new());
+    stream.synchronize()?;
+    let mut contest = Contest::new(&mut last);
+    contest.add("ours", |last| {
+        settled(|| Ok(stream.download(&buffer).map(|new| *last = new)?))
+    });
+    contest.add("driver", |last| {
+        settled(|| {
+            let (mut new, stream) = (Vec::<f64>::with_capacity(len), &rig.stream);
+            // SAFETY: the vector has room for the buffer, which is idle, and is full after the synchronize.
+            unsafe {
+                cu!(cuMemcpyDtoHAsync_v2(
+                    new.as_mut_ptr().cast(),
+                    buffer.as_raw(),
+                    8 * len,
+                    stream.as_raw()
+                ))?;
+                raw::synchronize(stream)?;
+                new.set_len(len);
+            }
+            *last = new;
+            Ok(())
+        })
+    });
+    contest.check(
+        |last| {
+            last.clear();
+            Ok(())
+        },
+        |last| {
+            ensure!(same(last, data), "the result is wrong");
+            Ok(())
+        },
+    )?;
+    contest.run(rig.rounds(0.4, 21))
 }
 
 /// Returns our copy and the driver's, checked, each timed from the call to the end of a synchronize.
@@ -71,6 +122,6 @@ fn measure(rig: &Rig, name: &str, route: Route) -> Result<Outcome> {
             })
         })
     });
-    rig.torch.join(rig, name, &mut contest);
+    rig.torch.join(rig, "torch", name, &mut contest);
     Ok(contest.run(rig.rounds(3.0, 7))?.into())
 }

@@ -116,8 +116,14 @@ fn measure(rig: &Rig, route: Route, block: Block, torch: Option<&str>) -> Result
         |memory| memory.spoil(route, &block),
         |memory| memory.verify(route, &block),
     )?;
+    if torch == Some("interior") {
+        let flat = Block::flat(block.shape.iter().product(), 0, 0);
+        contest.add("flat", move |memory| {
+            timer.time(|| memory.ours(route, &flat))
+        });
+    }
     if let Some(case) = torch {
-        rig.torch.join(rig, case, &mut contest);
+        rig.torch.join(rig, "torch", case, &mut contest);
     }
     let mut times = contest.run(rig.rounds(1.2, 51))?;
     if let Some(&shaped) = times.get("driver_3d") {

@@ -1,19 +1,19 @@
-//! Handing a list of flat copies to the batch kernel.
+//! Handing lists of copies to the batch kernels.
 
 use super::Kernels;
 use crate::Result;
 use crate::context::{Current, Extension};
 use crate::copy::engine::bounce::Bounce;
-use crate::copy::plan::kernel::{self as select, BATCH_PIECE};
+use crate::copy::plan::kernel::{self as select, BATCH_PIECE, BoxPiece, Launch};
 use crate::driver::call;
 use crate::order::Queue;
 use crate::sync::{Mutex, lock};
 use std::collections::VecDeque;
-use std::{mem, ptr, slice};
+use std::mem::{self, MaybeUninit};
+use std::{ptr, slice};
 
 /// The size of a list, which the kernel reads in place. A longer batch takes several.
 const LIST_BYTES: usize = 256 << 10;
-const ENTRIES: usize = LIST_BYTES / size_of::<[u64; 3]>();
 
 /// With this many in flight on one stream, the host waits for the oldest of them.
 const MOST_LISTS: usize = 64;
@@ -55,55 +55,77 @@ impl Kernels {
         copies: &[[u64; 3]],
         in_flight: Option<usize>,
     ) -> Result<()> {
-        let lists = queue.context().extension::<Lists>();
         // The copies that remain, and how much of the first is done.
-        let mut rest = (copies, 0);
-        while !rest.0.is_empty() {
-            let Ok(mut list) = lists.take(queue.timeline().id(), queue.current()) else {
-                return one_by_one(queue, rest);
+        let (mut copies, mut done) = (copies, 0);
+        while !copies.is_empty() {
+            let fill = |entries: &mut [MaybeUninit<[u64; 3]>], list| {
+                let (mut count, mut total) = (0, 0);
+                while let ([[dst, src, bytes], later @ ..], Some(entry)) =
+                    (copies, entries.get_mut(count))
+                {
+                    let piece = (bytes - done).min(BATCH_PIECE as u64);
+                    entry.write([dst + done, src + done, piece]);
+                    (count, total, done) = (count + 1, total + piece as usize, done + piece);
+                    if done == *bytes {
+                        (copies, done) = (later, 0);
+                    }
+                }
+                select::batch(list, count, total, in_flight, self.multiprocessors())
             };
-            let queued = self.send_list(queue, &mut list, &mut rest, in_flight);
-            if !list.is_lost() {
-                lock(&lists.0).push_back((queue.timeline().id(), list));
+            match self.send_list(queue, fill) {
+                Some(queued) => queued?,
+                None => return one_by_one(queue, (copies, done)),
             }
-            queued?;
         }
         Ok(())
     }
 
-    fn send_list(
+    /// Queues pieces of boxes that do not depend on each other. `None` means that no memory could be
+    /// pinned for a list, and that some of them may have been queued.
+    pub(in crate::copy) fn batch_boxes(
         &self,
         queue: &Queue<'_>,
-        list: &mut Bounce,
-        (copies, done): &mut (&[[u64; 3]], u64),
-        in_flight: Option<usize>,
-    ) -> Result<()> {
-        list.wait(queue.current())?;
-        let first = ptr::with_exposed_provenance_mut::<[u64; 3]>(list.pages.address() as usize);
-        // SAFETY: the pages are aligned, initialized and this long, and neither the GPU nor another thread has them.
-        let entries = unsafe { slice::from_raw_parts_mut(first, ENTRIES) };
-        let (mut count, mut total) = (0, 0);
-        while let ([[dst, src, bytes], later @ ..], Some(entry)) = (*copies, entries.get_mut(count))
-        {
-            let piece = (bytes - *done).min(BATCH_PIECE as u64);
-            *entry = [dst + *done, src + *done, piece];
-            (count, total, *done) = (count + 1, total + piece as usize, *done + piece);
-            if *done == *bytes {
-                (*copies, *done) = (later, 0);
+        pieces: impl Iterator<Item = BoxPiece>,
+    ) -> Option<Result<()>> {
+        let mut pieces = pieces.peekable();
+        while pieces.peek().is_some() {
+            let fill = |entries: &mut [MaybeUninit<BoxPiece>], list| {
+                let written = entries
+                    .iter_mut()
+                    .zip(&mut pieces)
+                    .map(|(entry, piece)| entry.write(piece));
+                select::batch_boxes(list, written.count())
+            };
+            if let failed @ Err(_) = self.send_list(queue, fill)? {
+                return Some(failed);
             }
         }
-        self.launch(
-            queue.raw(),
-            select::batch(
-                list.pages.for_kernel,
-                count,
-                total,
-                in_flight,
-                self.multiprocessors,
-            ),
-        )?;
-        // SAFETY: the queue's stream is alive, and the list is from its context.
-        unsafe { list.used_on(queue.raw(), queue.current()) }
+        Some(Ok(()))
+    }
+
+    /// Has `fill` write a list, whose address for kernels it is given, and queues the launch that it
+    /// returns. `None` means that there is no list.
+    fn send_list<T>(
+        &self,
+        queue: &Queue<'_>,
+        fill: impl FnOnce(&mut [MaybeUninit<T>], u64) -> Launch,
+    ) -> Option<Result<()>> {
+        let (lists, stream) = (queue.context().extension::<Lists>(), queue.timeline().id());
+        let mut list = lists.take(stream, queue.current()).ok()?;
+        let queued = list.wait(queue.current()).and_then(|()| {
+            let first = ptr::with_exposed_provenance_mut(list.pages.address() as usize);
+            // SAFETY: the pages are aligned and this long, and neither the GPU nor another thread has them.
+            let entries = unsafe { slice::from_raw_parts_mut(first, LIST_BYTES / size_of::<T>()) };
+            let launch = fill(entries, list.pages.for_kernel);
+            super::trace(launch.kernel);
+            self.launch(queue.raw(), launch)?;
+            // SAFETY: the queue's stream is alive, and the list is from its context.
+            unsafe { list.used_on(queue.raw(), queue.current()) }
+        });
+        if !list.is_lost() {
+            lock(&lists.0).push_back((stream, list));
+        }
+        Some(queued)
     }
 }
 

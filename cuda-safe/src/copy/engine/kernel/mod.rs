@@ -1,115 +1,65 @@
 //! The built-in kernels, for what the copy engines do slowly.
 //!
-//! The methods of [`Kernels`] need all memory within reach of the stream.
+//! The methods of [`Kernels`] need all memory within reach of the stream, and their kernel loaded.
 
 mod lists;
+mod load;
+mod recent;
 
-use crate::context::{Current, Extension};
-use crate::copy::plan::kernel::{self as select, Launch, MAX_RANK, NAMES, VALUE_BYTES};
+pub(in crate::copy) use load::{Kernels, if_loaded, load};
+
+use super::driver;
+use crate::Result;
+use crate::copy::plan::kernel::{self as select, Kernel, Launch, MAX_RANK, VALUE_BYTES};
 use crate::copy::transfer::Transfer;
+use crate::driver::call;
 use crate::driver::scope::report;
-use crate::driver::{Handle, call, fetch};
 use crate::layout::Geometry;
 use crate::order::Queue;
-use crate::sync::{Mutex, lock};
-use crate::{Context, Result};
-use cuda_sys::{CUfunc_st, CUmod_st, CUresult, CUstream};
+use cuda_sys::CUstream;
+use recent::Recent;
 use std::ptr;
-use std::sync::OnceLock;
 
-/// Made from `kernels.cu` by `cargo xtask kernels`.
-const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
-
-/// The failures to load that another attempt would only repeat.
-const HOPELESS: [CUresult; 5] = [
-    CUresult::CUDA_ERROR_INVALID_PTX,
-    CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
-    CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
-    CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
-    CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
-];
-
-pub(in crate::copy) struct Kernels {
-    module: Handle<CUmod_st>,
-    functions: Vec<Handle<CUfunc_st>>,
-    multiprocessors: u32,
+/// Returns the destination's and the source's address, as kernels see them.
+pub(in crate::copy) fn addresses(transfer: &Transfer<'_>) -> (u64, u64) {
+    let Geometry { dst, src, .. } = transfer.geometry;
+    (transfer.dst.for_kernel(dst), transfer.src.for_kernel(src))
 }
 
-#[derive(Default)]
-struct Loaded {
-    /// `None` where this driver or GPU cannot run them.
-    kernels: OnceLock<Option<Kernels>>,
-    loading: Mutex<()>,
+/// Returns the kernel that must be loaded for a copy.
+pub(in crate::copy) fn needed(transfer: &Transfer<'_>) -> Kernel {
+    let (dst, src) = addresses(transfer);
+    select::choose(dst, src, transfer.geometry.width, &transfer.geometry.axes)
 }
 
-impl Extension for Loaded {
-    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
-        match (self.kernels.take().flatten(), current) {
-            // SAFETY: the module is ours, its context is alive, and our work has finished.
-            (Some(kernels), Some(_)) => unsafe { call!(cuModuleUnload(kernels.module.0)) },
-            _ => Ok(()),
+/// Queues a copy whose `needed` kernel is loaded.
+pub(in crate::copy) fn copy(queue: &Queue<'_>, transfer: &Transfer<'_>) -> Result<()> {
+    let ((dst, src), Geometry { width, axes, .. }) = (addresses(transfer), &transfer.geometry);
+    let (kernels, kernel) = (queue.context().extension::<Kernels>(), needed(transfer));
+    let (stream, sms) = (queue.raw(), kernels.multiprocessors());
+    if !Kernel::TILES.contains(&kernel) {
+        trace(kernel);
+        return kernels.launch(stream, select::copy(kernel, dst, src, *width, axes, sms));
+    }
+    let geometry = Geometry {
+        dst,
+        src,
+        ..transfer.geometry.clone()
+    };
+    match queue.context().extension::<Recent>().plan(geometry, sms) {
+        Some(launch) => {
+            trace(launch.kernel);
+            kernels.launch(stream, launch)
         }
+        None => driver::copy(queue.context(), stream, transfer),
     }
 }
 
-/// Returns the kernels of the stream's context. The first use loads them, which waits for running
-/// kernels, so it must come before any lock is taken.
-#[inline]
-pub(in crate::copy) fn load<'a>(queue: &Queue<'a>) -> Option<&'a Kernels> {
-    let loaded = queue.context().extension::<Loaded>();
-    loaded
-        .kernels
-        .get()
-        .or_else(|| loaded.load(queue.context()))?
-        .as_ref()
-}
-
-#[inline]
-pub(in crate::copy) fn if_loaded(context: &Context) -> Option<&Kernels> {
-    context.extension::<Loaded>().kernels.get()?.as_ref()
-}
-
-impl Loaded {
-    #[cold]
-    fn load(&self, context: &Context) -> Option<&Option<Kernels>> {
-        let _loading = lock(&self.loading);
-        if self.kernels.get().is_none() {
-            match Kernels::load(context) {
-                Ok(kernels) => drop(self.kernels.set(Some(kernels))),
-                Err(error) => {
-                    report!(
-                        Warn,
-                        "the built-in copy kernels did not load, so the driver will copy: {error}"
-                    );
-                    if HOPELESS.into_iter().any(|code| error.is(code)) {
-                        drop(self.kernels.set(None));
-                    }
-                }
-            }
-        }
-        self.kernels.get()
-    }
+fn trace(kernel: Kernel) {
+    report!(Trace, "copying with the kernel {:?}", kernel.name());
 }
 
 impl Kernels {
-    fn load(context: &Context) -> Result<Self> {
-        // SAFETY: the context is current, and the text ends in a NUL.
-        let module = unsafe { fetch!(|out| cuModuleLoadData(out, PTX.as_ptr().cast())) }?;
-        let find = |name: &&std::ffi::CStr| {
-            // SAFETY: the module is new, and each name ends in a NUL.
-            unsafe { fetch!(|out| cuModuleGetFunction(out, module, name.as_ptr())) }.map(Handle)
-        };
-        match NAMES.iter().map(find).collect() {
-            Ok(functions) => Ok(Self {
-                module: Handle(module),
-                functions,
-                multiprocessors: context.limits().multiprocessors,
-            }),
-            // SAFETY: nothing has used the module.
-            Err(error) => unsafe { call!(cuModuleUnload(module)) }.and(Err(error)),
-        }
-    }
-
     #[inline]
     pub(in crate::copy) fn launch<P>(&self, stream: CUstream, launch: Launch<P>) -> Result<()> {
         self.launch_with(stream, launch, ptr::null())
@@ -123,37 +73,24 @@ impl Kernels {
         mut launch: Launch<P>,
         value: *const [u8; VALUE_BYTES],
     ) -> Result<()> {
-        let (function, [gx, gy, gz], [bx, by, bz]) =
-            (self.functions[launch.kernel].0, launch.grid, launch.block);
+        let (function, [columns, rows]) = (self.function(launch.kernel), launch.grid);
         let mut arguments = [(&raw mut launch.params).cast(), value.cast_mut().cast()];
         // SAFETY: the kernel takes these arguments, and touches only the claimed memory that it describes.
         unsafe {
             call!(cuLaunchKernel(
                 function,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-                0,
+                columns,
+                rows,
+                1,
+                launch.threads,
+                1,
+                1,
+                launch.shared_bytes,
                 stream,
                 arguments.as_mut_ptr(),
                 ptr::null_mut()
             ))
         }
-    }
-
-    pub(in crate::copy) fn copy(&self, stream: CUstream, transfer: &Transfer<'_>) -> Result<()> {
-        let geometry = &transfer.geometry;
-        let (inner, outer) = geometry.axes.split_at(geometry.axes.len().min(MAX_RANK));
-        geometry.starts(outer).try_for_each(|(dst, src)| {
-            let (dst, src) = (transfer.dst.for_kernel(dst), transfer.src.for_kernel(src));
-            self.launch(
-                stream,
-                select::copy(dst, src, geometry.width, inner, self.multiprocessors),
-            )
-        })
     }
 
     /// Fills the destination of `geometry`, whose address is the one that kernels see. The pattern's
@@ -168,7 +105,7 @@ impl Kernels {
         let fill = |(dst, _)| {
             self.launch(
                 stream,
-                select::fill(dst, geometry.width, inner, pattern, self.multiprocessors),
+                select::fill(dst, geometry.width, inner, pattern, self.multiprocessors()),
             )
         };
         geometry.starts(outer).try_for_each(fill)
@@ -186,7 +123,7 @@ impl Kernels {
         padded[..value.len()].copy_from_slice(value);
         let (inner, outer) = geometry.axes.split_at(geometry.axes.len().min(MAX_RANK));
         geometry.starts(outer).try_for_each(|(dst, _)| {
-            let launch = select::repeat(dst, geometry.width, inner, self.multiprocessors);
+            let launch = select::repeat(dst, geometry.width, inner, self.multiprocessors());
             self.launch_with(stream, launch, &padded)
         })
     }

@@ -1,64 +1,37 @@
-//! Chooses a built-in kernel, its grid and its argument. Pure: no driver call and no allocation.
+//! Chooses a built-in kernel, its grid and its argument. Pure.
 //!
 //! A geometry is `width` contiguous bytes, repeated along outer axes of
 //! `(length, destination stride, source stride)`, with strides in bytes. The axes come innermost
-//! first, by ascending positive destination stride. There are at most [`MAX_RANK`], and nothing is
-//! empty. The two views share no byte.
+//! first, by ascending positive destination stride. Nothing is empty, and the two views share no byte.
 
-use std::ffi::CStr;
-
+mod names;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tiles;
 
-/// The entry points of `kernels.ptx`, indexed by [`Launch::kernel`].
-pub(crate) const NAMES: [&CStr; 19] = [
-    c"copy_1",
-    c"copy_2",
-    c"copy_4",
-    c"copy_8",
-    c"copy_16",
-    c"tile_1",
-    c"tile_2",
-    c"tile_4",
-    c"tile_8",
-    c"tile_16",
-    c"copy_huge",
-    c"copy_rows",
-    c"batch",
-    c"fill",
-    c"fill_rows",
-    c"line_4",
-    c"line_8",
-    c"repeat",
-    c"copy_small_box",
-];
-const COPY: usize = 0;
-const TILE: usize = 5;
-const COPY_HUGE: usize = 10;
-const COPY_ROWS: usize = 11;
-const BATCH: usize = 12;
-const FILL: usize = 13;
-const FILL_ROWS: usize = 14;
-const LINE_4: usize = 15;
-const REPEAT: usize = 17;
-const SMALL_BOX: usize = 18;
+pub(crate) use names::{Kernel, Module};
 
-/// The most outer axes that one launch takes.
+/// The most outer axes that one launch takes, unless it is of tiles.
 pub(crate) const MAX_RANK: usize = 6;
 
 /// The most bytes in one entry of a batch's list. No more than one block works on an entry.
 pub(crate) const BATCH_PIECE: usize = 64 << 10;
 
-// These have the same values in `kernels.cu`.
+/// The most units in one entry of a list of boxes.
+const BOX_PIECE: u32 = 4096;
+
+// These have the same values in `strided.cuh`.
 const THREADS: u32 = 256;
 const WARP: u32 = 32;
 const ITEMS: u32 = 4;
-const TILE_ITEMS: u32 = 8;
 const ROW_PIECE: u64 = 4096;
 pub(crate) const VALUE_BYTES: usize = 3584;
 
 /// The bytes that the memory system moves at once.
 const SECTOR: usize = 32;
+
+/// Rows of this many bytes need no tiles.
+const TILED_WIDTH: usize = 512;
 
 /// Longer lines are limited by memory and not by latency, and keep several loads in flight.
 const LONGEST_LINE: usize = 1 << 21;
@@ -66,19 +39,18 @@ const LONGEST_LINE: usize = 1 << 21;
 /// An outer axis: length, destination stride and source stride.
 pub(super) type Outer = (usize, isize, isize);
 
-/// One kernel launch. It needs no dynamic shared memory.
+/// One kernel launch.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
 pub(crate) struct Launch<P = Params> {
-    /// An index into [`NAMES`].
-    pub(crate) kernel: usize,
-    pub(crate) grid: [u32; 3],
-    pub(crate) block: [u32; 3],
+    pub(crate) kernel: Kernel,
+    pub(crate) grid: [u32; 2],
+    pub(crate) threads: u32,
+    pub(crate) shared_bytes: u32,
     /// The kernel's first argument, passed by value.
     pub(crate) params: P,
 }
 
-/// The argument of every kernel, without padding. `kernels.cu` describes the fields.
+/// The argument of most kernels, without padding. `strided.cuh` describes the fields.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct Params {
@@ -89,7 +61,8 @@ pub(crate) struct Params {
     pattern: [u8; 16],
     rank: u32,
     sparse: u32,
-    log2: [u32; 2],
+    log2: u32,
+    unused: u32,
     axes: [Axis; MAX_RANK + 1],
 }
 
@@ -103,21 +76,21 @@ struct Axis {
     src: i64,
 }
 
-impl Axis {
-    /// Sets up `n / len == ((n * magic >> bits) + n) >> shift`, exact for `n < 1 << (bits - 1)`.
-    fn prepare_division(&mut self, bits: u32) {
-        self.shift = ceil_log2(self.len).into();
-        let excess = (1u64 << self.shift) - self.len;
-        self.magic = match bits {
-            // A division of 128 bits is a call, and takes several times as long.
-            32 if excess < 1 << 32 => (excess << 32) / self.len + 1,
-            _ => ((u128::from(excess) << bits) / u128::from(self.len)) as u64 + 1,
-        };
-    }
+/// Returns the magic and the shift for `n / len == ((n * magic >> bits) + n) >> shift`, which is exact
+/// for `n < 1 << (bits - 1)`.
+fn division(len: u64, bits: u32) -> (u64, u32) {
+    let shift = len.next_power_of_two().trailing_zeros();
+    let excess = (1u64 << shift) - len;
+    let magic = match bits {
+        // A division of 128 bits is a call, and takes several times as long.
+        32 if excess < 1 << 32 => (excess << 32) / len,
+        _ => ((u128::from(excess) << bits) / u128::from(len)) as u64,
+    };
+    (magic + 1, shift)
 }
 
 impl Launch {
-    fn new(kernel: usize, dst: u64, src: u64) -> Self {
+    fn new(kernel: Kernel, dst: u64, src: u64) -> Self {
         let params = Params {
             dst,
             src,
@@ -126,8 +99,9 @@ impl Launch {
         };
         Self {
             kernel,
-            grid: [1; 3],
-            block: [1; 3],
+            grid: [1; 2],
+            threads: 1,
+            shared_bytes: 0,
             params,
         }
     }
@@ -152,9 +126,14 @@ impl Launch {
 
     /// Prepares the kernel's divisions. It never divides by the outermost axis.
     fn prepare_divisions(&mut self) {
-        let bits = if self.kernel < TILE { 32 } else { 64 };
+        let bits = if self.kernel.module() == Module::Units {
+            32
+        } else {
+            64
+        };
         for axis in &mut self.params.axes[..self.params.rank as usize - 1] {
-            axis.prepare_division(bits);
+            let (magic, shift) = division(axis.len, bits);
+            (axis.magic, axis.shift) = (magic, shift.into());
         }
     }
 
@@ -172,8 +151,8 @@ impl Launch {
         } else {
             blocks.div_ceil(rows)
         };
-        self.grid = [columns as u32, rows as u32, 1];
-        self.block = [block, 1, 1];
+        self.grid = [columns as u32, rows as u32];
+        self.threads = block;
     }
 
     /// Gives each thread [`ITEMS`] units of `1 << bits` bytes.
@@ -181,7 +160,7 @@ impl Launch {
         let unit = 1 << bits;
         let row = (width >> bits > 1).then_some((width >> bits, unit, unit));
         self.push_all(row.into_iter().chain(axes.iter().copied()));
-        self.params.log2[0] = bits;
+        self.params.log2 = bits;
         // On an H200, 16-byte units move 3% faster in blocks of 64 than in larger ones.
         let most = if bits == 4 { 64 } else { 128 };
         self.spread(self.params.count.div_ceil(ITEMS.into()), WARP, most, sms);
@@ -194,29 +173,6 @@ impl Launch {
         self.push_all(axes.iter().copied());
         self.spread(self.params.count * u64::from(WARP), WARP, THREADS, sms);
     }
-
-    /// Gives each block a tile that spans the innermost axis and axis `across`.
-    fn by_tiles(&mut self, axes: &[Outer], across: usize) {
-        let (x, y) = (axes[0], axes[across]);
-        // As square as the lengths allow, and no side longer than the block.
-        let (area, longest) = ((THREADS * TILE_ITEMS).ilog2(), THREADS.ilog2());
-        let x_bits = ceil_log2(x.0 as u64).min(
-            area.div_ceil(2)
-                .max(area.saturating_sub(ceil_log2(y.0 as u64))),
-        );
-        let x_bits = x_bits.clamp(area - longest, longest);
-        let y_bits = area - x_bits;
-        self.params.extent = [x.0 as u64, y.0 as u64];
-        self.params.log2 = [x_bits, y_bits];
-        self.push((x.0.div_ceil(1 << x_bits), x.1, x.2));
-        self.push((y.0.div_ceil(1 << y_bits), y.1, y.2));
-        self.push_all(axes[1..across].iter().chain(&axes[across + 1..]).copied());
-        self.spread(self.params.count * u64::from(THREADS), THREADS, THREADS, 0);
-    }
-}
-
-fn ceil_log2(n: u64) -> u32 {
-    n.next_power_of_two().trailing_zeros()
 }
 
 /// Returns the logarithm of the widest access, up to 16 bytes, that every row is aligned for.
@@ -232,15 +188,15 @@ fn ragged(bits: u32, width: usize) -> bool {
     bits < 3 && width >> bits >= 192
 }
 
-/// Returns the axis along which the source is densest, if tiles over it would pay.
-fn tile_axis(width: usize, axes: &[Outer]) -> Option<usize> {
-    let moving = axes.iter().enumerate().filter(|(_, axis)| axis.2 != 0);
-    let (across, y) = moving.min_by_key(|(_, axis)| axis.2.unsigned_abs())?;
-    let x = axes[0];
-    let shares_sectors = across != 0 && x.2 != 0 && y.2.unsigned_abs() <= SECTOR;
-    // A tile's sides are at least 8. Splitting pairs of bytes in tiles takes twice as long.
-    let full_enough = x.0 >= 8 && (y.0 >= 6 || y.0 * width >= 12);
-    (shares_sectors && full_enough && x.0 * y.0 >= 512).then_some(across)
+/// Returns whether short rows lie in another order in the source, so that tiles would pay.
+fn is_rearranged(width: usize, axes: &[Outer]) -> bool {
+    let [first, others @ ..] = axes else {
+        return false;
+    };
+    let is_denser = |axis: &Outer| {
+        (1..first.2.unsigned_abs().min(SECTOR.max(width) + 1)).contains(&axis.2.unsigned_abs())
+    };
+    width < TILED_WIDTH && others.iter().any(is_denser)
 }
 
 /// The argument of `copy_small_box`.
@@ -252,6 +208,49 @@ pub(crate) struct SmallBox {
     sizes: [u32; 4],
 }
 
+/// The entry of `batch_boxes`: the units of a box from `first` up to its count.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct BoxPiece {
+    part: SmallBox,
+    first: u64,
+}
+
+impl SmallBox {
+    /// Describes a copy along two axes, unless it has more than `most` units.
+    #[inline(always)]
+    fn new(dst: u64, src: u64, width: usize, axes: [Outer; 2], most: usize) -> Option<Self> {
+        let (bits, [rows, planes]) = (unit_bits(dst, src, width, &axes), axes);
+        let count = (width >> bits) * rows.0 * planes.0;
+        (count <= most).then_some(Self {
+            addresses: [dst, src],
+            strides: [[rows.1, planes.1], [rows.2, planes.2]],
+            sizes: [count as u32, (width >> bits) as u32, rows.0 as u32, bits],
+        })
+    }
+
+    /// Describes a copy that a list of boxes moves about as fast as a launch of its own would.
+    pub(crate) fn for_list(dst: u64, src: u64, width: usize, axes: &[Outer]) -> Option<Self> {
+        let (axes, most) = match *axes {
+            [rows] => ([rows, (1, 0, 0)], 1 << 18),
+            [rows, planes] if is_rearranged(width, axes) => ([rows, planes], 1 << 14),
+            [rows, planes] => ([rows, planes], 1 << 18),
+            _ => return None,
+        };
+        Self::new(dst, src, width, axes, most)
+    }
+
+    pub(crate) fn pieces(self) -> impl Iterator<Item = BoxPiece> {
+        let count = self.sizes[0];
+        (0..count).step_by(BOX_PIECE as usize).map(move |first| {
+            let mut part = self;
+            part.sizes[0] = count.min(first + BOX_PIECE);
+            let first = first.into();
+            BoxPiece { part, first }
+        })
+    }
+}
+
 /// Plans a copy that is over on the GPU in the time that the host takes to queue the next, if this is one.
 #[inline(always)]
 pub(crate) fn small_box(
@@ -260,48 +259,59 @@ pub(crate) fn small_box(
     width: usize,
     axes: &[Outer],
 ) -> Option<Launch<SmallBox>> {
-    let &[rows, planes] = axes else { return None };
-    let bits = unit_bits(dst, src, width, &[rows, planes]);
-    let count = (width >> bits) * rows.0 * planes.0;
-    (count <= 1 << 16).then(|| Launch {
-        kernel: SMALL_BOX,
-        grid: [(count as u32).div_ceil(THREADS), 1, 1],
-        block: [THREADS, 1, 1],
-        params: SmallBox {
-            addresses: [dst, src],
-            strides: [[rows.1, planes.1], [rows.2, planes.2]],
-            sizes: [count as u32, (width >> bits) as u32, rows.0 as u32, bits],
-        },
+    let params = SmallBox::new(dst, src, width, axes.try_into().ok()?, 1 << 16)?;
+    Some(Launch {
+        kernel: Kernel::SmallBox,
+        grid: [params.sizes[0].div_ceil(THREADS), 1],
+        threads: THREADS,
+        shared_bytes: 0,
+        params,
     })
 }
 
-/// Plans a strided copy on a device with `sms` multiprocessors.
-pub(crate) fn copy(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Launch {
+/// Returns the kernel for a strided copy. For tiles, `tiles::plan` may take another of the same module.
+pub(crate) fn choose(dst: u64, src: u64, width: usize, axes: &[Outer]) -> Kernel {
     let bits = unit_bits(dst, src, width, axes);
-    let mut launch = Launch::new(COPY + bits as usize, dst, src);
-    if ragged(bits, width) {
-        launch.kernel = COPY_ROWS;
-        launch.by_rows(width, axes, sms);
-    } else if let (2 | 3, &[(len @ ..LONGEST_LINE, to, from)]) = (bits, axes)
+    let units = axes.iter().fold(width >> bits, |all, axis| all * axis.0);
+    if axes.len() > MAX_RANK || (units >= 512 && is_rearranged(width, axes)) {
+        Kernel::TILES[bits as usize]
+    } else if ragged(bits, width) {
+        Kernel::CopyRows
+    } else if let (2 | 3, &[(..LONGEST_LINE, to, from)]) = (bits, axes)
         && width == 1 << bits
         && to.unsigned_abs().max(from.unsigned_abs()) >= 4 * SECTOR
     {
-        launch.kernel = LINE_4 + bits as usize - 2;
-        launch.push(axes[0]);
-        launch.params.extent = [to as u64, from as u64];
-        launch.spread(len as u64, WARP, THREADS, sms);
-    } else if let Some(across) = (width == 1 << bits)
-        .then(|| tile_axis(width, axes))
-        .flatten()
-    {
-        launch.kernel = TILE + bits as usize;
-        launch.by_tiles(axes, across);
+        [Kernel::Line4, Kernel::Line8][bits as usize - 2]
+    } else if units >= 1 << 31 {
+        Kernel::CopyHuge
     } else {
-        launch.by_units(bits, width, axes, sms);
-        let far_apart = |axis: &Outer| axis.2.unsigned_abs() >= 4 * SECTOR;
-        launch.params.sparse = (width <= SECTOR && axes.iter().all(far_apart)).into();
-        if launch.params.count >= 1 << 31 {
-            launch.kernel = COPY_HUGE;
+        Kernel::COPIES[bits as usize]
+    }
+}
+
+/// Plans a copy by the `kernel` that was chosen, which is not one of tiles, on a device with `sms`
+/// multiprocessors.
+pub(crate) fn copy(
+    kernel: Kernel,
+    dst: u64,
+    src: u64,
+    width: usize,
+    axes: &[Outer],
+    sms: u32,
+) -> Launch {
+    let mut launch = Launch::new(kernel, dst, src);
+    match kernel {
+        Kernel::CopyRows => launch.by_rows(width, axes, sms),
+        Kernel::Line4 | Kernel::Line8 => {
+            let (len, to, from) = axes[0];
+            launch.push(axes[0]);
+            launch.params.extent = [to as u64, from as u64];
+            launch.spread(len as u64, WARP, THREADS, sms);
+        }
+        _ => {
+            launch.by_units(unit_bits(dst, src, width, axes), width, axes, sms);
+            let far_apart = |axis: &Outer| axis.2.unsigned_abs() >= 4 * SECTOR;
+            launch.params.sparse = (width <= SECTOR && axes.iter().all(far_apart)).into();
         }
     }
     launch.prepare_divisions();
@@ -313,10 +323,10 @@ pub(crate) fn copy(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -
 pub(crate) fn fill(dst: u64, width: usize, axes: &[Outer], pattern: [u8; 16], sms: u32) -> Launch {
     let strides = axes.iter().fold(0, |all, axis| all | axis.1);
     let bits = unit_bits(dst, strides as u64, width, &[]);
-    let mut launch = Launch::new(FILL, dst, 0);
+    let mut launch = Launch::new(Kernel::Fill, dst, 0);
     launch.params.pattern = pattern;
     if ragged(bits, width) {
-        launch.kernel = FILL_ROWS;
+        launch.kernel = Kernel::FillRows;
         launch.by_rows(width, axes, sms);
     } else {
         launch.by_units(bits, width, axes, sms);
@@ -328,7 +338,7 @@ pub(crate) fn fill(dst: u64, width: usize, axes: &[Outer], pattern: [u8; 16], sm
 /// Plans a fill of every run with the `width` bytes of the kernel's second argument. The source's
 /// strides must be 0.
 pub(crate) fn repeat(dst: u64, width: usize, axes: &[Outer], sms: u32) -> Launch {
-    let mut launch = Launch::new(REPEAT, dst, 0);
+    let mut launch = Launch::new(Kernel::Repeat, dst, 0);
     launch.by_units(unit_bits(dst, 4, width, axes), width, axes, sms);
     launch.prepare_divisions();
     launch
@@ -349,9 +359,9 @@ pub(crate) fn batch(
     let lanes = (mean / 128)
         .clamp(WARP.into(), THREADS.into())
         .next_power_of_two();
-    let mut launch = Launch::new(BATCH, 0, list);
+    let mut launch = Launch::new(Kernel::Batch, 0, list);
     launch.params.count = count as u64;
-    launch.params.log2[0] = lanes.ilog2();
+    launch.params.log2 = lanes.ilog2();
     let each = mean.clamp(1, lanes * u64::from(ITEMS) * 16);
     let at_once = in_flight.map_or(u64::MAX, |bytes| (bytes as u64).div_ceil(each));
     launch.spread(
@@ -363,4 +373,13 @@ pub(crate) fn batch(
     launch.params.extent[0] =
         (count as u64).div_ceil(u64::from(launch.grid[0]) * u64::from(launch.grid[1]));
     launch
+}
+
+/// Plans the `count` pieces of boxes at the device address `list`.
+pub(crate) fn batch_boxes(list: u64, count: usize) -> Launch {
+    Launch {
+        grid: [count as u32, 1],
+        threads: THREADS / 2,
+        ..Launch::new(Kernel::BatchBoxes, 0, list)
+    }
 }

@@ -1,22 +1,21 @@
 use super::*;
 use crate::copy::plan::Residence::{Device, Pinned};
-use crate::copy::plan::{batch_beats_driver, beats_driver};
+use crate::copy::plan::thresholds::{batch_beats_driver, beats_driver};
 use proptest::prelude::*;
 
 const SMS: u32 = 132;
 const X_FACE: [Outer; 1] = [(512 * 512, 8, 4096)];
 
 fn name(launch: &Launch) -> &'static str {
-    NAMES[launch.kernel].to_str().unwrap()
+    launch.kernel.name().to_str().unwrap()
 }
 
 fn threads(launch: &Launch) -> u64 {
-    launch
-        .grid
-        .iter()
-        .chain(&launch.block)
-        .map(|&n| u64::from(n))
-        .product()
+    u64::from(launch.grid[0]) * u64::from(launch.grid[1]) * u64::from(launch.threads)
+}
+
+fn copy(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Launch {
+    super::copy(choose(dst, src, width, axes), dst, src, width, axes, sms)
 }
 
 #[test]
@@ -24,16 +23,12 @@ fn magic_division_is_exact_below_the_top_bit() {
     for bits in [32, 64] {
         let limit = (1u64 << (bits - 1)) - 1;
         for len in [1, 2, 3, 7, 510, 4096, limit >> 9, (limit >> 1) + 2, limit] {
-            let mut axis = Axis {
-                len,
-                ..Axis::default()
-            };
-            axis.prepare_division(bits);
-            assert_eq!(u128::from(axis.magic) >> bits, 0);
+            let (magic, shift) = division(len, bits);
+            assert_eq!(u128::from(magic) >> bits, 0);
             let top = limit / len * len;
             for n in [0, len - 1, len, top - 1, top, limit] {
-                let high = ((u128::from(n) * u128::from(axis.magic)) >> bits) as u64;
-                assert_eq!((high + n) >> axis.shift, n / len, "{n} / {len}");
+                let high = ((u128::from(n) * u128::from(magic)) >> bits) as u64;
+                assert_eq!((high + n) >> shift, n / len, "{n} / {len}");
             }
         }
     }
@@ -41,16 +36,19 @@ fn magic_division_is_exact_below_the_top_bit() {
 
 #[test]
 fn ptx_has_every_kernel_with_an_argument_of_our_size() {
-    let ptx = include_str!("../../engine/kernel/kernels.ptx");
-    assert_eq!(ptx.matches(".entry ").count(), NAMES.len());
-    for name in NAMES.map(|name| name.to_str().unwrap()) {
-        let size = if name == "copy_small_box" {
-            size_of::<SmallBox>()
-        } else {
-            size_of::<Params>()
+    let entries = Module::ALL
+        .iter()
+        .map(|module| module.ptx().matches(".entry ").count());
+    assert_eq!(entries.sum::<usize>(), Kernel::ALL.len());
+    for kernel in Kernel::ALL {
+        let name = kernel.name().to_str().unwrap();
+        let size = match name {
+            "copy_small_box" => size_of::<SmallBox>(),
+            _ if name.starts_with("tile") => size_of::<tiles::Tiles>(),
+            _ => size_of::<Params>(),
         };
         let argument = format!(" {name}_param_0[{size}]");
-        assert!(ptx.contains(&argument), "{argument}");
+        assert!(kernel.module().ptx().contains(&argument), "{argument}");
     }
 }
 
@@ -63,27 +61,14 @@ fn accesses_are_as_wide_as_addresses_width_and_strides_allow() {
     assert_eq!(name(&copy(0, 4096, 64, &[(9, 64, -127)], SMS)), "copy_1");
     assert_eq!(name(&copy(0, 1, 4096, &[], SMS)), "copy_rows");
     assert_eq!(name(&fill(1, 4096, &[], [7; 16], SMS)), "fill_rows");
-    assert_eq!(fill(0, 16, &[(9, 32, 1)], [7; 16], SMS).params.log2[0], 4);
+    assert_eq!(fill(0, 16, &[(9, 32, 1)], [7; 16], SMS).params.log2, 4);
 }
 
 #[test]
-fn tiles_cover_permuted_axes_of_any_shape() {
-    for (x, y) in [(512, 512), (8, 1000), (100_000, 2), (33, 65)] {
-        let launch = copy(
-            0,
-            0,
-            8,
-            &[(x, 8, 8 * y as isize), (y, 8 * x as isize, 8)],
-            SMS,
-        );
-        assert_eq!(name(&launch), "tile_8");
-        let [x_side, y_side] = launch.params.log2.map(|bits| 1 << bits);
-        assert_eq!(x_side * y_side, (THREADS * TILE_ITEMS) as usize);
-        assert!(x_side.max(y_side) <= THREADS as usize);
-        assert_eq!(
-            launch.grid[0] as usize,
-            x.div_ceil(x_side) * y.div_ceil(y_side)
-        );
+fn permuted_axes_of_any_shape_are_tiled() {
+    for (x, y) in [(512, 512), (8, 1000), (100_000, 2), (3, 100_000), (33, 65)] {
+        let axes = [(x, 8, 8 * y as isize), (y, 8 * x as isize, 8)];
+        assert_eq!(choose(0, 0, 8, &axes), Kernel::Tile8);
     }
 }
 
@@ -100,11 +85,22 @@ fn broadcasts_are_not_tiled() {
 }
 
 #[test]
-fn the_highest_rank_fits_every_path() {
-    let axes: [Outer; MAX_RANK] =
-        std::array::from_fn(|i| (32, 1024 << (5 * i), 1 << (5 * (5 - i))));
-    for (width, kernel) in [(1, "tile_1"), (3, "copy_huge"), (999, "copy_rows")] {
-        assert_eq!(name(&copy(0, 0, width, &axes, SMS)), kernel);
+fn a_rank_that_is_too_high_for_the_others_is_tiled() {
+    let axes: [Outer; MAX_RANK + 1] =
+        std::array::from_fn(|i| (32, 1024 << (6 * i), 1024 << (6 * i)));
+    for (width, kernel) in [(3, "copy_huge"), (999, "copy_rows")] {
+        assert_eq!(name(&copy(0, 0, width, &axes[..MAX_RANK], SMS)), kernel);
+        assert_eq!(choose(0, 0, width, &axes), Kernel::Tile1);
+    }
+}
+
+#[test]
+fn the_pieces_of_a_box_cover_its_units_once() {
+    for rows in [2, 4096, 4097, 100_000] {
+        let whole = SmallBox::for_list(0, 0, 8, &[(rows, 8, 64)]).unwrap();
+        let follow =
+            |next, piece: BoxPiece| (piece.first == next).then_some(piece.part.sizes[0].into());
+        assert_eq!(whole.pieces().try_fold(0, follow), Some(rows as u64));
     }
 }
 
@@ -115,7 +111,7 @@ fn the_grid_covers_every_unit_with_little_to_spare() {
         assert_eq!(name(&launch) == "copy_huge", units >= 1 << 31);
         assert!(launch.grid[0] < 1 << 31 && launch.grid[1] < 1 << 16);
         let spare = threads(&launch) - units.div_ceil(ITEMS as usize) as u64;
-        assert!(spare < u64::from(launch.block[0] * launch.grid[1]));
+        assert!(spare < u64::from(launch.threads * launch.grid[1]));
     }
 }
 
@@ -129,7 +125,7 @@ fn batch_entries_get_from_a_warp_to_a_block() {
 fn a_batch_over_the_bus_has_few_blocks_that_cover_all_its_entries() {
     for (count, bytes, blocks) in [(4096, 32 << 10, 8), (4097, 32 << 10, 8), (3, 64 << 10, 3)] {
         let launch = batch(0, count, count * bytes, Some(128 << 10), SMS);
-        assert_eq!(launch.grid, [blocks, 1, 1]);
+        assert_eq!(launch.grid, [blocks, 1]);
         assert!(launch.params.extent[0] * u64::from(blocks) >= count as u64);
     }
 }
@@ -181,6 +177,9 @@ proptest! {
         (dst, src, shift, sms) in (0..64u64, 0..64u64, 0..5, 1..200u32),
     ) {
         let (dst, src) = (dst << shift, src << shift);
+        if Kernel::TILES.contains(&choose(dst, src, width, &axes)) {
+            return Ok(());
+        }
         let launch = copy(dst, src, width, &axes, sms);
         let (Params { count, extent, log2, rank, .. }, name) = (launch.params, name(&launch));
         let bytes = axes.iter().fold(width as u64, |all, axis| all * axis.0 as u64);
@@ -188,18 +187,17 @@ proptest! {
         prop_assert_eq!(count, lengths.product::<u64>());
 
         let (kind, unit) = name.split_once('_').unwrap();
-        let unit = if unit == "huge" { 1 << log2[0] } else { unit.parse().unwrap_or(1u64) };
+        let unit = if unit == "huge" { 1 << log2 } else { unit.parse().unwrap_or(1u64) };
         let strides = axes.iter().flat_map(|axis| [axis.1, axis.2].map(|stride| stride.unsigned_abs() as u64));
         prop_assert!(strides.chain([dst, src, width as u64]).all(|each| each % unit == 0), "{}", name);
         let (covered, needed) = match kind {
             "line" => (count * unit, count),
-            "tile" => ((count * unit) << (log2[0] + log2[1]), count * u64::from(THREADS)),
             _ if name == "copy_rows" => (count * ROW_PIECE.min(extent[0]), count * u64::from(WARP)),
             _ => (count * unit, count.div_ceil(ITEMS.into())),
         };
         prop_assert!(covered >= bytes && threads(&launch) >= needed, "{:?}", launch);
-        prop_assert!(kind == "tile" || name == "copy_rows" || covered == bytes);
+        prop_assert!(name == "copy_rows" || covered == bytes);
         prop_assert!(kind != "copy" || count < 1 << 31 || ["copy_huge", "copy_rows"].contains(&name));
-        prop_assert!(launch.grid[0] < 1 << 31 && launch.grid[1] < 1 << 16 && launch.block[0] <= THREADS);
+        prop_assert!(launch.grid[0] < 1 << 31 && launch.grid[1] < 1 << 16 && launch.threads <= THREADS);
     }
 }

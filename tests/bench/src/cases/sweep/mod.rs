@@ -124,7 +124,8 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
             .first()
             .map(|worst| worst.times.clone())
             .unwrap_or_default(),
-        sweep: all.iter().map(describe).collect(),
+        more: Vec::new(),
+        points: Some(("sweep", all.iter().map(describe).collect())),
         failure: errors.into_iter().next().map(|error| error.context(failed)),
     })
 }

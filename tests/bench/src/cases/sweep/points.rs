@@ -13,7 +13,7 @@ const M: usize = 1 << 20;
 /// The lengths of aligned flat copies.
 #[rustfmt::skip]
 const FLAT: &[usize] = &[
-    8, 64, 512, 4 * K, 32 * K, 64 * K, 256 * K, M, 2 * M, 4 * M, 8 * M - K, 8 * M, 16 * M - K, 16 * M,
+    8, 64, 512, 4 * K, 32 * K, 64 * K, 256 * K, M, 2 * M, 2 * M + K, 4 * M - K, 4 * M, 8 * M, 16 * M,
     32 * M, 64 * M, 256 * M, 1024 * M,
 ];
 

@@ -1,0 +1,126 @@
+//! Loading the built-in kernels into a context, a module at a time.
+
+use crate::context::{Current, Extension};
+use crate::copy::plan::kernel::{Kernel, Module};
+use crate::driver::scope::{Deferring, report};
+use crate::driver::{Handle, call, fetch};
+use crate::sync::{Mutex, lock};
+use crate::{Context, Result};
+use cuda_sys::{CUfunc_st, CUfunction, CUmod_st, CUresult};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+
+/// The failures to load that another attempt would only repeat.
+const HOPELESS: [CUresult; 5] = [
+    CUresult::CUDA_ERROR_INVALID_PTX,
+    CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
+    CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+    CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
+];
+
+#[derive(Default)]
+pub(in crate::copy) struct Kernels {
+    /// Null until they are loaded.
+    functions: [AtomicPtr<CUfunc_st>; Kernel::ALL.len()],
+    modules: Mutex<Vec<Handle<CUmod_st>>>,
+    multiprocessors: AtomicU32,
+    /// This driver or GPU cannot run them.
+    is_hopeless: AtomicBool,
+}
+
+impl Extension for Kernels {
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        let mut modules = lock(&self.modules);
+        let alive = modules.drain(..).filter(|_| current.is_some());
+        // SAFETY: the modules are ours, their context is alive, and our work has finished.
+        let unloaded = alive.map(|module| unsafe { call!(cuModuleUnload(module.0)) });
+        unloaded.fold(Ok(()), Result::and)
+    }
+}
+
+impl Context {
+    /// Loads all the kernels that copies and fills use, so that none of those has to.
+    ///
+    /// Otherwise each of seven small modules is loaded when it is first needed. Loading waits for every
+    /// kernel that is running in the context, and holds up other threads' launches meanwhile. So call
+    /// this at start-up if the program has long kernels, kernels that wait for the host, or deadlines.
+    /// It takes about 0.1 s for each module, until the driver has them in its cache on disk.
+    ///
+    /// # Errors
+    /// The driver's, if it cannot compile them. Copies still work then, through the driver.
+    pub fn load_builtin_kernels(&self) -> Result<()> {
+        let (_current, _deferring) = (self.enter()?, Deferring::begin());
+        let kernels = self.extension::<Kernels>();
+        (Module::ALL.iter()).try_for_each(|&module| kernels.load(self, module))
+    }
+}
+
+/// Returns the kernels of the current `context`, with `kernel` among them. That may load it, which waits
+/// for running kernels, so it must come before any lock is taken.
+#[inline]
+pub(in crate::copy) fn load(context: &Context, kernel: Kernel) -> Option<&Kernels> {
+    if_loaded(context, kernel).or_else(|| load_or_warn(context, kernel))
+}
+
+#[inline]
+pub(in crate::copy) fn if_loaded(context: &Context, kernel: Kernel) -> Option<&Kernels> {
+    Some(context.extension::<Kernels>()).filter(|kernels| !kernels.function(kernel).is_null())
+}
+
+#[cold]
+fn load_or_warn(context: &Context, kernel: Kernel) -> Option<&Kernels> {
+    let kernels = context.extension::<Kernels>();
+    if !kernels.is_hopeless.load(Ordering::Relaxed)
+        && let Err(error) = kernels.load(context, kernel.module())
+    {
+        report!(
+            Warn,
+            "the built-in copy kernels did not load, so the driver will copy: {error}"
+        );
+        let is_hopeless = HOPELESS.into_iter().any(|code| error.is(code));
+        kernels.is_hopeless.fetch_or(is_hopeless, Ordering::Relaxed);
+    }
+    if_loaded(context, kernel)
+}
+
+impl Kernels {
+    #[inline]
+    pub(super) fn function(&self, kernel: Kernel) -> CUfunction {
+        self.functions[kernel as usize].load(Ordering::Acquire)
+    }
+
+    pub(super) fn multiprocessors(&self) -> u32 {
+        self.multiprocessors.load(Ordering::Relaxed)
+    }
+
+    /// Does nothing if the module is loaded.
+    fn load(&self, context: &Context, module: Module) -> Result<()> {
+        let mut modules = lock(&self.modules);
+        let kernels = || {
+            Kernel::ALL
+                .iter()
+                .filter(|kernel| kernel.module() == module)
+        };
+        if kernels().all(|&kernel| !self.function(kernel).is_null()) {
+            return Ok(());
+        }
+        // SAFETY: the context is current, and the text ends in a NUL.
+        let raw = unsafe { fetch!(|out| cuModuleLoadData(out, module.ptx().as_ptr().cast())) }?;
+        let mut found = [ptr::null_mut(); Kernel::ALL.len()];
+        for &kernel in kernels() {
+            // SAFETY: the module is new, and the name ends in a NUL.
+            match unsafe { fetch!(|out| cuModuleGetFunction(out, raw, kernel.name().as_ptr())) } {
+                Ok(function) => found[kernel as usize] = function,
+                // SAFETY: nothing has used the module.
+                Err(error) => return unsafe { call!(cuModuleUnload(raw)) }.and(Err(error)),
+            }
+        }
+        modules.push(Handle(raw));
+        (self.multiprocessors).store(context.limits().multiprocessors, Ordering::Relaxed);
+        for &kernel in kernels() {
+            self.functions[kernel as usize].store(found[kernel as usize], Ordering::Release);
+        }
+        Ok(())
+    }
+}

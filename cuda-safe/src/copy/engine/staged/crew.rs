@@ -1,0 +1,178 @@
+//! Threads that share copies between host buffers. They never call the driver, so they never get stuck.
+
+use crate::copy::engine::host;
+use crate::copy::plan::{Chunks, End};
+use crate::layout::Geometry;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// The bytes that a thread copies at a time: 15 to 30 µs of work.
+const TASK_BYTES: usize = 128 << 10;
+
+/// An idle helper stays awake for the first time, as waking takes as long as several tasks. It ends after
+/// the second.
+const AWAKE: Duration = Duration::from_micros(200);
+const ALIVE: Duration = Duration::from_secs(1);
+
+struct Task {
+    geometry: Geometry,
+    past_cache: bool,
+    /// The tasks of its job that have not finished.
+    left: Arc<AtomicUsize>,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: VecDeque<Task>,
+    helpers: usize,
+    asleep: usize,
+    /// How many helpers the last job allowed.
+    allowed: usize,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// The length of `tasks`, for those that are awake.
+    waiting: AtomicUsize,
+    has_tasks: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct Crew(Arc<Shared>);
+
+/// Copies that have been handed to the crew. Dropping it waits for them.
+pub(super) struct Job<'a> {
+    shared: &'a Arc<Shared>,
+    left: Arc<AtomicUsize>,
+    threads: usize,
+    is_large: bool,
+}
+
+impl Crew {
+    /// Returns a job for so many threads, the caller's included. One that `is_large` does not fit the cache.
+    pub(super) fn job(&self, threads: usize, is_large: bool) -> Job<'_> {
+        Job {
+            shared: &self.0,
+            left: Arc::default(),
+            threads,
+            is_large,
+        }
+    }
+}
+
+impl Job<'_> {
+    /// Begins a copy into a buffer, or out of one if it `is_download`.
+    ///
+    /// # Safety
+    /// That of [`host::copy`], until `finish` returns or the job is dropped.
+    pub(super) unsafe fn start(&mut self, geometry: &Geometry, is_download: bool) {
+        let parts = Chunks::new(
+            geometry,
+            TASK_BYTES,
+            if is_download { End::Src } else { End::Dst },
+        );
+        self.left.fetch_add(parts.count(), Ordering::Relaxed);
+        let mut state = self.shared.lock();
+        state.tasks.extend((0..parts.count()).map(|index| Task {
+            geometry: parts.get(index),
+            past_cache: is_download && self.is_large,
+            left: self.left.clone(),
+        }));
+        (self.shared.waiting).store(state.tasks.len(), Ordering::Relaxed);
+
+        // The caller takes the first tasks, so a small copy calls nobody.
+        state.allowed = self.threads.saturating_sub(1);
+        let wanted = state.allowed.min(state.tasks.len().saturating_sub(2));
+        let missing = wanted.saturating_sub(state.helpers);
+        let wakes = state.helpers - state.asleep < wanted;
+        state.helpers += missing;
+        drop(state);
+        if wakes {
+            self.shared.has_tasks.notify_one();
+        }
+        for _ in 0..missing {
+            let (shared, builder) = (self.shared.clone(), thread::Builder::new());
+            // A helper that cannot start leaves its tasks to the others.
+            if builder
+                .name("cuda-safe-stage".into())
+                .spawn(move || shared.help())
+                .is_err()
+            {
+                self.shared.lock().helpers -= 1;
+            }
+        }
+    }
+
+    /// Works until this job's copies are done.
+    pub(super) fn finish(&mut self) {
+        while self.left.load(Ordering::Acquire) > 0 {
+            if !self.shared.run_one() {
+                thread::yield_now();
+            }
+        }
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs the oldest task, if there is one.
+    fn run_one(&self) -> bool {
+        if self.waiting.load(Ordering::Relaxed) == 0 {
+            return false;
+        }
+        let mut state = self.lock();
+        let task = state.tasks.pop_front();
+        self.waiting.store(state.tasks.len(), Ordering::Relaxed);
+        drop(state);
+        let Some(task) = task else { return false };
+        // SAFETY: whoever started the job vouches for the memory until `left` is 0.
+        unsafe {
+            match task.past_cache {
+                true => host::copy_past_cache(&task.geometry),
+                false => host::copy(&task.geometry),
+            }
+        }
+        task.left.fetch_sub(1, Ordering::Release);
+        true
+    }
+
+    fn help(&self) {
+        loop {
+            let mut busy = Instant::now();
+            while busy.elapsed() < AWAKE {
+                match self.run_one() {
+                    true => busy = Instant::now(),
+                    false => thread::yield_now(),
+                }
+            }
+            let mut state = self.lock();
+            state.asleep += 1;
+            let waited =
+                (self.has_tasks).wait_timeout_while(state, ALIVE, |state| state.tasks.is_empty());
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            state.asleep -= 1;
+            if state.tasks.is_empty() || state.helpers > state.allowed {
+                state.helpers -= 1;
+                return;
+            }
+            // Each wakes others, which keeps that cost from the caller.
+            if state.tasks.len() > 2 && state.asleep > 0 {
+                drop(state);
+                self.has_tasks.notify_all();
+            }
+        }
+    }
+}
