@@ -228,6 +228,16 @@ impl Footprint {
         }
     }
 
+    /// Returns the one box that this and `next` make, if each of its runs follows one of ours.
+    pub(crate) fn joined(&self, next: &Self) -> Option<Self> {
+        let ((width, terms), (more, same)) = (self.runs(), next.runs());
+        let axes = terms
+            .iter()
+            .map(|term| (term.last as usize + 1, term.stride as isize));
+        (self.is_box() && terms == same && self.start + width == next.start)
+            .then(|| Self::new(self.start, (width + more) as usize, axes))
+    }
+
     /// Returns the steps by which a box repeats, in ascending order.
     pub(crate) fn strides(&self) -> impl DoubleEndedIterator<Item = u64> {
         self.runs().1.iter().map(|term| term.stride)

@@ -91,6 +91,17 @@ proptest! {
     }
 
     #[test]
+    fn joined_boxes_have_the_bytes_of_both((first, bytes) in footprint(), shift in 0..12u64) {
+        let next = first.moved(0, shift);
+        let is_in = |footprint: &Footprint, at: u64| footprint.overlaps(&Footprint::range(at..at + 1));
+        if let Some(both) = first.joined(&next) {
+            for at in first.hull().start - 1..=next.hull().end {
+                prop_assert_eq!(is_in(&both, at), bytes.contains(&at) || bytes.contains(&(at - shift)));
+            }
+        }
+    }
+
+    #[test]
     fn a_split_loses_and_repeats_nothing(
         shape in [0..5usize, 1..5usize, 1..5usize],
         pad in 0..3usize,

@@ -33,6 +33,11 @@ pub(crate) fn gather(mut claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
     let key = |claim: &Claim<'_>| (Arc::as_ptr(claim.resource), claim.mode);
     claims.sort_unstable_by_key(|claim| (key(claim), claim.footprint.hull().start));
     claims.dedup_by(|a, b| key(a) == key(b) && a.footprint == b.footprint);
+    // Such as the neighbouring columns of a matrix.
+    claims.dedup_by(|next, last| {
+        let joined = (key(next) == key(last)).then(|| last.footprint.joined(&next.footprint));
+        joined.flatten().map(|both| last.footprint = both).is_some()
+    });
     let mut gathered = Vec::new();
     for group in claims.chunk_by(|a, b| key(a) == key(b)) {
         if let [only] = group {

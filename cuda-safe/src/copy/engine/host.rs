@@ -78,6 +78,7 @@ fn for_each_run<const WIDTH: isize>(geometry: &Geometry, run: impl Fn(*mut u8, *
                 strides if WIDTH == 0 => line(dst, src, strides),
                 strides if strides == [WIDTH, -WIDTH] => line(dst, src, [WIDTH, -WIDTH]),
                 strides if strides == [WIDTH, 2 * WIDTH] => line(dst, src, [WIDTH, 2 * WIDTH]),
+                strides if strides == [2 * WIDTH, WIDTH] => line(dst, src, [2 * WIDTH, WIDTH]),
                 strides if strides == [WIDTH, 0] => line(dst, src, [WIDTH, 0]),
                 strides => line(dst, src, strides),
             }

@@ -20,6 +20,12 @@ pub(in crate::copy) const STAGED_IN_BATCH: usize = 128 << 10;
 /// Below this size the CPU rearranges a host view sooner than a kernel could be queued behind it.
 const SMALL_VIEW: usize = 64 << 10;
 
+/// It reverses a run much faster, and so stays ahead up to this size.
+const SMALL_REVERSAL: usize = 256 << 10;
+
+/// From these sizes on, a view to download or to upload is packed in pinned memory, which saves the driver a copy.
+const STAGED_VIEW: [usize; 2] = [32 << 10, SMALL_VIEW];
+
 /// The CPU copies rows of this many bytes at full speed, in any order.
 const WIDE_ROW: usize = 256;
 
@@ -210,10 +216,13 @@ impl Route {
         let needs_kernel = match is_split {
             false => slow_on_gpu,
             true => {
-                let is_turned =
-                    !geometry.axes.is_sorted_by_key(|axis| axis.2) || geometry.axes[0].2 < 0;
+                let least = match geometry.axes.is_sorted_by_key(|axis| axis.2.unsigned_abs()) {
+                    false => SMALL_VIEW,
+                    true if geometry.axes[0].2 < 0 => SMALL_REVERSAL,
+                    true => usize::MAX,
+                };
                 let leg = leg(geometry, gpu);
-                (bytes >= SMALL_VIEW && is_narrow && is_turned)
+                (bytes >= least && is_narrow)
                     || (slow_on_gpu && !leg.axes.is_empty())
                     || calls_of_leg(&leg, gpu, means) > 1
             }
@@ -232,7 +241,8 @@ impl Route {
             }),
             false => None,
         };
-        if is_large || (is_near && bytes >= SMALL_VIEW && (packs || needs_kernel)) {
+        if is_large || (is_near && bytes >= STAGED_VIEW[host.pick(0, 1)] && (packs || needs_kernel))
+        {
             let relay = relay.filter(|relay| !relay.is_optional);
             return Way {
                 relay,

@@ -3,6 +3,7 @@
 use crate::copy::engine::host;
 use crate::copy::plan::{Chunks, End};
 use crate::layout::Geometry;
+use crate::sync::BriefLock;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -26,7 +27,6 @@ struct Task {
 
 #[derive(Default)]
 struct State {
-    tasks: VecDeque<Task>,
     helpers: usize,
     asleep: usize,
     /// How many helpers the last job allowed.
@@ -35,9 +35,11 @@ struct State {
 
 #[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
-    /// The length of `tasks`, for those that are awake.
+    /// A thread that slept on this lock would lose the time of several tasks.
+    tasks: BriefLock<VecDeque<Task>>,
+    /// Their number.
     waiting: AtomicUsize,
+    state: Mutex<State>,
     has_tasks: Condvar,
 }
 
@@ -76,17 +78,20 @@ impl Job<'_> {
             if is_download { End::Src } else { End::Dst },
         );
         self.left.fetch_add(parts.count(), Ordering::Relaxed);
-        let mut state = self.shared.lock();
-        state.tasks.extend((0..parts.count()).map(|index| Task {
+        let tasks = Vec::from_iter((0..parts.count()).map(|index| Task {
             geometry: parts.get(index),
             past_cache: is_download && self.is_large,
             left: self.left.clone(),
         }));
-        (self.shared.waiting).store(state.tasks.len(), Ordering::Relaxed);
+        let waiting = self.shared.with_tasks(|all| {
+            all.extend(tasks);
+            all.len()
+        });
 
+        let mut state = self.shared.lock();
         // The caller takes the first tasks, so a small copy calls nobody.
         state.allowed = self.threads.saturating_sub(1);
-        let wanted = state.allowed.min(state.tasks.len().saturating_sub(2));
+        let wanted = state.allowed.min(waiting.saturating_sub(2));
         let missing = wanted.saturating_sub(state.helpers);
         let wakes = state.helpers - state.asleep < wanted;
         state.helpers += missing;
@@ -128,16 +133,25 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn with_tasks<R>(&self, change: impl FnOnce(&mut VecDeque<Task>) -> R) -> R {
+        let mut tasks = self.tasks.lock();
+        let result = change(&mut tasks);
+        self.waiting.store(tasks.len(), Ordering::Relaxed);
+        result
+    }
+
+    fn waiting(&self) -> usize {
+        self.waiting.load(Ordering::Relaxed)
+    }
+
     /// Runs the oldest task, if there is one.
     fn run_one(&self) -> bool {
-        if self.waiting.load(Ordering::Relaxed) == 0 {
+        let Some(task) = (self.waiting() > 0)
+            .then(|| self.with_tasks(VecDeque::pop_front))
+            .flatten()
+        else {
             return false;
-        }
-        let mut state = self.lock();
-        let task = state.tasks.pop_front();
-        self.waiting.store(state.tasks.len(), Ordering::Relaxed);
-        drop(state);
-        let Some(task) = task else { return false };
+        };
         // SAFETY: whoever started the job vouches for the memory until `left` is 0.
         unsafe {
             match task.past_cache {
@@ -160,16 +174,15 @@ impl Shared {
             }
             let mut state = self.lock();
             state.asleep += 1;
-            let waited =
-                (self.has_tasks).wait_timeout_while(state, ALIVE, |state| state.tasks.is_empty());
-            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let waited = (self.has_tasks).wait_timeout_while(state, ALIVE, |_| self.waiting() == 0);
+            let (mut state, waited) = waited.unwrap_or_else(PoisonError::into_inner);
             state.asleep -= 1;
-            if state.tasks.is_empty() || state.helpers > state.allowed {
+            if waited.timed_out() || state.helpers > state.allowed {
                 state.helpers -= 1;
                 return;
             }
             // Each wakes others, which keeps that cost from the caller.
-            if state.tasks.len() > 2 && state.asleep > 0 {
+            if self.waiting() > 2 && state.asleep > 0 {
                 drop(state);
                 self.has_tasks.notify_all();
             }

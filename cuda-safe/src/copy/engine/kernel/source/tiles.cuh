@@ -6,6 +6,9 @@
 //
 // All tiles have one shape. Where that does not divide an axis, the last tile steps back over its
 // neighbour, and both write the same values.
+//
+// Writing part of a 32-byte sector costs as much as copying a hundred bytes. So where the destination's
+// rows are not aligned, tiles overlap by a sector, and each leaves its partial sectors to its neighbours.
 
 #include "common.cuh"
 
@@ -15,7 +18,7 @@ enum : u32 {
     TILE_AXES = 16,
     GRID_AXES = 28,
     CHUNK = 16,      // bytes in a load of packed units
-    CHUNKS = 8,      // such loads in flight per thread
+    CHUNKS = 6,      // such loads in flight per thread
     IN_FLIGHT = 64,  // bytes per thread otherwise, where a unit counts as at least 4
 };
 
@@ -39,7 +42,8 @@ struct Side {
 
 // An axis along which tiles repeat.
 struct GridAxis {
-    u32 len, magic, shift;  // as in `kernels.cu`
+    u32 len, magic, shift;  // as in `strided.cuh`
+    u32 trim;               // 31 if the tiles overlap along it, and otherwise 0
     u64 dst, src;
     u64 dst_back, src_back;  // how far the last tile steps back
 };
@@ -58,7 +62,7 @@ struct Tiles {
 struct __align__(16) Row {
     u64 address;
     u32 staged;
-    u32 head;  // the bytes between `address` and the start of the row
+    u32 ends;  // for the source, the bytes from `address` to the row; for the destination, see `bounds`
 };
 
 extern __shared__ u128 shared_memory[];
@@ -89,17 +93,32 @@ __device__ Place walk(const Side &side, u32 first, u32 end, u32 index) {
 __device__ Place column_of(const Side &side, u32 index) { return walk(side, 0, side.column_axes, index); }
 __device__ Place row_of(const Side &side, u32 index) { return walk(side, side.column_axes, side.axes, index); }
 
-__device__ void find_tile(const Tiles &p, u64 &dst, u64 &src) {
+// Where a tile starts, and the masks with which its rows' ends are rounded to sectors.
+struct Tile {
+    u64 dst, src;
+    u32 trim_start, trim_end;
+};
+
+__device__ Tile find_tile(const Tiles &p) {
+    Tile tile = {p.dst.address, p.src.address};
     u32 index = blockIdx.x;
-    dst = p.dst.address, src = p.src.address;
 #pragma unroll 1
     for (u32 a = 0; a < p.rank; a++) {
         const GridAxis &axis = p.grid[a];
         u32 rest = (__umulhi(index, axis.magic) + index) >> axis.shift, position = index - rest * axis.len;
-        dst += position * axis.dst, src += position * axis.src;
-        if (position + 1 == axis.len) dst -= axis.dst_back, src -= axis.src_back;
+        tile.dst += position * axis.dst, tile.src += position * axis.src;
+        if (position > 0) tile.trim_start |= axis.trim;
+        if (position + 1 < axis.len) tile.trim_end |= axis.trim;
+        else tile.dst -= axis.dst_back, tile.src -= axis.src_back;
         index = rest;
     }
+    return tile;
+}
+
+// Returns where this tile starts to write the row at `address`, rounded up to a word with `mask`. The
+// upper half says where it stops.
+__device__ u32 bounds(const Tiles &p, const Tile &tile, u32 address, u32 mask) {
+    return (-address & (tile.trim_start | mask)) | (p.dst.bytes - ((address + p.dst.bytes) & tile.trim_end)) << 16;
 }
 
 // Returns this thread's first row, which is past the last if the thread has none.
@@ -112,16 +131,16 @@ __device__ u32 first_row(const Side &side, u32 &column) {
 // One unit in each access, so the rows may have gaps.
 template <class T> __device__ void by_units(const Tiles &p) {
     constexpr u32 ITEMS = sizeof(T) < 4 ? IN_FLIGHT / 4 : IN_FLIGHT / sizeof(T);
-    u64 dst, src;
-    find_tile(p, dst, src);
+    Tile tile = find_tile(p);
     // Repeating the last row gives each thread a full share, and so saves a test for each load.
 #pragma unroll 1
     for (u32 row = threadIdx.x; row < p.src.rows_at_once * ITEMS; row += blockDim.x)
-        staged<u64>(p.src.table + row * 8) = src + row_of(p.src, min(row, p.src.rows - 1)).offset;
+        staged<u64>(p.src.table + row * 8) = tile.src + row_of(p.src, min(row, p.src.rows - 1)).offset;
 #pragma unroll 1
     for (u32 row = threadIdx.x; row < p.dst.rows; row += blockDim.x) {
         Place place = row_of(p.dst, row);
-        staged<Row>(p.dst.table + row * 16) = {dst + place.offset, p.dst.staged + place.staged};
+        u64 address = tile.dst + place.offset;
+        staged<Row>(p.dst.table + row * 16) = {address, p.dst.staged + place.staged, bounds(p, tile, address, 0)};
     }
     u32 column, row = first_row(p.src, column);
     Place place = column_of(p.src, column);
@@ -142,7 +161,9 @@ template <class T> __device__ void by_units(const Tiles &p) {
 #pragma unroll 4
     for (; row < p.dst.rows; row += p.dst.rows_at_once) {
         Row to = staged<Row>(p.dst.table + row * 16);
-        at<T>(to.address + place.offset) = staged<T>(to.staged + place.staged);
+        T value = staged<T>(to.staged + place.staged);
+        u32 byte = column * sizeof(T);
+        if ((to.ends & 0xffff) <= byte && byte < to.ends >> 16) at<T>(to.address + place.offset) = value;
     }
 }
 
@@ -166,19 +187,19 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
     constexpr u32 SIZE = sizeof(Word), UNITS = SIZE / sizeof(T);
     // A column's entry lists the units of its word and of the next. An odd number of banks apart.
     constexpr u32 ENTRY = 4 * UNITS + 4;
-    u64 dst, src;
-    find_tile(p, dst, src);
+    Tile tile = find_tile(p);
 #pragma unroll 1
     for (u32 row = threadIdx.x; row < p.src.rows; row += blockDim.x) {
         Place place = row_of(p.src, row);
-        u32 head = (u32)(src + place.offset) % CHUNK;
-        staged<Row>(p.src.table + row * 16) = {src + place.offset - head, skewed(p, place.staged) + (u32)src % 4 - head, head};
+        u64 address = tile.src + place.offset;
+        u32 head = (u32)address % CHUNK;
+        staged<Row>(p.src.table + row * 16) = {address - head, skewed(p, place.staged) + (u32)tile.src % 4 - head, head};
     }
 #pragma unroll 1
     for (u32 row = threadIdx.x; row < p.dst.rows; row += blockDim.x) {
         Place place = row_of(p.dst, row);
-        u32 head = -(u32)(dst + place.offset) % SIZE;
-        staged<Row>(p.dst.table + row * 16) = {dst + place.offset + head, place.staged + (u32)src % 4, head};
+        u64 address = tile.dst + place.offset;
+        staged<Row>(p.dst.table + row * 16) = {address, place.staged + (u32)tile.src % 4, bounds(p, tile, address, SIZE - 1)};
     }
 #pragma unroll 1
     for (u32 unit = threadIdx.x; unit < p.dst.bytes / sizeof(T); unit += blockDim.x) {
@@ -187,7 +208,7 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
     }
     __syncthreads();
 
-    bool is_inner = p.inner[0] <= src && src < p.inner[1];
+    bool is_inner = p.inner[0] <= tile.src && tile.src < p.inner[1];
     u32 column, row = first_row(p.src, column), step = p.src.rows_at_once, bytes = p.src.bytes;
     // A chunk is loaded if its start, counted from `lead` bytes before the row, is below `limit`.
     u32 lead = is_inner ? CHUNK - 1 : 0, limit = is_inner ? bytes + lead : bytes - (CHUNK - 1);
@@ -196,7 +217,7 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
 #pragma unroll
     for (u32 k = 0; k < CHUNKS; k++) {
         Row from = staged<Row>(p.src.table + min(row + k * step, p.src.rows - 1) * 16);
-        start[k] = column * CHUNK - from.head, to[k] = from.staged + column * CHUNK;
+        start[k] = column * CHUNK - from.ends, to[k] = from.staged + column * CHUNK;
         if (row + k * step < p.src.rows && start[k] + lead < limit)
             chunk[k] = at<uint4>(from.address + column * CHUNK);
         else
@@ -213,22 +234,22 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
 #pragma unroll 1
         for (u32 lane = threadIdx.x * sizeof(T); lane < p.src.rows * 2 * CHUNK; lane += blockDim.x * sizeof(T)) {
             Row from = staged<Row>(p.src.table + lane / (2 * CHUNK) * 16);
-            u32 byte = from.head + edge<CHUNK>(lane % (2 * CHUNK), -from.head % CHUNK, bytes);
-            if (byte < from.head + bytes) staged<T>(from.staged + byte) = at<T>(from.address + byte);
+            u32 byte = from.ends + edge<CHUNK>(lane % (2 * CHUNK), -from.ends % CHUNK, bytes);
+            if (byte < from.ends + bytes) staged<T>(from.staged + byte) = at<T>(from.address + byte);
         }
     }
     __syncthreads();
 
-    bytes = p.dst.bytes;
     row = first_row(p.dst, column);
-    u32 offsets[UNITS], known = SIZE;
+    u32 offsets[UNITS], known = ~0;
 #pragma unroll 1
     for (; row < p.dst.rows; row += p.dst.rows_at_once) {
         Row to = staged<Row>(p.dst.table + row * 16);
-        if (to.head + column * SIZE + SIZE > bytes) continue;
-        if (to.head != known) {
-            known = to.head;
-            u16 *entry = &staged<u16>(p.columns + column * ENTRY + to.head * (2 / sizeof(T)));
+        u32 byte = (to.ends & 0xffff) + column * SIZE;
+        if (byte + SIZE > to.ends >> 16) continue;
+        if (byte != known) {
+            known = byte;
+            u16 *entry = &staged<u16>(p.columns + byte / SIZE * ENTRY + byte % SIZE * (2 / sizeof(T)));
 #pragma unroll
             for (u32 k = 0; k < UNITS; k++) offsets[k] = entry[k];
         }
@@ -241,17 +262,18 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
         } word;
 #pragma unroll
         for (u32 k = 0; k < SIZE / 4; k++) word.parts[k] = join(T(), units + k * 4 / sizeof(T));
-        at<Word>(to.address + column * SIZE) = word.whole;
+        at<Word>(to.address + byte) = word.whole;
     }
-    if (p.edge_bits == 0) return;
+    if (p.edge_bits == 0 || (tile.trim_start & tile.trim_end)) return;
     u32 lane = threadIdx.x * sizeof(T) & ((1 << p.edge_bits) - 1);
 #pragma unroll 1
     for (row = threadIdx.x * sizeof(T) >> p.edge_bits; row < p.dst.rows; row += blockDim.x * sizeof(T) >> p.edge_bits) {
         Row to = staged<Row>(p.dst.table + row * 16);
-        u32 byte = edge<SIZE>(lane, to.head, bytes), unit = byte / sizeof(T);
-        if (byte >= bytes) continue;
+        u32 start = to.ends & 0xffff, end = to.ends >> 16;
+        u32 byte = edge<SIZE>(tile.trim_start ? start + lane : lane, start, end), unit = byte / sizeof(T);
+        if (byte >= end) continue;
         u32 offset = staged<u16>(p.columns + unit / UNITS * ENTRY + unit % UNITS * 2);
-        at<T>(to.address + (int)(byte - to.head)) = staged<T>(to.staged + offset);
+        at<T>(to.address + byte) = staged<T>(to.staged + offset);
     }
 }
 

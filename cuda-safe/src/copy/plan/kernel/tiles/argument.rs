@@ -2,8 +2,8 @@
 
 use super::super::division;
 use super::rows::{Factor, Rows, source_corner};
-use super::shape::{Extents, Problem};
-use super::{CHUNK, DST, GRID_AXES, Kernel, Launch, SRC, TILE_AXES, WORD, sparseness};
+use super::shape::{Problem, Repeat, Shape};
+use super::{ALIGNMENT, CHUNK, DST, GRID_AXES, Kernel, Launch, SRC, TILE_AXES, WORD, sparseness};
 use arrayvec::ArrayVec;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,7 +55,7 @@ pub(super) struct GridAxis {
     pub(super) len: u32,
     magic: u32,
     shift: u32,
-    unused: u32,
+    pub(super) trim: u32,
     pub(super) strides: [i64; 2],
     pub(super) back: [i64; 2],
 }
@@ -65,6 +65,9 @@ impl Divisor {
         Self(len, (1u32 << 31).div_ceil(len))
     }
 }
+
+/// Tiles that are this many blocks apart no longer find each other's cache lines.
+const FAR_APART: u32 = 256;
 
 /// The values of `inner` for every tile, and for none.
 const ALL: [u64; 2] = [0, u64::MAX];
@@ -76,13 +79,13 @@ type Staged = ArrayVec<(Factor, u32), TILE_AXES>;
 pub(super) fn launch(
     kernel: Kernel,
     problem: &Problem,
-    extents: &Extents,
+    shape: &Shape,
     rows: Rows,
 ) -> Option<Launch<Tiles>> {
     let mut params = Tiles::default();
-    let tiles = params.set_grid(problem, extents)?;
+    let tiles = params.set_grid(problem, shape)?;
     params.sides[DST].address = problem.addresses[DST];
-    params.sides[SRC].address = source_corner(problem, extents);
+    params.sides[SRC].address = source_corner(problem, shape);
 
     // Shared memory holds the source's rows, in the order in which the destination wants them.
     let mut staged = Staged::from_iter(rows.factors.iter().map(|&factor| (factor, 0)));
@@ -141,7 +144,7 @@ fn nest(factors: &mut [(Factor, u32)], mut next: u32) {
 }
 
 impl Tiles {
-    /// Adds multiples of [`ALIGNMENT`](super::ALIGNMENT) to the addresses.
+    /// Adds multiples of [`ALIGNMENT`] to the addresses.
     pub(crate) fn shift(&mut self, dst: u64, src: u64) {
         for (side, by) in self.sides.iter_mut().zip([dst, src]) {
             side.address = side.address.wrapping_add(by);
@@ -152,20 +155,24 @@ impl Tiles {
     }
 
     /// Returns the number of tiles, unless a grid cannot have them.
-    fn set_grid(&mut self, problem: &Problem, extents: &Extents) -> Option<u32> {
+    fn set_grid(&mut self, problem: &Problem, shape: &Shape) -> Option<u32> {
         let (mut tiles, mut rank) = (1i32, 0);
-        for (axis, &extent) in problem.axes.iter().zip(extents) {
-            let len = axis.len.div_ceil(extent as usize);
+        for (at, axis) in problem.axes.iter().enumerate() {
+            let Repeat {
+                count: len,
+                step,
+                back,
+            } = shape.repeat(at, axis);
             if len > 1 {
                 tiles = tiles.checked_mul(len.try_into().ok()?)?;
                 let (magic, shift) = division(len as u64, 32);
-                let back = len * extent as usize - axis.len;
+                let overlaps = shape.overlap.is_some_and(|overlap| overlap.0 == at);
                 *self.grid.get_mut(rank)? = GridAxis {
                     len: len as u32,
                     magic: magic as u32,
                     shift,
-                    unused: 0,
-                    strides: axis.strides.map(|stride| stride * i64::from(extent)),
+                    trim: if overlaps { ALIGNMENT as u32 - 1 } else { 0 },
+                    strides: axis.strides.map(|stride| stride * step as i64),
                     back: axis.strides.map(|stride| stride * back as i64),
                 };
                 rank += 1;
@@ -173,11 +180,12 @@ impl Tiles {
         }
         // Tiles that share cache lines on either side should run at about the same time.
         let grid = &mut self.grid[..rank];
-        grid.sort_by_key(|axis| sparseness(axis.strides[DST]).min(sparseness(axis.strides[SRC])));
-        if let [first, second, ..] = grid
-            && second.len < first.len
-        {
-            std::mem::swap(first, second);
+        let next_in_source = (0..rank).min_by_key(|&at| sparseness(grid[at].strides[SRC]));
+        if let Some(at @ 1..) = next_in_source {
+            grid[1..=at].rotate_right(1);
+            if grid[0].len > FAR_APART.max(grid[1].len) {
+                grid.swap(0, 1);
+            }
         }
         self.rank = rank as u64;
         Some(tiles as u32)
@@ -253,8 +261,10 @@ impl Tiles {
                 self.inner = [first, end - reach + 1];
             }
         }
+        let is_trimmed = self.grid.iter().any(|axis| axis.trim > 0);
         if rows.alignment[DST] < WORD {
-            self.edge_bits = WORD.ilog2() + u32::from(!rows.bytes[DST].is_multiple_of(WORD));
+            let has_both_ends = !rows.bytes[DST].is_multiple_of(WORD) && !is_trimmed;
+            self.edge_bits = WORD.ilog2() + u32::from(has_both_ends);
         }
         // The first row may start three bytes into a word, and the last may end as early in one.
         span + padding + 6

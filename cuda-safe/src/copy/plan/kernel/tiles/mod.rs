@@ -12,20 +12,23 @@ mod tests;
 use super::{Kernel, Launch, Outer, WARP, unit_bits};
 pub(crate) use argument::Tiles;
 use rows::Rows;
-use shape::{Extents, Problem};
+use shape::{Problem, Shape};
 
 // These have the same values in `tiles.cuh`.
 const MOST_THREADS: u32 = 512;
 const TILE_AXES: usize = 16;
 const GRID_AXES: usize = 28;
 const CHUNK: u32 = 16;
-const CHUNKS: u32 = 8;
+const CHUNKS: u32 = 6;
 const IN_FLIGHT: u32 = 64;
 /// The bytes in a store of packed units.
 const WORD: u32 = 8;
 
-/// A plan depends on its addresses only modulo this.
+/// The bytes in a sector of memory. A plan depends on its addresses only modulo this.
 pub(crate) const ALIGNMENT: u64 = 32;
+
+/// The most bytes in a row of packed units, or of tiles that overlap.
+const LONGEST_ROW: u64 = 1536;
 
 /// What every GPU gives a block without being asked.
 const SHARED_BYTES: u32 = 48 << 10;
@@ -39,18 +42,41 @@ fn sparseness(stride: i64) -> u64 {
     stride.unsigned_abs().wrapping_sub(1)
 }
 
-/// Estimates the time for a byte.
-fn cost(problem: &Problem, extents: &Extents, rows: &Rows) -> f32 {
+/// Estimates a copy's time over that of a flat one.
+fn cost(problem: &Problem, shape: &Shape, rows: &Rows) -> f32 {
+    let [dst, src] = [DST, SRC].map(|side| problem.run(shape, side));
     let bytes = (rows.bytes[DST] * rows.count[DST]) as f32;
-    let runs = [DST, SRC].map(|side| problem.run(extents, side) as f32);
-    let tables = (rows.count[DST] + rows.count[SRC]) as f32;
-    let gaps = if rows.is_packed || problem.unit >= 4 {
-        0.0
-    } else {
-        1.0
+    let waste = problem.tiles(shape) * bytes / problem.bytes() as f32;
+    let between_ends = match shape.overlap {
+        Some((at, _)) => problem.axes[at].len as f32 * problem.axes[at].strides[DST] as f32,
+        None => dst.bytes as f32,
     };
-    problem.overlap(extents).sqrt()
-        * (1.0 + 24.0 / runs[DST] + 16.0 / runs[SRC] + (400.0 + 4.0 * tables) / bytes + gaps)
+    let partial = 1.0 - dst.alignment as f32 / ALIGNMENT as f32;
+    let memory = 1.0
+        + 0.05 * waste
+        + 3.0 / dst.bytes as f32
+        + 5.0 / src.bytes as f32
+        + 80.0 * partial / between_ends;
+    let per_unit = if rows.is_packed || problem.unit >= 4 {
+        [0.75, 0.65, 0.65, 0.35, 0.2][problem.unit.ilog2() as usize]
+    } else {
+        2.0 / problem.unit as f32
+    };
+    let ends = if rows.is_packed && rows.alignment[DST] < WORD && shape.overlap.is_none() {
+        50.0
+    } else {
+        5.0
+    };
+    let columns = if rows.is_packed {
+        3.0 * (rows.bytes[DST] / problem.unit) as f32
+    } else {
+        0.0
+    };
+    let work = waste
+        * (per_unit
+            + (300.0 + ends * rows.count[DST] as f32 + 7.0 * rows.count[SRC] as f32 + columns)
+                / bytes);
+    (memory.powi(6) + work.powi(6)).powf(1.0 / 6.0)
 }
 
 /// Plans a copy on a device with `sms` multiprocessors. `None` means that it has too many tiles for a grid.
@@ -64,26 +90,31 @@ pub(crate) fn plan(
     let bits = unit_bits(dst, src, width, axes);
     let problem = Problem::new([dst, src], width, axes, 1 << bits);
     // A small copy gets small tiles, so that it reaches every multiprocessor.
-    let most = (problem.bytes() / (4 * sms as usize)).clamp(4 << 10, 36 << 10);
-    let mut best = None::<(f32, Extents, Rows)>;
-    let mut consider = |extents: Extents| {
-        let packed = (bits < 2).then(|| Rows::new(&problem, &extents, true));
+    let most = (problem.bytes() / (4 * sms as usize)).clamp(4 << 10, 40 << 10);
+    let mut best = None::<(f32, &Shape, Rows)>;
+    let shapes = problem.shapes(most);
+    for shape in &shapes {
+        if best
+            .as_ref()
+            .is_some_and(|best| shape.units() < best.1.units() / 4)
+        {
+            break;
+        }
+        let packed = (bits < 2).then(|| Rows::new(&problem, shape, true));
         if let Some(rows) = packed
             .flatten()
-            .or_else(|| Rows::new(&problem, &extents, false))
+            .or_else(|| Rows::new(&problem, shape, false))
         {
-            let cost = cost(&problem, &extents, &rows);
+            let cost = cost(&problem, shape, &rows);
             if best.as_ref().is_none_or(|best| cost < best.0) {
-                best = Some((cost, extents, rows));
+                best = Some((cost, shape, rows));
             }
         }
-        best.is_some()
-    };
-    problem.propose(most, &mut consider);
-    let (_, extents, rows) = best?;
+    }
+    let (_, shape, rows) = best?;
     let kernels = match rows.is_packed {
         true => Kernel::TILES,
         false => Kernel::TILES_WITH_GAPS,
     };
-    argument::launch(kernels[bits as usize], &problem, &extents, rows)
+    argument::launch(kernels[bits as usize], &problem, shape, rows)
 }

@@ -1,7 +1,11 @@
 //! How far a tile reaches along each axis.
 
-use super::{ALIGNMENT, DST, Outer, SRC, sparseness};
+use super::{ALIGNMENT, DST, LONGEST_ROW, Outer, SRC, sparseness};
 use smallvec::SmallVec;
+use std::ops::Range;
+
+/// The bytes in a row that keep a warp busy, and fit any block.
+const GOOD_ROW: Range<usize> = 128..1024;
 
 /// An axis of single units, with its strides in bytes.
 #[derive(Clone, Copy)]
@@ -20,7 +24,56 @@ pub(super) struct Problem {
 }
 
 /// A tile's length along each axis.
-pub(super) type Extents = SmallVec<[u32; 8]>;
+type Extents = SmallVec<[u32; 8]>;
+
+pub(super) struct Shape {
+    pub(super) extents: Extents,
+    /// The axis in which the destination's rows end, and how far the tiles overlap along it.
+    pub(super) overlap: Option<(usize, u32)>,
+}
+
+/// The bytes of a tile that follow each other on one side.
+pub(super) struct Run {
+    pub(super) bytes: u64,
+    /// What divides the start and the end of every run, up to [`ALIGNMENT`].
+    pub(super) alignment: u64,
+    /// The axis that the tile cuts it short in.
+    pub(super) cut: Option<usize>,
+}
+
+/// How tiles repeat along an axis.
+pub(super) struct Repeat {
+    pub(super) count: usize,
+    /// From one tile to the next, and how far the last steps back.
+    pub(super) step: usize,
+    pub(super) back: usize,
+}
+
+impl Shape {
+    pub(super) fn units(&self) -> usize {
+        self.extents.iter().map(|&extent| extent as usize).product()
+    }
+
+    pub(super) fn repeat(&self, at: usize, axis: &Axis) -> Repeat {
+        let extent = self.extents[at] as usize;
+        let shared = self.overlap.filter(|overlap| overlap.0 == at);
+        let step = extent - shared.map_or(0, |overlap| overlap.1 as usize);
+        let steps = (axis.len - extent).div_ceil(step);
+        Repeat {
+            count: steps + 1,
+            step,
+            back: steps * step + extent - axis.len,
+        }
+    }
+}
+
+impl Repeat {
+    /// Returns a number that has the low bits of every tile's offset.
+    pub(super) fn offsets(&self, stride: i64) -> u64 {
+        let both = (stride * self.step as i64) | (stride * self.back as i64);
+        if self.count > 1 { both as u64 } else { 0 }
+    }
+}
 
 impl Problem {
     pub(super) fn new(addresses: [u64; 2], width: usize, axes: &[Outer], unit: u32) -> Self {
@@ -52,36 +105,39 @@ impl Problem {
         (self.orders[side].iter()).map(|&axis| (axis.into(), self.axes[usize::from(axis)]))
     }
 
-    /// Offers tiles of up to `most` bytes, the largest first. `take` says whether any has been of use,
-    /// and until then they get smaller.
-    pub(super) fn propose(&self, most: usize, take: &mut impl FnMut(Extents) -> bool) {
-        let mut all = SmallVec::<[(usize, Extents); 16]>::new();
-        'sizes: for run in (4..16).map(|bits| 1 << bits) {
-            for runs in [[run, run], [2 * run, run], [run, 2 * run]] {
-                let extents = self.extents(runs);
-                let bytes =
-                    (extents.iter()).fold(self.unit as usize, |all, &extent| all * extent as usize);
-                if bytes > most && runs[DST] == runs[SRC] && !all.is_empty() {
-                    break 'sizes;
+    /// Returns tiles of up to `most` bytes, the largest first. The last is a single unit.
+    pub(super) fn shapes(&self, most: usize) -> Vec<Shape> {
+        let mut all = Vec::<Shape>::new();
+        let bytes = |shape: &Shape| shape.units() * self.unit as usize;
+        for src in (4..16).map(|bits| 1 << bits) {
+            // The destination gains more from long runs.
+            for dst in [2, 4, 6, 8, 12, 16, 24, 32, 64].map(|quarters| src * quarters / 4) {
+                let extents = self.extents([dst, src]);
+                let shape = Shape {
+                    extents,
+                    overlap: None,
+                };
+                if bytes(&shape) > most {
+                    break;
                 }
-                if (bytes <= most || all.is_empty()) && all.iter().all(|known| known.1 != extents) {
-                    all.push((bytes, extents));
+                if all
+                    .iter()
+                    .all(|known| known.extents != shape.extents || known.overlap.is_some())
+                {
+                    all.extend(
+                        self.overlapping(&shape)
+                            .filter(|shape| bytes(shape) <= most),
+                    );
+                    all.push(shape);
                 }
             }
         }
-        all.sort_unstable_by_key(|(bytes, _)| !bytes);
-        let mut least = 0;
-        for (bytes, extents) in all {
-            if bytes < least {
-                return;
-            }
-            if take(extents) && least == 0 {
-                least = bytes / 4;
-            }
-        }
-        if least == 0 {
-            take(Extents::from_elem(1, self.axes.len()));
-        }
+        all.sort_by_key(|shape| !shape.units());
+        all.push(Shape {
+            extents: Extents::from_elem(1, self.axes.len()),
+            overlap: None,
+        });
+        all
     }
 
     /// Returns the smallest tile that spans about so many bytes of each side's densest axes.
@@ -95,24 +151,11 @@ impl Problem {
                 if need <= 1 {
                     break;
                 }
-                let outer = (axes.clone()).fold(self.addresses[side], |all, (_, axis)| {
-                    all | axis.strides[side] as u64
-                });
-                let is_awkward = self.is_awkward(have, axis.len.min(need + need / 2), axis.len);
-                let need = if is_awkward {
-                    512 / (have * self.unit as usize)
-                } else {
-                    need
-                };
-                let extent = cut(
-                    axis.len,
-                    need,
-                    axis.strides[side].unsigned_abs(),
-                    outer,
-                    have == 1,
-                );
-                extents[at] = extents[at].max(extent as u32);
-                if (extents[at] as usize) < axis.len && !is_awkward {
+                let others = |all, (_, axis): (_, Axis)| all | axis.strides[side] as u64;
+                let outer = axes.clone().fold(self.addresses[side], others);
+                let extent = cut(axis.len, need, axis.strides[side].unsigned_abs(), outer);
+                extents[at] = extents[at].max(self.divisible(at, extent) as u32);
+                if extent < axis.len && (extents[at] as usize) < axis.len {
                     break;
                 }
                 have *= extents[at] as usize;
@@ -121,34 +164,76 @@ impl Problem {
         extents
     }
 
-    /// Returns whether a whole axis would be too long for a row, and has no divisor that makes a good one.
-    fn is_awkward(&self, have: usize, reach: usize, len: usize) -> bool {
-        let bytes = have * self.unit as usize;
-        reach == len && bytes * len > 1024 && bytes << len.trailing_zeros() < 128
+    /// Returns an extent near this one that each side can cut into rows of a good length.
+    fn divisible(&self, at: usize, extent: usize) -> usize {
+        let Axis { len, strides } = self.axes[at];
+        let is_awkward = |&stride: &usize| {
+            let is_good = |row: usize| extent.is_multiple_of(row);
+            (1..GOOD_ROW.start).contains(&stride)
+                && stride * extent > GOOD_ROW.end
+                && !(GOOD_ROW.start.div_ceil(stride)..=GOOD_ROW.end / stride)
+                    .rev()
+                    .any(is_good)
+        };
+        let strides = strides.map(|stride| stride.unsigned_abs() as usize);
+        let Some(stride) = strides.into_iter().filter(is_awkward).min() else {
+            return extent;
+        };
+        let row = GOOD_ROW.start.div_ceil(stride).next_power_of_two();
+        if extent == len {
+            len.div_ceil(2).next_multiple_of(row)
+        } else {
+            extent / row * row
+        }
     }
 
-    /// Returns how many bytes of a tile follow each other on one side.
-    pub(super) fn run(&self, extents: &Extents, side: usize) -> u64 {
-        self.in_order(side)
-            .fold(self.unit.into(), |bytes, (at, axis)| {
-                match axis.strides[side].unsigned_abs() == bytes {
-                    true => bytes * u64::from(extents[at]),
-                    false => bytes,
-                }
+    /// Returns the tile with a sector more in each of the destination's runs, if those are not aligned.
+    fn overlapping(&self, shape: &Shape) -> Option<Shape> {
+        let run = self.run(shape, DST);
+        let at = run.cut.filter(|_| run.alignment < ALIGNMENT)?;
+        let (axis, mut extents) = (self.axes[at], shape.extents.clone());
+        let shared = (ALIGNMENT - u64::from(self.unit)).div_ceil(axis.strides[DST] as u64) as usize;
+        let count = shape.repeat(at, &axis).count;
+        let extent = (axis.len + (count - 1) * shared).div_ceil(count);
+        extents[at] = extent as u32;
+        let bytes = extent as u64 * axis.strides[DST] as u64;
+        (shared < extent && extent < axis.len && (3 * ALIGNMENT..=LONGEST_ROW).contains(&bytes))
+            .then_some(Shape {
+                extents,
+                overlap: Some((at, shared as u32)),
             })
     }
 
-    /// Returns how often a unit is moved on average, as the last tiles step back.
-    pub(super) fn overlap(&self, extents: &Extents) -> f32 {
-        let each = self.axes.iter().zip(extents);
-        each.map(|(axis, &extent)| {
-            axis.len.next_multiple_of(extent as usize) as f32 / axis.len as f32
-        })
-        .product()
+    pub(super) fn run(&self, shape: &Shape, side: usize) -> Run {
+        let (mut bytes, mut cut, mut all) = (u64::from(self.unit), None, self.addresses[side]);
+        for (at, axis) in self.in_order(side) {
+            let (stride, extent) = (axis.strides[side], shape.extents[at]);
+            if cut.is_none() && stride.unsigned_abs() == bytes {
+                bytes *= u64::from(extent);
+                cut = ((extent as usize) < axis.len).then_some(at);
+                all |= shape.repeat(at, &axis).offsets(stride);
+            } else {
+                all |= stride as u64;
+            }
+        }
+        Run {
+            bytes,
+            alignment: 1 << (all | bytes | ALIGNMENT).trailing_zeros(),
+            cut,
+        }
+    }
+
+    pub(super) fn tiles(&self, shape: &Shape) -> f32 {
+        let counts = self
+            .axes
+            .iter()
+            .enumerate()
+            .map(|(at, axis)| shape.repeat(at, axis).count as f32);
+        counts.product()
     }
 
     /// Returns the source's bytes, if it has no gaps.
-    pub(super) fn dense_source(&self) -> Option<std::ops::Range<u64>> {
+    pub(super) fn dense_source(&self) -> Option<Range<u64>> {
         let (mut start, mut bytes) = (self.addresses[SRC], u64::from(self.unit));
         for (_, Axis { len, strides }) in self.in_order(SRC).filter(|axis| axis.1.strides[SRC] != 0)
         {
@@ -164,18 +249,14 @@ impl Problem {
 
 /// Returns an extent near `need` that wastes little at the axis's end, and keeps tiles as aligned as the
 /// `outer` strides and the address leave them.
-fn cut(len: usize, need: usize, stride: u64, outer: u64, is_first: bool) -> usize {
+fn cut(len: usize, need: usize, stride: u64, outer: u64) -> usize {
     let tiles = (len + need / 2) / need;
     if tiles <= 1 {
         return len;
     }
     let is_many = tiles >= 16;
     let even = if is_many { need } else { len.div_ceil(tiles) };
-    // A row of whole words has fewer loose ends, wherever it starts.
-    let least = if is_first { 3 } else { 0 };
-    let aligned = (outer | (stride * len as u64) | ALIGNMENT)
-        .trailing_zeros()
-        .max(least);
+    let aligned = (outer | (stride * len as u64) | ALIGNMENT).trailing_zeros();
     let mut step = aligned
         .saturating_sub(stride.trailing_zeros())
         .min(even.ilog2());

@@ -74,10 +74,12 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
         &launch.params,
         matches!(launch.kernel, Kernel::Tile1 | Kernel::Tile2),
     );
-    let mut start = p.sides.map(|side| side.address);
+    let (mut start, mut trims) = (p.sides.map(|side| side.address), [0; 2]);
     for axis in &p.grid[..p.rank as usize] {
         let at = index % axis.len;
         index /= axis.len;
+        trims[0] |= axis.trim * u32::from(at > 0);
+        trims[1] |= axis.trim * u32::from(at + 1 < axis.len);
         for side in [DST, SRC] {
             let back = if at + 1 == axis.len {
                 axis.back[side]
@@ -129,10 +131,13 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
     let ([columns, rows], mut written) = (columns_and_rows(&p.sides[DST]), Vec::new());
     for row in rows {
         let address = start[DST].wrapping_add_signed(row.0);
-        let loose = (address.wrapping_neg() % u64::from(WORD)) as u32;
-        let loose = loose + p.sides[DST].bytes.wrapping_sub(loose) % WORD;
+        let (low, bytes) = (address as u32, p.sides[DST].bytes);
+        let own = low.wrapping_neg() & trims[0]..bytes - (low.wrapping_add(bytes) & trims[1]);
+        let head = low.wrapping_add(own.start).wrapping_neg() % WORD;
+        let loose = head + (own.end - own.start).wrapping_sub(head) % WORD;
         assert!(!is_packed || loose == 0 || (p.edge_bits > 0 && loose <= 1 << p.edge_bits));
-        for column in &columns {
+        let is_own = |column: &&(i64, u32)| trims == [0; 2] || own.contains(&(column.0 as u32));
+        for column in columns.iter().filter(is_own) {
             let staged = match is_packed {
                 true => row
                     .1
@@ -174,7 +179,7 @@ proptest! {
     #![proptest_config(crate::properties::seeded(200))]
 
     #[test]
-    fn tiles_move_every_unit_of_a_copy(geometry in geometry(1 << 14), sms in 1..4u32) {
+    fn tiles_move_every_unit_of_a_copy(geometry in geometry(1 << 15), sms in 1..4u32) {
         let launch = planned(&geometry, sms);
         let mut written = Vec::from_iter((0..launch.grid[0]).flat_map(|tile| run_tile(&geometry, &launch, tile)));
         written.sort_unstable();
