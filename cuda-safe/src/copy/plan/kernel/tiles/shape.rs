@@ -112,23 +112,23 @@ impl Problem {
         for src in (4..16).map(|bits| 1 << bits) {
             // The destination gains more from long runs.
             for dst in [2, 4, 6, 8, 12, 16, 24, 32, 64].map(|quarters| src * quarters / 4) {
-                let extents = self.extents([dst, src]);
-                let shape = Shape {
-                    extents,
+                let shapes = [false, true].map(|divides| Shape {
+                    extents: self.extents([dst, src], divides),
                     overlap: None,
-                };
-                if bytes(&shape) > most {
+                });
+                if shapes.iter().all(|shape| bytes(shape) > most) {
                     break;
                 }
-                if all
-                    .iter()
-                    .all(|known| known.extents != shape.extents || known.overlap.is_some())
-                {
-                    all.extend(
-                        self.overlapping(&shape)
-                            .filter(|shape| bytes(shape) <= most),
-                    );
-                    all.push(shape);
+                for shape in shapes {
+                    let is_known =
+                        |known: &Shape| known.overlap.is_none() && known.extents == shape.extents;
+                    if bytes(&shape) <= most && !all.iter().any(is_known) {
+                        all.extend(
+                            self.overlapping(&shape)
+                                .filter(|shape| bytes(shape) <= most),
+                        );
+                        all.push(shape);
+                    }
                 }
             }
         }
@@ -140,8 +140,9 @@ impl Problem {
         all
     }
 
-    /// Returns the smallest tile that spans about so many bytes of each side's densest axes.
-    fn extents(&self, runs: [usize; 2]) -> Extents {
+    /// Returns the smallest tile that spans about so many bytes of each side's densest axes. If it `divides`, it
+    /// also cuts an axis that is too long for a row and has no good divisor.
+    fn extents(&self, runs: [usize; 2], divides: bool) -> Extents {
         let mut extents = Extents::from_elem(1, self.axes.len());
         for side in [DST, SRC] {
             let (mut have, want) = (1, runs[side] / self.unit as usize);
@@ -154,7 +155,12 @@ impl Problem {
                 let others = |all, (_, axis): (_, Axis)| all | axis.strides[side] as u64;
                 let outer = axes.clone().fold(self.addresses[side], others);
                 let extent = cut(axis.len, need, axis.strides[side].unsigned_abs(), outer);
-                extents[at] = extents[at].max(self.divisible(at, extent) as u32);
+                let own = if divides {
+                    self.divisible(at, extent)
+                } else {
+                    extent
+                };
+                extents[at] = extents[at].max(own as u32);
                 if extent < axis.len && (extents[at] as usize) < axis.len {
                     break;
                 }
