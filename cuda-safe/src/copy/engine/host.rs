@@ -21,7 +21,7 @@ pub(in crate::copy) unsafe fn copy(geometry: &Geometry) {
     by_width!(1 2 3 4 6 8 12 16);
 }
 
-/// Like `copy`, for a destination much larger than the cache: long runs are written past it, which
+/// Like `copy`, for a destination that this core will not read soon: long runs are written past it, which
 /// saves reading each line before it is overwritten.
 ///
 /// # Safety

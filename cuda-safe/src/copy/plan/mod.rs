@@ -4,14 +4,16 @@
 
 mod choose;
 mod chunks;
+mod host;
 pub(super) mod kernel;
 mod pieces;
 #[cfg(test)]
 mod tests;
 mod thresholds;
 
-pub(super) use choose::{BUFFERED_UPLOAD, Means, STAGED_IN_BATCH, Staging, Way};
+pub(super) use choose::{Means, Way};
 pub(super) use chunks::Chunks;
+pub(super) use host::{BUFFERED_UPLOAD, STAGED_IN_BATCH, Staging};
 pub(super) use pieces::{Grid, Pieces, Pitches};
 pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, bytes_in_flight};
 

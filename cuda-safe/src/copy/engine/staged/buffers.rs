@@ -17,8 +17,9 @@ const MOST_THREADS: usize = 8;
 /// A context keeps two buffers of this size for each thread.
 pub(super) const BUFFER_BYTES: usize = 2 << 20;
 
-/// One copy takes no more than these, and leaves the others to other threads' copies.
-const MOST_LENT: usize = 6;
+/// One copy takes no more than these, and leaves the others to other threads' copies. On an H100 a download
+/// runs at 21 GB/s through 6 of them, at 49 through 12, and at 51 through all.
+const MOST_LENT: usize = 12;
 
 /// Once so many bytes have gone in copies of a few MiB, those are staged too.
 const BUSY: usize = 32 << 20;

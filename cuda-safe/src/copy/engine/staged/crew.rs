@@ -80,7 +80,8 @@ impl Job<'_> {
         self.left.fetch_add(parts.count(), Ordering::Relaxed);
         let tasks = Vec::from_iter((0..parts.count()).map(|index| Task {
             geometry: parts.get(index),
-            past_cache: is_download && self.is_large,
+            // The GPU reads a buffer sooner from memory than from the caches of several cores.
+            past_cache: !is_download || self.is_large,
             left: self.left.clone(),
         }));
         let waiting = self.shared.with_tasks(|all| {

@@ -30,8 +30,8 @@ pub(crate) const VALUE_BYTES: usize = 3584;
 /// The bytes that the memory system moves at once.
 const SECTOR: usize = 32;
 
-/// Rows of this many bytes need no tiles.
-const TILED_WIDTH: usize = 512;
+/// Rows of so many bytes gain nothing from tiles, if their units have one or two bytes and if they have more.
+const TILED_WIDTH: [usize; 2] = [512, 1024];
 
 /// Longer lines are limited by memory and not by latency, and keep several loads in flight.
 const LONGEST_LINE: usize = 1 << 21;
@@ -188,7 +188,7 @@ fn ragged(bits: u32, width: usize) -> bool {
     bits < 3 && width >> bits >= 192
 }
 
-/// Returns whether short rows lie in another order in the source, so that tiles would pay.
+/// Returns whether the rows lie in another order in the source.
 fn is_rearranged(width: usize, axes: &[Outer]) -> bool {
     let [first, others @ ..] = axes else {
         return false;
@@ -196,7 +196,7 @@ fn is_rearranged(width: usize, axes: &[Outer]) -> bool {
     let is_denser = |axis: &Outer| {
         (1..first.2.unsigned_abs().min(SECTOR.max(width) + 1)).contains(&axis.2.unsigned_abs())
     };
-    width < TILED_WIDTH && others.iter().any(is_denser)
+    others.iter().any(is_denser)
 }
 
 /// The argument of `copy_small_box`.
@@ -273,7 +273,8 @@ pub(crate) fn small_box(
 pub(crate) fn choose(dst: u64, src: u64, width: usize, axes: &[Outer]) -> Kernel {
     let bits = unit_bits(dst, src, width, axes);
     let units = axes.iter().fold(width >> bits, |all, axis| all * axis.0);
-    if axes.len() > MAX_RANK || (units >= 512 && is_rearranged(width, axes)) {
+    let is_narrow = width < TILED_WIDTH[usize::from(bits >= 2)];
+    if axes.len() > MAX_RANK || (units >= 512 && is_narrow && is_rearranged(width, axes)) {
         Kernel::TILES[bits as usize]
     } else if ragged(bits, width) {
         Kernel::CopyRows

@@ -18,7 +18,7 @@ enum : u32 {
     TILE_AXES = 16,
     GRID_AXES = 28,
     CHUNK = 16,      // bytes in a load of packed units
-    CHUNKS = 6,      // such loads in flight per thread
+    CHUNKS = 8,      // such loads in flight per thread for single bytes; pairs get half as many
     IN_FLIGHT = 64,  // bytes per thread otherwise, where a unit counts as at least 4
 };
 
@@ -183,8 +183,9 @@ __device__ u32 join(u16, const u32 *units) { return __byte_perm(units[0], units[
 
 // Units of one or two bytes, in rows without gaps, of any alignment. It loads aligned chunks and stores
 // aligned words. Every byte's place in shared memory is aligned like its address, up to 4.
-template <class T, class Word> __device__ void packed(const Tiles &p) {
-    constexpr u32 SIZE = sizeof(Word), UNITS = SIZE / sizeof(T);
+template <class T> __device__ void packed(const Tiles &p) {
+    typedef u64 Word;
+    constexpr u32 SIZE = sizeof(Word), UNITS = SIZE / sizeof(T), LOADS = CHUNKS / sizeof(T);
     // A column's entry lists the units of its word and of the next. An odd number of banks apart.
     constexpr u32 ENTRY = 4 * UNITS + 4;
     Tile tile = find_tile(p);
@@ -212,10 +213,10 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
     u32 column, row = first_row(p.src, column), step = p.src.rows_at_once, bytes = p.src.bytes;
     // A chunk is loaded if its start, counted from `lead` bytes before the row, is below `limit`.
     u32 lead = is_inner ? CHUNK - 1 : 0, limit = is_inner ? bytes + lead : bytes - (CHUNK - 1);
-    uint4 chunk[CHUNKS];
-    u32 start[CHUNKS], to[CHUNKS];
+    uint4 chunk[LOADS];
+    u32 start[LOADS], to[LOADS];
 #pragma unroll
-    for (u32 k = 0; k < CHUNKS; k++) {
+    for (u32 k = 0; k < LOADS; k++) {
         Row from = staged<Row>(p.src.table + min(row + k * step, p.src.rows - 1) * 16);
         start[k] = column * CHUNK - from.ends, to[k] = from.staged + column * CHUNK;
         if (row + k * step < p.src.rows && start[k] + lead < limit)
@@ -224,7 +225,7 @@ template <class T, class Word> __device__ void packed(const Tiles &p) {
             start[k] = bytes;
     }
 #pragma unroll
-    for (u32 k = 0; k < CHUNKS; k++) {
+    for (u32 k = 0; k < LOADS; k++) {
         u32 words[4] = {chunk[k].x, chunk[k].y, chunk[k].z, chunk[k].w}, *place = &staged<u32>(to[k]);
 #pragma unroll
         for (u32 w = 0; w < 4; w++)

@@ -2,5 +2,5 @@
 
 #include "tiles.cuh"
 
-KERNEL(tile_1, 2) { packed<u8, u64>(p); }
+KERNEL(tile_1, 2) { packed<u8>(p); }
 KERNEL(tile_gaps_1, 3) { by_units<u8>(p); }

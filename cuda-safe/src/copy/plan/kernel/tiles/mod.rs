@@ -19,7 +19,7 @@ const MOST_THREADS: u32 = 512;
 const TILE_AXES: usize = 16;
 const GRID_AXES: usize = 28;
 const CHUNK: u32 = 16;
-const CHUNKS: u32 = 6;
+const CHUNKS: u32 = 8;
 const IN_FLIGHT: u32 = 64;
 /// The bytes in a store of packed units.
 const WORD: u32 = 8;
@@ -42,40 +42,36 @@ fn sparseness(stride: i64) -> u64 {
     stride.unsigned_abs().wrapping_sub(1)
 }
 
-/// Estimates a copy's time over that of a flat one.
+/// Estimates a copy's time over that of a flat one. The figures come from timing the tiles of 1,900 random
+/// permutations on an H100. Most count how many bytes could be copied in the time that something takes.
 fn cost(problem: &Problem, shape: &Shape, rows: &Rows) -> f32 {
     let [dst, src] = [DST, SRC].map(|side| problem.run(shape, side));
     let bytes = (rows.bytes[DST] * rows.count[DST]) as f32;
     let waste = problem.tiles(shape) * bytes / problem.bytes() as f32;
+
+    // Memory wants long runs and whole sectors. What tiles read twice comes from the cache.
     let between_ends = match shape.overlap {
         Some((at, _)) => problem.axes[at].len as f32 * problem.axes[at].strides[DST] as f32,
         None => dst.bytes as f32,
     };
-    let partial = 1.0 - dst.alignment as f32 / ALIGNMENT as f32;
-    let memory = 1.0
-        + 0.05 * waste
-        + 3.0 / dst.bytes as f32
-        + 5.0 / src.bytes as f32
-        + 80.0 * partial / between_ends;
-    let per_unit = if rows.is_packed || problem.unit >= 4 {
-        [0.75, 0.65, 0.65, 0.35, 0.2][problem.unit.ilog2() as usize]
-    } else {
-        2.0 / problem.unit as f32
+    let partial_sectors = (1.0 - dst.alignment as f32 / ALIGNMENT as f32) / between_ends;
+    let runs = 3.0 / dst.bytes as f32 + 5.0 / src.bytes as f32;
+    let memory = 1.0 + 0.05 * waste + runs + 80.0 * partial_sectors;
+
+    // The multiprocessors work for each unit, each row, each column that is packed, and each tile.
+    let units = match (problem.unit, rows.is_packed) {
+        (1, true) => 0.75,
+        (2, true) => 0.65,
+        (unit @ ..4, _) => 2.0 / unit as f32,
+        (unit, _) => 2.7 / unit as f32,
     };
-    let ends = if rows.is_packed && rows.alignment[DST] < WORD && shape.overlap.is_none() {
-        50.0
-    } else {
-        5.0
-    };
-    let columns = if rows.is_packed {
-        3.0 * (rows.bytes[DST] / problem.unit) as f32
-    } else {
-        0.0
-    };
-    let work = waste
-        * (per_unit
-            + (300.0 + ends * rows.count[DST] as f32 + 7.0 * rows.count[SRC] as f32 + columns)
-                / bytes);
+    let has_loose_ends = rows.is_packed && rows.alignment[DST] < WORD && shape.overlap.is_none();
+    let tables = if has_loose_ends { 50 } else { 5 } * rows.count[DST]
+        + 7 * rows.count[SRC]
+        + 3 * u32::from(rows.is_packed) * rows.bytes[DST] / problem.unit;
+    let work = waste * (units + (300 + tables) as f32 / bytes);
+
+    // The larger counts, and the other a little.
     (memory.powi(6) + work.powi(6)).powf(1.0 / 6.0)
 }
 

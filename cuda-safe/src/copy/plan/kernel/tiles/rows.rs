@@ -75,7 +75,7 @@ impl Rows {
                     bytes[DST] / WORD,
                     (bytes[SRC] + CHUNK - alignment[SRC]).div_ceil(CHUNK),
                 ],
-                CHUNKS,
+                CHUNKS / unit,
             ),
             false => (row, IN_FLIGHT / unit.max(4)),
         };

@@ -1,5 +1,7 @@
 //! `cargo xtask chart`: the benchmarks' JSON as a bar chart and a Markdown table.
 
+mod layouts;
+
 use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
@@ -12,6 +14,16 @@ const OTHERS: [(&str, &str, &str); 3] = [
     ("driver", "Driver", "#3987e5"),
     ("cudarc", "cudarc", "#1baf7a"),
     ("torch", "PyTorch", "#d97a28"),
+];
+
+/// The contenders that have no column: key, and what a target or a note calls it.
+const EXTRAS: [(&str, &str); 6] = [
+    ("one_stream", "one stream"),
+    ("driver_3d", "the driver's 3D call"),
+    ("flat", "a flat copy"),
+    ("compiled", "`torch.compile`"),
+    ("packed", "packing on the CPU"),
+    ("tenths", "ten batches"),
 ];
 
 /// The colour of text and lines, which has the same contrast with white as with a dark page.
@@ -28,7 +40,8 @@ const BAR: f64 = 14.0;
 pub struct Args {
     /// What `bench --json` wrote.
     results: PathBuf,
-    /// The chart to write [default: RESULTS with the extension svg].
+    /// The chart to write [default: RESULTS with the extension svg]. If `layouts` ran, its chart goes
+    /// beside it, with -layouts added to the name.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -68,9 +81,13 @@ pub fn run(args: &Args) -> Result<()> {
         .out
         .clone()
         .unwrap_or_else(|| args.results.with_extension("svg"));
-    fs::write(&out, svg(&results, &rows)?)
-        .with_context(|| format!("cannot write {}", out.display()))?;
-    eprintln!("wrote {}", out.display());
+    let mut name = out.file_stem().unwrap_or_default().to_owned();
+    name.push("-layouts.svg");
+    let second = layouts::svg(&results)?.map(|svg| (out.with_file_name(name), svg));
+    for (path, svg) in [(out, svg(&results, &rows)?)].into_iter().chain(second) {
+        fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))?;
+        eprintln!("wrote {}", path.display());
+    }
     print!("{}", table(&rows));
     Ok(())
 }
@@ -113,24 +130,21 @@ fn table(rows: &[Row]) -> String {
             row.time(key).map(cell).unwrap_or_default()
         });
         let target = |target: &&Value| {
-            let against = OTHERS.iter().find(|other| target["against"] == other.0);
+            let mut labels = OTHERS.iter().map(|other| (other.0, other.1)).chain(EXTRAS);
+            let against = labels.find(|other| target["against"] == other.0);
             let verdict = match target["met"].as_bool() {
                 Some(true) => "met",
                 Some(false) => "**missed**",
                 None => "not measured",
             };
             let goal = target["target"].as_str().unwrap_or_default();
-            format!("{}: {goal}, {verdict}", against.map_or("", |other| other.1))
+            let against = against.map(|other| format!("{}: ", other.1));
+            format!("{}{goal}, {verdict}", against.unwrap_or_default())
         };
         let mut notes: Vec<_> = row.targets.iter().map(target).collect();
-        for (key, label) in [
-            ("one_stream", "one stream"),
-            ("driver_3d", "the driver's 3D call"),
-        ] {
-            notes.extend(
-                row.time(key)
-                    .map(|time| format!("{label} takes {}", duration(time))),
-            );
+        for (key, label) in EXTRAS {
+            let note = |time| format!("{label}: {} ({}×)", duration(time), digits(time / row.ours));
+            notes.extend(row.time(key).map(note));
         }
         let (ours, others, notes) = (duration(row.ours), others.join(" | "), notes.join("; "));
         table += &format!("| `{}` | {ours} | {others} | {notes} |\n", row.name);
@@ -140,7 +154,7 @@ fn table(rows: &[Row]) -> String {
 
 /// Returns the chart: bars that grow from 1× on a logarithmic axis.
 fn svg(results: &Value, rows: &[Row]) -> Result<String> {
-    let (width, left, right) = WIDTH;
+    let (_, left, right) = WIDTH;
     let ratios = || rows.iter().flat_map(Row::bars).map(|bar| bar.1);
     // The room on the left is for the labels of bars below 1×.
     let (low, high) = (
@@ -175,20 +189,13 @@ fn svg(results: &Value, rows: &[Row]) -> Result<String> {
     }
 
     let height = y + 26.0;
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" fill="{INK}">"#
-    ) + "\n";
-    let [gpu, driver] = ["gpu", "driver"].map(|key| results[key].as_str().unwrap_or("unknown"));
-    text(
-        &mut svg,
-        (10.0, 22.0),
-        "start",
-        16,
-        "How many times faster cuda-safe is",
+    let title = "How many times faster cuda-safe is";
+    let mut svg = begin(
+        results,
+        height,
+        title,
+        "The other's time over ours, on a logarithmic scale.",
     )?;
-    let subtitle =
-        format!("{gpu}, CUDA {driver} driver. The other's time over ours, on a logarithmic scale.");
-    text(&mut svg, (10.0, 42.0), "start", 12, &subtitle)?;
     for (index, (_, label, colour)) in OTHERS.into_iter().enumerate() {
         let at = left + 130.0 * index as f64;
         rect(&mut svg, (at, 58.0), 12.0, colour)?;
@@ -202,15 +209,50 @@ fn svg(results: &Value, rows: &[Row]) -> Result<String> {
     }
     for tick in [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0] {
         if (low..=high).contains(&tick) {
-            let (at, opacity) = (x(tick), if tick == 1.0 { 1.0 } else { 0.25 });
-            writeln!(
-                svg,
-                r#"<line x1="{at:.1}" y1="{top}" x2="{at:.1}" y2="{y}" stroke="{INK}" stroke-opacity="{opacity}"/>"#
+            rule(
+                &mut svg,
+                x(tick),
+                (top, y),
+                tick == 1.0,
+                &format!("{tick}×"),
             )?;
-            text(&mut svg, (at, y + 16.0), "middle", 12, &format!("{tick}×"))?;
         }
     }
     Ok(svg + &bars + "</svg>\n")
+}
+
+/// Returns the start of a chart, with its title and what it was measured on.
+fn begin(results: &Value, height: f64, title: &str, scale: &str) -> Result<String> {
+    let width = WIDTH.0;
+    let mut svg = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" fill="{INK}">"#
+    ) + "\n";
+    let [gpu, driver] = ["gpu", "driver"].map(|key| results[key].as_str().unwrap_or("unknown"));
+    text(&mut svg, (10.0, 22.0), "start", 16, title)?;
+    text(
+        &mut svg,
+        (10.0, 42.0),
+        "start",
+        12,
+        &format!("{gpu}, CUDA {driver} driver. {scale}"),
+    )?;
+    Ok(svg)
+}
+
+/// Adds an upright line, with a label below it.
+fn rule(
+    svg: &mut String,
+    x: f64,
+    (top, bottom): (f64, f64),
+    is_strong: bool,
+    label: &str,
+) -> Result<()> {
+    let opacity = if is_strong { 1.0 } else { 0.25 };
+    writeln!(
+        svg,
+        r#"<line x1="{x:.1}" y1="{top}" x2="{x:.1}" y2="{bottom}" stroke="{INK}" stroke-opacity="{opacity}"/>"#
+    )?;
+    text(svg, (x, bottom + 16.0), "middle", 12, label)
 }
 
 /// Adds a label.
