@@ -139,9 +139,16 @@ pub(super) fn plan(
         transfer,
         together,
     };
+    let mut way = route.choose(&transfer.geometry, request, &means);
+    // A relay's buffer is from the pool.
+    if route.src.distance() == Distance::OtherGpu
+        && queue.context().check_peer_writes_arrive().is_err()
+    {
+        way.relay = None;
+    }
     Ok(Plan {
         route,
-        way: route.choose(&transfer.geometry, request, &means),
+        way,
         attributes,
     })
 }

@@ -3,7 +3,9 @@
 use super::rows::{Kind, Route, Rows};
 use super::support::{KIB, MIB, assert_same, noise, other_gpu};
 use crate::common::{Gate, Gpu};
-use cuda_safe::{CopyBatch, CopyOptions, Error, Graph, Layout, SourceOrder, View, ViewMut};
+use cuda_safe::{
+    CopyBatch, CopyOptions, DeviceBuffer, Error, Graph, Layout, SourceOrder, Stream, View, ViewMut,
+};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUresult;
 use ndarray::{Array2, ArrayView1, s};
@@ -20,6 +22,18 @@ tests![
         .sim_only()
         .env("CUDA_SIM_MEMORY", "64M"),
     the_copies_of_a_batch_share_one_buffer.sim_only(),
+    a_batch_makes_do_with_a_small_buffer
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "64M"),
+    a_batch_of_boxes_needs_no_pinned_memory
+        .sim_only()
+        .env("CUDA_SIM_REGISTER", "0"),
+    a_small_upload_allocates_nothing_without_pools
+        .sim_only()
+        .env("CUDA_SIM_POOLS", "0"),
+    lost_peer_writes_do_not_stop_a_read_into_plain_memory
+        .sim_only()
+        .env("CUDA_SIM_LOSE_PEER_WRITES", "opened"),
     many_columns_take_a_launch_or_two,
 ];
 
@@ -187,7 +201,10 @@ fn a_small_strided_upload_does_not_wait_for_its_stream() -> TestResult {
         stream.zeroed_array::<u8, 2>([4, 16])?,
         Layout::pitched([4, 16], 32),
     );
+    let (wide, wide_rows) = (noise::<u8>(128 * KIB), Layout::pitched([128, 512], KIB));
+    let mut larger = stream.zeroed::<u8>(64 * KIB)?;
     let mut upload = |host: &[u8]| {
+        stream.copy(&mut larger, View::from_slice(&wide, wide_rows)?)?;
         stream.copy(&mut flat, View::from_slice(host, rows)?)?;
         stream.copy(pitched.view_mut(rows)?, View::from_slice(host, rows)?)?;
         stream.copy(&mut array, View::from_slice(host, rows)?)
@@ -207,6 +224,29 @@ fn a_small_strided_upload_does_not_wait_for_its_stream() -> TestResult {
     assert_eq!(stream.download(&flat)?, expected);
     assert_eq!(stream.download(pitched.view(rows)?)?, expected);
     assert_eq!(stream.download(&array)?, expected);
+    let halves = wide.chunks(KIB).flat_map(|row| &row[..512]);
+    assert!(stream.download(&larger)?.iter().eq(halves));
+    Ok(())
+}
+
+fn a_small_upload_allocates_nothing_without_pools() -> TestResult {
+    let (stream, host) = (Gpu::primary()?.stream, noise::<u8>(64));
+    let mut array = stream.zeroed_array::<u8, 2>([4, 16])?;
+    Gpu::primary()?.spin(&stream, super::support::SLOW)?;
+    sim().reset_calls();
+    stream.copy(&mut array, &host)?;
+    assert_eq!(sim().count("cuMemAlloc_v2"), 0);
+    assert_eq!(stream.download(&array)?, host);
+    Ok(())
+}
+
+fn lost_peer_writes_do_not_stop_a_read_into_plain_memory() -> TestResult {
+    let (near, far) = (Gpu::primary()?.stream, other_gpu()?.new_stream()?);
+    let (host, _pooled) = (matrix([20, 30])?, near.zeroed::<u32>(4)?);
+    let (there, mut plain) = (far.upload(&host)?, near.zeroed_plain::<u32>(600)?);
+    assert!(far.context().enable_peer_access(near.context()).is_err());
+    near.copy(&mut plain, there.view([20, 30])?.permute([1, 0])?)?;
+    assert_same(&near.download(&plain)?, &turned(&host), "permuted");
     Ok(())
 }
 
@@ -216,6 +256,55 @@ fn a_copy_larger_than_its_buffer_goes_in_parts() -> TestResult {
     assert_same(&stream.download(&buffer)?, &turned(&host), "up");
     stream.copy(back.view_mut().reversed_axes(), &buffer)?;
     assert!(back == host);
+    Ok(())
+}
+
+/// Takes what a simulated GPU has left. The last buffers have 64 KiB each.
+fn all_memory(stream: &Stream) -> TestResult<Vec<DeviceBuffer<u8>>> {
+    let mut hoard = Vec::new();
+    for size in [4 * MIB, 64 * KIB] {
+        loop {
+            match stream.zeroed_plain::<u8>(size) {
+                Err(Error::OutOfMemory { .. }) => break,
+                other => hoard.push(other?),
+            }
+        }
+    }
+    Ok(hoard)
+}
+
+fn a_batch_makes_do_with_a_small_buffer() -> TestResult {
+    let (stream, host) = (Gpu::primary()?.stream, noise::<[u32; 4]>(260 * 300));
+    let mut buffer = stream.zeroed_plain(host.len())?;
+    stream.copy(&mut buffer, &host)?;
+    let new = || stream.zeroed_array::<[u32; 4], 2>([300, 260]);
+    let (mut arrays, room) = (
+        [new()?, new()?, new()?],
+        stream.zeroed_plain::<u8>(1100 * KIB)?,
+    );
+    let hoard = all_memory(&stream)?;
+    drop(room);
+    let mut batch = CopyBatch::new();
+    for array in &mut arrays {
+        batch.push(array, buffer.view([260, 300])?.permute([1, 0])?)?;
+    }
+    in_calls(3 * 6, || stream.copy_batch(&batch))?;
+    drop((batch, hoard));
+    let host = Array2::from_shape_vec([260, 300], host)?;
+    assert!(stream.download(&arrays[2])?.iter().eq(host.t()));
+    Ok(())
+}
+
+fn a_batch_of_boxes_needs_no_pinned_memory() -> TestResult {
+    let (stream, host) = (Gpu::primary()?.stream, matrix([50, 50])?);
+    let (buffer, new) = (stream.upload(&host)?, || stream.zeroed::<u32>(2_500));
+    let (mut outputs, mut batch) = ([new()?, new()?, new()?], CopyBatch::new());
+    for output in &mut outputs {
+        batch.push(output, buffer.view([50, 50])?.permute([1, 0])?)?;
+    }
+    in_calls(3, || stream.copy_batch(&batch))?;
+    drop(batch);
+    assert_same(&stream.download(&outputs[2])?, &turned(&host), "the last");
     Ok(())
 }
 
@@ -229,15 +318,7 @@ fn a_copy_gets_through_when_memory_is_short() -> TestResult {
         let view = View::from_slice(&host, shape)?.permute([1, 0, 2])?;
         let mut expected = vec![0; len];
         ViewMut::from_slice(&mut expected, [len])?.copy_from(view)?;
-        let mut hoard = Vec::new();
-        for size in [4 * MIB, 64 * KIB] {
-            loop {
-                match stream.zeroed_plain::<u8>(size) {
-                    Err(Error::OutOfMemory { .. }) => break,
-                    other => hoard.push(other?),
-                }
-            }
-        }
+        let mut hoard = all_memory(&stream)?;
         hoard.truncate(hoard.len() - 12 * usize::from(calls > 2));
         in_calls(calls, || stream.copy(&mut buffer, view))?;
         assert_same(&stream.download(&buffer)?, &expected, shape);

@@ -81,6 +81,7 @@ impl<'a> Work<'a> {
         }
         if this.boxes.len() < FEWEST_BOXES
             || kernel::load(queue.context(), Kernel::BatchBoxes).is_none()
+            || !kernel::has_list(queue)
         {
             this.others
                 .extend(this.boxes.drain(..).map(|(_, planned)| planned));

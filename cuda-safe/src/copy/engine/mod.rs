@@ -64,7 +64,8 @@ impl Plan {
         scratch: &mut Scratch,
     ) -> Result<Stage> {
         if let Some(relay) = self.way.relay.take()
-            && !(relay.is_optional && queue.is_idle()?)
+            // Without a pool, freeing the buffer would wait longer.
+            && !(relay.is_optional && (queue.is_idle()? || !queue.context().has_pool()?))
             && let Some(stage) = relay::copy(queue, transfer, relay.follows, scratch)?
         {
             return Ok(stage);
@@ -80,6 +81,9 @@ impl Plan {
                 return outcome.map(|()| Stage::Finished);
             }
             self.way.engine = self.route.driver_engine();
+        }
+        if self.way.packs_if_busy && !queue.is_idle()? {
+            (self.way.packs, self.way.engine) = (true, self.route.driver_engine());
         }
         match self.route.pageable_end() {
             Some(host) if self.way.packs => packed::copy(self, queue, transfer, host),

@@ -31,6 +31,10 @@ impl Scratch {
         }
         loop {
             match scratch(queue, bytes) {
+                Err(Error::OutOfMemory { .. }) if !self.0.is_empty() => {
+                    self.0.sort_unstable_by_key(|idle| idle.bytes);
+                    return Ok(self.0.pop());
+                }
                 Err(Error::OutOfMemory { .. }) if bytes > LEAST => {
                     bytes = bytes.next_power_of_two() / 4
                 }

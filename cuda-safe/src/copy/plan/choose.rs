@@ -14,6 +14,8 @@ pub(in crate::copy) struct Way {
     pub(in crate::copy) engine: Engine,
     /// The CPU packs or unpacks the host side, and the engine sees it without gaps.
     pub(in crate::copy) packs: bool,
+    /// It does so if that saves waiting for the stream.
+    pub(in crate::copy) packs_if_busy: bool,
     pub(in crate::copy) relay: Option<Relay>,
 }
 
@@ -39,6 +41,7 @@ impl From<Engine> for Way {
         Self {
             engine,
             packs: false,
+            packs_if_busy: false,
             relay: None,
         }
     }

@@ -133,14 +133,13 @@ impl Route {
             view.needs_kernel(means).then(|| Relay::needed(host)),
         );
         if is_large || (may_stage && bytes >= STAGED_VIEW[way] && (packs || relay.is_some())) {
-            let engine = Engine::Staged;
             return Way {
-                engine,
                 packs,
                 relay,
+                ..Engine::Staged.into()
             };
         }
-        if view.should_not_wait() && !(packs && view.is_flat_on_gpu) {
+        if view.should_not_wait() && !view.is_flat_on_gpu {
             relay.get_or_insert(Relay {
                 follows: host.other(),
                 is_optional: true,
@@ -150,6 +149,7 @@ impl Route {
         Way {
             engine,
             packs,
+            packs_if_busy: view.should_not_wait() && view.is_flat_on_gpu && !packs,
             relay,
         }
     }

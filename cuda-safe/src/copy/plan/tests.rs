@@ -277,7 +277,7 @@ proptest! {
         let route = Route { dst, src, capturing, batches_host_memory, has_kernels };
         let axes = geometry.axes.iter().map(|&(len, dst, src)| (len, dst << scale, src << scale)).collect();
         let (sides, geometry) = ([dst, src], Geometry { width: geometry.width << scale, axes, ..geometry });
-        let Way { engine, packs, relay } = route.choose(&geometry, request(engines, has_attributes), &Threads(threads));
+        let Way { engine, packs, relay, .. } = route.choose(&geometry, request(engines, has_attributes), &Threads(threads));
         let may_help = engines != Engines::DriverOnly;
         let is_near = |side: &Side| matches!(side, Side::Device { distance, .. } if *distance != Distance::OtherGpu);
         let in_reach = |side: &Side| matches!(side, Side::Pinned | Side::Device { reachable: true, .. });

@@ -47,6 +47,11 @@ impl Context {
         let pool = state.pool.get().map_or_else(|| state.create(self), Ok);
         pool.map(Option::as_ref)
     }
+
+    /// The context must be current.
+    pub(crate) fn has_pool(&self) -> Result<bool> {
+        Ok(self.raw_pool()?.is_some())
+    }
 }
 
 impl PoolState {

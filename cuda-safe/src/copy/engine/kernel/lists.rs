@@ -43,8 +43,25 @@ impl Lists {
         });
         let found = reusable.and_then(|at| lists.remove(at));
         drop(lists);
-        found.map_or_else(|| Bounce::new(LIST_BYTES, current), |(_, list)| Ok(list))
+        if let Some((_, list)) = found {
+            return Ok(list);
+        }
+        Bounce::new(LIST_BYTES, current).or_else(|error| {
+            let mut lists = lock(&self.0);
+            let oldest = lists.iter().position(|(user, _)| *user == stream);
+            Ok(oldest.and_then(|at| lists.remove(at)).ok_or(error)?.1)
+        })
     }
+}
+
+/// Returns whether the stream has a list, or could be given one.
+pub(in crate::copy) fn has_list(queue: &Queue<'_>) -> bool {
+    let (lists, stream) = (queue.context().extension::<Lists>(), queue.timeline().id());
+    let has_one = lock(&lists.0).iter().any(|(user, _)| *user == stream);
+    has_one
+        || (lists.take(stream, queue.current()))
+            .map(|list| lock(&lists.0).push_back((stream, list)))
+            .is_ok()
 }
 
 impl Kernels {

@@ -6,6 +6,7 @@ mod lists;
 mod load;
 mod recent;
 
+pub(in crate::copy) use lists::has_list;
 pub(in crate::copy) use load::{Kernels, if_loaded, load};
 
 use super::driver;
