@@ -72,7 +72,7 @@ pub use bytemuck::Pod;
 /// The raw driver API.
 pub use cuda_sys as sys;
 
-pub use context::{Context, ContextGuard};
+pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
 pub use copy::{CopyBatch, CopyOptions, Engine, Location, SendBatch, SourceOrder};
 pub use device::Device;
 pub use driver::driver_version;
@@ -86,10 +86,10 @@ pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
 pub use layout::{DynLayout, Layout, Ranges};
 pub use memory::{
     AddressMode, Arg, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut,
-    Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, Indirect, Lend, Loan,
-    MipmappedArray, Partial, PinnedBuffer, PinnedPool, PinnedRead, PinnedWrite, PitchedBuffer,
-    Pool, PoolUsage, SharedBuffer, Source, Surface, Texel, Texture, TextureOptions, View, ViewCell,
-    ViewMut,
+    Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, GrowableBuffer, Indirect,
+    Lend, Loan, MipmappedArray, Partial, PinnedBuffer, PinnedPool, PinnedRead, PinnedWrite,
+    PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface, Texel, Texture, TextureOptions,
+    View, ViewCell, ViewMut,
 };
 pub use order::{Buffers, Visitor, without_ordering};
 pub use stream::Stream;

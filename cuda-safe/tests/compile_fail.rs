@@ -22,6 +22,7 @@ const _: () = {
     crosses_threads::<(View<'_, f32, 2>, ViewMut<'_, f32, 2>)>();
     crosses_threads::<(ArrayRegion<'_, f32, 2>, ArrayRegionMut<'_, f32, 2>)>();
     crosses_threads::<(SharedBuffer<f32>, DynView<'_, f32>, DynViewMut<'_, f32>)>();
+    crosses_threads::<GrowableBuffer<f32>>();
     crosses_threads::<(GraphPool, PinnedPool<'_>, Partial<&DeviceBuffer<f32>>)>();
     crosses_threads::<(PinnedRead<'_, f32>, PinnedWrite<'_, f32>)>();
 };

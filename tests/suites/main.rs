@@ -18,6 +18,8 @@ mod graphs;
 mod kernels;
 #[cfg(feature = "loading")]
 mod loading;
+#[cfg(feature = "memory")]
+mod memory;
 #[cfg(feature = "ordering")]
 mod ordering;
 #[cfg(any(feature = "ordering", feature = "graphs"))]
@@ -38,6 +40,8 @@ cuda_safe_tests::suite![
     graphs,
     #[cfg(feature = "kernels")]
     kernels,
+    #[cfg(feature = "memory")]
+    memory,
 ];
 
 fn main() -> std::process::ExitCode {

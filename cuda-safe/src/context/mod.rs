@@ -6,6 +6,7 @@ mod extensions;
 mod owned;
 mod presence;
 mod registry;
+mod settings;
 mod shared;
 
 pub(crate) use captures::Counted;
@@ -14,6 +15,7 @@ pub(crate) use current::Current;
 pub(crate) use extensions::Extension;
 pub(crate) use owned::{Owned, Release};
 pub(crate) use presence::{Presence, Visit, WeakContext};
+pub use settings::{CachePreference, Limit, Waiting};
 
 use crate::device::Limits;
 use crate::driver::fetch;

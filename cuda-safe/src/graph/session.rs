@@ -252,7 +252,9 @@ impl Session {
     fn release_outputs(&self) -> Result<()> {
         let release = |output: Arc<crate::order::Resource>| {
             let zero = |segment: &_| {
-                let work = |stream: &Stream| set_to_zero(&stream.enter()?, segment, &output);
+                let work = |stream: &Stream| {
+                    set_to_zero(&stream.enter()?, segment, output.base, output.bytes)
+                };
                 retry_once(|| output.context.outside_capture(work))
             };
             output.leave_capture(zero)

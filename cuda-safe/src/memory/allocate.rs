@@ -124,17 +124,22 @@ fn in_capture(
         }
     }?;
     if wanted != Wanted::Uninit {
-        set_to_zero(queue, &resource, &resource)?;
+        set_to_zero(queue, &resource, resource.base, resource.bytes)?;
     }
     Ok(resource)
 }
 
-/// Queues zeros for the bytes of `part`, as a write of `whole`, which is in the stream's context.
-pub(crate) fn set_to_zero(queue: &Queue<'_>, whole: &Arc<Resource>, part: &Resource) -> Result<()> {
+/// Queues zeros for some bytes of `whole`, which is in the stream's context.
+pub(crate) fn set_to_zero(
+    queue: &Queue<'_>,
+    whole: &Arc<Resource>,
+    address: u64,
+    bytes: usize,
+) -> Result<()> {
     let claim = Claim {
         resource: whole,
         mode: Mode::Write,
-        footprint: Footprint::range(part.base..part.base + part.bytes as u64),
+        footprint: Footprint::range(address..address + bytes as u64),
     };
     let needs = Needs {
         initializes: true,
@@ -142,7 +147,7 @@ pub(crate) fn set_to_zero(queue: &Queue<'_>, whole: &Arc<Resource>, part: &Resou
     };
     queue.order(&mut [Entry::new(&claim)], needs, &mut |_| {
         // SAFETY: these are the bytes that are claimed.
-        unsafe { call!(cuMemsetD8Async(part.base, 0, part.bytes, queue.raw())) }
+        unsafe { call!(cuMemsetD8Async(address, 0, bytes, queue.raw())) }
     })
 }
 

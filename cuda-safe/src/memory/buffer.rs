@@ -1,6 +1,6 @@
 //! Flat device memory, and the methods that all buffers share.
 
-use super::kinds::Borrowed;
+use super::kinds::{Adopted, Borrowed};
 use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::error::invalid;
 use crate::layout::byte_len;
@@ -201,6 +201,42 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a null or misaligned address.
     pub unsafe fn from_raw(context: &Context, address: CUdeviceptr, len: usize) -> Result<Self> {
+        let bytes = Self::check_raw(context, address, len)?;
+        Ok(Self::new(
+            Resource::track(context, Borrowed, address, bytes),
+            len,
+        ))
+    }
+
+    /// Takes over device memory that another library allocated, and that dropping `owner` frees.
+    ///
+    /// `owner` is dropped once the result and every graph that used it have been dropped, and our last use
+    /// has finished. A drop does not wait for that, so `owner` may be dropped on a thread of ours.
+    /// [`close`](Self::close) waits. After a fault or a fork, `owner` is leaked.
+    ///
+    /// # Safety
+    /// - `address` must point to `len` initialized elements on the GPU of `context`, in memory of
+    ///   that context or of a pool.
+    /// - They must stay allocated until `owner` is dropped, or `context` is reset.
+    /// - Until then, all other use of them must be ordered against ours, as for [`from_raw`](Self::from_raw).
+    ///
+    /// # Errors
+    /// As for [`from_raw`](Self::from_raw). `owner` is then dropped.
+    pub unsafe fn from_owner(
+        context: &Context,
+        address: CUdeviceptr,
+        len: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        let bytes = Self::check_raw(context, address, len)?;
+        Ok(Self::new(
+            Resource::track(context, Adopted::new(owner), address, bytes),
+            len,
+        ))
+    }
+
+    /// Returns the size in bytes.
+    fn check_raw(context: &Context, address: CUdeviceptr, len: usize) -> Result<usize> {
         context.check()?;
         let bytes = byte_len::<T>(len)?;
         let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || len == 0);
@@ -210,9 +246,6 @@ impl<T: Pod> DeviceBuffer<T> {
                 "{address:#x} cannot be the address of {bytes} bytes that are aligned to {align}"
             ));
         }
-        Ok(Self::new(
-            Resource::track(context, Borrowed, address, bytes),
-            len,
-        ))
+        Ok(bytes)
     }
 }

@@ -7,6 +7,7 @@
 macro_rules! for_each_memory {
     ($($each:ident)::+ ! ($($first:tt)*)) => {
         $($each)::+!($($first)* owner flat [T: Pod] $crate::DeviceBuffer<T>);
+        $($each)::+!($($first)* owner flat [T: Pod] $crate::GrowableBuffer<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::PinnedBuffer<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::SharedBuffer<T>);
         $($each)::+!($($first)* owner view [T: Pod, const N: usize] $crate::PitchedBuffer<T, N>);

@@ -94,6 +94,7 @@ impl Tracked {
             self.keep(|_, _| false);
             return Ok(());
         }
+        let _deferring = matches!(freeing, Freeing::ByOwner).then(Deferring::begin);
         let current = match retry_once(|| self.context.enter()) {
             Err(Error::ContextDestroyed) => return self.free_now(None),
             other => other?,
@@ -103,7 +104,7 @@ impl Tracked {
                 Some(queued) => queued,
                 None => self.free_now(Some(current)),
             },
-            Freeing::Kept if may_keep => {
+            Freeing::Kept | Freeing::ByOwner if may_keep => {
                 // Asking also marks the use with an event, before later work is queued.
                 self.keep(|on, seq| matches!(on.is_done(seq), Ok(true)));
                 Ok(())

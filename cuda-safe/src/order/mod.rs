@@ -6,6 +6,7 @@ mod claims;
 mod event_ring;
 mod free;
 mod host;
+mod later;
 mod loan;
 mod movement;
 mod open;

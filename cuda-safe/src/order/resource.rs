@@ -7,13 +7,14 @@ use crate::context::{Current, Owned};
 use crate::layout::Footprint;
 use crate::{Context, Result};
 use cuda_sys::CUstream;
+use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// One kind of memory or handle. Dropping it must free nothing: that is how it is leaked when its
 /// work may still be running.
-pub(crate) trait Kind: Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
+pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Returns where the bytes are.
     fn storage(&self) -> Storage;
 
@@ -22,7 +23,7 @@ pub(crate) trait Kind: Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
 
     fn freeing(&self) -> Freeing;
 
-    /// Takes it over after a drop, if it is [`Freeing::Kept`] or [`Freeing::WithItsWhole`]. `uses` may be unfinished.
+    /// Takes it over after a drop, where its [`Freeing`] says so. `uses` may be unfinished.
     fn keep(&self, _resource: &Tracked, _uses: Vec<(Arc<Timeline>, u64)>) {}
 
     fn as_cut(&self) -> Option<&Cut> {
@@ -59,6 +60,8 @@ pub(crate) enum Freeing {
     OutsideCaptures,
     /// A drop gives it to `Kind::keep`. Closing it is `OutsideCaptures`.
     Kept,
+    /// A drop gives it to `Kind::keep`, and closing it is `Quietly`. Both defer the caller's code.
+    ByOwner,
     /// It is a part of another resource, to which `Kind::keep` passes its uses on.
     WithItsWhole,
 }
@@ -119,6 +122,10 @@ impl Tracked {
     pub(super) fn is_ordered(&self) -> bool {
         !self.unordered.load(Ordering::Relaxed)
             && self.unordered_scopes.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn kind<K: Kind>(&self) -> Option<&K> {
+        (&*self.kind as &dyn Any).downcast_ref()
     }
 
     /// Returns whether the kernels of `context` can use it.

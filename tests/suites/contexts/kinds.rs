@@ -1,7 +1,8 @@
 //! The list of the types of handle. A new type is one entry.
 
 use std::mem;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
+use std::time::Duration;
 
 use cuda_safe::{
     Context, DeviceBuffer, Event, Function, Graph, KernelArg, LaunchConfig, PinnedBuffer, Result,
@@ -79,6 +80,35 @@ fn buffer(name: &'static str) -> Entry<DeviceBuffer<u32>> {
 
 fn left_half(buffer: &mut DeviceBuffer<u32>) -> Result<ViewMut<'_, u32, 2>> {
     buffer.view_mut([2, LEN / 2])?.slice((.., ..LEN / 4))
+}
+
+/// Keeps adopted memory until its owner has been dropped, which may happen on another thread.
+struct Farewell {
+    gone: mpsc::Receiver<()>,
+    _lender: DeviceBuffer<u32>,
+}
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        let heard = self.gone.recv_timeout(Duration::from_secs(30));
+        assert_eq!(heard, Err(mpsc::RecvTimeoutError::Disconnected));
+    }
+}
+
+/// The second buffer is empty, and owns the farewell. So that is put off or leaked whenever the owner is.
+fn adopted(site: &Gpu) -> Result<(DeviceBuffer<u32>, DeviceBuffer<u32>)> {
+    let (lender, (owner, gone)) = (site.stream.zeroed::<u32>(LEN)?, mpsc::channel::<()>());
+    site.stream.synchronize()?;
+    let (address, slot) = (lender.as_raw(), Arc::new(Mutex::new(None)));
+    // SAFETY: there is no element.
+    let empty = unsafe { DeviceBuffer::from_owner(&site.context, 0, 0, slot.clone()) }?;
+    // SAFETY: the lender's work has finished, and the farewell keeps it as long as the owner lives.
+    let buffer = unsafe { DeviceBuffer::from_owner(&site.context, address, LEN, owner) }?;
+    *slot.lock().unwrap() = Some(Farewell {
+        gone,
+        _lender: lender,
+    });
+    Ok((buffer, empty))
 }
 
 macro_rules! kinds {
@@ -164,6 +194,19 @@ fn memory() -> Vec<&'static dyn Kind> {
     kinds![
         buffer("device buffer"),
         memory!("plain buffer", |site| site.stream.zeroed_plain::<u32>(LEN)),
+        memory!("growable buffer", |site| site
+            .stream
+            .zeroed_growable::<u32>(LEN, 1 << 20)),
+        Entry {
+            name: "adopted buffer",
+            roams: true,
+            make: adopted,
+            context: |(buffer, _)| buffer.context(),
+            queue: |(buffer, _), site, stamp| site.stream.fill(buffer, stamp),
+            check: |(buffer, _), site, stamp| holds(&site.stream, buffer, stamp),
+            clone: None,
+            close: |(buffer, empty)| buffer.close().and(empty.close()),
+        },
         memory!("pitched buffer", |site| site
             .stream
             .zeroed_pitched::<u32, 2>([2, LEN / 2])),

@@ -2,8 +2,8 @@
 
 use cuda_safe::{
     Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
-    Graph, GraphPool, Indirect, LaunchConfig, Layout, Partial, PinnedBuffer, Result, SendBatch,
-    Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
+    Graph, GraphPool, Indirect, LaunchConfig, Layout, Limit, Partial, PinnedBuffer, Result,
+    SendBatch, Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
 };
 use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
@@ -147,6 +147,15 @@ fn with_order<T>(
 pub const COPIES: &[(&str, Operation)] = &[
     ("flat", |s| {
         copy_by!(Driver, s.here.stream, &mut s.dst, &s.src)
+    }),
+    ("growing and shrinking", |s| {
+        let (stream, page) = (&s.here.stream, 1 << 19);
+        let mut buffer = stream.zeroed_growable::<u32>(page, 3 * page)?;
+        buffer.grow(stream, 2 * page)?;
+        stream.copy(buffer.region_mut(page - LEN / 2..page + LEN / 2)?, &s.src)?;
+        buffer.shrink(page)?;
+        buffer.grow(stream, page + LEN / 2)?;
+        stream.copy(&mut s.dst, buffer.region(page - LEN / 2..)?)
     }),
     ("strided", |s| {
         copy_by!(
@@ -396,6 +405,16 @@ pub const QUERIES: &[(&str, Operation)] = &[
         device.uuid()?;
         device.compute_capability()?;
         device.can_access_peer(Device::get(1)?).map(drop)
+    }),
+    ("settings", |s| {
+        let context = &s.here.context;
+        context.limit(Limit::Stack)?;
+        context.set_cache_preference(context.cache_preference()?)?;
+        if driver_version() >= Version::new(12, 1) {
+            context.set_waiting(context.waiting()?)?;
+        }
+        context.pool().peak_usage()?;
+        context.pool().reset_peak()
     }),
     ("a context", |s| {
         s.here.context.stream_priorities()?;

@@ -17,13 +17,15 @@ const OTHERS: [(&str, &str, &str); 3] = [
 ];
 
 /// The contenders that have no column: key, and what a target or a note calls it.
-const EXTRAS: [(&str, &str); 6] = [
+const EXTRAS: [(&str, &str); 8] = [
     ("one_stream", "one stream"),
     ("driver_3d", "the driver's 3D call"),
     ("flat", "a flat copy"),
     ("compiled", "`torch.compile`"),
     ("packed", "packing on the CPU"),
     ("tenths", "ten batches"),
+    ("copying", "allocating anew and copying"),
+    ("copying_pooled", "that with the memory idle in the pool"),
 ];
 
 /// The colour of text and lines, which has the same contrast with white as with a dark page.

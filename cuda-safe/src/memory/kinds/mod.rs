@@ -1,11 +1,15 @@
 //! The kinds of memory, a file each. Those of the pools and of modules are beside their owners.
 
+mod adopted;
 mod borrowed;
 mod empty;
 mod object;
 mod plain;
+mod reserved;
 
+pub(super) use adopted::Adopted;
 pub(super) use borrowed::Borrowed;
 pub(super) use empty::Empty;
 pub(crate) use object::Object;
 pub(super) use plain::Plain;
+pub(super) use reserved::Reserved;

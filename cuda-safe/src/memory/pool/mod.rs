@@ -4,6 +4,7 @@ mod kind;
 mod state;
 
 pub(super) use kind::allocate;
+pub(super) use state::in_any_context;
 
 use crate::driver::{call, scope};
 use crate::order::Timelines;
@@ -13,6 +14,16 @@ use cuda_sys::{
     CUmemoryPool,
 };
 use state::RawPool;
+
+/// The attributes of the reserved and of the used bytes.
+const NOW: [CUmemPool_attribute; 2] = [
+    CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+    CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+];
+const PEAK: [CUmemPool_attribute; 2] = [
+    CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+    CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+];
 
 /// The memory that a context keeps for its next allocations.
 ///
@@ -74,13 +85,24 @@ impl Pool<'_> {
     /// Returns how much memory the pool holds.
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn usage(self) -> Result<PoolUsage> {
-        let (reserved, used) = self.with((0, 0), |pool| {
-            let reserved = pool.get(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
-            Ok((
-                reserved,
-                pool.get(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
-            ))
-        })?;
+        self.read(NOW)
+    }
+
+    /// Returns the most that the pool has held, since it was made or since [`reset_peak`](Self::reset_peak).
+    pub fn peak_usage(self) -> Result<PoolUsage> {
+        self.read(PEAK)
+    }
+
+    /// Starts the peaks again from what the pool holds now.
+    pub fn reset_peak(self) -> Result<()> {
+        self.with((), |pool| {
+            PEAK.into_iter().try_for_each(|peak| pool.set(peak, 0))
+        })
+    }
+
+    fn read(self, [reserved, used]: [CUmemPool_attribute; 2]) -> Result<PoolUsage> {
+        let (reserved, used) =
+            self.with((0, 0), |pool| Ok((pool.get(reserved)?, pool.get(used)?)))?;
         Ok(PoolUsage { reserved, used })
     }
 

@@ -121,12 +121,17 @@ impl RawPool {
     }
 
     fn set_threshold(&self, bytes: usize) -> Result<()> {
+        self.set(THRESHOLD, bytes)
+    }
+
+    /// The attribute must be one that is 64 bits wide.
+    pub(super) fn set(&self, attribute: CUmemPool_attribute, bytes: usize) -> Result<()> {
         let mut value = bytes as u64;
-        // SAFETY: the pool lives as long as `self`, and this attribute is 64 bits wide.
+        // SAFETY: the pool lives as long as `self`, and the place has the attribute's size.
         unsafe {
             call!(cuMemPoolSetAttribute(
                 self.raw(),
-                THRESHOLD,
+                attribute,
                 (&raw mut value).cast()
             ))
         }
@@ -186,7 +191,7 @@ impl Extension for PoolState {
 }
 
 /// Runs a call on something that has outlived its context. The driver wants some context for it.
-pub(super) fn in_any_context(
+pub(in crate::memory) fn in_any_context(
     current: Option<&Current>,
     device: Device,
     release: impl FnOnce() -> Result<()>,

@@ -142,7 +142,7 @@ impl Tracked {
         Ok(())
     }
 
-    pub(super) fn last_uses(&self) -> Vec<(Arc<Timeline>, u64)> {
+    pub(crate) fn last_uses(&self) -> Vec<(Arc<Timeline>, u64)> {
         let state = self.tracker.lock();
         let uses = state.accesses.last_uses().into_iter();
         uses.map(|(on, seq)| (on.clone(), seq)).collect()

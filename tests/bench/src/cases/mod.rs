@@ -8,6 +8,7 @@ mod columns;
 mod fields;
 mod first_use;
 mod graphs;
+mod grow;
 mod halo;
 mod host_views;
 mod layouts;
@@ -118,6 +119,7 @@ pub const CASES: &[Case] = &[
     Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
+    Case { name: "grow",               run: grow::run,              targets: &[("copying", Faster(3.0))] },
     Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(3.0)), ("torch", Within(1.02))] },
     Case { name: "unpack_x",           run: strided::unpack_x,      targets: &[("driver", Faster(2.5)), ("torch", Within(1.02))] },
     Case { name: "pack_x_pinned",      run: strided::pack_x_pinned, targets: &[("driver", Faster(6.0))] },

@@ -166,6 +166,8 @@ pub(super) fn cuDeviceGetAttribute(
             | "CAN_MAP_HOST_MEMORY"
             | "CONCURRENT_KERNELS"
             | "UNIFIED_ADDRESSING"
+            | "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"
+            | "VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED"
             | "STREAM_PRIORITIES_SUPPORTED"
             | "COOPERATIVE_LAUNCH" => 1,
             name if name.starts_with("MAXIMUM_") => array_limit(name),

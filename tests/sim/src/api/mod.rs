@@ -17,11 +17,13 @@ mod graph;
 mod graph_contents;
 mod host;
 mod launch;
+mod mapping;
 mod memory;
 mod module;
 mod operand;
 mod pointer;
 mod pool;
+mod settings;
 mod stream;
 mod texture;
 

@@ -125,10 +125,10 @@ impl Operand {
         Self::of_type(call, site, side.memory_type, layout, extent)
     }
 
-    /// Fails for another device's pool memory without access to it, which only the `Peer` calls can copy.
+    /// Fails for another device's pool or virtual memory without access to it, which only the `Peer` calls can copy.
     pub fn check_pool_access(&self, call: &Call, site: Site, write: bool) -> Outcome {
         let block = call.memory.find(self.side.layout.address);
-        let pooled = block.filter(|block| matches!(block.kind, Kind::Pool(_)));
+        let pooled = block.filter(|block| matches!(block.kind, Kind::Pool(_) | Kind::Reserved(_)));
         valid(pooled.is_none_or(|block| call.reaches(site, block, write)))
     }
 

@@ -5,7 +5,7 @@ use super::prelude::*;
 use crate::model::pool::{Pool, READ, READ_WRITE};
 use crate::model::settings::release;
 
-fn device_at(call: &Call, location: &CUmemLocation) -> Outcome<usize> {
+pub(super) fn device_at(call: &Call, location: &CUmemLocation) -> Outcome<usize> {
     valid(location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE)?;
     // SAFETY: the id is the member that a location of this type holds.
     call.ordinal(unsafe { location.__bindgen_anon_1.id })

@@ -39,6 +39,24 @@ pub(crate) struct Context {
     pub all_work: Point,
     /// The end of the work on the streams that the legacy stream waits for.
     pub blocking_work: Point,
+    pub preferences: Preferences,
+}
+
+pub(crate) struct Preferences {
+    /// The stack, the buffer of `printf`, and the heap.
+    pub limits: [u64; 3],
+    pub cache: u32,
+    pub flags: u32,
+}
+
+impl Default for Preferences {
+    fn default() -> Self {
+        Self {
+            limits: [1 << 10, 1 << 20, 8 << 20],
+            cache: 0,
+            flags: 0,
+        }
+    }
 }
 
 impl Context {

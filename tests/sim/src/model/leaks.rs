@@ -62,6 +62,7 @@ impl State {
             each,
         );
         self.list(&self.arrays, |_, array| !array.is_level, each);
+        self.list(&self.physical, |_, it| healthy(it.device), each);
         self.list(&self.events, |_, _| true, each);
         self.list(&self.mipmaps, |_, _| true, each);
         self.list(&self.images, |_, _| true, each);
@@ -80,10 +81,11 @@ impl State {
                 Kind::Pool(_) => "pool memory",
                 Kind::HostAllocated(_) => "host memory",
                 Kind::Registered { .. } => "registered host range",
+                Kind::Reserved(_) => "reserved addresses",
                 Kind::Internal => continue,
             };
             let (life, site) = (block.called, block.site);
-            if life.size > 0
+            if (life.size > 0 || matches!(block.kind, Kind::Reserved(_)))
                 && healthy(site.device)
                 && self.counts(block.base, life.born, site.context)
             {

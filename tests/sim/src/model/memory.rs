@@ -8,6 +8,7 @@ use super::State;
 use super::context::Site;
 use super::failure::{Failure, Faults, INVALID_VALUE, Outcome, ensure, misuse};
 use super::lock::Call;
+use super::mapping::Reservation;
 use super::queue::HOST;
 use super::settings::LostWrites;
 use super::space::{ALIGNMENT, DEVICE_ADDRESSES, Space};
@@ -24,6 +25,8 @@ pub(crate) const ALIAS: u64 = 1 << 55;
 pub(crate) enum Kind {
     Plain,
     Pool(Handle),
+    /// Addresses for virtual memory. The size is that of the mappings which have been opened.
+    Reserved(Reservation),
     /// Part of an array or a module, which frees it.
     Internal,
     HostAllocated(Pages),
@@ -46,7 +49,7 @@ pub(crate) struct Block {
     pub base: u64,
     pub capacity: u64,
     pub kind: Kind,
-    /// The context is zero for pool memory.
+    /// The context is zero for pool memory and for reservations.
     pub site: Site,
     /// The allocation as calls see it.
     pub called: Life,
@@ -125,7 +128,7 @@ pub(crate) fn capacity_for(size: u64) -> Outcome<u64> {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub blocks: BTreeMap<u64, Box<Block>>,
-    space: Space,
+    pub(super) space: Space,
     /// Host allocations that died with their context.
     revoked: Vec<Pages>,
 }
@@ -298,6 +301,7 @@ impl State {
             Kind::Pool(pool) => {
                 (self.pools.get(pool)).is_ok_and(|pool| pool.allows(site.device, write))
             }
+            Kind::Reserved(_) => false,
             Kind::Plain | Kind::Internal => (self.contexts.get(site.context))
                 .is_ok_and(|context| context.peers.contains(&block.site.context)),
         }

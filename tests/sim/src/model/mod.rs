@@ -8,6 +8,7 @@ pub(crate) mod failure;
 pub(crate) mod kernel;
 mod leaks;
 pub(crate) mod lock;
+pub(crate) mod mapping;
 pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod pool;
@@ -45,6 +46,7 @@ pub(crate) struct State {
     pub streams: Table<stream::Stream>,
     pub events: Table<stream::Event>,
     pub pools: Table<pool::Pool>,
+    pub physical: Table<mapping::Physical>,
     pub arrays: Table<array::Array>,
     /// The array of each level.
     pub mipmaps: Table<Vec<Handle>>,
@@ -77,6 +79,7 @@ impl State {
             streams: Table::new("stream", 2),
             events: Table::new("event", 3),
             pools: Table::new("pool", 4),
+            physical: Table::new("physical memory", 13),
             arrays: Table::new("array", 5),
             mipmaps: Table::new("mipmapped array", 6),
             lost_mipmaps: false,

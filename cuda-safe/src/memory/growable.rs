@@ -1,0 +1,168 @@
+//! Device memory that grows in place.
+
+use super::allocate::with_room;
+use super::buffer::flat_buffer;
+use super::kinds::Reserved;
+use super::{ContextRegion, ContextRegionMut, Operand, SharedBuffer, View, ViewMut, set_to_zero};
+use crate::driver::scope;
+use crate::error::invalid;
+use crate::layout::byte_len;
+use crate::order::Resource;
+use crate::{Layout, Result, Stream};
+use bytemuck::Pod;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+const GROWS_IN_CAPTURE: &str =
+    "a growable buffer cannot be made or grown during a capture; do that before or after it";
+
+/// Device memory that grows without moving: the GPU's `Vec<T>`.
+///
+/// It reserves addresses for its largest size, and takes memory only for its length. Growing copies nothing,
+/// and graphs and shared handles stay valid. A drop blocks until its last use has finished.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
+/// let mut cache = stream.zeroed_growable::<u32>(2, 1 << 28)?;
+/// stream.fill(&mut cache, 7)?;
+///
+/// cache.grow(&stream, 3)?;
+/// assert_eq!(stream.download(&cache)?, [7, 7, 0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+pub struct GrowableBuffer<T> {
+    resource: Arc<Resource>,
+    len: usize,
+    _elements: PhantomData<T>,
+}
+
+flat_buffer!(GrowableBuffer);
+
+impl Stream {
+    /// Allocates `len` zeroed elements, which can grow to at least `max_len`, or as far as the GPU has memory.
+    ///
+    /// # Errors
+    /// As for [`GrowableBuffer::grow`]. [`Error::Driver`](crate::Error::Driver) on a GPU without virtual memory.
+    #[doc(alias("cuMemAddressReserve", "cuMemCreate", "cuMemMap"))]
+    pub fn zeroed_growable<T: Pod>(&self, len: usize, max_len: usize) -> Result<GrowableBuffer<T>> {
+        let (queue, context) = (self.enter()?, self.context());
+        queue.refuse_in_capture(GROWS_IN_CAPTURE)?;
+        byte_len::<T>(len)?;
+        if len > max_len {
+            return Err(invalid!(
+                "a length of {len} is more than the maximum of {max_len}"
+            ));
+        }
+        let most = (max_len.saturating_mul(size_of::<T>())).min(context.limits().memory);
+        let mut buffer = GrowableBuffer::new(Reserved::track(context, most, queue.current())?, 0);
+        drop(queue);
+        buffer.grow(self, len).map(|()| buffer)
+    }
+}
+
+impl<T: Pod> GrowableBuffer<T> {
+    /// The host has no guards on device memory, so a mutable borrow has none to rule out.
+    #[inline(always)]
+    fn note_exclusive(&mut self) {}
+
+    fn reserved(&self) -> Result<&Reserved> {
+        (self.resource.kind()).ok_or_else(|| invalid!("this memory cannot grow"))
+    }
+
+    /// Returns the length that its addresses have room for.
+    pub fn max_len(&self) -> usize {
+        self.resource.bytes / size_of::<T>()
+    }
+
+    /// Returns how many bytes of the GPU's memory it holds. That is its size, rounded up to the GPU's pages
+    /// (usually 2 MiB), and what [`shrink`](Self::shrink) could not give back.
+    pub fn held_bytes(&self) -> Result<usize> {
+        self.context().check()?;
+        Ok(self.reserved()?.mapped())
+    }
+
+    /// Makes it `len` elements long, unless it is longer. The new ones are set to zero on `stream`. It does
+    /// not wait for the GPU, and a failure leaves the length and the elements as they were.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory); [`Error::Capture`](crate::Error::Capture) during a
+    /// capture; [`Error::InvalidArgument`](crate::Error::InvalidArgument) beyond [`max_len`](Self::max_len), or
+    /// for a stream of another context.
+    pub fn grow(&mut self, stream: &Stream, len: usize) -> Result<()> {
+        let (queue, context) = (stream.enter()?, self.context());
+        queue.refuse_in_capture(GROWS_IN_CAPTURE)?;
+        if context != stream.context() {
+            context.check()?;
+            return Err(invalid!(
+                "a buffer grows only on a stream of its own context"
+            ));
+        }
+        let (old, new) = (byte_len::<T>(self.len)?, byte_len::<T>(len)?);
+        if new > old {
+            with_room(context, new, || match new <= self.resource.bytes {
+                true => self.reserved()?.map_up_to(&self.resource, new),
+                false => Err(invalid!(
+                    "cannot grow to {len} elements, as it was made with room for {}",
+                    self.max_len()
+                )),
+            })?;
+            set_to_zero(
+                &queue,
+                &self.resource,
+                self.resource.base + old as u64,
+                new - old,
+            )?;
+        }
+        self.len = self.len.max(len);
+        Ok(())
+    }
+
+    /// Makes it `len` elements long, unless it is shorter.
+    ///
+    /// Memory goes back to the GPU in the pieces in which it was added: one for each `grow`, and for each
+    /// 512 MiB of that. If a whole piece lies beyond `len`, the call waits for the buffer's last use.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle or a loan holds
+    /// any of it; [`Error::Capture`](crate::Error::Capture) during a capture.
+    #[doc(alias = "cuMemUnmap")]
+    pub fn shrink(&mut self, len: usize) -> Result<()> {
+        let _current = self.context().enter()?;
+        scope::check_may_block()?;
+        let len = len.min(self.len);
+        let bytes = byte_len::<T>(len)?;
+        let gives_back = self.reserved()?.has_mapping_after(bytes);
+        // Whoever could make a new reference holds one already, or borrows `self`.
+        if (gives_back || len < self.len) && Arc::strong_count(&self.resource) > 1 {
+            return Err(invalid!(
+                "a buffer cannot shrink while a graph, a shared handle or a loan holds it; drop those first"
+            ));
+        }
+        if gives_back {
+            // The uses of those who have let go.
+            fence(Ordering::Acquire);
+            (self.resource.last_uses().into_iter())
+                .try_for_each(|(on, seq)| on.wait_until_over(seq))?;
+        }
+        self.len = len;
+        // SAFETY: the last use of what lies beyond has finished, and nothing can name it any more.
+        unsafe { self.reserved()?.keep_only(&self.resource, bytes) }
+    }
+
+    /// Returns a handle to a range of the elements, which stays valid as the buffer grows. The ordering is
+    /// switched on.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+    pub fn share(&self, range: impl RangeBounds<usize>) -> Result<SharedBuffer<T>> {
+        let part = SharedBuffer::new(self.resource.clone(), self.len).slice(range)?;
+        // SAFETY: switching it on asks nothing.
+        unsafe { self.resource.set_ordering(true) };
+        // SAFETY: device memory has no guards.
+        unsafe { self.resource.clear_guards(true) };
+        Ok(part)
+    }
+}

@@ -1,0 +1,177 @@
+//! Reserved addresses, and the memory that is mapped to them. Neither belongs to a context.
+
+use std::iter;
+use std::ops::Range;
+
+use super::State;
+use super::context::Site;
+use super::failure::{INVALID_VALUE, Outcome, ensure, misuse};
+use super::lock::Call;
+use super::memory::{Kind, OUT_OF_MEMORY};
+use super::storage::POISON;
+use super::table::{Handle, ticket};
+use crate::race::Access;
+use crate::sys::CUresult;
+
+pub(crate) const GRANULARITY: u64 = 2 << 20;
+
+/// What a GPU allows, and the simulator does not model.
+const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
+
+pub(crate) struct Physical {
+    pub device: usize,
+    pub size: u64,
+    pub is_mapped: bool,
+}
+
+impl Physical {
+    pub fn new(device: usize, size: u64) -> Self {
+        Self {
+            device,
+            size,
+            is_mapped: false,
+        }
+    }
+}
+
+pub(crate) struct Reservation {
+    /// The addresses that it took, with those skipped for alignment.
+    taken: Range<u64>,
+    mappings: Vec<Mapping>,
+}
+
+struct Mapping {
+    addresses: Range<u64>,
+    handle: Handle,
+    /// Later than the handle, and earlier than any other with its number.
+    born: u64,
+}
+
+impl State {
+    pub fn reserve(&mut self, size: u64, alignment: u64) -> Outcome<u64> {
+        let padded = size
+            .checked_add(alignment)
+            .filter(|&padded| padded < 1 << 40);
+        let padded = padded.ok_or(OUT_OF_MEMORY)?;
+        let start = self.memory.space.take(padded).ok_or(OUT_OF_MEMORY)?;
+        let kind = Kind::Reserved(Reservation {
+            taken: start..start + padded,
+            mappings: Vec::new(),
+        });
+        let (base, site) = (
+            start.next_multiple_of(alignment),
+            Site {
+                context: 0,
+                device: 0,
+            },
+        );
+        self.memory.insert(base..base + size, 0, kind, site);
+        Ok(base)
+    }
+
+    fn reservation(&mut self, address: u64) -> Outcome<&mut Reservation> {
+        match &mut self.memory.get_mut(address)?.kind {
+            Kind::Reserved(reservation) => Ok(reservation),
+            _ => Err(misuse(
+                INVALID_VALUE,
+                format!("{address:#x} is not in a reservation"),
+            )),
+        }
+    }
+
+    pub fn free_reservation(&mut self, base: u64, size: u64) -> Outcome {
+        let Reservation { taken, mappings } = self.reservation(base)?;
+        let (taken, is_empty) = (taken.clone(), mappings.is_empty());
+        let block = self.memory.get(base)?;
+        if !is_empty || (block.base, block.capacity) != (base, size) {
+            let line = format!("invalid free: {base:#x} is no whole reservation without mappings");
+            return Err(misuse(INVALID_VALUE, line));
+        }
+        self.memory.blocks.remove(&base);
+        self.memory
+            .space
+            .give_back(taken.start, taken.end - taken.start);
+        Ok(())
+    }
+
+    pub fn map(&mut self, address: u64, handle: Handle) -> Outcome {
+        let &Physical {
+            device,
+            size,
+            is_mapped,
+        } = self.physical.get(handle)?;
+        let end = (self.reservation(address)?.mappings.last()).map(|last| last.addresses.end);
+        let block = self.memory.get_mut(address)?;
+        if address < end.unwrap_or(0) || address + size > block.base + block.capacity {
+            let line = format!("{size} bytes at {address:#x} are mapped already, or not reserved");
+            return Err(misuse(INVALID_VALUE, line));
+        }
+        let continues =
+            address == end.unwrap_or(block.base) && (end.is_none() || block.site.device == device);
+        ensure(continues && !is_mapped, NOT_SUPPORTED)?;
+        block.site.device = device;
+        block.storage.fill(address - block.base, size, POISON);
+        self.physical.get_mut(handle)?.is_mapped = true;
+        let mapping = Mapping {
+            addresses: address..address + size,
+            handle,
+            born: ticket(),
+        };
+        self.reservation(address)?.mappings.push(mapping);
+        Ok(())
+    }
+
+    /// Lets work use a range.
+    pub fn open_mapping(&mut self, address: u64, size: u64, device: usize) -> Outcome {
+        let mappings = &self.reservation(address)?.mappings;
+        ensure(
+            mappings.iter().any(|it| it.addresses.end == address + size),
+            INVALID_VALUE,
+        )?;
+        let block = self.memory.get_mut(address)?;
+        let offset = address - block.base;
+        ensure(
+            device == block.site.device && offset <= block.called.size,
+            NOT_SUPPORTED,
+        )?;
+        block.called.size = block.called.size.max(offset + size);
+        block.running = block.called;
+        Ok(())
+    }
+}
+
+impl Call {
+    /// It does not wait, so each access to the mapping must be known to the host.
+    pub fn unmap_last(&mut self, address: u64, size: u64) -> Outcome {
+        let (name, state) = (self.name, &mut **self);
+        let mappings = &mut state.reservation(address)?.mappings;
+        let is_it = |mapping: &Mapping| mapping.addresses == (address..address + size);
+        if !mappings.iter().any(is_it) {
+            return Err(misuse(
+                INVALID_VALUE,
+                format!("{size} bytes at {address:#x} are no whole mapping"),
+            ));
+        }
+        let mapping = mappings.pop_if(|last| is_it(last)).ok_or(NOT_SUPPORTED)?;
+        let (stamp, after) = &state.host_step(name);
+        let block = state.memory.get_mut(address)?;
+        let (offset, access) = (
+            address - block.base,
+            Access {
+                stamp: *stamp,
+                after,
+            },
+        );
+        let range = &mut iter::once(offset..offset + size);
+        block.record(range, true, access, state.queue.epoch, &mut state.faults);
+        block.called.size = block.called.size.min(offset);
+        block.running = block.called;
+        match state.physical.slot(mapping.handle) {
+            Ok(slot) if slot.born < mapping.born => {
+                state.physical.get_mut(mapping.handle)?.is_mapped = false
+            }
+            _ => state.devices[block.site.device].used -= size,
+        }
+        Ok(())
+    }
+}

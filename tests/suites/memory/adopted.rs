@@ -1,0 +1,170 @@
+//! Device memory that is freed by dropping its owner.
+
+use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
+use cuda_safe::{Context, DeviceBuffer, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, tests};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+tests![
+    the_owner_goes_after_the_last_use_without_blocking.isolated(),
+    an_idle_owner_goes_at_once,
+    closing_waits_for_the_owner,
+    a_graph_keeps_the_owner,
+    a_stalled_stream_holds_up_only_its_own_owners.isolated(),
+    an_owner_may_call_us_or_panic.isolated(),
+    a_bad_address_drops_the_owner,
+];
+
+/// Calls a closure when it is dropped.
+struct Owner<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Owner<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// Adopts four sevens. The receiver hears when they have been freed.
+fn adopt(stream: &Stream) -> Result<(DeviceBuffer<u32>, Receiver<()>)> {
+    let (freed, heard): (Sender<()>, _) = mpsc::channel();
+    Ok((
+        adopt_with(stream, move || freed.send(()).unwrap_or_default())?,
+        heard,
+    ))
+}
+
+fn adopt_with(stream: &Stream, then: impl FnMut() + Send + 'static) -> Result<DeviceBuffer<u32>> {
+    let lender = stream.upload(&[7u32; 4])?;
+    stream.synchronize()?;
+    // SAFETY: the lender's work has finished, and it knows nothing of ours, so it would free early.
+    unsafe { DeviceBuffer::from_owner(stream.context(), lender.as_raw(), 4, (lender, Owner(then))) }
+}
+
+/// The thread still holds a part of what it has dropped.
+fn settle() {
+    eventually(|| threads_named("cuda-safe-drop") == 0);
+}
+
+fn is_freed(heard: &Receiver<()>) -> bool {
+    heard.recv_timeout(Duration::from_secs(30)).is_ok()
+}
+
+fn the_owner_goes_after_the_last_use_without_blocking() -> TestResult {
+    let (stream, others) = (
+        Gpu::primary()?.stream,
+        [Gpu::primary()?.stream, Gpu::second()?.stream],
+    );
+    for other in others {
+        let ((buffer, heard), mut seen) = (adopt(&stream)?, other.zeroed(4)?);
+        other.copy(&mut seen, &buffer)?;
+        other.fill(&mut seen, 0)?;
+        other.synchronize()?;
+        let gate = Gate::on(&other)?;
+        other.copy(&mut seen, &buffer)?;
+        drop(buffer);
+        assert!(heard.recv_timeout(Duration::from_millis(20)).is_err());
+        // Later work on that stream is not waited for.
+        let later = Gate::on(&other)?;
+        drop(gate);
+        assert!(is_freed(&heard));
+        drop(later);
+        assert_eq!(other.download(&seen)?, [7; 4]);
+    }
+    settle();
+    Ok(())
+}
+
+fn an_idle_owner_goes_at_once() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let (buffer, heard) = adopt(&stream)?;
+    assert_eq!(stream.download(&buffer)?, [7; 4]);
+    drop(buffer);
+    assert!(heard.try_recv().is_ok());
+    Ok(())
+}
+
+fn closing_waits_for_the_owner() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let ((buffer, heard), other) = (adopt(&gpu.stream)?, gpu.context.new_stream()?);
+    gpu.spin(&other, Duration::from_millis(30))?;
+    let seen = other.upload(&buffer)?;
+    buffer.close()?;
+    assert!(heard.try_recv().is_ok());
+    assert_eq!(other.download(&seen)?, [7; 4]);
+    Ok(())
+}
+
+fn a_graph_keeps_the_owner() -> TestResult {
+    let mut stream = Gpu::primary()?.stream;
+    let ((buffer, heard), mut seen) = (adopt(&stream)?, stream.zeroed(4)?);
+    let graph = Graph::capture(&mut stream, |stream| stream.copy(&mut seen, &buffer))?;
+    drop(buffer);
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&seen)?, [7; 4]);
+    assert!(heard.try_recv().is_err());
+    drop(graph);
+    assert!(is_freed(&heard));
+    settle();
+    Ok(())
+}
+
+fn a_stalled_stream_holds_up_only_its_own_owners() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let streams = [gpu.context.new_stream()?, gpu.context.new_stream()?];
+    let (mut first, mut second) = (adopt(&gpu.stream)?, adopt(&gpu.stream)?);
+    gpu.stream.fill(&mut first.0, 1)?;
+    gpu.spin(&streams[1], Duration::from_millis(30))?;
+    streams[1].fill(&mut second.0, 1)?;
+    // The driver runs all host callbacks on one thread, so there is only one gate.
+    let gate = Gate::on(&streams[0])?;
+    streams[0].fill(&mut first.0, 2)?;
+    drop((first.0, second.0));
+    assert!(is_freed(&second.1) && first.1.try_recv().is_err());
+    drop(gate);
+    assert!(is_freed(&first.1));
+    settle();
+    Ok(())
+}
+
+fn an_owner_may_call_us_or_panic() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let (stream, (told, heard)) = (&gpu.stream, mpsc::channel());
+    let calls_us = || {
+        let (context, told) = (gpu.context.clone(), told.clone());
+        move || {
+            let works = || context.new_stream()?.download(&[3u8]);
+            told.send((Context::current().ok(), works().ok())).unwrap();
+        }
+    };
+    drop(adopt_with(stream, calls_us())?);
+    let mut late = [
+        adopt_with(stream, || panic!("on purpose"))?,
+        adopt_with(stream, calls_us())?,
+    ];
+    stream.fill(&mut late[0], 1)?;
+    let gate = Gate::on(stream)?;
+    late.iter_mut()
+        .try_for_each(|buffer| stream.fill(buffer, 1))?;
+    drop((late, gate));
+    for _ in 0..2 {
+        assert_eq!(
+            heard.recv_timeout(Duration::from_secs(30))?,
+            (Some(None), Some(vec![3]))
+        );
+    }
+    settle();
+    Ok(())
+}
+
+fn a_bad_address_drops_the_owner() -> TestResult {
+    let (context, owner) = (Gpu::primary()?.context, Arc::new(()));
+    // SAFETY: the address is refused.
+    assert_refused(
+        unsafe { DeviceBuffer::<u32>::from_owner(&context, 2, 1, owner.clone()) },
+        &["aligned to 4"],
+    );
+    assert_eq!(Arc::strong_count(&owner), 1);
+    Ok(())
+}
