@@ -111,6 +111,10 @@ impl Context {
         &self.shared.limits
     }
 
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.shared.kind == shared::Kind::Borrowed
+    }
+
     /// Returns what an upper layer keeps for this context.
     #[inline]
     pub(crate) fn extension<E: Extension + Default>(&self) -> &E {

@@ -144,6 +144,8 @@ impl Device {
     ///
     /// Afterwards the old handles return [`Error::ContextDestroyed`] and drop harmlessly, and
     /// [`primary_context`](Self::primary_context) gives a new context. Created contexts are untouched.
+    /// It first waits until the [owners](crate::DeviceBuffer::from_owner) of dropped buffers are gone, so hold
+    /// no lock that their drops take.
     ///
     /// # Safety
     /// - While this runs, no other thread may use or drop anything that belongs to the primary

@@ -212,12 +212,14 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// `owner` is dropped once the result and every graph that used it have been dropped, and our last use
     /// has finished. A drop does not wait for that, so `owner` may be dropped on a thread of ours.
-    /// [`close`](Self::close) waits. After a fault or a fork, `owner` is leaked.
+    /// [`close`](Self::close) waits. After a reset it is still dropped, and must know that its address may
+    /// be stale. After a fault or a fork it may be leaked.
     ///
     /// # Safety
-    /// - `address` must point to `len` initialized elements on the GPU of `context`, in memory of
-    ///   that context or of a pool.
-    /// - They must stay allocated until `owner` is dropped, or `context` is reset.
+    /// - `address` must point to `len` initialized elements that the kernels of `context` can read and write,
+    ///   on its GPU.
+    /// - They must stay allocated until `owner` is dropped, or `context` is reset. We keep the context alive
+    ///   as long, unless it is a borrowed one.
     /// - Until then, all other use of them must be ordered against ours, as for [`from_raw`](Self::from_raw).
     ///
     /// # Errors

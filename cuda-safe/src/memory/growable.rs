@@ -15,8 +15,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-const GROWS_IN_CAPTURE: &str =
-    "a growable buffer cannot be made or grown during a capture; do that before or after it";
+const GROWS_IN_CAPTURE: &str = "a growable buffer cannot be made or grown on a stream that is being captured; do that before or after the capture";
 
 /// Device memory that grows without moving: the GPU's `Vec<T>`.
 ///
@@ -78,19 +77,20 @@ impl<T: Pod> GrowableBuffer<T> {
     }
 
     /// Returns how many bytes of the GPU's memory it holds. That is its size, rounded up to the GPU's pages
-    /// (usually 2 MiB), and what [`shrink`](Self::shrink) could not give back.
+    /// (usually 2 MiB), and what [`shrink`](Self::shrink) or a failed `grow` could not give back.
     pub fn held_bytes(&self) -> Result<usize> {
         self.context().check()?;
         Ok(self.reserved()?.mapped())
     }
 
-    /// Makes it `len` elements long, unless it is longer. The new ones are set to zero on `stream`. It does
-    /// not wait for the GPU, and a failure leaves the length and the elements as they were.
+    /// Makes it `len` elements long, unless it is longer. The new ones are set to zero on `stream`. It waits for
+    /// the GPU only when memory is short, and a failure leaves the length and the elements as they were.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory); [`Error::Capture`](crate::Error::Capture) during a
-    /// capture; [`Error::InvalidArgument`](crate::Error::InvalidArgument) beyond [`max_len`](Self::max_len), or
-    /// for a stream of another context.
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory), also for more than the GPU has;
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for any other length beyond
+    /// [`max_len`](Self::max_len), or a stream of another context;
+    /// [`Error::Capture`](crate::Error::Capture) if the stream is being captured.
     pub fn grow(&mut self, stream: &Stream, len: usize) -> Result<()> {
         let (queue, context) = (stream.enter()?, self.context());
         queue.refuse_in_capture(GROWS_IN_CAPTURE)?;
@@ -127,7 +127,7 @@ impl<T: Pod> GrowableBuffer<T> {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle or a loan holds
-    /// any of it; [`Error::Capture`](crate::Error::Capture) during a capture.
+    /// any of it; [`Error::Capture`](crate::Error::Capture) inside a capture's closure.
     #[doc(alias = "cuMemUnmap")]
     pub fn shrink(&mut self, len: usize) -> Result<()> {
         let _current = self.context().enter()?;

@@ -1,10 +1,11 @@
-//! Running a job once some work has finished, without blocking whoever asks for it.
+//! Running the caller's code once some work has finished, without blocking whoever asks for it.
 
 use super::Timeline;
-use crate::context::Extension;
-use crate::driver::scope::{self, Job};
+use crate::context::{Extension, Presence};
+use crate::driver::capture_mode::Relaxed;
+use crate::driver::scope::{self, Job, report};
 use crate::sync::{Mutex, lock};
-use crate::{Context, Error};
+use crate::{Context, Error, Result};
 use rustc_hash::FxHashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -13,14 +14,17 @@ use std::{mem, thread};
 
 const PAUSE: Duration = Duration::from_micros(200);
 
+/// A job is leaked once the driver has failed so often to say whether its work has finished.
+const MOST_FAILURES: u32 = 3;
+
 struct Pending {
     uses: Vec<(Arc<Timeline>, u64)>,
     job: Job,
+    failures: u32,
     /// A reset of any context that is involved waits for the job.
     _errands: Vec<Box<dyn Send>>,
 }
 
-/// It holds no context, so that a context can end while a job waits for another's work.
 #[derive(Default)]
 struct Later(Mutex<State>);
 
@@ -33,11 +37,17 @@ struct State {
 impl Extension for Arc<Later> {}
 
 impl Context {
-    /// Runs `job` after `uses`: on this thread if there are none, and otherwise on one of ours. The context
-    /// must have been checked.
+    /// Runs `job` after `uses`, and after our captures in the context, which it might end by synchronizing.
+    /// With no use, that takes no other thread. The context must have been checked.
     pub(crate) fn after_uses(&self, uses: Vec<(Arc<Timeline>, u64)>, job: Job) {
+        // A borrowed context may be destroyed once the caller's handles are gone.
+        let alive = (!self.is_borrowed()).then(|| self.clone());
+        let job = Box::new(move || {
+            job();
+            drop(alive);
+        });
         if uses.is_empty() {
-            return scope::run_or_defer(job);
+            return self.after_captures(Box::new(|| scope::run_or_defer(job)));
         }
         let presences = uses.iter().map(|(on, _)| on.presence());
         let errands = (presences.chain([self.presence()]))
@@ -48,22 +58,45 @@ impl Context {
         state.new.push(Pending {
             uses,
             job,
+            failures: 0,
             _errands: errands,
         });
         if mem::replace(&mut state.has_thread, true) {
             return;
         }
         drop(state);
-        let (here, there) = (later.clone(), later.clone());
-        let builder = thread::Builder::new().name("cuda-safe-drop".into());
-        if builder.spawn(move || there.serve()).is_err() {
-            scope::run_or_defer(move || here.serve());
+        let (later, presence) = (later.clone(), self.presence().clone());
+        let serve = move || later.serve(&presence);
+        let builder = thread::Builder::new().name("cuda-safe-owner".into());
+        if builder.spawn(serve.clone()).is_err() {
+            self.after_captures(Box::new(|| scope::run_or_defer(serve)));
         }
     }
 }
 
+impl Pending {
+    /// `unfinished` has each stream's earliest operation that is known not to have finished.
+    fn is_due(&self, unfinished: &mut FxHashMap<u64, u64>) -> Result<bool> {
+        for (timeline, seq) in &self.uses {
+            let first = unfinished.entry(timeline.id()).or_insert(u64::MAX);
+            match (seq < first).then(|| timeline.is_done(*seq)) {
+                // A context that has faulted runs nothing more.
+                Some(Ok(true) | Err(Error::Fault { .. })) => {}
+                None | Some(Ok(false) | Err(Error::Capture(_))) => {
+                    *first = (*first).min(*seq);
+                    return Ok(false);
+                }
+                Some(Err(error)) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}
+
 impl Later {
-    fn serve(&self) {
+    fn serve(&self, presence: &Presence) {
+        // The jobs' own calls must not end another library's capture.
+        let _mode = Relaxed::enter_if(true);
         let mut waiting = Vec::new();
         loop {
             let mut state = lock(&self.0);
@@ -74,21 +107,23 @@ impl Later {
             }
             drop(state);
 
-            // Each stream's work finishes in order, so one refusal answers for all that comes later.
             let mut unfinished = FxHashMap::default();
-            let mut is_over = |(timeline, seq): &(Arc<Timeline>, u64)| {
-                let first = unfinished.entry(timeline.id()).or_insert(u64::MAX);
-                // A context that has faulted runs nothing more.
-                let is_over = seq < first
-                    && matches!(timeline.is_done(*seq), Ok(true) | Err(Error::Fault { .. }));
-                if !is_over {
-                    *first = (*first).min(*seq);
+            for mut pending in mem::take(&mut waiting) {
+                match pending.is_due(&mut unfinished) {
+                    // Captures are not kept out meanwhile, as the job may wait for a thread that begins one.
+                    Ok(true) if presence.exclude_captures().is_some() => {
+                        // A panic has been printed, and must not cost the jobs behind it.
+                        mem::forget(panic::catch_unwind(AssertUnwindSafe(pending.job)));
+                    }
+                    Err(error) if pending.failures == MOST_FAILURES => {
+                        mem::forget(pending.job);
+                        report!(Warn, "leaking adopted memory that may be in use: {error}");
+                    }
+                    outcome => {
+                        pending.failures += u32::from(outcome.is_err());
+                        waiting.push(pending);
+                    }
                 }
-                is_over
-            };
-            for ready in waiting.extract_if(.., |one| one.uses.iter().all(&mut is_over)) {
-                // The panic has been printed, and must not cost the jobs behind it.
-                mem::forget(panic::catch_unwind(AssertUnwindSafe(ready.job)));
             }
             if !waiting.is_empty() {
                 thread::sleep(PAUSE);

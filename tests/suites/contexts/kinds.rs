@@ -8,10 +8,11 @@ use cuda_safe::{
     Context, DeviceBuffer, Event, Function, Graph, KernelArg, LaunchConfig, PinnedBuffer, Result,
     SharedBuffer, Source, Stream, Surface, Texture, TextureOptions, ViewMut,
 };
+use cuda_safe_tests::is_simulated;
 
 use super::handles::{Entry, Kind};
 use super::support::{PTX, block_on};
-use crate::common::Gpu;
+use crate::common::{Gpu, eventually, threads_named};
 
 /// The elements of each buffer and array.
 const LEN: usize = 8;
@@ -92,6 +93,8 @@ impl Drop for Farewell {
     fn drop(&mut self) {
         let heard = self.gone.recv_timeout(Duration::from_secs(30));
         assert_eq!(heard, Err(mpsc::RecvTimeoutError::Disconnected));
+        // That thread lets go of the context a moment later, and the simulator counts what is left.
+        eventually(|| !is_simulated() || threads_named("cuda-safe-owner") == 0);
     }
 }
 

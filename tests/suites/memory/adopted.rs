@@ -1,8 +1,10 @@
 //! Device memory that is freed by dropping its owner.
 
 use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
-use cuda_safe::{Context, DeviceBuffer, Graph, Result, Stream};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe::{Context, Device, DeviceBuffer, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, sim, tests};
+use cuda_sys::{CUresult, CUstreamCaptureMode as Mode};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
@@ -15,7 +17,16 @@ tests![
     a_stalled_stream_holds_up_only_its_own_owners.isolated(),
     an_owner_may_call_us_or_panic.isolated(),
     a_bad_address_drops_the_owner,
+    the_context_outlives_the_owner.sim_only(),
+    an_owner_waits_for_our_capture.isolated(),
+    an_owner_leaves_another_librarys_capture_alone.sim_only(),
+    an_owner_is_leaked_if_its_work_is_unknown
+        .sim_only()
+        .may_leak(),
+    another_gpu_copies_adopted_virtual_memory.sim_only(),
 ];
+
+const OK: CUresult = CUresult::CUDA_SUCCESS;
 
 /// Calls a closure when it is dropped.
 struct Owner<F: FnMut()>(F);
@@ -44,7 +55,7 @@ fn adopt_with(stream: &Stream, then: impl FnMut() + Send + 'static) -> Result<De
 
 /// The thread still holds a part of what it has dropped.
 fn settle() {
-    eventually(|| threads_named("cuda-safe-drop") == 0);
+    eventually(|| threads_named("cuda-safe-owner") == 0);
 }
 
 fn is_freed(heard: &Receiver<()>) -> bool {
@@ -166,5 +177,117 @@ fn a_bad_address_drops_the_owner() -> TestResult {
         &["aligned to 4"],
     );
     assert_eq!(Arc::strong_count(&owner), 1);
+    Ok(())
+}
+
+/// Like `adopt`, with an owner that holds no handle of ours. The receiver hears whether its free worked.
+fn adopt_raw(context: &Context) -> TestResult<(DeviceBuffer<u32>, Receiver<bool>)> {
+    let (_current, mut address) = (context.make_current()?, 0);
+    let ((freed, heard), raw) = (mpsc::channel(), context.as_raw().expose_provenance());
+    // SAFETY: the context is current. The owner frees once, and the simulator checks its handles.
+    unsafe {
+        assert_eq!(cuda_sys::cuMemAlloc_v2(&mut address, 16)?, OK);
+        let owner = Owner(move || {
+            let _ = cuda_sys::cuCtxPushCurrent_v2(std::ptr::with_exposed_provenance_mut(raw));
+            let code = cuda_sys::cuMemFree_v2(address);
+            let _ = cuda_sys::cuCtxPopCurrent_v2(&mut null_mut());
+            let _ = freed.send(code.is_ok_and(|code| code == OK));
+        });
+        Ok((DeviceBuffer::from_owner(context, address, 4, owner)?, heard))
+    }
+}
+
+fn the_context_outlives_the_owner() -> TestResult {
+    let (other, context) = (Gpu::primary()?.stream, Device::get(0)?.create_context()?);
+    let ((mut buffer, heard), mut seen) = (adopt_raw(&context)?, other.zeroed(4)?);
+    other.copy(&mut buffer, &[5; 4])?;
+    let gate = Gate::on(&other)?;
+    other.copy(&mut seen, &buffer)?;
+    drop((context, buffer));
+    assert_eq!(sim().count("cuCtxDestroy_v2"), 0);
+    drop(gate);
+    assert!(heard.recv()? && other.download(&seen)? == [5; 4]);
+    settle();
+    assert_eq!(sim().count("cuCtxDestroy_v2"), 1);
+    Ok(())
+}
+
+fn an_owner_waits_for_our_capture() -> TestResult {
+    let Gpu {
+        stream, context, ..
+    } = Gpu::primary()?;
+    let ((idle, idle_heard), (mut busy, busy_heard)) = (adopt(&stream)?, adopt(&stream)?);
+    let (captured, mut buffer) = (context.new_stream()?, stream.zeroed::<u8>(1)?);
+    stream.fill(&mut busy, 0)?;
+    stream.synchronize()?;
+    let gate = Gate::on(&stream)?;
+    stream.fill(&mut busy, 1)?;
+    let capture = captured.begin_capture()?;
+    captured.fill(&mut buffer, 1)?;
+    drop((idle, busy, gate));
+    assert!(busy_heard.recv_timeout(Duration::from_millis(50)).is_err());
+    assert!(idle_heard.try_recv().is_err());
+    capture.end()?;
+    assert!(is_freed(&idle_heard) && is_freed(&busy_heard));
+    settle();
+    Ok(())
+}
+
+fn an_owner_leaves_another_librarys_capture_alone() -> TestResult {
+    let Gpu {
+        stream, context, ..
+    } = Gpu::primary()?;
+    let ((mut buffer, heard), gate) = (adopt_raw(&context)?, Gate::on(&stream)?);
+    stream.fill(&mut buffer, 1)?;
+    drop(buffer);
+    let (_current, mut theirs, mut graph) = (context.make_current()?, null_mut(), null_mut());
+    // SAFETY: the context is current, and each handle is destroyed once.
+    unsafe {
+        assert_eq!(cuda_sys::cuStreamCreate(&mut theirs, 1)?, OK);
+        assert_eq!(
+            cuda_sys::cuStreamBeginCapture_v2(theirs, Mode::CU_STREAM_CAPTURE_MODE_GLOBAL)?,
+            OK
+        );
+        drop(gate);
+        assert!(heard.recv()?);
+        assert_eq!(cuda_sys::cuStreamEndCapture(theirs, &mut graph)?, OK);
+        assert_eq!(cuda_sys::cuGraphDestroy(graph)?, OK);
+        assert_eq!(cuda_sys::cuStreamDestroy_v2(theirs)?, OK);
+    }
+    settle();
+    Ok(())
+}
+
+fn an_owner_is_leaked_if_its_work_is_unknown() -> TestResult {
+    let Gpu {
+        stream, context, ..
+    } = Gpu::primary()?;
+    let ((mut buffer, heard), gate) = (adopt_raw(&context)?, Gate::on(&stream)?);
+    stream.fill(&mut buffer, 1)?;
+    drop(buffer);
+    eventually(|| threads_named("cuda-safe-owner") == 1);
+    eventually(|| {
+        sim().fail_nth_of("cuEventQuery", 1, 999);
+        threads_named("cuda-safe-owner") == 0
+    });
+    sim().disarm();
+    drop(gate);
+    assert_eq!(heard.try_recv(), Err(mpsc::TryRecvError::Empty));
+    Ok(stream.synchronize()?)
+}
+
+fn another_gpu_copies_adopted_virtual_memory() -> TestResult {
+    let Gpu {
+        stream, context, ..
+    } = Gpu::primary()?;
+    let far = Device::get(1)?.primary_context()?.new_stream()?;
+    far.context().enable_peer_access(&context)?;
+    let mut lender = stream.zeroed_growable::<u32>(4, 4)?;
+    stream.copy(&mut lender, &[1, 2, 3, 4])?;
+    stream.synchronize()?;
+    // SAFETY: the lender's work has finished.
+    let buffer = unsafe { DeviceBuffer::<u32>::from_owner(&context, lender.as_raw(), 4, lender) }?;
+    let turned = far.upload(buffer.view([2, 2])?.permute([1, 0])?)?;
+    assert_eq!(far.download(&turned)?, [1, 3, 2, 4]);
     Ok(())
 }

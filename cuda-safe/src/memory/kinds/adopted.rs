@@ -1,8 +1,7 @@
 //! Device memory that is freed by dropping a value of the caller's.
 
-use super::Borrowed;
 use crate::context::Current;
-use crate::driver::scope::{self, Job};
+use crate::driver::scope::Job;
 use crate::order::{Freeing, Kind, Storage, Timeline, Tracked};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
@@ -26,11 +25,12 @@ impl Adopted {
 
 impl Kind for Adopted {
     fn storage(&self) -> Storage {
-        Borrowed.storage()
+        Storage::Device { plain: false }
     }
 
+    /// It may be virtual memory, which peer access does not open.
     fn is_reachable(&self, resource: &Tracked, other: &Context) -> bool {
-        Borrowed.is_reachable(resource, other)
+        other.device() == resource.context.device()
     }
 
     fn freeing(&self) -> Freeing {
@@ -41,8 +41,8 @@ impl Kind for Adopted {
         resource.context.after_uses(uses, self.release());
     }
 
-    unsafe fn free(&self, _: &Tracked, _: Option<&Current>) -> Result<()> {
-        scope::run_or_defer(self.release());
+    unsafe fn free(&self, resource: &Tracked, _: Option<&Current>) -> Result<()> {
+        self.keep(resource, Vec::new());
         Ok(())
     }
 }
