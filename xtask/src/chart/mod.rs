@@ -23,9 +23,9 @@ const EXTRAS: [(&str, &str); 8] = [
     ("flat", "a flat copy"),
     ("compiled", "`torch.compile`"),
     ("packed", "packing on the CPU"),
-    ("tenths", "ten batches"),
-    ("copying", "allocating anew and copying"),
-    ("copying_pooled", "that with the memory idle in the pool"),
+    ("tenths", "a tenth at a time"),
+    ("copying", "copying to a new buffer"),
+    ("copying_pooled", "with its memory idle in the pool, that"),
 ];
 
 /// The colour of text and lines, which has the same contrast with white as with a dark page.
@@ -131,23 +131,38 @@ fn table(rows: &[Row]) -> String {
             let cell = |time| format!("{} ({}×)", duration(time), digits(time / row.ours));
             row.time(key).map(cell).unwrap_or_default()
         });
+        let extra = |(key, label): (&str, &str)| {
+            let note = |time| {
+                format!(
+                    "{label} takes {} ({}×)",
+                    duration(time),
+                    digits(time / row.ours)
+                )
+            };
+            row.time(key).map(note)
+        };
         let target = |target: &&Value| {
-            let mut labels = OTHERS.iter().map(|other| (other.0, other.1)).chain(EXTRAS);
-            let against = labels.find(|other| target["against"] == other.0);
+            let is_it = |key: &str| target["against"] == key;
+            let column = OTHERS.iter().find(|other| is_it(other.0));
+            let against = (column.map(|other| other.1.to_owned())).or_else(|| {
+                EXTRAS
+                    .into_iter()
+                    .find(|other| is_it(other.0))
+                    .and_then(extra)
+            });
             let verdict = match target["met"].as_bool() {
                 Some(true) => "met",
                 Some(false) => "**missed**",
                 None => "not measured",
             };
             let goal = target["target"].as_str().unwrap_or_default();
-            let against = against.map(|other| format!("{}: ", other.1));
+            let against = against.map(|label| format!("{label}: "));
             format!("{}{goal}, {verdict}", against.unwrap_or_default())
         };
         let mut notes: Vec<_> = row.targets.iter().map(target).collect();
-        for (key, label) in EXTRAS {
-            let note = |time| format!("{label}: {} ({}×)", duration(time), digits(time / row.ours));
-            notes.extend(row.time(key).map(note));
-        }
+        let is_untold =
+            |other: &(&str, &str)| row.targets.iter().all(|it| it["against"] != other.0);
+        notes.extend(EXTRAS.into_iter().filter(is_untold).filter_map(extra));
         let (ours, others, notes) = (duration(row.ours), others.join(" | "), notes.join("; "));
         table += &format!("| `{}` | {ours} | {others} | {notes} |\n", row.name);
     }
