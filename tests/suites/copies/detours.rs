@@ -232,7 +232,8 @@ fn a_small_strided_upload_does_not_wait_for_its_stream() -> TestResult {
 fn a_small_upload_allocates_nothing_without_pools() -> TestResult {
     let (stream, host) = (Gpu::primary()?.stream, noise::<u8>(64));
     let mut array = stream.zeroed_array::<u8, 2>([4, 16])?;
-    Gpu::primary()?.spin(&stream, super::support::SLOW)?;
+    let gpu = Gpu::primary()?;
+    gpu.spin(&stream, super::support::SLOW)?;
     sim().reset_calls();
     stream.copy(&mut array, &host)?;
     assert_eq!(sim().count("cuMemAlloc_v2"), 0);

@@ -17,8 +17,19 @@ pub(super) struct Touch {
     pub(super) footprint: Footprint,
 }
 
+impl Touch {
+    fn races(&self, other: &Self) -> bool {
+        #[cfg(test)]
+        tests::COMPARED.set(tests::COMPARED.get() + 1);
+        (self.writes || other.writes) && self.footprint.overlaps(&other.footprint)
+    }
+}
+
 /// So few touches are compared with each other.
 const FEW: usize = if cfg!(test) { 2 } else { 16 };
+
+/// A touch that is so many times as wide as another may cross it and its like.
+const WIDER: u64 = if cfg!(test) { 1 } else { 8 };
 
 /// How often a group is split again. Each time takes O(n log n).
 const DEPTH: u32 = 8;
@@ -48,12 +59,38 @@ fn search(touches: &mut [Touch], depth: u32) -> Option<(&Touch, &Touch)> {
     };
     let mut periods = [u64::MAX].into_iter().chain(sample.strides().rev());
     let Some(sizes) = periods.find_map(|period| split(touches, period)) else {
-        return sweep(touches);
+        return without_crossing(touches, &sample, depth);
     };
     let mut rest = touches;
     sizes
         .into_iter()
         .find_map(|size| search(rest.split_off_mut(..size)?, depth - 1))
+}
+
+/// A row that runs across many columns joins them into one group. So the touches that are much wider than
+/// `sample` are compared with all, and the rest may then split.
+fn without_crossing<'a>(
+    touches: &'a mut [Touch],
+    sample: &Footprint,
+    depth: u32,
+) -> Option<(&'a Touch, &'a Touch)> {
+    let period = sample.strides().next().unwrap_or(u64::MAX);
+    let width = |footprint: &Footprint| {
+        let span = footprint.modulo(period);
+        span.end - span.start
+    };
+    let is_crossing = |touch: &Touch| width(&touch.footprint) / WIDER > width(sample);
+    touches.sort_by_cached_key(|touch| !is_crossing(touch));
+    let crossing = touches.partition_point(is_crossing);
+    if crossing == 0 || crossing > touches.len() / 2 {
+        return sweep(touches);
+    }
+    let races = |&(a, b): &(usize, usize)| touches[a].races(&touches[b]);
+    let mut pairs = (0..crossing).flat_map(|a| (a + 1..touches.len()).map(move |b| (a, b)));
+    match pairs.find(races) {
+        Some((a, b)) => Some((&touches[a], &touches[b])),
+        None => search(&mut touches[crossing..], depth - 1),
+    }
 }
 
 /// Reorders the touches into groups that lie apart modulo `period`. Returns their sizes, if there are several.
@@ -87,10 +124,7 @@ fn sweep(touches: &mut [Touch]) -> Option<(&Touch, &Touch)> {
             .flatten()
         {
             earlier.retain(|other| other.footprint.hull().end > start);
-            if let Some(other) = earlier
-                .iter()
-                .find(|other| other.footprint.overlaps(&touch.footprint))
-            {
+            if let Some(other) = earlier.iter().find(|other| other.races(touch)) {
                 return Some((other, touch));
             }
         }

@@ -2,7 +2,13 @@ use super::{Touch, find, hulls, pages_are_apart};
 use crate::layout::Footprint;
 use proptest::collection::vec;
 use proptest::prelude::*;
+use std::cell::Cell;
 use std::ops::Range;
+
+thread_local! {
+    /// How many pairs of touches have been compared.
+    pub(super) static COMPARED: Cell<u64> = const { Cell::new(0) };
+}
 
 const PITCH: u64 = 32;
 
@@ -61,6 +67,26 @@ fn race(copies: &[[u64; 3]]) -> bool {
     let side = |at: usize, side: usize| copies[at][side]..copies[at][side] + copies[at][2];
     let mut pairs = (0..copies.len()).flat_map(|a| (0..copies.len()).map(move |b| (a, b)));
     pairs.any(|(a, b)| meet(&side(a, 0), &side(b, 1)) || (a != b && meet(&side(a, 0), &side(b, 0))))
+}
+
+#[test]
+fn columns_are_not_compared_with_each_other_even_if_a_row_crosses_them() {
+    const COLUMNS: u64 = 1_000;
+    let touch = |start, axis, writes| Touch {
+        copy: start as usize,
+        writes,
+        space: 0,
+        footprint: Footprint::new(start, 1, [axis].into_iter()),
+    };
+    // The row reads between the columns, and then from them.
+    for (first, races) in [(1, false), (2, true)] {
+        let column = |at| touch(2 * at, (4, 2 * COLUMNS as isize), true);
+        let mut touches = Vec::from_iter((0..COLUMNS).map(column));
+        touches.push(touch(2 * COLUMNS + first, (COLUMNS as usize - 1, 2), false));
+        COMPARED.set(0);
+        assert_eq!(find(&mut touches).is_some(), races);
+        assert!(COMPARED.get() <= 3 * COLUMNS, "{}", COMPARED.get());
+    }
 }
 
 proptest! {
