@@ -149,7 +149,8 @@ fn the_driver_gets_one_call_where_it_has_one() -> TestResult {
         true => (vec![batch_calls()[0]], vec![batch_calls()[1]]),
         false => (
             vec!["cuMemcpyDtoDAsync_v2"; 5],
-            vec!["cuMemcpy3DAsync_v2", "cuMemcpyDtoDAsync_v2"],
+            // The copies have no order, and the boxes are queued last.
+            vec!["cuMemcpyDtoDAsync_v2", "cuMemcpy3DAsync_v2"],
         ),
     };
     for options in [CopyOptions::new(), CopyOptions::driver_only()] {
