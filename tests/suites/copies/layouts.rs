@@ -14,6 +14,7 @@ tests![
     host_views_match_the_cpu.isolated(),
     batches_of_boxes_match_the_cpu.isolated(),
     twenty_axes_take_one_launch.isolated(),
+    one_layout_is_right_at_every_alignment,
 ];
 
 const GUARD: usize = 64;
@@ -290,5 +291,24 @@ fn twenty_axes_take_one_launch() -> TestResult {
     assert_eq!(log.take("with the kernel").len(), 1);
     let expected = Vec::from_iter((0..1u32 << 20).map(|at| data[at.reverse_bits() as usize >> 12]));
     assert_same(&read(&stream, &turned)?, &expected, "reversed axes");
+    Ok(())
+}
+
+/// Plans are kept, and one holds only for addresses that are aligned as its own were.
+fn one_layout_is_right_at_every_alignment() -> TestResult {
+    const SHAPE: [usize; 2] = [64, 96];
+    let (stream, len) = (Gpu::primary()?.stream, SHAPE[0] * SHAPE[1]);
+    let source = noise::<u8>(len + GUARD);
+    let src = stream.upload(&source)?;
+    for (to, from) in [(0, 0), (32, 32), (0, 1), (3, 0), (8, 4), (16, 21)] {
+        let mut expected = vec![0xa5; len + GUARD];
+        let mut dst = stream.upload(&expected)?;
+        let turned = src.region(from..)?.view(SHAPE)?.permute([1, 0])?;
+        stream.copy(dst.region_mut(to..to + len)?, turned)?;
+        for at in 0..len {
+            expected[to + at] = source[from + at % SHAPE[0] * SHAPE[1] + at / SHAPE[0]];
+        }
+        assert_same(&read(&stream, &dst)?, &expected, (to, from));
+    }
     Ok(())
 }
