@@ -144,7 +144,7 @@ impl Context {
         let _current = self.enter()?;
         // SAFETY: the context is current.
         let flags: u32 = unsafe { fetch!(|out| cuCtxGetFlags(out)) }?;
-        // The driver reports `MAP_HOST` for every context, and does not list it among what can be set.
+        // `MAP_HOST` may be reported, and `cuda.h` does not list it among what can be set.
         let others = flags & !(Waiting::MASK | CUctx_flags::CU_CTX_MAP_HOST.0);
         // SAFETY: as above.
         unsafe { call!(cuCtxSetFlags(others | waiting.raw())) }

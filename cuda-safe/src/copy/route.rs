@@ -210,11 +210,10 @@ impl Plan {
 
     #[inline]
     pub(super) fn blocks(&self) -> Blocks {
-        let Route { dst, src, .. } = self.route;
         let during_call = self
             .attributes
             .is_some_and(|attributes| attributes.order == SourceOrder::DuringCall);
-        if dst == Side::Pageable || src == Side::Pageable || during_call {
+        if self.route.pageable_end().is_some() || during_call {
             Blocks::UntilReleased
         } else if self.route.is_host_to_host() || self.way.relay.is_some() {
             Blocks::InTheDriver

@@ -197,6 +197,13 @@ fn adopt_raw(context: &Context) -> TestResult<(DeviceBuffer<u32>, Receiver<bool>
     }
 }
 
+/// Drops a buffer from `adopt_raw` whose last use waits for the gate.
+fn drop_behind_gate(stream: &Stream) -> TestResult<(Receiver<bool>, Gate)> {
+    let ((mut buffer, heard), gate) = (adopt_raw(stream.context())?, Gate::on(stream)?);
+    stream.fill(&mut buffer, 1)?;
+    Ok((heard, gate))
+}
+
 fn the_context_outlives_the_owner() -> TestResult {
     let (other, context) = (Gpu::primary()?.stream, Device::get(0)?.create_context()?);
     let ((mut buffer, heard), mut seen) = (adopt_raw(&context)?, other.zeroed(4)?);
@@ -237,9 +244,7 @@ fn an_owner_leaves_another_librarys_capture_alone() -> TestResult {
     let Gpu {
         stream, context, ..
     } = Gpu::primary()?;
-    let ((mut buffer, heard), gate) = (adopt_raw(&context)?, Gate::on(&stream)?);
-    stream.fill(&mut buffer, 1)?;
-    drop(buffer);
+    let (heard, gate) = drop_behind_gate(&stream)?;
     let (_current, mut theirs, mut graph) = (context.make_current()?, null_mut(), null_mut());
     // SAFETY: the context is current, and each handle is destroyed once.
     unsafe {
@@ -259,12 +264,8 @@ fn an_owner_leaves_another_librarys_capture_alone() -> TestResult {
 }
 
 fn an_owner_is_leaked_if_its_work_is_unknown() -> TestResult {
-    let Gpu {
-        stream, context, ..
-    } = Gpu::primary()?;
-    let ((mut buffer, heard), gate) = (adopt_raw(&context)?, Gate::on(&stream)?);
-    stream.fill(&mut buffer, 1)?;
-    drop(buffer);
+    let stream = Gpu::primary()?.stream;
+    let (heard, gate) = drop_behind_gate(&stream)?;
     eventually(|| threads_named("cuda-safe-owner") == 1);
     eventually(|| {
         sim().fail_nth_of("cuEventQuery", 1, 999);

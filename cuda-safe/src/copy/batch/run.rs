@@ -31,9 +31,10 @@ impl Entry<'_> {
     fn bytes_to_stage(&self) -> usize {
         let may =
             self.transfer.has_host_slice() && self.options.is_none_or(CopyOptions::is_fastest);
-        Some(self.transfer.geometry.bytes())
-            .filter(|&bytes| may && bytes >= STAGED_IN_BATCH)
-            .unwrap_or(0)
+        match self.transfer.geometry.bytes() {
+            bytes @ STAGED_IN_BATCH.. if may => bytes,
+            _ => 0,
+        }
     }
 
     /// Returns it as an entry of the kernel's list of boxes, if it may be one.

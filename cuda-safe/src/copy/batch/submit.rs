@@ -14,8 +14,9 @@ use std::borrow::Cow;
 impl Stream {
     /// Queues all copies of a batch as one operation, in no order among themselves.
     ///
-    /// Many small copies go to one kernel, and large ones of ordinary host memory are staged together. What is left to the driver goes in one call from
-    /// 12.8 on, and one by one before that, in a capture, on the legacy stream and between GPUs.
+    /// Many small copies go to one kernel, and large ones of ordinary host memory are staged together.
+    /// What is left to the driver goes in one call from 12.8 on, and one by one before that, in a capture,
+    /// on the legacy stream and between GPUs.
     ///
     /// # Errors
     /// [`Error::Overlap`] if one copy writes what another reads or writes, and whatever

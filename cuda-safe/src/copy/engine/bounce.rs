@@ -47,7 +47,7 @@ impl Bounce {
         recorded
     }
 
-    pub(in crate::copy) fn is_lost(&self) -> bool {
+    pub(super) fn is_lost(&self) -> bool {
         self.is_lost
     }
 

@@ -9,7 +9,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use super::{Kernel, Launch, Outer, WARP, unit_bits};
+use super::{Kernel, Launch, Outer, SECTOR, WARP, unit_bits};
 pub(crate) use argument::Tiles;
 use rows::Rows;
 use shape::{Problem, Shape};
@@ -24,8 +24,8 @@ const IN_FLIGHT: u32 = 64;
 /// The bytes in a store of packed units.
 const WORD: u32 = 8;
 
-/// The bytes in a sector of memory. A plan depends on its addresses only modulo this.
-pub(crate) const ALIGNMENT: u64 = 32;
+/// A plan depends on its addresses only modulo this.
+pub(crate) const ALIGNMENT: u64 = SECTOR as u64;
 
 /// The most bytes in a row of packed units, or of tiles that overlap.
 const LONGEST_ROW: u64 = 1536;
