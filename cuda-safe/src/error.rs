@@ -208,6 +208,25 @@ fn explanation(call: &str, code: CUresult) -> &'static str {
         ) => {
             ": this system cannot pin host memory for the GPU; copy from and to ordinary slices instead"
         }
+        ("cuMemHostRegister_v2", CUresult::CUDA_ERROR_INVALID_VALUE) => {
+            ": the system cannot pin this memory, as is usual for a file that is mapped for writing; \
+             pin a read-only mapping with Context::pin_read_only"
+        }
+        (_, CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) => {
+            ": some of these bytes are pinned already; close the buffer that has them, as a drop unpins later"
+        }
+        ("cuDevicePrimaryCtxReset_v2", CUresult::CUDA_ERROR_NOT_PERMITTED) => {
+            ": another library has a partition (a green context) of this GPU, and must destroy that first"
+        }
+        ("cuIpcOpenMemHandle_v2" | "cuIpcOpenEventHandle", _) => {
+            ": the handle must come from another process on this machine, which still has what it exported"
+        }
+        ("cuMemImportFromShareableHandle", _) => {
+            ": the descriptor must be one of exported GPU memory"
+        }
+        ("cuMemMap", CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
+            ": each piece must be given with exactly the size that it was exported with"
+        }
         _ => "",
     }
 }

@@ -39,12 +39,22 @@ pub(crate) enum Role {
     Timed,
     /// Only a future has it, so it is used again once it has finished.
     Awaited,
+    /// Another library's, which records and destroys it.
+    Borrowed,
+    /// Any process may record it.
+    Interprocess,
 }
 
 struct Inner {
     context: Context,
     event: HostEvent,
     role: Role,
+    /// `None` for one that others may record, which says nothing about our work.
+    point: Option<Point>,
+}
+
+/// Where an event was recorded.
+struct Point {
     timeline: Arc<Timeline>,
     /// The operation that records it.
     seq: u64,
@@ -79,23 +89,18 @@ impl Stream {
             // SAFETY: nothing else has seen the event.
             return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
         }
-        let inner = Inner {
+        let point = Point {
             place: waiter.list(Listed {
                 event,
                 timeline: timeline.clone(),
                 seq,
             }),
-            context: self.context().clone(),
             capture: queue.recording().map(Arc::downgrade),
-            event,
-            role,
             timeline,
             seq,
             waiter,
         };
-        Ok(Event {
-            inner: Arc::new(Owned::new(inner)),
-        })
+        Ok(Event::new(self.context(), event, role, Some(point)))
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context. The host
@@ -107,28 +112,62 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         let queue = self.enter()?;
         event.context().check()?;
-        let Inner {
-            capture,
-            timeline,
-            seq,
-            ..
-        } = &**event.inner;
-        if queue.recording().map(Arc::as_ptr) != capture.as_ref().map(Weak::as_ptr) {
+        let point = event.inner.point.as_ref();
+        let capture = point.and_then(|point| point.capture.as_ref());
+        if queue.recording().map(Arc::as_ptr) != capture.map(Weak::as_ptr) {
             return Err(Error::Capture(
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));
         }
+        let after = point.map(|point| (&point.timeline, point.seq));
         // SAFETY: the event's context has been checked, and that operation recorded it.
-        unsafe {
-            queue
-                .begin()?
-                .wait_for_event(event.as_raw(), timeline, *seq)
-        }
+        unsafe { queue.begin()?.wait_for_event(event.as_raw(), after) }
     }
 }
 
 impl Event {
-    /// Returns the context of the stream that recorded it.
+    fn new(context: &Context, event: HostEvent, role: Role, point: Option<Point>) -> Self {
+        let inner = Inner {
+            context: context.clone(),
+            event,
+            role,
+            point,
+        };
+        Self {
+            inner: Arc::new(Owned::new(inner)),
+        }
+    }
+
+    /// Wraps an event that others may record.
+    ///
+    /// # Safety
+    /// It must be an event of `context` that lives as long as the result, and the caller's to destroy unless it
+    /// is `Role::Borrowed`.
+    pub(crate) unsafe fn foreign(context: &Context, raw: CUevent, role: Role) -> Self {
+        Self::new(context, HostEvent::foreign(raw), role, None)
+    }
+
+    /// Borrows an event that another library made. It is never recorded or destroyed by this crate.
+    ///
+    /// Each call on the result goes by the event's latest record. Awaiting it polls, about every millisecond.
+    ///
+    /// # Safety
+    /// - `raw` must be an event of `context` that is not destroyed before the result, its clones and their
+    ///   futures have been dropped.
+    /// - Whenever the result is used, its latest record must not be part of a capture.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a null handle.
+    pub unsafe fn from_raw(context: &Context, raw: CUevent) -> Result<Self> {
+        context.check()?;
+        match raw.is_null() {
+            true => Err(invalid!("the event handle is null")),
+            // SAFETY: the caller vouches for the event.
+            false => Ok(unsafe { Self::foreign(context, raw, Role::Borrowed) }),
+        }
+    }
+
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.inner.context
     }
@@ -138,13 +177,19 @@ impl Event {
         self.inner.event.raw.0
     }
 
-    pub(crate) fn place(&self) -> (&Arc<Waiter>, u64) {
-        (&self.inner.waiter, self.inner.place)
+    pub(crate) fn place(&self) -> Option<(&Arc<Waiter>, u64)> {
+        (self.inner.point.as_ref()).map(|point| (&point.waiter, point.place))
+    }
+
+    fn note_finished(&self) {
+        if let Some(point) = &self.inner.point {
+            point.timeline.note_finished(point.seq);
+        }
     }
 
     fn enter(&self) -> Result<Current> {
         let current = self.context().enter()?;
-        match self.inner.capture {
+        match (self.inner.point.as_ref()).and_then(|point| point.capture.as_ref()) {
             None => Ok(current),
             Some(_) => Err(Error::Capture(
                 "an event recorded in a capture never completes; record one after the replay",
@@ -162,7 +207,7 @@ impl Event {
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
         let done = ready(unsafe { call!(cuEventQuery(self.as_raw())) })?;
         if done {
-            self.inner.timeline.note_finished(self.inner.seq);
+            self.note_finished();
         }
         Ok(done)
     }
@@ -177,7 +222,7 @@ impl Event {
         scope::check_may_block()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
         unsafe { self.inner.event.sleep() }?;
-        self.inner.timeline.note_finished(self.inner.seq);
+        self.note_finished();
         Ok(())
     }
 
@@ -186,10 +231,12 @@ impl Event {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless both come from [`Stream::record_timing_event`] in one context.
+    /// A [borrowed](Self::from_raw) one counts too, and the driver refuses it if it has no time.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let _current = self.enter()?;
-        if [self.inner.role, earlier.inner.role] != [Role::Timed; 2] {
+        let has_time = |event: &Self| matches!(event.inner.role, Role::Timed | Role::Borrowed);
+        if !has_time(self) || !has_time(earlier) {
             return Err(invalid!(
                 "only events from Stream::record_timing_event have a time"
             ));
@@ -226,11 +273,15 @@ impl Release for Inner {
     }
 
     fn release(self) -> Result<()> {
-        if self.waiter.unlist(self.place) {
+        let point = self.point.as_ref();
+        if self.role == Role::Borrowed
+            || point.is_some_and(|point| point.waiter.unlist(point.place))
+        {
             return Ok(());
         }
         let _current = retry_once(|| self.context.enter())?;
-        let is_reusable = self.role == Role::Awaited && self.timeline.has_finished(self.seq);
+        let is_reusable = self.role == Role::Awaited
+            && point.is_some_and(|point| point.timeline.has_finished(point.seq));
         if is_reusable && self.event.recycle(&self.context) {
             return Ok(());
         }
@@ -244,7 +295,10 @@ crate::identity::by_key!(Event, |this| Arc::as_ptr(&this.inner));
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event")
-            .field("stream", &self.inner.timeline.id())
+            .field(
+                "stream",
+                &self.inner.point.as_ref().map(|point| point.timeline.id()),
+            )
             .field("timed", &(self.inner.role == Role::Timed))
             .finish()
     }

@@ -32,6 +32,9 @@
 //! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
 //! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
 //! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
+//! | grow in place, or use memory that others own | [`GrowableBuffer`], [`Context::pin`], [`DeviceBuffer::from_owner`] |
+//! | share with other processes | [`Export`], [`IpcEvent`] |
+//! | give streams a part of the GPU | [`Partition`] |
 //! | order by hand | [`without_ordering`] |
 //!
 //! The driver is loaded at run time, and any from 11.8 on will do. Building needs no toolkit.
@@ -41,6 +44,7 @@
 //! | `bindgen` (default) | bindings from this machine's `cuda.h` where it is new enough, in place of the packaged ones |
 //! | `nvrtc` | `Context::compile`, for CUDA C++ at run time |
 //! | `ndarray` | its arrays and views as sources and destinations |
+//! | `dlpack` | `DlpackTensor` and `into_dlpack`, to exchange tensors with PyTorch and others |
 //! | `half` | `f16` and `bf16` elements |
 
 // The tests of schedules build this source again, and its unit tests are not theirs.
@@ -55,12 +59,15 @@ mod event;
 mod future;
 mod graph;
 mod identity;
+mod ipc;
 mod kernel;
 mod layout;
 mod memory;
 mod order;
+mod partition;
 #[cfg(test)]
 mod properties;
+mod refused;
 mod stream;
 mod sync;
 mod tuples;
@@ -71,6 +78,9 @@ mod tuples;
 pub use bytemuck::Pod;
 /// The raw driver API.
 pub use cuda_sys as sys;
+/// The crate whose types stand for DLPack's.
+#[cfg(feature = "dlpack")]
+pub use dlpark;
 
 pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
 pub use copy::{CopyBatch, CopyOptions, Engine, Location, SendBatch, SourceOrder};
@@ -80,18 +90,23 @@ pub use error::{Error, Result};
 pub use event::Event;
 pub use future::Completion;
 pub use graph::{Capture, CaptureStreams, Graph, GraphPool};
+pub use ipc::{Export, IpcEvent, IpcHandle};
 #[cfg(feature = "nvrtc")]
 pub use kernel::{CompileOptions, Compiled};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
 pub use layout::{DynLayout, Layout, Ranges};
+#[cfg(feature = "dlpack")]
+pub use memory::DlpackTensor;
 pub use memory::{
     AddressMode, Arg, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut,
     Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, GrowableBuffer, Indirect,
-    Lend, Loan, MipmappedArray, Partial, PinnedBuffer, PinnedPool, PinnedRead, PinnedWrite,
-    PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface, Texel, Texture, TextureOptions,
-    View, ViewCell, ViewMut,
+    Lend, Loan, MipmappedArray, Partial, Pinnable, PinnedBuffer, PinnedPool, PinnedRead,
+    PinnedSource, PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface,
+    Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
 };
 pub use order::{Buffers, Visitor, without_ordering};
+pub use partition::Partition;
+pub use refused::Refused;
 pub use stream::Stream;
 
 /// What [`kernel_arg!`] expands to. It is no part of the API.

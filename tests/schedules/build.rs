@@ -3,5 +3,5 @@
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rustc-cfg=shuttle");
-    println!(r#"cargo:rustc-check-cfg=cfg(feature, values("half", "ndarray", "nvrtc"))"#);
+    println!(r#"cargo:rustc-check-cfg=cfg(feature, values("dlpack", "half", "ndarray", "nvrtc"))"#);
 }

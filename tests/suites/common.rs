@@ -5,6 +5,7 @@
 
 use cuda_safe::{Context, Device, Function, LaunchConfig, Module, Result, Stream};
 use cuda_safe_tests::{is_simulated, sim};
+use std::ops::{Deref, DerefMut};
 use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{self, Poll, Wake, Waker};
@@ -151,4 +152,21 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 /// Polls a future once, with a waker that does nothing.
 pub fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut task::Context::from_waker(Waker::noop()))
+}
+
+/// Elements, and something that is dropped with them.
+pub struct Watched<W>(pub Vec<u32>, pub W);
+
+impl<W> Deref for Watched<W> {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        &self.0
+    }
+}
+
+impl<W> DerefMut for Watched<W> {
+    fn deref_mut(&mut self) -> &mut [u32] {
+        &mut self.0
+    }
 }

@@ -7,14 +7,15 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
-use cuda_safe_runner::{BENCH, CUBLAS, PROBE, SERVE, SUITES};
+use cuda_safe_runner::{BENCH, CUBLAS, MPI, NCCL, PROBE, SERVE, SUITES, TORCH_CHECK};
 
 use crate::compile::{WORKSPACE, one_suite, programs};
 use crate::fetch;
+use crate::test::{mpi, torch};
 use crate::workspace::{output, root};
 
 /// The most that a bundle may weigh.
-const LIMIT_BYTES: u64 = 48 << 20;
+const LIMIT_BYTES: u64 = 56 << 20;
 
 /// The package of `run`.
 const RUNNER: &str = "cuda-safe-runner";
@@ -44,13 +45,32 @@ enum Part {
     Bench,
     Cublas,
     Serve,
+    Nccl,
+    Torch,
+    /// Against the MPI on `PATH`, which the node must have too.
+    Mpi,
+}
+
+impl Args {
+    /// Returns whether a part is to be packed.
+    fn has(&self, part: Part) -> bool {
+        self.suite.is_none() && (self.only.is_empty() || self.only.contains(&part))
+    }
 }
 
 /// Runs the task.
 pub fn run(args: &Args) -> Result<()> {
     let old = entries_to_replace(&args.out)?;
     let compat = args.compat.as_deref().map(compat_driver).transpose()?;
-    let built = programs(&selection(args)?)?;
+    let mut built = programs(&selection(args)?)?;
+    if args.has(Part::Torch) {
+        built.extend(torch::client()?);
+    }
+    match args.has(Part::Mpi).then(cuda_safe_runner::mpi::missing) {
+        Some(None) => drop(built.insert(MPI.into(), mpi::client(root())?)),
+        Some(Some(reason)) => println!("the MPI client is left out, as it {reason}"),
+        None => {}
+    }
 
     for path in old {
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;
@@ -58,6 +78,10 @@ pub fn run(args: &Args) -> Result<()> {
     let bin = args.out.join(PROGRAMS);
     fs::create_dir_all(&bin).with_context(|| format!("cannot create {}", bin.display()))?;
     for (name, path) in built {
+        if name == TORCH_CHECK {
+            copy_into(&path, &bin)?;
+            continue;
+        }
         let copy = if name == RUNNER {
             args.out.join("run")
         } else {
@@ -110,8 +134,9 @@ fn selection(args: &Args) -> Result<Vec<&str>> {
         (Part::Bench, &["--bin", BENCH]),
         (Part::Cublas, &["--bin", CUBLAS]),
         (Part::Serve, &["--bin", SERVE]),
+        (Part::Nccl, &["--bin", NCCL]),
     ] {
-        if args.only.is_empty() || args.only.contains(&part) {
+        if args.has(part) {
             selection.extend(targets);
         }
     }

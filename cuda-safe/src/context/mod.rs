@@ -111,6 +111,10 @@ impl Context {
         &self.shared.limits
     }
 
+    pub(crate) fn is_primary(&self) -> bool {
+        self.shared.kind == shared::Kind::Primary
+    }
+
     pub(crate) fn is_borrowed(&self) -> bool {
         self.shared.kind == shared::Kind::Borrowed
     }

@@ -59,11 +59,16 @@ impl<R: Release> Owned<R> {
         Self(ManuallyDrop::new(content))
     }
 
-    pub(crate) fn close(self) -> Result<()> {
-        scope::check_may_call()?;
+    /// Returns the content, unreleased.
+    pub(crate) fn into_inner(self) -> R {
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is neither used again nor dropped.
-        match unsafe { ManuallyDrop::take(&mut this.0) }.close() {
+        unsafe { ManuallyDrop::take(&mut this.0) }
+    }
+
+    pub(crate) fn close(self) -> Result<()> {
+        scope::check_may_call()?;
+        match self.into_inner().close() {
             // The handle went with its context, so nothing was left to fail.
             Err(Error::ContextDestroyed) => Ok(()),
             other => other,

@@ -155,11 +155,11 @@ impl Device {
     ///   included.
     /// - Other libraries must never again use what they made in the primary context.
     /// - If this fails, the primary context's mipmapped arrays and their textures and surfaces must
-    ///   only be dropped.
+    ///   only be dropped, and so must the streams and graphs of its partitions.
     ///
     /// # Errors
     /// [`Error::Unsupported`] before 12.0, where old handles could not be told from new ones.
-    /// [`Error::Capture`] inside a capture.
+    /// [`Error::Capture`] inside a capture. [`Error::Driver`] while another library has a partition of the GPU.
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     pub unsafe fn reset(self) -> Result<()> {
         driver::init()?;

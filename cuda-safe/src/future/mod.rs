@@ -17,7 +17,7 @@ use std::task::{Context, Poll};
 /// A future that resolves when GPU work has finished, or with an error if it faulted. It comes from
 /// [`Stream::completion`], or from awaiting an [`Event`].
 ///
-/// It works on any executor and never polls the GPU in a loop: one thread sleeps in the driver for all
+/// It works on any executor and does not poll our own work in a loop: one thread sleeps in the driver for all
 /// the pending futures of a stream. None waits for work that was queued after it. Dropping it
 /// cancels nothing, and frees nothing early.
 ///
@@ -35,6 +35,8 @@ pub struct Completion {
     /// `None` once it has resolved.
     event: Option<Result<Event>>,
     key: Option<waiter::Key>,
+    /// In place of the key, for an event that others record.
+    polled: Option<poller::Listed>,
 }
 
 impl Completion {
@@ -42,12 +44,18 @@ impl Completion {
         Self {
             event: Some(event),
             key: None,
+            polled: None,
         }
     }
 
     /// Returns whether the event is complete. If not, the task will be woken.
     fn is_ready(&mut self, event: &Event, task: &Context<'_>) -> Result<bool> {
-        let ((waiter, place), mut waker) = (event.place(), task.waker().clone());
+        let mut waker = task.waker().clone();
+        let Some((waiter, place)) = event.place() else {
+            let wake = || poller::wake_soon(event.context(), waker);
+            self.polled = (!event.is_done()?).then(wake).transpose()?;
+            return Ok(self.polled.is_none());
+        };
         match self.key {
             Some(key) if waiter.swap(key, &mut waker) => return Ok(false),
             Some(_) if waiter.has_reached(place) => return Ok(true),
@@ -91,8 +99,10 @@ impl Future for Completion {
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        if let (Some(Ok(event)), Some(key)) = (&self.event, self.key) {
-            drop(event.place().0.remove(key));
+        if let (Some(Ok(event)), Some(key)) = (&self.event, self.key)
+            && let Some((waiter, _)) = event.place()
+        {
+            drop(waiter.remove(key));
         }
     }
 }

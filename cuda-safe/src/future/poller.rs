@@ -1,4 +1,4 @@
-//! The one thread that wakes the futures of a context's host guards.
+//! The one thread that wakes the futures of a context's host guards, and of events that others record.
 //!
 //! A guard waits for one operation in the middle of a stream. That stream's waiter may be asleep on a
 //! later event, and cannot be interrupted. So these operations are polled, the earliest of each stream.
@@ -16,7 +16,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 /// The id of a timeline, the operation, and a number of the future's own. Timeline 0 stands for a call
-/// on another thread, which the future looks at itself after each pause.
+/// on another thread or an event of others, which the future looks at itself after each pause.
 type Key = (u64, u64, u64);
 
 struct Pending {
@@ -42,9 +42,9 @@ struct State {
 impl Extension for Arc<Poller> {}
 
 /// A future's entry, which leaves the list when this is dropped.
-struct Listed<'a>(&'a Poller, Key);
+pub(super) struct Listed(Arc<Poller>, Key);
 
-impl Drop for Listed<'_> {
+impl Drop for Listed {
     fn drop(&mut self) {
         // The waker's drop is the caller's code, so it comes after the lock's.
         let _waker = lock_unless_forked(&self.0.state).map(|mut all| all.pending.remove(&self.1));
@@ -70,8 +70,13 @@ pub(crate) async fn granted<'a>(
     request.grant()
 }
 
+/// Wakes a future after the next pause.
+pub(super) fn wake_soon(context: &Context, waker: Waker) -> Result<Listed> {
+    context.extension::<Arc<Poller>>().add(Blocker::Call, waker)
+}
+
 impl Poller {
-    fn add<'a>(self: &'a Arc<Self>, blocker: Blocker, waker: Waker) -> Result<Listed<'a>> {
+    fn add(self: &Arc<Self>, blocker: Blocker, waker: Waker) -> Result<Listed> {
         let mut state = lock(&self.state);
         if !state.has_thread {
             let this = self.clone();
@@ -94,7 +99,7 @@ impl Poller {
             self.has_work.notify_one();
         }
         state.pending.insert(key, Pending { waker, timeline });
-        Ok(Listed(self, key))
+        Ok(Listed(self.clone(), key))
     }
 
     fn serve(&self) {

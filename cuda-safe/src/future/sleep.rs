@@ -81,6 +81,14 @@ impl HostEvent {
         Ok(Self { raw, is_polled })
     }
 
+    /// For one that was made elsewhere, whose flags say how the driver waits.
+    pub(crate) fn foreign(raw: cuda_sys::CUevent) -> Self {
+        Self {
+            raw: Handle(raw),
+            is_polled: false,
+        }
+    }
+
     /// Keeps a finished event of `context` that has no timing, and returns whether there was room.
     pub(crate) fn recycle(self, context: &Context) -> bool {
         let mut state = lock(&context.extension::<HostEvents>().0);

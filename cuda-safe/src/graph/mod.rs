@@ -12,7 +12,7 @@ pub use streams::CaptureStreams;
 use crate::context::Owned;
 use crate::driver::{Handle, call, scope};
 use crate::error::invalid;
-use crate::order::{CAPTURED_ELSEWHERE, Mode, Recording, Replays, Resource};
+use crate::order::{CAPTURED_ELSEWHERE, Kept, Mode, Recording, Replays, Resource};
 use crate::{Context, Error, Result, Source, Stream};
 use cuda_sys::{CUgraphExec, CUgraphExec_st};
 use session::Form;
@@ -50,7 +50,7 @@ pub struct Graph {
     exec: Handle<CUgraphExec_st>,
     resource: Arc<Resource>,
     /// Dropped after the graphs that name it.
-    _memory: Vec<Arc<Resource>>,
+    _memory: Kept,
     /// Every context that it has named since it was instantiated.
     contexts: Vec<Context>,
     /// An update has failed in a way that may have left it half done.

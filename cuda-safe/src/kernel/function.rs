@@ -5,12 +5,12 @@ use crate::context::Owned;
 use crate::driver::{Handle, call, fetch};
 use crate::error::{brief, invalid};
 use crate::order::Resource;
-use crate::{Context, Result};
+use crate::{Context, Result, Stream};
 use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-/// A kernel, for [`Stream::launch`](crate::Stream::launch). It keeps its module loaded.
+/// A kernel, for [`Stream::launch`]. It keeps its module loaded.
 #[derive(Clone)]
 pub struct Function {
     pub(super) module: Arc<Resource>,
@@ -163,6 +163,21 @@ impl Function {
     /// runs at once.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     pub fn max_resident_blocks(&self, threads: u32, shared_memory: u32) -> Result<u32> {
+        Ok(self.blocks_on_each(threads, shared_memory)? * self.context().limits().multiprocessors)
+    }
+
+    /// Like [`max_resident_blocks`](Self::max_resident_blocks), on the [multiprocessors](Stream::multiprocessors)
+    /// of one stream. That is the largest cooperative grid there.
+    pub fn max_resident_blocks_on(
+        &self,
+        stream: &Stream,
+        threads: u32,
+        shared_memory: u32,
+    ) -> Result<u32> {
+        Ok(self.blocks_on_each(threads, shared_memory)? * stream.multiprocessors())
+    }
+
+    fn blocks_on_each(&self, threads: u32, shared_memory: u32) -> Result<u32> {
         self.check_block([threads, 1, 1])?;
         self.allow_shared(shared_memory)?;
         let _current = self.context().enter()?;
@@ -171,7 +186,7 @@ impl Function {
         let each: i32 = unsafe {
             fetch!(|out| cuOccupancyMaxActiveBlocksPerMultiprocessor(out, raw, threads, shared))
         }?;
-        Ok(each as u32 * self.context().limits().multiprocessors)
+        Ok(each as u32)
     }
 
     /// Drops this handle, and returns any failure that a drop would only log.

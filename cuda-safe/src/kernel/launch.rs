@@ -323,7 +323,7 @@ fn explain(error: Error, function: &Function, config: &LaunchConfig) -> Error {
                 "a cluster must divide the grid, and has at most 8 blocks"
             }
             CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
-                "a cooperative grid has at most Function::max_resident_blocks"
+                "a cooperative grid has at most Function::max_resident_blocks_on its stream"
             }
             _ => return error,
         },

@@ -1,13 +1,9 @@
 //! Flat device memory, and the methods that all buffers share.
 
-use super::kinds::{Adopted, Borrowed};
 use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
-use crate::error::invalid;
-use crate::layout::byte_len;
 use crate::order::Resource;
-use crate::{Context, Layout, Result};
+use crate::{Layout, Result};
 use bytemuck::Pod;
-use cuda_sys::CUdeviceptr;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -30,7 +26,7 @@ use std::sync::Arc;
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct DeviceBuffer<T> {
-    pub(super) resource: Arc<Resource>,
+    pub(crate) resource: Arc<Resource>,
     len: usize,
     _elements: PhantomData<T>,
 }
@@ -93,7 +89,7 @@ macro_rules! flat_buffer {
 
         impl<T: Pod> $name<T> {
             /// The resource must hold `len` elements, and have no other owner.
-            pub(super) fn new(resource: Arc<Resource>, len: usize) -> Self {
+            pub(crate) fn new(resource: Arc<Resource>, len: usize) -> Self {
                 Self { resource, len, _elements: PhantomData }
             }
 
@@ -185,69 +181,4 @@ impl<T: Pod> DeviceBuffer<T> {
     /// The host has no guards on device memory, so a mutable borrow has none to rule out.
     #[inline(always)]
     fn note_exclusive(&mut self) {}
-
-    /// Borrows device memory that another library allocated. It is never freed by this crate, and
-    /// the drop blocks until our last use of it has finished.
-    ///
-    /// # Safety
-    /// - `address` must point to `len` initialized elements on the GPU of `context`, in memory of
-    ///   that context or of a pool.
-    /// - They must stay allocated until the result, and every graph that used it, has been dropped
-    ///   outside a host callback and outside [`Stream::lend`](crate::Stream::lend).
-    /// - Until then, all other use of them must be ordered against ours: queued inside
-    ///   [`Stream::lend`](crate::Stream::lend), or finished before ours is queued. A second
-    ///   `DeviceBuffer` for the same bytes counts as other use.
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a null or misaligned address.
-    pub unsafe fn from_raw(context: &Context, address: CUdeviceptr, len: usize) -> Result<Self> {
-        let bytes = Self::check_raw(context, address, len)?;
-        Ok(Self::new(
-            Resource::track(context, Borrowed, address, bytes),
-            len,
-        ))
-    }
-
-    /// Takes over device memory that another library allocated, and that dropping `owner` frees.
-    ///
-    /// `owner` is dropped once the result and every graph that used it have been dropped, and our last use
-    /// has finished. A drop does not wait for that, so `owner` may be dropped on a thread of ours.
-    /// [`close`](Self::close) waits. After a reset it is still dropped, and must know that its address may
-    /// be stale. After a fault or a fork it may be leaked.
-    ///
-    /// # Safety
-    /// - `address` must point to `len` initialized elements that the kernels of `context` can read and write,
-    ///   on its GPU.
-    /// - They must stay allocated until `owner` is dropped, or `context` is reset. We keep the context alive
-    ///   as long, unless it is a borrowed one.
-    /// - Until then, all other use of them must be ordered against ours, as for [`from_raw`](Self::from_raw).
-    ///
-    /// # Errors
-    /// As for [`from_raw`](Self::from_raw). `owner` is then dropped.
-    pub unsafe fn from_owner(
-        context: &Context,
-        address: CUdeviceptr,
-        len: usize,
-        owner: impl Send + 'static,
-    ) -> Result<Self> {
-        let bytes = Self::check_raw(context, address, len)?;
-        Ok(Self::new(
-            Resource::track(context, Adopted::new(owner), address, bytes),
-            len,
-        ))
-    }
-
-    /// Returns the size in bytes.
-    fn check_raw(context: &Context, address: CUdeviceptr, len: usize) -> Result<usize> {
-        context.check()?;
-        let bytes = byte_len::<T>(len)?;
-        let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || len == 0);
-        if !fits || !address.is_multiple_of(align_of::<T>() as u64) {
-            let align = align_of::<T>();
-            return Err(invalid!(
-                "{address:#x} cannot be the address of {bytes} bytes that are aligned to {align}"
-            ));
-        }
-        Ok(bytes)
-    }
 }

@@ -13,7 +13,6 @@ use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 const GROWS_IN_CAPTURE: &str = "a growable buffer cannot be made or grown on a stream that is being captured; do that before or after the capture";
 
@@ -33,7 +32,7 @@ const GROWS_IN_CAPTURE: &str = "a growable buffer cannot be made or grown on a s
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct GrowableBuffer<T> {
-    resource: Arc<Resource>,
+    pub(crate) resource: Arc<Resource>,
     len: usize,
     _elements: PhantomData<T>,
 }
@@ -67,8 +66,8 @@ impl<T: Pod> GrowableBuffer<T> {
     #[inline(always)]
     fn note_exclusive(&mut self) {}
 
-    fn reserved(&self) -> Result<&Reserved> {
-        (self.resource.kind()).ok_or_else(|| invalid!("this memory cannot grow"))
+    pub(crate) fn reserved(&self) -> Result<&Reserved> {
+        Reserved::of(&self.resource)
     }
 
     /// Returns the length that its addresses have room for.
@@ -126,39 +125,41 @@ impl<T: Pod> GrowableBuffer<T> {
     /// 512 MiB of that. If a whole piece lies beyond `len`, the call waits for the buffer's last use.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle or a loan holds
-    /// any of it; [`Error::Capture`](crate::Error::Capture) inside a capture's closure.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle, an export or a
+    /// loan reaches beyond `len`; [`Error::Capture`](crate::Error::Capture) inside a capture's closure.
     #[doc(alias = "cuMemUnmap")]
     pub fn shrink(&mut self, len: usize) -> Result<()> {
         let _current = self.context().enter()?;
         scope::check_may_block()?;
         let len = len.min(self.len);
         let bytes = byte_len::<T>(len)?;
-        let gives_back = self.reserved()?.has_mapping_after(bytes);
-        // Whoever could make a new reference holds one already, or borrows `self`.
-        if (gives_back || len < self.len) && Arc::strong_count(&self.resource) > 1 {
+        if self
+            .resource
+            .is_held_from(self.resource.base + bytes as u64)
+        {
             return Err(invalid!(
-                "a buffer cannot shrink while a graph, a shared handle or a loan holds it; drop those first"
+                "a buffer cannot shrink to {len} elements while a graph, a shared handle, an export or a loan \
+                 holds more; drop those first"
             ));
         }
-        if gives_back {
-            // The uses of those who have let go.
-            fence(Ordering::Acquire);
-            (self.resource.last_uses().into_iter())
-                .try_for_each(|(on, seq)| on.wait_until_over(seq))?;
+        if self.reserved()?.has_mapping_after(bytes) {
+            self.resource.wait_until_unused()?;
         }
         self.len = len;
         // SAFETY: the last use of what lies beyond has finished, and nothing can name it any more.
         unsafe { self.reserved()?.keep_only(&self.resource, bytes) }
     }
 
-    /// Returns a handle to a range of the elements, which stays valid as the buffer grows. The ordering is
-    /// switched on.
+    /// Returns a handle to a range of the elements, which stays valid as the buffer grows. It and all its parts
+    /// keep the buffer from shrinking into that range. The ordering is switched on.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
     pub fn share(&self, range: impl RangeBounds<usize>) -> Result<SharedBuffer<T>> {
-        let part = SharedBuffer::new(self.resource.clone(), self.len).slice(range)?;
+        self.context().check()?;
+        let mut part = SharedBuffer::new(self.resource.clone(), self.len).slice(range)?;
+        let end = part.as_raw() + (part.len() * size_of::<T>()) as u64;
+        part.hold = Some(Arc::new(self.reserved()?.holds.up_to(end)));
         // SAFETY: switching it on asks nothing.
         unsafe { self.resource.set_ordering(true) };
         // SAFETY: device memory has no guards.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 /// | Where | Types |
 /// |---|---|
 /// | Ordinary host memory | `&[T]`, `&[T; N]`, `&Vec<T>`, `&Box<[T]>`, `&`[`PinnedRead`]; with the feature `ndarray`, its arrays and views |
-/// | Buffers | `&`[`DeviceBuffer`], `&`[`PinnedBuffer`], `&`[`PitchedBuffer`], `&`[`SharedBuffer`] |
+/// | Buffers | `&`[`DeviceBuffer`], `&`[`GrowableBuffer`](crate::GrowableBuffer), `&`[`PinnedBuffer`], `&`[`PinnedSource`](crate::PinnedSource), `&`[`PitchedBuffer`], `&`[`SharedBuffer`] |
 /// | Parts | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], and a shared borrow of these or of their mutable twins |
 /// | CUDA arrays | `&`[`Array`], [`ArrayRegion`] |
 #[diagnostic::on_unimplemented(

@@ -2,13 +2,14 @@
 
 /// Calls `$each!(... holding form [generics] type)` for each of them.
 ///
-/// The holding is `owner`, `shared`, `mutable` or `cell`. A kernel gets a `flat` type as a pointer, and
+/// The holding is `owner`, `reader`, `shared`, `mutable` or `cell`. A kernel gets a `flat` type as a pointer, and
 /// a `view` or a `dyn_view` as the struct of that name. Each has a method `operand`.
 macro_rules! for_each_memory {
     ($($each:ident)::+ ! ($($first:tt)*)) => {
         $($each)::+!($($first)* owner flat [T: Pod] $crate::DeviceBuffer<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::GrowableBuffer<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::PinnedBuffer<T>);
+        $($each)::+!($($first)* reader flat [T: Pod] $crate::PinnedSource<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::SharedBuffer<T>);
         $($each)::+!($($first)* owner view [T: Pod, const N: usize] $crate::PitchedBuffer<T, N>);
         $($each)::+!($($first)* shared flat [T: Pod] $crate::ContextRegion<'_, T>);
@@ -31,6 +32,9 @@ macro_rules! for_each_operand {
     ($each:ident owner $form:ident $generics:tt $type:ty) => {
         $each!(Read $form $generics &$type);
         $each!(Write $form $generics &mut $type);
+    };
+    ($each:ident reader $form:ident $generics:tt $type:ty) => {
+        $each!(Read $form $generics &$type);
     };
     ($each:ident shared $form:ident $generics:tt $type:ty) => {
         $each!(Read $form $generics $type);

@@ -2,7 +2,7 @@
 
 use super::buffer::owner;
 use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
-use crate::order::Resource;
+use crate::order::{Hold, Resource};
 use crate::{Layout, Result};
 use bytemuck::Pod;
 use std::fmt;
@@ -36,9 +36,11 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct SharedBuffer<T> {
-    resource: Arc<Resource>,
+    pub(super) resource: Arc<Resource>,
     address: u64,
     len: usize,
+    /// In a growable buffer, what its clones and parts keep too.
+    pub(super) hold: Option<Arc<Hold>>,
     _elements: PhantomData<T>,
 }
 
@@ -52,6 +54,7 @@ impl<T: Pod> SharedBuffer<T> {
             address: resource.base,
             resource,
             len,
+            hold: None,
             _elements: PhantomData,
         }
     }
@@ -132,6 +135,7 @@ impl<T: Pod> SharedBuffer<T> {
             resource: self.resource.clone(),
             address: part.operand().address,
             len: part.len(),
+            hold: self.hold.clone(),
             _elements: PhantomData,
         }
     }

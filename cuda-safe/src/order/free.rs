@@ -75,7 +75,6 @@ impl Tracked {
     /// Queues the free behind the last uses. `None` means that nothing was queued.
     #[inline(always)]
     fn free_in_stream(&mut self, free: FreeInStream, current: &Current) -> Option<Result<()>> {
-        let _deferring = Deferring::begin();
         let (context, uses) = (&self.context, self.tracker.get_mut().accesses.last_uses());
         // SAFETY: both pass an operation of this context that comes after all uses.
         let free = |operation: Operation<'_>| unsafe {
@@ -94,7 +93,8 @@ impl Tracked {
             self.keep(|_, _| false);
             return Ok(());
         }
-        let _deferring = matches!(freeing, Freeing::ByOwner).then(Deferring::begin);
+        // Freeing may drop a value of the caller's.
+        let _deferring = Deferring::begin();
         let current = match retry_once(|| self.context.enter()) {
             Err(Error::ContextDestroyed) => return self.free_now(None),
             other => other?,
@@ -104,7 +104,15 @@ impl Tracked {
                 Some(queued) => queued,
                 None => self.free_now(Some(current)),
             },
-            Freeing::Kept | Freeing::ByOwner if may_keep => {
+            Freeing::ByOwner if may_keep => {
+                let context = Arc::as_ptr(self.presence());
+                self.keep(|on, seq| match Arc::as_ptr(on.presence()) == context {
+                    true => matches!(on.event_after(seq, true, &current), Ok(None)),
+                    false => matches!(on.is_done(seq), Ok(true)),
+                });
+                Ok(())
+            }
+            Freeing::Kept if may_keep => {
                 // Asking also marks the use with an event, before later work is queued.
                 self.keep(|on, seq| matches!(on.is_done(seq), Ok(true)));
                 Ok(())
@@ -114,7 +122,7 @@ impl Tracked {
     }
 
     #[inline(never)]
-    fn keep(&mut self, is_over: fn(&Timeline, u64) -> bool) {
+    fn keep(&mut self, is_over: impl Fn(&Timeline, u64) -> bool) {
         let uses = self.tracker.get_mut().accesses.last_uses();
         let pending = uses.into_iter().filter(|(on, seq)| !is_over(on, *seq));
         let pending = pending.map(|(on, seq)| (on.clone(), seq)).collect();

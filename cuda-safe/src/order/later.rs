@@ -1,6 +1,6 @@
 //! Running the caller's code once some work has finished, without blocking whoever asks for it.
 
-use super::Timeline;
+use super::Uses;
 use crate::context::{Extension, Presence};
 use crate::driver::capture_mode::Relaxed;
 use crate::driver::scope::{self, Job, report};
@@ -14,14 +14,17 @@ use std::{mem, thread};
 
 const PAUSE: Duration = Duration::from_micros(200);
 
+/// The thread ends after so many pauses with nothing to do, so that a loop does not start one for each step.
+const IDLE_PAUSES: u32 = 50;
+
 /// A job is leaked once the driver has failed so often to say whether its work has finished.
 const MOST_FAILURES: u32 = 3;
 
 struct Pending {
-    uses: Vec<(Arc<Timeline>, u64)>,
+    uses: Uses,
     job: Job,
     failures: u32,
-    /// A reset of any context that is involved waits for the job.
+    /// A reset of any other context that is involved waits for the job.
     _errands: Vec<Box<dyn Send>>,
 }
 
@@ -32,27 +35,34 @@ struct Later(Mutex<State>);
 struct State {
     new: Vec<Pending>,
     has_thread: bool,
+    /// While there is a job, what keeps the context alive and its reset waiting.
+    busy: Option<Box<dyn Send>>,
 }
 
 impl Extension for Arc<Later> {}
 
 impl Context {
-    /// Runs `job` after `uses`, and after our captures in the context, which it might end by synchronizing.
-    /// With no use, that takes no other thread. The context must have been checked.
-    pub(crate) fn after_uses(&self, uses: Vec<(Arc<Timeline>, u64)>, job: Job) {
-        // A borrowed context may be destroyed once the caller's handles are gone.
-        let alive = (!self.is_borrowed()).then(|| self.clone());
-        let job = Box::new(move || {
-            job();
-            drop(alive);
-        });
-        if uses.is_empty() {
-            return self.after_captures(Box::new(|| scope::run_or_defer(job)));
-        }
-        let presences = uses.iter().map(|(on, _)| on.presence());
-        let errands = (presences.chain([self.presence()]))
-            .map(|presence| Box::new(presence.errand()) as _)
-            .collect();
+    /// A borrowed context may be destroyed once the caller's handles are gone.
+    fn unless_borrowed(&self) -> Option<Self> {
+        (!self.is_borrowed()).then(|| self.clone())
+    }
+
+    /// Runs `job` after our captures in the context, which it might end by synchronizing. With none, that is
+    /// on this thread. The context must have been checked.
+    pub(crate) fn run_outside_captures(&self, job: Job) {
+        let alive = self.unless_borrowed();
+        self.after_captures(Box::new(|| {
+            scope::run_or_defer(|| {
+                job();
+                drop(alive);
+            });
+        }));
+    }
+
+    /// Like `run_outside_captures`, after `uses` and on a thread of ours.
+    pub(crate) fn run_later(&self, uses: Uses, job: Job) {
+        let elsewhere = uses.iter().filter(|(on, _)| !on.is_in(self));
+        let errands = (elsewhere.map(|(on, _)| Box::new(on.presence().errand()) as _)).collect();
         let later = self.extension::<Arc<Later>>();
         let mut state = lock(&later.0);
         state.new.push(Pending {
@@ -61,6 +71,8 @@ impl Context {
             failures: 0,
             _errands: errands,
         });
+        (state.busy)
+            .get_or_insert_with(|| Box::new((self.unless_borrowed(), self.presence().errand())));
         if mem::replace(&mut state.has_thread, true) {
             return;
         }
@@ -69,7 +81,7 @@ impl Context {
         let serve = move || later.serve(&presence);
         let builder = thread::Builder::new().name("cuda-safe-owner".into());
         if builder.spawn(serve.clone()).is_err() {
-            self.after_captures(Box::new(|| scope::run_or_defer(serve)));
+            self.run_outside_captures(Box::new(serve));
         }
     }
 }
@@ -95,18 +107,21 @@ impl Pending {
 
 impl Later {
     fn serve(&self, presence: &Presence) {
-        // The jobs' own calls must not end another library's capture.
-        let _mode = Relaxed::enter_if(true);
-        let mut waiting = Vec::new();
+        let (mut waiting, mut idle) = (Vec::new(), 0);
         loop {
             let mut state = lock(&self.0);
             waiting.append(&mut state.new);
-            state.has_thread = !waiting.is_empty();
-            if !state.has_thread {
+            idle = if waiting.is_empty() { idle + 1 } else { 0 };
+            state.has_thread = idle <= IDLE_PAUSES;
+            let finished = state.busy.take_if(|_| idle > 0);
+            drop(state);
+            drop(finished);
+            if idle > IDLE_PAUSES {
                 return;
             }
-            drop(state);
 
+            // The jobs' own calls must not end another library's capture.
+            let mode = Relaxed::enter_if(idle == 0);
             let mut unfinished = FxHashMap::default();
             for mut pending in mem::take(&mut waiting) {
                 match pending.is_due(&mut unfinished) {
@@ -117,7 +132,7 @@ impl Later {
                     }
                     Err(error) if pending.failures == MOST_FAILURES => {
                         mem::forget(pending.job);
-                        report!(Warn, "leaking adopted memory that may be in use: {error}");
+                        report!(Warn, "leaking memory that may be in use: {error}");
                     }
                     outcome => {
                         pending.failures += u32::from(outcome.is_err());
@@ -125,9 +140,8 @@ impl Later {
                     }
                 }
             }
-            if !waiting.is_empty() {
-                thread::sleep(PAUSE);
-            }
+            drop(mode);
+            thread::sleep(PAUSE);
         }
     }
 }

@@ -140,16 +140,15 @@ impl<'a> Operation<'a> {
             return Ok(false);
         };
         // SAFETY: the event's context has been checked and is kept, and the event is in use.
-        unsafe { self.wait_for_event(event.raw, other, event.seq) }.map(|()| true)
+        unsafe { self.wait_for_event(event.raw, Some((other, event.seq))) }.map(|()| true)
     }
 
     /// # Safety
-    /// `event` must be alive, and come after operation `seq` of `other`.
+    /// `event` must be alive, and come after the operation that `after` names.
     pub(crate) unsafe fn wait_for_event(
         &mut self,
         event: CUevent,
-        other: &Arc<Timeline>,
-        seq: u64,
+        after: Option<(&Arc<Timeline>, u64)>,
     ) -> Result<()> {
         // The event may come after a callback, in any number of steps.
         if PENDING_CALLBACKS.load(Ordering::Acquire) > 0
@@ -160,7 +159,9 @@ impl<'a> Operation<'a> {
         let at = self.number();
         // SAFETY: the stream is running, and the caller vouches for the event.
         unsafe { call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)) }?;
-        if !Arc::ptr_eq(self.timeline, other) {
+        if let Some((other, seq)) = after
+            && !Arc::ptr_eq(self.timeline, other)
+        {
             self.submission.awaited.note(other, seq, at);
         }
         Ok(())

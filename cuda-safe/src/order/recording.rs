@@ -2,7 +2,7 @@
 
 use super::temporaries::{Fit, Temporaries};
 use super::tracker::Tracker;
-use super::{Claim, Mode, Phase, Replays, Resource};
+use super::{Claim, Hold, Mode, Phase, Replays, Resource};
 use crate::driver::retry_once;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock};
@@ -21,7 +21,11 @@ struct Touched {
     /// Stands in for the resource's own during the capture.
     tracker: Option<Arc<Tracker>>,
     accesses: Accesses,
+    hold: Option<Hold>,
 }
+
+/// Memory that a graph keeps from being freed, and from shrinking.
+pub(crate) type Kept = Vec<(Arc<Resource>, Option<Hold>)>;
 
 pub(crate) struct Recording {
     id: u64,
@@ -56,7 +60,11 @@ impl State {
             resource: resource.clone(),
             tracker: None,
             accesses: Accesses::from_iter(segment.map(|_| (Mode::Write, Footprint::everything()))),
+            hold: resource.kind.holds().map(|holds| holds.up_to(0)),
         });
+        if let Some(hold) = &mut touched.hold {
+            hold.extend(claim.footprint.hull().end);
+        }
         let is_known =
             |(mode, bytes): &(Mode, Footprint)| *mode == claim.mode && *bytes == claim.footprint;
         if segment.is_none() && !touched.accesses.last().is_some_and(is_known) {
@@ -187,6 +195,7 @@ impl Recording {
                 resource: output.clone(),
                 tracker: None,
                 accesses: Accesses::from_buf([(Mode::Write, Footprint::everything())]),
+                hold: None,
             };
             (Arc::as_ptr(output).addr(), touched)
         }));
@@ -209,9 +218,10 @@ impl Recording {
     }
 
     /// Returns what orders the replays of the graph, whose own resource is `graph`, and its memory.
-    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> (Replays, Vec<Arc<Resource>>) {
-        let touched = std::mem::take(&mut lock(&self.state).touched);
-        let memory = touched.values().map(|each| each.resource.clone()).collect();
+    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> (Replays, Kept) {
+        let mut touched = std::mem::take(&mut lock(&self.state).touched);
+        let keep = |each: &mut Touched| (each.resource.clone(), each.hold.take());
+        let memory = touched.values_mut().map(keep).collect();
         let own = (
             graph.clone(),
             Accesses::from_buf([(Mode::Use, Footprint::everything())]),

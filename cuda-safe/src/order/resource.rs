@@ -2,15 +2,21 @@
 
 use super::temporaries::Cut;
 use super::tracker::Tracker;
-use super::{Mode, Operation, Timeline};
+use super::{Holds, Mode, Operation, Timeline};
 use crate::context::{Current, Owned};
+use crate::driver::scope;
+use crate::error::invalid;
 use crate::layout::Footprint;
 use crate::{Context, Result};
 use cuda_sys::CUstream;
+use smallvec::SmallVec;
 use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+
+/// Operations that use a resource, and may be unfinished.
+pub(crate) type Uses = SmallVec<[(Arc<Timeline>, u64); 1]>;
 
 /// One kind of memory or handle. Dropping it must free nothing: that is how it is leaked when its
 /// work may still be running.
@@ -23,10 +29,15 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
 
     fn freeing(&self) -> Freeing;
 
-    /// Takes it over after a drop, where its [`Freeing`] says so. `uses` may be unfinished.
-    fn keep(&self, _resource: &Tracked, _uses: Vec<(Arc<Timeline>, u64)>) {}
+    /// Takes it over after a drop, where its [`Freeing`] says so.
+    fn keep(&self, _resource: &Tracked, _uses: Uses) {}
 
     fn as_cut(&self) -> Option<&Cut> {
+        None
+    }
+
+    /// Returns what keeps it from shrinking, if it can shrink.
+    fn holds(&self) -> Option<&Holds> {
         None
     }
 
@@ -60,7 +71,7 @@ pub(crate) enum Freeing {
     OutsideCaptures,
     /// A drop gives it to `Kind::keep`. Closing it is `OutsideCaptures`.
     Kept,
-    /// A drop gives it to `Kind::keep`, and closing it is `Quietly`. Both defer the caller's code.
+    /// A drop gives it to `Kind::keep` without asking whether its uses are over. Closing it is `Quietly`.
     ByOwner,
     /// It is a part of another resource, to which `Kind::keep` passes its uses on.
     WithItsWhole,
@@ -115,6 +126,30 @@ impl Resource {
         drop(state);
         this
     }
+
+    /// Refuses memory that is to leave this crate while anything else of ours has it.
+    pub(crate) fn check_sole(self: &Arc<Self>) -> Result<()> {
+        if Arc::strong_count(self) > 1 {
+            return Err(invalid!(
+                "the memory cannot be given away while a graph, an export or a loan holds it; drop those first"
+            ));
+        }
+        // The uses of those who have let go.
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    /// Ends it with no free, and returns its address. `check_sole` must have passed.
+    pub(crate) fn abandon(mut self: Arc<Self>) -> u64 {
+        loop {
+            match Arc::try_unwrap(self) {
+                Ok(this) => return this.into_inner().base,
+                // A weak reference is being looked at.
+                Err(this) => self = this,
+            }
+            std::thread::yield_now();
+        }
+    }
 }
 
 impl Tracked {
@@ -122,6 +157,18 @@ impl Tracked {
     pub(super) fn is_ordered(&self) -> bool {
         !self.unordered.load(Ordering::Relaxed)
             && self.unordered_scopes.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn last_uses(&self) -> Uses {
+        let state = self.tracker.lock();
+        let uses = state.accesses.last_uses().into_iter();
+        uses.map(|(on, seq)| (on.clone(), seq)).collect()
+    }
+
+    /// Blocks until the work so far is done with it.
+    pub(crate) fn wait_until_unused(&self) -> Result<()> {
+        scope::check_may_block()?;
+        (self.last_uses().into_iter()).try_for_each(|(on, seq)| on.wait_until_over(seq))
     }
 
     pub(crate) fn kind<K: Kind>(&self) -> Option<&K> {

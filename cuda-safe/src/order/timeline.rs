@@ -64,6 +64,8 @@ pub(crate) struct Timeline {
     id: u64,
     raw: Handle<CUstream_st>,
     kind: StreamKind,
+    /// The multiprocessors of the partition that the stream is in, if any.
+    pub(crate) partition: Option<u32>,
     /// Others have the raw handle, so the stream may have work or a capture that we do not know of.
     exposed: AtomicBool,
     pub(super) submission: Mutex<Submission>,
@@ -123,12 +125,18 @@ impl Progress for Timeline {
 impl Timeline {
     /// # Safety
     /// `raw` must be a stream of `context` that lives for as long as the phase is `Running`.
-    pub(crate) unsafe fn new(context: &Context, raw: CUstream, kind: StreamKind) -> Arc<Self> {
+    pub(crate) unsafe fn new(
+        context: &Context,
+        raw: CUstream,
+        kind: StreamKind,
+        partition: Option<u32>,
+    ) -> Arc<Self> {
         static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         Arc::new(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             raw: Handle(raw),
             kind,
+            partition,
             exposed: AtomicBool::new(!matches!(kind, StreamKind::Owned | StreamKind::Recorded)),
             submission: Mutex::default(),
             handed_over: AtomicU64::new(0),

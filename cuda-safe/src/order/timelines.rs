@@ -36,9 +36,10 @@ impl Timelines {
         context: &Context,
         raw: CUstream,
         kind: StreamKind,
+        partition: Option<u32>,
     ) -> Arc<Timeline> {
         // SAFETY: the caller's promise is the same.
-        let timeline = unsafe { Timeline::new(context, raw, kind) };
+        let timeline = unsafe { Timeline::new(context, raw, kind, partition) };
         let mut all = lock(&self.all);
         if all.len() == all.capacity() {
             all.retain(|known| known.strong_count() > 0);
@@ -60,7 +61,7 @@ impl Timelines {
         // SAFETY: the context is current, and the driver clamps the priority.
         let raw = unsafe { fetch!(|out| cuStreamCreateWithPriority(out, flags, priority)) }?;
         // SAFETY: the stream is new, and only closing its timeline destroys it.
-        Ok(unsafe { self.add(context, raw, StreamKind::Owned) })
+        Ok(unsafe { self.add(context, raw, StreamKind::Owned, None) })
     }
 
     /// Closes a timeline, and keeps its events until its work has finished.
@@ -77,6 +78,17 @@ impl Timelines {
             }
         }
         outcome
+    }
+
+    /// Waits for our streams in partitions, and destroys them.
+    pub(crate) fn close_partitions(&self, current: &Current) -> Result<()> {
+        let all = Vec::from_iter(lock(&self.all).iter().filter_map(Weak::upgrade));
+        let mut ours =
+            (all.iter()).filter(|it| it.partition.is_some() && it.kind() == StreamKind::Owned);
+        ours.try_for_each(|timeline| {
+            timeline.wait_until_over(timeline.handed_over())?;
+            close(timeline, current)
+        })
     }
 
     pub(crate) fn take_spare(&self) -> Option<Arc<Timeline>> {
@@ -161,10 +173,13 @@ fn wait_for_all(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
 
 /// Ends the use of a stream, and destroys it if it is ours. Its work goes on.
 fn close(timeline: &Arc<Timeline>, current: &Current) -> Result<()> {
-    Operation::lock(timeline, current).suspend(Phase::Closed)?;
+    let mut operation = Operation::lock(timeline, current);
+    let was_open = operation.submission.phase != Phase::Closed;
+    operation.suspend(Phase::Closed)?;
+    drop(operation);
     match timeline.kind() {
         // SAFETY: the stream is ours, and nothing touches it in this phase.
-        StreamKind::Owned => unsafe { call!(cuStreamDestroy_v2(timeline.raw())) },
+        StreamKind::Owned if was_open => unsafe { call!(cuStreamDestroy_v2(timeline.raw())) },
         _ => Ok(()),
     }
 }
@@ -211,7 +226,11 @@ impl Context {
             .unfinished(Timeline::handed_over);
         // SAFETY: the context is alive and current.
         unsafe { call!(cuCtxSynchronize()) }?;
-        (covered.iter()).for_each(|(timeline, seq)| timeline.note_finished(*seq));
-        Ok(())
+        // Driver 13.0 does not always wait for a graph on a partition's stream.
+        let (apart, waited): (Vec<_>, Vec<_>) = covered
+            .into_iter()
+            .partition(|(timeline, _)| timeline.partition.is_some());
+        (waited.iter()).for_each(|(timeline, seq)| timeline.note_finished(*seq));
+        wait_for_all(&apart)
     }
 }

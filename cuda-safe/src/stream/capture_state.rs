@@ -131,7 +131,13 @@ impl Stream {
     pub(crate) fn recorded(&self) -> &Arc<Timeline> {
         // SAFETY: it runs only during a capture, which ends before the stream does.
         let new = || unsafe {
-            Timeline::new(self.context(), self.timeline().raw(), StreamKind::Recorded)
+            let real = self.timeline();
+            Timeline::new(
+                self.context(),
+                real.raw(),
+                StreamKind::Recorded,
+                real.partition,
+            )
         };
         self.inner.capture.timeline.get_or_init(new)
     }

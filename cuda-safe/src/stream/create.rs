@@ -24,14 +24,7 @@ impl Context {
         let timeline = self
             .extension::<Timelines>()
             .create(self, priority, &self.enter()?)?;
-        let (address, stream) = (
-            timeline.raw().addr(),
-            Stream::own(self, timeline, Role::User),
-        );
-        self.extension::<Handles>()
-            .streams
-            .replace(address, &stream.inner);
-        Ok(stream)
+        Ok(Stream::listed(self, timeline))
     }
 
     /// Returns the priorities, from the most urgent to the default.
@@ -85,16 +78,29 @@ impl Stream {
         }
     }
 
+    /// Returns the first handle to a new stream of ours.
+    pub(crate) fn listed(context: &Context, timeline: Arc<Timeline>) -> Self {
+        let (address, stream) = (
+            timeline.raw().addr(),
+            Self::own(context, timeline, Role::User),
+        );
+        (context.extension::<Handles>().streams).replace(address, &stream.inner);
+        stream
+    }
+
     /// Borrows a stream that another library made. It is never destroyed by this crate. Null means
     /// the legacy default stream. Handles to one stream share its [`id`](Self::id) and its order.
+    /// A stream of a green context belongs to its GPU's primary context, like one of a [`Partition`](crate::Partition).
     ///
     /// # Safety
-    /// `raw` must be a stream that is not destroyed before the result has been dropped.
+    /// `raw` must be a stream that is not destroyed before the result has been dropped. Its green context, if
+    /// it has one, must also outlive the graphs that were captured on it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it belongs to another context.
     pub unsafe fn from_raw(context: &Context, raw: CUstream) -> Result<Self> {
         let _current = context.enter()?;
+        let mut partition = None;
         let kind = if raw.is_null() || raw == CU_STREAM_LEGACY {
             StreamKind::Legacy
         } else if raw == CU_STREAM_PER_THREAD {
@@ -103,13 +109,19 @@ impl Stream {
             // SAFETY: the caller vouches for the handle.
             let owner: CUcontext = unsafe { fetch!(|out| cuStreamGetCtx(raw, out)) }?;
             if owner != context.as_raw() {
-                return Err(invalid!("the stream does not belong to {context:?}"));
+                let stranger = || invalid!("the stream does not belong to {context:?}");
+                // SAFETY: as above.
+                partition = Some(unsafe { context.partition_of(raw) }?.ok_or_else(stranger)?);
             }
             StreamKind::Borrowed
         };
         let new = || {
             // SAFETY: the caller keeps the stream alive until its timeline is closed.
-            let timeline = unsafe { context.extension::<Timelines>().add(context, raw, kind) };
+            let timeline = unsafe {
+                context
+                    .extension::<Timelines>()
+                    .add(context, raw, kind, partition)
+            };
             Inner::new(context, timeline, Role::User)
         };
         let inner = match kind {

@@ -111,6 +111,11 @@ impl Stream {
         self.timeline().raw()
     }
 
+    /// Returns how many multiprocessors its kernels run on: those of its [`Partition`](crate::Partition), or all.
+    pub fn multiprocessors(&self) -> u32 {
+        (self.timeline().partition).unwrap_or(self.context().limits().multiprocessors)
+    }
+
     /// Returns the priority. Lower numbers run first.
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {

@@ -187,3 +187,30 @@ impl Drop for Event {
         }
     }
 }
+
+/// A stream of another library's.
+pub struct ForeignStream(pub cuda_safe::sys::CUstream);
+
+impl ForeignStream {
+    /// Creates it in the current context, which must outlive it.
+    pub fn new() -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is valid for the call.
+        unsafe {
+            cu!(cuStreamCreate(
+                &mut raw,
+                cuda_safe::sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0
+            ))
+        }?;
+        Ok(Self(raw))
+    }
+}
+
+impl Drop for ForeignStream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours.
+        if let Err(error) = unsafe { cu!(cuStreamDestroy_v2(self.0)) } {
+            eprintln!("{error}");
+        }
+    }
+}

@@ -2,10 +2,12 @@
 //! counting the results. It builds nothing and loads no driver itself.
 
 pub mod bundle;
+mod clients;
 mod driver;
 mod launch;
 mod libtest;
 mod matrix;
+pub mod mpi;
 pub mod process;
 mod report;
 mod site;
@@ -15,4 +17,6 @@ pub use launch::{DoctorArgs, Launch};
 pub use libtest::run_tests;
 pub use matrix::{EXAMPLES, Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};
-pub use site::{BENCH, CUBLAS, DEMO, PROBE, SERVE, SUITES, Shipped, Site};
+pub use site::{
+    BENCH, CUBLAS, DEMO, MPI, NCCL, PROBE, SERVE, SUITES, Shipped, Site, TORCH, TORCH_CHECK,
+};

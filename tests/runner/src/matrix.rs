@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::driver::SYSTEM;
-use crate::{CUBLAS, DEMO, Driver, HOST, Report, SERVE, SUITES, Site, process, run_tests};
+use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, clients, process, run_tests};
 
 /// Each example with its arguments. An example checks its own result.
 pub const EXAMPLES: [(&str, &[&str]); 3] = [
@@ -29,6 +29,13 @@ pub struct TestArgs {
 }
 
 impl TestArgs {
+    /// Returns whether any of the drivers to test is a real one that works.
+    pub fn has_gpu(&self, site: &Site) -> bool {
+        let by_default = self.drivers.is_empty().then_some(SYSTEM);
+        let mut names = self.drivers.iter().map(String::as_str).chain(by_default);
+        names.any(|name| Driver::open(site, name).is_ok_and(|driver| !driver.simulated))
+    }
+
     /// Returns whether the group of checks `name` is to run.
     pub fn wants(&self, name: &str) -> bool {
         self.suite.as_ref().is_none_or(|suite| suite == name)
@@ -44,9 +51,6 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    /// The names that [`run`](Self::run) knows beside those of the suites.
-    pub const GROUPS: [&'static str; 3] = ["examples", "serve", "cublas"];
-
     /// Opens the drivers in `args`, or else the shipped ones and the system's.
     ///
     /// One that does not work is a failure in `report`, but for a system driver that is neither
@@ -75,9 +79,16 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Runs what the arguments choose among the suites and [`GROUPS`](Self::GROUPS).
+    /// Runs what the arguments choose among the suites, the examples and the clients.
     pub fn run(&self, report: &mut Report) {
         let suite = self.args.suite.as_deref();
+        let is_client =
+            |name| name == "examples" || name == "serve" || clients::GROUPS.contains(&name);
+        let need_a_gpu = || {
+            clients::GROUPS
+                .into_iter()
+                .filter(|group| self.args.wants(group))
+        };
         for driver in &self.drivers {
             let kind = if driver.simulated {
                 "simulated"
@@ -86,7 +97,7 @@ impl<'a> Matrix<'a> {
             };
             println!("== {}: {kind} CUDA {}", driver.name, driver.release);
             let start = Instant::now();
-            if suite.is_none_or(|suite| !Self::GROUPS.contains(&suite)) {
+            if suite.is_none_or(|suite| !is_client(suite)) {
                 self.suites(driver, report);
             }
             if self.args.wants("examples") {
@@ -101,13 +112,14 @@ impl<'a> Matrix<'a> {
                 let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
                 self.program("serve", SERVE, size, driver, report);
             }
-            if self.args.wants("cublas") && !driver.simulated {
-                self.program("cublas", CUBLAS, &[], driver, report);
+            for group in need_a_gpu().filter(|_| !driver.simulated) {
+                clients::run(self.site, group, driver, report);
             }
             println!("   {:.1} s", start.elapsed().as_secs_f64());
         }
-        if self.args.wants("cublas") && self.drivers.iter().all(|driver| driver.simulated) {
-            report.skip("cublas", HOST, CUBLAS, "needs a GPU");
+        if self.drivers.iter().all(|driver| driver.simulated) {
+            need_a_gpu()
+                .for_each(|group| report.skip(group, HOST, "the client on a GPU", "needs a GPU"));
         }
     }
 
@@ -173,12 +185,12 @@ mod tests {
     #[test]
     fn a_missing_driver_that_was_asked_for_is_a_failure() {
         let asked = ["system", "sim-9.9"];
-        assert_eq!(totals(&asked, false), "0 passed, 2 failed, 1 skipped");
+        assert_eq!(totals(&asked, false), "0 passed, 2 failed, 4 skipped");
     }
 
     #[test]
     fn a_missing_gpu_is_a_failure_only_where_one_is_needed() {
-        assert_eq!(totals(&[], false), "0 passed, 0 failed, 1 skipped");
-        assert_eq!(totals(&[], true), "0 passed, 1 failed, 1 skipped");
+        assert_eq!(totals(&[], false), "0 passed, 0 failed, 4 skipped");
+        assert_eq!(totals(&[], true), "0 passed, 1 failed, 4 skipped");
     }
 }

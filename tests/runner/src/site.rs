@@ -1,7 +1,7 @@
 //! The programs and drivers at hand, in a checkout or in a bundle.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -16,6 +16,14 @@ pub const DEMO: &str = "halo";
 pub const BENCH: &str = "cuda-safe-bench";
 /// The cuBLAS client.
 pub const CUBLAS: &str = "cuda-safe-cublas-client";
+/// The NCCL client.
+pub const NCCL: &str = "cuda-safe-nccl-client";
+/// The MPI client.
+pub const MPI: &str = "cuda-safe-mpi-client";
+/// The Python extension.
+pub const TORCH: &str = "libcuda_safe_torch.so";
+/// The script that checks it.
+pub const TORCH_CHECK: &str = "check.py";
 /// The client that is an inference server.
 pub const SERVE: &str = "cuda-safe-serve-client";
 
@@ -41,8 +49,13 @@ pub struct Shipped {
 impl Site {
     /// A command that runs the program `name`.
     pub fn command(&self, name: &str) -> Result<Command> {
+        self.path(name).map(Command::new)
+    }
+
+    /// Where the program `name` is.
+    pub fn path(&self, name: &str) -> Result<&Path> {
         let path = self.programs.get(name);
-        path.map(Command::new)
+        path.map(PathBuf::as_path)
             .with_context(|| format!("the program `{name}` was not built"))
     }
 }

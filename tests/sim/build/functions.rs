@@ -65,7 +65,7 @@ fn entry_point(index: usize, function: &Function) -> String {
             arguments += &format!(", a{at}");
         }
     }
-    let verbs = ["Destroy", "Free", "Unload", "Unregister"];
+    let verbs = ["Close", "Destroy", "Free", "Unload", "Unregister"];
     let gives_back = if name.contains("CtxRelease") {
         "GivesBack::Retain(a0)"
     } else if verbs.iter().any(|verb| name.contains(verb)) {

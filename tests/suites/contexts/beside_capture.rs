@@ -10,7 +10,7 @@ use cuda_safe::{Context, Device, Error, Stream};
 use cuda_safe_tests::{TestResult, tests};
 use cuda_sys::{CUresult, CUstream, CUstream_flags, CUstreamCaptureMode};
 
-use super::kinds::KINDS;
+use super::exchanged::EVERY_KIND;
 use super::operations::{self, Operation, Scene};
 use super::support::{raw, shared_sites};
 use crate::common::{Gpu, host_read};
@@ -103,8 +103,13 @@ fn every_operation_works(table: &[(&str, Operation)]) -> TestResult {
         scene.contents()
     };
     for &(name, operation) in table {
-        // The driver has no way to wait for a whole context that spares a capture in it.
-        if name == "waiting for a context" || (!has_two_gpus && NEED_TWO_GPUS.contains(&name)) {
+        // The driver has no way to wait for a whole context that spares a capture in it. Memory that was given
+        // away is freed through the driver alone.
+        let disturbs = [
+            "waiting for a context",
+            "giving memory away and borrowing it",
+        ];
+        if disturbs.contains(&name) || (!has_two_gpus && NEED_TWO_GPUS.contains(&name)) {
             continue;
         }
         // The first turn also sets up what the context keeps.
@@ -134,7 +139,7 @@ fn every_query_and_setting_works() -> TestResult {
 
 fn every_handle_is_made_used_and_dropped() -> TestResult {
     let [home, other] = shared_sites()?;
-    for kind in KINDS.iter() {
+    for kind in EVERY_KIND.iter() {
         for flags in [NON_BLOCKING, BLOCKING] {
             if (kind.name(), flags) == ("legacy stream", BLOCKING) {
                 continue;

@@ -1,4 +1,4 @@
-//! The list of the types of handle. A new type is one entry.
+//! The list of the types of handle. A new type is one entry, here or in `exchanged.rs`.
 
 use std::mem;
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
@@ -15,12 +15,12 @@ use super::support::{PTX, block_on};
 use crate::common::{Gpu, eventually, threads_named};
 
 /// The elements of each buffer and array.
-const LEN: usize = 8;
+pub const LEN: usize = 8;
 
 /// What a texture and a graph's input hold, which cannot be changed through them.
-const FIXED: u32 = 41;
+pub const FIXED: u32 = 41;
 
-fn holds(stream: &Stream, memory: impl Source<u32>, stamp: u32) -> Result<bool> {
+pub fn holds(stream: &Stream, memory: impl Source<u32>, stamp: u32) -> Result<bool> {
     Ok(stream.download(memory)?.iter().all(|&found| found == stamp))
 }
 
@@ -35,12 +35,12 @@ fn run(site: &Gpu, kernel: &Function, input: impl KernelArg) -> Result<DeviceBuf
     Ok(result)
 }
 
-fn filled_on(stream: &Stream, site: &Gpu, stamp: u32) -> Result<DeviceBuffer<u32>> {
+pub fn filled_on(stream: &Stream, site: &Gpu, stamp: u32) -> Result<DeviceBuffer<u32>> {
     let mut buffer = site.stream.zeroed(LEN)?;
     stream.fill(&mut buffer, stamp).map(|()| buffer)
 }
 
-fn stream(name: &'static str, make: fn(&Gpu) -> Result<Stream>) -> Entry<Stream> {
+pub fn stream(name: &'static str, make: fn(&Gpu) -> Result<Stream>) -> Entry<Stream> {
     Entry {
         name,
         roams: true,
@@ -119,6 +119,7 @@ macro_rules! kinds {
         vec![$(Box::leak(Box::new($entry)) as &dyn Kind),*]
     };
 }
+pub(super) use kinds;
 
 pub static KINDS: LazyLock<Vec<&dyn Kind>> =
     LazyLock::new(|| [queues(), memory(), code()].concat());

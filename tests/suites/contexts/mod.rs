@@ -7,6 +7,7 @@ mod basics;
 mod beside_capture;
 mod closures;
 mod drops;
+mod exchanged;
 mod exit;
 mod faulting;
 mod forking;
@@ -28,6 +29,7 @@ cuda_safe_tests::suite![
     beside_capture,
     closures,
     drops,
+    exchanged,
     exit,
     faulting,
     forking,

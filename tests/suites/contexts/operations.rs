@@ -2,8 +2,8 @@
 
 use cuda_safe::{
     Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
-    Graph, GraphPool, Indirect, LaunchConfig, Layout, Limit, Partial, PinnedBuffer, Result,
-    SendBatch, Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
+    Graph, GraphPool, Indirect, LaunchConfig, Layout, Limit, Partial, PinnedBuffer, Refused,
+    Result, SendBatch, Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
 };
 use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
@@ -156,6 +156,38 @@ pub const COPIES: &[(&str, Operation)] = &[
         buffer.shrink(page)?;
         buffer.grow(stream, page + LEN / 2)?;
         stream.copy(&mut s.dst, buffer.region(page - LEN / 2..)?)
+    }),
+    ("pinning and unpinning", |s| {
+        let mut pinned = s
+            .here
+            .context
+            .pin(vec![0; LEN])
+            .map_err(Refused::into_error)?;
+        let copied = s.here.stream.copy(&mut pinned, &s.src);
+        // A failure hands the buffer back, and the second try meets none.
+        let values: Vec<u32> = pinned
+            .unpin()
+            .or_else(|refused| refused.into_parts().1.unpin())
+            .map_err(Refused::into_error)?;
+        copied.map(|()| s.host.copy_from_slice(&values))
+    }),
+    ("giving memory away and borrowing it", |s| {
+        let (stream, buffer) = (&s.here.stream, s.here.stream.upload(&s.src)?);
+        let address = buffer.into_raw().map_err(Refused::into_error)?;
+        let again = |work: &mut dyn FnMut() -> Result<()>| work().or_else(|_| work());
+        again(&mut || {
+            // SAFETY: the memory is ours, and its work has finished.
+            let borrowed = unsafe { DeviceBuffer::from_raw(stream.context(), address, LEN) }?;
+            stream.copy(&mut s.dst, &borrowed)
+        })?;
+        again(&mut || {
+            let _current = stream.context().make_current()?;
+            // SAFETY: likewise, and a call that fails has no effect.
+            unsafe { cuda_sys::cuMemFree_v2(address) }
+                .is_ok_and(|code| code.0 == 0)
+                .then_some(())
+                .ok_or(cuda_safe::Error::other("no free"))
+        })
     }),
     ("strided", |s| {
         copy_by!(

@@ -7,8 +7,9 @@ use std::time::Duration;
 use cuda_safe::{Context, CopyBatch, Device, Error, Graph, Result};
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
+use super::exchanged::EVERY_KIND;
 use super::handles::{Handle, one_of_each};
-use super::kinds::{GRAPH, KINDS};
+use super::kinds::GRAPH;
 use super::operations::{Scene, use_what_a_context_keeps};
 use super::support::*;
 use crate::common::{Gpu, assert_refused};
@@ -64,7 +65,7 @@ fn stale_handles_of_every_type_fail_and_spare_their_successors() -> TestResult {
         let site = primary_site(0)?;
         // A capture compiles the built-in kernels, which would double the time of a real round.
         let wanted = |name| name != GRAPH || is_simulated() || round % 20 < 2;
-        let kinds = KINDS.iter().filter(|kind| wanted(kind.name()));
+        let kinds = EVERY_KIND.iter().filter(|kind| wanted(kind.name()));
         let handles = kinds
             .map(|kind| kind.make(&site, round as u32 + 1))
             .collect::<Result<_>>()?;
@@ -280,7 +281,7 @@ fn free_memory_returns_to_its_starting_level() -> TestResult {
 
 fn pool_memory_and_retains_are_given_back_with_no_new_context() -> TestResult {
     skip_without_reset()?;
-    for kind in KINDS.iter() {
+    for kind in EVERY_KIND.iter() {
         let handle = kind.make(&primary_site(0)?, 1)?;
         reset()?;
         on_new_thread(|| handle.close())?;

@@ -7,8 +7,8 @@ use cuda_safe::{Context, Device, Result};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 
+use super::exchanged::EVERY_KIND;
 use super::handles::Handle;
-use super::kinds::KINDS;
 use super::operations::{self, Operation, Scene};
 use super::support::*;
 use crate::common::Gpu;
@@ -149,7 +149,7 @@ fn obtaining_a_context_survives_each_failure() -> TestResult {
 
 fn making_a_handle_survives_each_failure() -> TestResult {
     Stage::run(|stage| {
-        for kind in KINDS.iter() {
+        for kind in EVERY_KIND.iter() {
             let make = |site: &mut Gpu| kind.make(site, 1);
             stage.sweep(
                 kind.name(),
@@ -172,7 +172,7 @@ fn making_a_handle_survives_each_failure() -> TestResult {
 /// A handle in the primary context, with work pending there, and a site from which to use it next.
 fn with_visitor(kind: usize, second: impl Fn() -> Result<Context>) -> Result<(Handle, Gpu)> {
     let home = primary_site(0)?;
-    let handle = KINDS[kind].make(&home, 1)?;
+    let handle = EVERY_KIND[kind].make(&home, 1)?;
     let context = if handle.roams() {
         second()?
     } else {
@@ -188,7 +188,7 @@ fn using_a_handle_survives_each_failure() -> TestResult {
             handle.queue(site, 2)?;
             handle.check(site)
         };
-        for (index, kind) in KINDS.iter().enumerate() {
+        for (index, kind) in EVERY_KIND.iter().enumerate() {
             stage.sweep(
                 kind.name(),
                 || with_visitor(index, &second),
@@ -203,7 +203,7 @@ fn using_a_handle_survives_each_failure() -> TestResult {
 fn releasing_a_handle_survives_each_failure() -> TestResult {
     Stage::run(|stage| {
         let second = stage.second();
-        for (index, kind) in KINDS.iter().enumerate() {
+        for (index, kind) in EVERY_KIND.iter().enumerate() {
             let set_up = || {
                 let (mut handle, site) = with_visitor(index, &second)?;
                 handle.queue(&site, 2)?;
@@ -230,7 +230,7 @@ fn releasing_a_stale_handle_survives_each_failure() -> TestResult {
     skip_without_reset()?;
     Stage::run(|stage| {
         let device = Device::get(0)?;
-        for kind in KINDS.iter() {
+        for kind in EVERY_KIND.iter() {
             let set_up = || {
                 let stale = kind.make(&primary_site(0)?, 1)?;
                 // SAFETY: this thread is the only one, and no other context has work.

@@ -1,5 +1,6 @@
 //! Device memory that is freed by dropping its owner.
 
+use super::{OnDrop, settle};
 use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
 use cuda_safe::{Context, Device, DeviceBuffer, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
@@ -28,15 +29,6 @@ tests![
 
 const OK: CUresult = CUresult::CUDA_SUCCESS;
 
-/// Calls a closure when it is dropped.
-struct Owner<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Owner<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 /// Adopts four sevens. The receiver hears when they have been freed.
 fn adopt(stream: &Stream) -> Result<(DeviceBuffer<u32>, Receiver<()>)> {
     let (freed, heard): (Sender<()>, _) = mpsc::channel();
@@ -50,12 +42,9 @@ fn adopt_with(stream: &Stream, then: impl FnMut() + Send + 'static) -> Result<De
     let lender = stream.upload(&[7u32; 4])?;
     stream.synchronize()?;
     // SAFETY: the lender's work has finished, and it knows nothing of ours, so it would free early.
-    unsafe { DeviceBuffer::from_owner(stream.context(), lender.as_raw(), 4, (lender, Owner(then))) }
-}
-
-/// The thread still holds a part of what it has dropped.
-fn settle() {
-    eventually(|| threads_named("cuda-safe-owner") == 0);
+    unsafe {
+        DeviceBuffer::from_owner(stream.context(), lender.as_raw(), 4, (lender, OnDrop(then)))
+    }
 }
 
 fn is_freed(heard: &Receiver<()>) -> bool {
@@ -187,7 +176,7 @@ fn adopt_raw(context: &Context) -> TestResult<(DeviceBuffer<u32>, Receiver<bool>
     // SAFETY: the context is current. The owner frees once, and the simulator checks its handles.
     unsafe {
         assert_eq!(cuda_sys::cuMemAlloc_v2(&mut address, 16)?, OK);
-        let owner = Owner(move || {
+        let owner = OnDrop(move || {
             let _ = cuda_sys::cuCtxPushCurrent_v2(std::ptr::with_exposed_provenance_mut(raw));
             let code = cuda_sys::cuMemFree_v2(address);
             let _ = cuda_sys::cuCtxPopCurrent_v2(&mut null_mut());

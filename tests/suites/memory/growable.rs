@@ -1,9 +1,9 @@
 //! Buffers that grow in place.
 
+use super::SLOW;
 use crate::common::{Gate, Gpu, assert_refused};
 use cuda_safe::{Device, Error, Graph, GrowableBuffer, LaunchConfig, Result, Stream};
 use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, skip, tests};
-use std::time::Duration;
 
 tests![
     it_keeps_its_place_and_its_elements,
@@ -11,6 +11,7 @@ tests![
     copies_and_kernels_span_its_pieces,
     a_graph_stays_valid_and_stops_a_shrink,
     a_shared_handle_stays_valid_and_stops_a_shrink,
+    only_what_reaches_the_cut_part_stops_a_shrink,
     a_forgotten_loan_stops_a_shrink.may_leak(),
     growing_does_not_wait.isolated(),
     shrinking_and_dropping_wait_for_the_last_use,
@@ -27,8 +28,6 @@ const MIB: usize = 1 << 20;
 
 /// The elements in one of the GPU's pages.
 const PAGE: usize = 2 * MIB / 4;
-
-const SLOW: Duration = Duration::from_millis(30);
 
 fn around(stream: &Stream, buffer: &GrowableBuffer<u32>, at: usize) -> Result<Vec<u32>> {
     stream.download(buffer.region(at - 2..at + 2)?)
@@ -275,4 +274,36 @@ fn another_gpu_copies_it() -> TestResult {
         skip!("needs two GPUs");
     }
     is_copied_by(&Device::get(1)?.primary_context()?.new_stream()?)
+}
+
+fn only_what_reaches_the_cut_part_stops_a_shrink() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let mut buffer = stream.zeroed_growable::<u32>(PAGE, 4 * PAGE)?;
+    (2..=4).try_for_each(|pages| buffer.grow(&stream, pages * PAGE))?;
+    let (head, middle) = (
+        buffer.share(..PAGE)?,
+        buffer.share(..2 * PAGE)?.slice(1..2)?,
+    );
+    let capture = stream.begin_capture()?;
+    stream.fill(buffer.region_mut(..1)?, 4)?;
+    stream.fill(buffer.region_mut(3 * PAGE - 1..3 * PAGE)?, 5)?;
+    assert_refused(buffer.shrink(3 * PAGE - 1), &["cannot shrink"]);
+    let mut graph = capture.end()?;
+
+    for (len, held) in [(3 * PAGE, 6), (2 * PAGE, 4)] {
+        assert_refused(buffer.shrink(len - 1), &["cannot shrink"]);
+        buffer.shrink(len)?;
+        assert_eq!(buffer.held_bytes()?, held * MIB);
+        // The replay is still running when the update lets go of its far end.
+        stream.replay(&graph)?;
+        let capture = stream.begin_capture()?;
+        stream.fill(buffer.region_mut(..1)?, 4)?;
+        stream.fill(buffer.region_mut(1..2)?, 6)?;
+        graph.update(capture)?;
+    }
+    drop(middle);
+    buffer.shrink(PAGE)?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(head.region(..3)?)?, [4, 6, 0]);
+    Ok(())
 }

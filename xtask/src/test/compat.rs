@@ -59,7 +59,7 @@ pub fn run(simulator: &Shipped, verbose: bool, report: &mut Report) {
         report.check(ROW, HOST, "the released suites run", ran);
     }
     let test = "the released MPI client builds";
-    match mpi::missing() {
+    match cuda_safe_runner::mpi::missing() {
         Some(reason) => report.skip(ROW, HOST, test, &reason),
         None => report.check(ROW, HOST, test, mpi::client(&dir).map(drop)),
     }

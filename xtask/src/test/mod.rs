@@ -2,14 +2,15 @@
 
 mod compat;
 mod cross;
-mod mpi;
+pub mod mpi;
 mod outside;
+pub mod torch;
 mod unit;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cuda_safe_runner::{CUBLAS, HOST, Matrix, PROBE, Report, SERVE, Site, TestArgs};
+use cuda_safe_runner::{CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Site, TestArgs};
 
 use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, probe_site, programs, site};
 use crate::workspace::cargo;
@@ -23,7 +24,7 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
     }
-    let site = prepare(args.suite.as_deref(), &mut report)?;
+    let mut site = prepare(args.suite.as_deref(), &mut report)?;
     let simulator = newest_simulator(&site);
     let starts = |group| {
         let wanted = args.wants(group);
@@ -50,8 +51,13 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if starts("compat") {
         compat::run(simulator, args.verbose, &mut report);
     }
-    if starts("mpi") {
-        mpi::run(simulator, &mut report);
+    let mpi = starts("mpi")
+        .then(|| mpi::run(simulator, &mut report))
+        .flatten();
+    site.programs.extend(mpi.map(|client| (MPI.into(), client)));
+    if args.wants("torch") && args.has_gpu(&site) {
+        let built = torch::client().map(|files| site.programs.extend(files));
+        report.check("torch", HOST, "the extension builds", built);
     }
     if starts("cross") {
         cross::run(&mut report);
@@ -70,10 +76,7 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.
 fn is_host_group(name: &str) -> bool {
-    [
-        "unit", "bindings", "ptx", "package", "compat", "mpi", "cross",
-    ]
-    .contains(&name)
+    ["unit", "bindings", "ptx", "package", "compat", "cross"].contains(&name)
 }
 
 /// Builds what `suite` needs and no more, so that work on one is not held up by another.
@@ -89,7 +92,9 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<Site> {
         Some("examples") => with_probe(&[&WORKSPACE[..], &["--examples"]].concat()),
         Some("serve") => with_probe(&[&WORKSPACE[..], &["--bin", SERVE]].concat()),
         Some("cublas") => with_probe(&[&WORKSPACE[..], &["--bin", CUBLAS]].concat()),
-        Some(group) if group == "readme" || is_host_group(group) => probe_site(),
+        Some("nccl") => with_probe(&[&WORKSPACE[..], &["--bin", NCCL]].concat()),
+        Some("readme" | "mpi" | "torch") => probe_site(),
+        Some(group) if is_host_group(group) => probe_site(),
         Some(path) => {
             let suite = path.split_once("::").map_or(path, |(suite, _)| suite);
             with_probe(&one_suite(suite)?)

@@ -74,6 +74,7 @@ impl<D: Optional> Optional for &mut D {
 }
 
 macro_rules! memory {
+    (reader $($rest:tt)*) => { memory!(@ Read $($rest)*); };
     (shared $($rest:tt)*) => { memory!(@ Read $($rest)*); };
     ($holding:ident $($rest:tt)*) => { memory!(@ Write $($rest)*); };
     (@ $mode:ident flat $($rest:tt)*) => { memory!(@ $mode, flat, 1, $($rest)*); };

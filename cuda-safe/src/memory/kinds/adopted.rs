@@ -2,20 +2,25 @@
 
 use crate::context::Current;
 use crate::driver::scope::Job;
-use crate::order::{Freeing, Kind, Storage, Timeline, Tracked};
+use crate::order::{Freeing, Kind, Storage, Tracked, Uses};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 
 /// Holds the job that drops the owner. Dropping the job leaks the owner.
+#[derive(Default)]
 pub(in crate::memory) struct Adopted(Mutex<Option<Job>>);
 
 impl Adopted {
     pub(in crate::memory) fn new(owner: impl Send + 'static) -> Self {
+        let this = Self::default();
+        this.set_owner(owner);
+        this
+    }
+
+    pub(in crate::memory) fn set_owner(&self, owner: impl Send + 'static) {
         let owner = ManuallyDrop::new(owner);
-        let release = move || drop(ManuallyDrop::into_inner(owner));
-        Self(Mutex::new(Some(Box::new(release))))
+        *lock(&self.0) = Some(Box::new(move || drop(ManuallyDrop::into_inner(owner))));
     }
 
     fn release(&self) -> Job {
@@ -37,12 +42,15 @@ impl Kind for Adopted {
         Freeing::ByOwner
     }
 
-    fn keep(&self, resource: &Tracked, uses: Vec<(Arc<Timeline>, u64)>) {
-        resource.context.after_uses(uses, self.release());
+    fn keep(&self, resource: &Tracked, uses: Uses) {
+        match uses.is_empty() {
+            true => resource.context.run_outside_captures(self.release()),
+            false => resource.context.run_later(uses, self.release()),
+        }
     }
 
     unsafe fn free(&self, resource: &Tracked, _: Option<&Current>) -> Result<()> {
-        self.keep(resource, Vec::new());
+        self.keep(resource, Uses::new());
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The kinds of memory, a file each. Those of the pools and of modules are beside their owners.
+//! The kinds of memory, a file each. Those of the pools, of modules and of other processes are beside their owners.
 
 mod adopted;
 mod borrowed;
@@ -11,5 +11,5 @@ pub(super) use adopted::Adopted;
 pub(super) use borrowed::Borrowed;
 pub(super) use empty::Empty;
 pub(crate) use object::Object;
-pub(super) use plain::Plain;
-pub(super) use reserved::Reserved;
+pub(crate) use plain::Plain;
+pub(crate) use reserved::Reserved;

@@ -5,7 +5,7 @@ use crate::driver::{call, fetch};
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, Result};
 
-pub(in crate::memory) struct Plain(());
+pub(crate) struct Plain(());
 
 impl Plain {
     pub(in crate::memory) fn allocate(

@@ -3,42 +3,53 @@
 use crate::context::Current;
 use crate::driver::{call, fetch, retry_once};
 use crate::memory::pool::{in_any_context, location};
-use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
+use crate::order::{Freeing, Holds, Kind, Resource, Storage, Tracked};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Device, Result};
 use cuda_sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationProp,
-    CUmemAllocationType,
+    CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
+    CUmemGenericAllocationHandle,
 };
 use std::sync::Arc;
 
 /// The driver unmaps only whole mappings, and takes about as long for a large one as for a small one.
 const LARGEST_MAPPING: usize = 512 << 20;
 
-pub(in crate::memory) struct Reserved {
-    granularity: usize,
+pub(crate) struct Reserved {
+    pub(crate) granularity: usize,
+    /// The kind of handle by which its memory can be exported, if any.
+    pub(crate) exports: CUmemAllocationHandleType,
     /// The offset at which each mapping ends. Each begins where the last one ended.
     ends: Mutex<Vec<usize>>,
+    pub(crate) holds: Holds,
 }
 
-fn properties(device: Device) -> CUmemAllocationProp {
+fn properties(device: Device, exports: CUmemAllocationHandleType) -> CUmemAllocationProp {
     CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        requestedHandleTypes: exports,
         location: location(device),
         ..Default::default()
     }
 }
 
+/// Maps `memory`, and gives its handle up.
+///
 /// # Safety
-/// The range must be reserved, unmapped, and aligned to the granularity at both ends.
-unsafe fn map(device: Device, address: u64, bytes: usize) -> Result<()> {
+/// The range must be reserved, unmapped, and aligned to the granularity at both ends. The handle must be the
+/// caller's.
+unsafe fn map(
+    device: Device,
+    address: u64,
+    bytes: usize,
+    memory: CUmemGenericAllocationHandle,
+) -> Result<()> {
     let access = CUmemAccessDesc {
         location: location(device),
         flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
     };
-    // SAFETY: the properties are valid for the call.
-    let memory = unsafe { fetch!(|out| cuMemCreate(out, bytes, &properties(device), 0)) }?;
-    // SAFETY: the memory has this size, and the caller vouches for the range.
+    // SAFETY: the driver checks the size of the memory, and the caller vouches for the range.
     let mapped = unsafe { call!(cuMemMap(address, bytes, 0, memory, 0)) };
     // SAFETY: the handle is ours. A mapping keeps its memory without it.
     let released = retry_once(|| unsafe { call!(cuMemRelease(memory)) });
@@ -54,14 +65,20 @@ unsafe fn map(device: Device, address: u64, bytes: usize) -> Result<()> {
 }
 
 impl Reserved {
-    /// Reserves at least `bytes`, which must not exceed the GPU's memory.
-    pub(in crate::memory) fn track(
+    /// Reserves at least `bytes`, which must not exceed `isize::MAX`.
+    pub(crate) fn track(
         context: &Context,
         bytes: usize,
         _current: &Current,
     ) -> Result<Arc<Resource>> {
+        let has_fds =
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        let exports = match context.device().attribute(has_fds)? {
+            0 => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            _ => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        };
         let (properties, least) = (
-            properties(context.device()),
+            properties(context.device(), exports),
             CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM,
         );
         // SAFETY: the properties are valid for the call.
@@ -72,9 +89,15 @@ impl Reserved {
         let base = unsafe { fetch!(|out| cuMemAddressReserve(out, bytes, granularity, 0, 0)) }?;
         let this = Self {
             granularity: granularity.max(1),
+            exports,
             ends: Mutex::default(),
+            holds: Holds::default(),
         };
         Ok(Resource::track(context, this, base, bytes))
+    }
+
+    pub(crate) fn of(resource: &Tracked) -> Result<&Self> {
+        (resource.kind()).ok_or_else(|| crate::error::invalid!("this is no virtual memory"))
     }
 
     pub(in crate::memory) fn mapped(&self) -> usize {
@@ -84,20 +107,57 @@ impl Reserved {
     /// Maps memory behind the first `bytes` of `resource`, which is its own and has that many. A failure
     /// leaves it as it was.
     pub(in crate::memory) fn map_up_to(&self, resource: &Tracked, bytes: usize) -> Result<()> {
-        let mut ends = lock(&self.ends);
-        let before = ends.last().copied().unwrap_or(0);
-        let wanted = bytes.next_multiple_of(self.granularity);
+        let (before, wanted) = (self.mapped(), bytes.next_multiple_of(self.granularity));
         let step = LARGEST_MAPPING.next_multiple_of(self.granularity);
-        for start in (before..wanted).step_by(step) {
-            let (address, bytes) = (resource.base + start as u64, step.min(wanted - start));
-            // SAFETY: the range is within the reservation, and begins after its last mapping.
-            if let Err(error) = unsafe { map(resource.context.device(), address, bytes) } {
-                // SAFETY: no work has seen the new mappings.
-                return unsafe { unmap_from(&mut ends, resource, before) }.and(Err(error));
-            }
-            ends.push(start + bytes);
-        }
+        let properties = properties(resource.context.device(), self.exports);
+        let add = |start| {
+            let bytes = step.min(wanted - start);
+            // SAFETY: the properties are valid for the call.
+            let memory = unsafe { fetch!(|out| cuMemCreate(out, bytes, &properties, 0)) }?;
+            // SAFETY: the handle is new, and the piece whole and within the reservation.
+            unsafe { self.append(resource, memory, bytes) }
+        };
+        // SAFETY: no work has seen the new mappings.
+        let undo = |error| unsafe { self.keep_only(resource, before) }.and(Err(error));
+        (before..wanted)
+            .step_by(step)
+            .try_for_each(add)
+            .or_else(undo)
+    }
+
+    /// Maps `memory` behind the last mapping, and gives its handle up.
+    ///
+    /// # Safety
+    /// `resource` must be its own, and have room. `bytes` must be a multiple of the granularity, and the handle
+    /// the caller's.
+    pub(crate) unsafe fn append(
+        &self,
+        resource: &Tracked,
+        memory: CUmemGenericAllocationHandle,
+        bytes: usize,
+    ) -> Result<()> {
+        let mut ends = lock(&self.ends);
+        let start = ends.last().copied().unwrap_or(0);
+        // SAFETY: the range begins after the last mapping, and the caller vouches for the rest.
+        unsafe {
+            map(
+                resource.context.device(),
+                resource.base + start as u64,
+                bytes,
+                memory,
+            )
+        }?;
+        ends.push(start + bytes);
         Ok(())
+    }
+
+    /// Returns the offsets of each mapping.
+    #[cfg(unix)]
+    pub(crate) fn mappings(&self) -> Vec<std::ops::Range<usize>> {
+        let mut start = 0;
+        (lock(&self.ends).iter())
+            .map(|&end| std::mem::replace(&mut start, end)..end)
+            .collect()
     }
 
     /// Returns whether a mapping lies wholly behind the first `bytes`.
@@ -114,25 +174,19 @@ impl Reserved {
         resource: &Tracked,
         bytes: usize,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { unmap_from(&mut lock(&self.ends), resource, bytes) }
+        let mut ends = lock(&self.ends);
+        while let Some([start, end]) = last_mapping(&ends).filter(|[start, _]| *start >= bytes) {
+            // SAFETY: it is one whole mapping, and nothing uses it.
+            retry_once(|| unsafe { call!(cuMemUnmap(resource.base + start as u64, end - start)) })?;
+            ends.pop();
+        }
+        Ok(())
     }
 }
 
 fn last_mapping(ends: &[usize]) -> Option<[usize; 2]> {
     let (&end, earlier) = ends.split_last()?;
     Some([earlier.last().copied().unwrap_or(0), end])
-}
-
-/// # Safety
-/// As for [`Reserved::keep_only`].
-unsafe fn unmap_from(ends: &mut Vec<usize>, resource: &Tracked, bytes: usize) -> Result<()> {
-    while let Some([start, end]) = last_mapping(ends).filter(|[start, _]| *start >= bytes) {
-        // SAFETY: it is one whole mapping, and nothing uses it.
-        retry_once(|| unsafe { call!(cuMemUnmap(resource.base + start as u64, end - start)) })?;
-        ends.pop();
-    }
-    Ok(())
 }
 
 impl Kind for Reserved {
@@ -147,6 +201,10 @@ impl Kind for Reserved {
 
     fn freeing(&self) -> Freeing {
         Freeing::Quietly
+    }
+
+    fn holds(&self) -> Option<&Holds> {
+        Some(&self.holds)
     }
 
     unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {

@@ -1,12 +1,16 @@
 //! Pinned host memory.
 
 mod guard;
+mod own;
 mod pages;
 mod pool;
+mod source;
 
 pub use guard::{PinnedRead, PinnedWrite};
+pub use own::Pinnable;
 pub(crate) use pages::Pages;
 pub use pool::PinnedPool;
+pub use source::PinnedSource;
 
 use super::buffer::flat_buffer;
 use super::kinds::Empty;
@@ -26,6 +30,7 @@ use std::sync::Arc;
 /// work that they conflict with. Its [regions](ContextRegion::read) have guards for a part, and guards
 /// that do not block. It is cached, not write-combined. A drop does not block: the memory goes to the
 /// context's [`PinnedPool`]. `close` waits for its last use, and gives it back to the system.
+/// [`Context::pin`] makes one of the caller's own memory.
 ///
 /// ```
 /// # cuda_safe_sim::install();

@@ -4,7 +4,7 @@ use super::Pages;
 use crate::context::{Current, Extension, Presence};
 use crate::driver::retry_once;
 use crate::driver::scope::report;
-use crate::order::{Freeing, Kind, Resource, Storage, Timeline, Tracked};
+use crate::order::{Freeing, Kind, Resource, Storage, Timeline, Tracked, Uses};
 use crate::sync::{Mutex, lock, poll_until};
 use crate::{Context, Error, Result};
 use std::collections::{BTreeMap, HashMap};
@@ -46,7 +46,7 @@ struct Pinned(Arc<Pages>);
 
 struct Block {
     pages: Arc<Pages>,
-    uses: Vec<(Arc<Timeline>, u64)>,
+    uses: Uses,
 }
 
 /// The size of a block, and a number that rises with each.
@@ -306,7 +306,7 @@ impl Extension for Arc<Kept> {
 impl Kind for Pinned {
     fn storage(&self) -> Storage {
         Storage::Pinned {
-            shift: self.0.for_kernel.wrapping_sub(self.0.address()),
+            shift: self.0.shift(),
         }
     }
 
@@ -318,7 +318,7 @@ impl Kind for Pinned {
         Freeing::Kept
     }
 
-    fn keep(&self, resource: &Tracked, uses: Vec<(Arc<Timeline>, u64)>) {
+    fn keep(&self, resource: &Tracked, uses: Uses) {
         let (context, pages) = (&resource.context, self.0.clone());
         (context.kept()).change(context, Some(Block { pages, uses }), None);
     }

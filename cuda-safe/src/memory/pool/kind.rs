@@ -8,7 +8,7 @@ use crate::{Context, Error, Result};
 use cuda_sys::CUstream;
 use std::sync::Arc;
 
-struct Pooled;
+pub(in crate::memory) struct Pooled;
 
 /// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
 /// or that a small one is full.
@@ -33,7 +33,7 @@ pub(in crate::memory) fn allocate<'q>(
     Ok(Some((pooled.allocated_by(&mut operation), operation)))
 }
 
-fn count_as_freed(context: &Context, bytes: usize) {
+pub(in crate::memory) fn count_as_freed(context: &Context, bytes: usize) {
     if let Ok(Some(pool)) = context.raw_pool() {
         pool.count(-(bytes as isize));
     }

@@ -3,7 +3,7 @@
 mod kind;
 mod state;
 
-pub(super) use kind::allocate;
+pub(super) use kind::{Pooled, allocate, count_as_freed};
 pub(super) use state::in_any_context;
 
 use crate::driver::{call, scope};

@@ -6,7 +6,7 @@
 
 mod free_list;
 
-use super::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked};
+use super::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked, Uses};
 use crate::context::Current;
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock, lock_unless_forked};
@@ -142,12 +142,6 @@ impl Tracked {
         Ok(())
     }
 
-    pub(crate) fn last_uses(&self) -> Vec<(Arc<Timeline>, u64)> {
-        let state = self.tracker.lock();
-        let uses = state.accesses.last_uses().into_iter();
-        uses.map(|(on, seq)| (on.clone(), seq)).collect()
-    }
-
     /// Records `uses` as writes of the bytes of `part`.
     fn inherit(&self, uses: &[(Arc<Timeline>, u64)], part: &Self) {
         let bytes = Footprint::range(part.base..part.base + part.bytes as u64);
@@ -176,7 +170,7 @@ impl Kind for Cut {
         Some(self)
     }
 
-    fn keep(&self, buffer: &Tracked, uses: Vec<(Arc<Timeline>, u64)>) {
+    fn keep(&self, buffer: &Tracked, uses: Uses) {
         if !uses.is_empty() {
             self.segment.inherit(&uses, buffer);
         }

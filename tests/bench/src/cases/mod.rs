@@ -19,6 +19,7 @@ mod serve;
 mod strided;
 mod sweep;
 mod tensors;
+mod torch_op;
 
 pub use first_use::time_one as time_first_use;
 
@@ -118,6 +119,7 @@ pub const CASES: &[Case] = &[
     Case { name: "graph_forward",      run: graphs::forward,        targets: &[("driver", Within(1.03))] },
     Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
+    Case { name: "torch_op",           run: torch_op::run,          targets: &[("driver", Within(1.5))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
     Case { name: "grow",               run: grow::run,              targets: &[("copying", Faster(3.0))] },
     Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(3.0)), ("torch", Within(1.02))] },

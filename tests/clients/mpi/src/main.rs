@@ -1,19 +1,13 @@
 //! The `halo` example across MPI ranks. It fails unless it gives exactly the result of one process.
 
-#[path = "../../../../cuda-safe/examples/halo/cpu.rs"]
-mod cpu;
+#[path = "../../slab.rs"]
 mod slab;
 
-use anyhow::{Context as _, Result, ensure};
-use cuda_safe::{Device, View};
+use anyhow::{Context as _, Result};
+use cuda_safe::Device;
+use mpi::point_to_point::send_receive_into;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives};
-use slab::Slab;
-
-/// How many columns each rank computes.
-const COLUMNS: usize = 5;
-/// Enough for a rank's cells to affect those of its neighbour's neighbour.
-const STEPS: usize = 8;
+use mpi::traits::Communicator;
 
 fn main() -> Result<()> {
     let universe = mpi::initialize().context("MPI is already initialized")?;
@@ -29,33 +23,27 @@ fn main() -> Result<()> {
 fn run(world: &SimpleCommunicator) -> Result<()> {
     let (rank, ranks) = (world.rank() as usize, world.size() as usize);
     let context = Device::get(rank % Device::all()?.len().max(1))?.primary_context()?;
-    let shape = [6, 7, ranks * COLUMNS + 2];
-    let initial = cpu::initial(shape);
-    let solve = |among: &SimpleCommunicator| -> Result<Vec<f64>> {
-        let mut slab = Slab::new(&context, View::from_slice(&initial, shape)?, among)?;
-        (0..STEPS).try_for_each(|_| slab.step())?;
-        slab.columns()
-    };
+    let face = || context.zeroed_pinned::<f64>(slab::FACE_LEN);
+    let sides = slab::sides(rank, ranks)
+        .into_iter()
+        .map(|side| Ok((side, face()?, face()?)));
+    let mut sides = sides.collect::<Result<Vec<_>>>()?;
 
-    let mine = solve(world)?;
-    let mut joined = vec![0.0; ranks * mine.len()];
-    world.all_gather_into(&mine[..], &mut joined[..]);
-    ensure!(
-        joined == solve(&SimpleCommunicator::self_comm())?,
-        "the result differs from one process's"
-    );
-
-    let on_cpu = cpu::diffuse(&initial, shape, STEPS);
-    let on_cpu = slab::inner_columns(&context.new_stream()?, View::from_slice(&on_cpu, shape)?)?;
-    let error = cpu::max_error(&joined, &on_cpu);
-    ensure!(
-        error <= cpu::TOLERANCE,
-        "the result differs from the CPU's by {error:.1e}"
-    );
-    if rank == 0 {
-        println!(
-            "{STEPS} steps of {shape:?} on {ranks} ranks: equal to one process's, largest error {error:.1e}"
-        );
-    }
-    Ok(())
+    slab::solve_and_check(&context, rank, ranks, |slab| {
+        for (side, outgoing, _) in &mut sides {
+            slab.pack(*side, outgoing)?;
+        }
+        for (side, outgoing, incoming) in &mut sides {
+            let neighbour = world.process_at_rank(side.neighbour as i32);
+            // The guards wait for this step's pack and the last one's unpack, and not for the interior.
+            send_receive_into(
+                &outgoing.read()?[..],
+                &neighbour,
+                &mut incoming.write()?[..],
+                &neighbour,
+            );
+            slab.unpack(*side, &*incoming)?;
+        }
+        Ok(())
+    })
 }

@@ -22,6 +22,10 @@ pub(super) fn cuDevicePrimaryCtxRetain(
     context: Out<Handle>,
     device: i32,
 ) -> Outcome {
+    context.set(retain(call, device)?.context)
+}
+
+pub(super) fn retain(call: &mut Call, device: i32) -> Outcome<Site> {
     let device = call.ordinal(device)?;
     call.healthy(device)?;
     let primary = call.devices[device].primary;
@@ -31,7 +35,7 @@ pub(super) fn cuDevicePrimaryCtxRetain(
     if *id == 0 {
         *id = ticket();
     }
-    context.set(primary)
+    call.site(primary)
 }
 
 pub(super) fn cuDevicePrimaryCtxRelease_v2(call: &mut Call, device: i32) -> Outcome {
@@ -52,8 +56,19 @@ pub(super) fn cuDevicePrimaryCtxRelease_v2(call: &mut Call, device: i32) -> Outc
 }
 
 pub(super) fn cuDevicePrimaryCtxReset_v2(call: &mut Call, device: i32) -> Outcome {
-    let primary = call.devices[call.ordinal(device)?].primary;
+    let device = call.ordinal(device)?;
+    ensure(
+        !has_partitions(call, device),
+        CUresult::CUDA_ERROR_NOT_PERMITTED,
+    )?;
+    let primary = call.devices[device].primary;
     call.tear_down(primary)
+}
+
+fn has_partitions(call: &Call, device: usize) -> bool {
+    call.partitions
+        .iter()
+        .any(|(_, slot)| slot.value.device == device)
 }
 
 pub(super) fn cuDevicePrimaryCtxGetState(
@@ -155,8 +170,12 @@ pub(super) fn cuCtxSynchronize(call: &mut Call) -> Outcome {
     let site = call.current()?;
     let captures = call.captures_in(site.context, false);
     call.spoil(&captures, UNSUPPORTED)?;
-    let all_work = call.context(site.context)?.all_work.clone();
-    call.synchronize(&all_work);
+    let context = call.context(site.context)?;
+    let work = match has_partitions(call, site.device) {
+        true => context.own_work.clone(),
+        false => context.all_work.clone(),
+    };
+    call.synchronize(&work);
     call.healthy(site.device)
 }
 

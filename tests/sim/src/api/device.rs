@@ -168,6 +168,8 @@ pub(super) fn cuDeviceGetAttribute(
             | "UNIFIED_ADDRESSING"
             | "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"
             | "VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED"
+            | "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"
+            | "IPC_EVENT_SUPPORTED"
             | "STREAM_PRIORITIES_SUPPORTED"
             | "COOPERATIVE_LAUNCH" => 1,
             name if name.starts_with("MAXIMUM_") => array_limit(name),

@@ -1,8 +1,10 @@
 //! Events, and waits for them.
 
+use super::ipc;
 use super::prelude::*;
 use crate::model::context::Site;
 use crate::model::queue::Point;
+use crate::model::shared::SharedFile;
 use crate::model::stream::{Event, Record, Role};
 
 const CAPTURED_EVENT: CUresult = CUresult::CUDA_ERROR_CAPTURED_EVENT;
@@ -32,11 +34,16 @@ fn poll(call: &mut Call, event: Handle, point: &Point) -> Outcome {
 
 pub(super) fn cuEventCreate(call: &mut Call, event: Out<Handle>, flags: u32) -> Outcome {
     let context = call.current()?.context;
-    valid(flags < 8)?;
+    let has = |flag: CUevent_flags| flags & flag.0 != 0;
+    let (timed, is_shared) = (
+        !has(CUevent_flags::CU_EVENT_DISABLE_TIMING),
+        has(CUevent_flags::CU_EVENT_INTERPROCESS),
+    );
+    valid(flags < 8 && !(timed && is_shared))?;
     let created = Event {
-        timed: flags & CUevent_flags::CU_EVENT_DISABLE_TIMING.0 == 0,
-        record: None,
-        asked: 0,
+        timed,
+        shared: is_shared.then(|| SharedFile::create(16)).transpose()?,
+        ..Event::default()
     };
     event.set(call.events.insert(context, created))
 }
@@ -52,6 +59,9 @@ pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> O
         site_of(call, event)?.context == stream.site.context,
         INVALID_HANDLE,
     )?;
+    if let Some(shared) = call.events.get(event)?.shared.clone() {
+        ipc::record(call, shared, stream)?;
+    }
     let record = match stream.capture {
         Some(_) => Record::Captured(call.branch(stream)?.0.end.clone()),
         None => Record::Queued(call.end_of(stream)?),
@@ -64,14 +74,23 @@ pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> O
 pub(super) fn cuEventQuery(call: &mut Call, event: Handle) -> Outcome {
     let point = recorded(call, event)?.unwrap_or_default();
     call.forbid_unseen_call()?;
-    poll(call, event, &point)
+    let shared = call.events.get(event)?.shared.clone();
+    poll(call, event, &point)?;
+    ensure(
+        shared.is_none_or(|shared| ipc::latest(shared)()),
+        CUresult::CUDA_ERROR_NOT_READY,
+    )
 }
 
 pub(super) fn cuEventSynchronize(call: &mut Call, event: Handle) -> Outcome {
     let site = site_of(call, event)?;
     let point = recorded(call, event)?.unwrap_or_default();
     call.forbid_unseen_call()?;
+    let shared = call.events.get(event)?.shared.clone();
     call.synchronize(&point);
+    shared
+        .into_iter()
+        .for_each(|shared| ipc::synchronize(call, shared));
     call.healthy(site.device)
 }
 
@@ -116,6 +135,9 @@ pub(super) fn cuStreamWaitEvent(
     site_of(call, event)?;
     ensure(flags == 0, NOT_SUPPORTED)?;
     let ignored = call.ignore_waits;
+    if let Some(shared) = call.events.get(event)?.shared.clone().filter(|_| !ignored) {
+        ipc::wait(call, shared, stream)?;
+    }
     match (call.events.get(event)?.record.clone(), stream.capture) {
         (None, _) => Ok(()),
         (Some(Record::Queued(_)), None) if ignored => Ok(()),

@@ -32,7 +32,7 @@ impl Shape {
     }
 
     /// Checks the shape against the device and the kernel, and returns the cluster.
-    fn check(&self, function: &Function) -> Outcome<[u32; 3]> {
+    fn check(&self, function: &Function, multiprocessors: u32) -> Outcome<[u32; 3]> {
         let within = |sizes: [u32; 3], limits: [u32; 3]| {
             (0..3).all(|axis| (1..=limits[axis]).contains(&sizes[axis]))
         };
@@ -46,7 +46,7 @@ impl Shape {
         let resident =
             function.resident_blocks(volume(self.block) as u32, self.shared_bytes as usize);
         valid(resident > 0)?;
-        let fits = !self.cooperative || volume(self.grid) <= (resident * MULTIPROCESSORS).into();
+        let fits = !self.cooperative || volume(self.grid) <= (resident * multiprocessors).into();
         ensure(fits, CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)?;
 
         let required = function.required_cluster();
@@ -104,6 +104,10 @@ fn launch(
     call.streams.check_owner(stream.handle, current.context)?;
     call.functions.check_owner(handle, current.context)?;
     let function = call.function(handle)?;
+    let multiprocessors = match stream.partition {
+        Some(green) => call.partitions.get(green)?.multiprocessors,
+        None => MULTIPROCESSORS,
+    };
     let launch = Launch {
         name: function.name,
         module: function.module,
@@ -112,7 +116,7 @@ fn launch(
         host_kernel: call.host_kernels.get(function.name).copied(),
         grid: shape.grid,
         block: shape.block,
-        cluster: shape.check(function)?,
+        cluster: shape.check(function, multiprocessors)?,
         shared_bytes: shape.shared_bytes as usize,
         arguments: pack(function, &each, &extra)?,
     };

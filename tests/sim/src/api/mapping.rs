@@ -1,9 +1,15 @@
 //! Virtual memory. A reservation is one block, which is mapped from its start on.
 
+use std::os::fd::IntoRawFd;
+
 use super::pool::device_at;
 use super::prelude::*;
 use crate::model::mapping::{GRANULARITY, Physical};
 use crate::model::memory::OUT_OF_MEMORY;
+use crate::model::shared::SharedFile;
+
+const BY_FD: CUmemAllocationHandleType =
+    CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 fn is_whole(size: u64) -> bool {
     size > 0 && size.is_multiple_of(GRANULARITY)
@@ -46,12 +52,67 @@ pub(super) fn cuMemCreate(
     call.healthy(device)?;
     valid(is_whole(size) && flags == 0)?;
     valid(properties.type_ == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
+    let physical = Physical {
+        is_exportable: properties.requestedHandleTypes == BY_FD,
+        ..Physical::new(device, size)
+    };
+    handle.set(add(call, physical)?)
+}
+
+fn add(call: &mut Call, physical: Physical) -> Outcome<Handle> {
+    let Physical { device, size, .. } = physical;
     ensure(
         size <= call.settings.memory - call.devices[device].used,
         OUT_OF_MEMORY,
     )?;
     call.devices[device].used += size;
-    handle.set(call.physical.insert(0, Physical::new(device, size)))
+    Ok(call.physical.insert(0, physical))
+}
+
+pub(super) fn cuMemRetainAllocationHandle(
+    call: &mut Call,
+    handle: Out<Handle>,
+    address: u64,
+) -> Outcome {
+    handle.set(call.retain_mapped(address)?)
+}
+
+pub(super) fn cuMemExportToShareableHandle(
+    call: &mut Call,
+    fd: Out<i32>,
+    handle: Handle,
+    kind: CUmemAllocationHandleType,
+    flags: u64,
+) -> Outcome {
+    let physical = call.physical.get(handle)?;
+    valid(kind == BY_FD && flags == 0 && physical.is_exportable)?;
+    let (address, size) = (physical.address.ok_or(NOT_SUPPORTED)?, physical.size);
+    let block = call.memory.get_mut(address)?;
+    let shared = block.storage.share(address - block.base, size)?;
+    fd.set(
+        shared
+            .file
+            .try_clone()
+            .map_err(|_| OUT_OF_MEMORY)?
+            .into_raw_fd(),
+    )
+}
+
+pub(super) fn cuMemImportFromShareableHandle(
+    call: &mut Call,
+    handle: Out<Handle>,
+    fd: u64,
+    kind: CUmemAllocationHandleType,
+) -> Outcome {
+    let device = call.current()?.device;
+    valid(kind == BY_FD)?;
+    let file =
+        SharedFile::open(std::process::id().into(), fd).ok_or(CUresult::CUDA_ERROR_UNKNOWN)?;
+    let physical = Physical {
+        file: Some(file.clone()),
+        ..Physical::new(device, file.pages.size)
+    };
+    handle.set(add(call, physical)?)
 }
 
 pub(super) fn cuMemRelease(call: &mut Call, handle: Handle) -> Outcome {
@@ -70,7 +131,11 @@ pub(super) fn cuMemMap(
     handle: Handle,
     flags: u64,
 ) -> Outcome {
-    valid(offset == 0 && flags == 0 && size == call.physical.get(handle)?.size)?;
+    valid(flags == 0)?;
+    ensure(
+        offset == 0 && size == call.physical.get(handle)?.size,
+        NOT_SUPPORTED,
+    )?;
     call.map(address, handle)
 }
 

@@ -16,11 +16,13 @@ mod function;
 mod graph;
 mod graph_contents;
 mod host;
+mod ipc;
 mod launch;
 mod mapping;
 mod memory;
 mod module;
 mod operand;
+mod partition;
 mod pointer;
 mod pool;
 mod settings;
@@ -33,6 +35,7 @@ pub(crate) use entry::{NAMES, address};
 mod prelude {
     pub(super) use std::ffi::{c_char, c_void};
 
+    pub(super) use super::ipc::IpcName;
     pub(super) use super::pointer::{List, Out, Text};
     pub(super) use crate::model::failure::{INVALID_VALUE, Outcome, ensure, misuse, valid};
     pub(super) use crate::model::lock::Call;

@@ -64,7 +64,8 @@ pub(super) fn cuStreamGetId(call: &mut Call, stream: Handle, id: Out<u64>) -> Ou
 }
 
 pub(super) fn cuStreamGetCtx(call: &mut Call, stream: Handle, context: Out<Handle>) -> Outcome {
-    context.set(call.target(stream)?.site.context)
+    let stream = call.target(stream)?;
+    context.set(stream.partition.unwrap_or(stream.site.context))
 }
 
 pub(super) fn cuLaunchHostFunc(

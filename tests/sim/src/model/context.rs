@@ -37,9 +37,17 @@ pub(crate) struct Context {
     pub default_streams: BTreeMap<u64, Handle>,
     /// The end of all the work queued so far.
     pub all_work: Point,
+    /// The same without the streams of green contexts.
+    pub own_work: Point,
     /// The end of the work on the streams that the legacy stream waits for.
     pub blocking_work: Point,
     pub preferences: Preferences,
+}
+
+/// A green context.
+pub(crate) struct Partition {
+    pub device: usize,
+    pub multiprocessors: u32,
 }
 
 pub(crate) struct Preferences {

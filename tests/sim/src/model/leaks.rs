@@ -63,6 +63,7 @@ impl State {
         );
         self.list(&self.arrays, |_, array| !array.is_level, each);
         self.list(&self.physical, |_, it| healthy(it.device), each);
+        self.list(&self.partitions, |_, it| healthy(it.device), each);
         self.list(&self.events, |_, _| true, each);
         self.list(&self.mipmaps, |_, _| true, each);
         self.list(&self.images, |_, _| true, each);
@@ -78,6 +79,7 @@ impl State {
         for block in self.memory.blocks.values() {
             let kind = match block.kind {
                 Kind::Plain => "device memory",
+                Kind::Opened(..) => "opened memory",
                 Kind::Pool(_) => "pool memory",
                 Kind::HostAllocated(_) => "host memory",
                 Kind::Registered { .. } => "registered host range",

@@ -2,13 +2,14 @@
 
 use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::State;
 use super::context::Site;
 use super::failure::{INVALID_VALUE, Outcome, ensure, misuse};
 use super::lock::Call;
 use super::memory::{Kind, OUT_OF_MEMORY};
-use super::storage::POISON;
+use super::shared::SharedFile;
 use super::table::{Handle, ticket};
 use crate::race::Access;
 use crate::sys::CUresult;
@@ -22,6 +23,11 @@ pub(crate) struct Physical {
     pub device: usize,
     pub size: u64,
     pub is_mapped: bool,
+    pub is_exportable: bool,
+    /// The bytes of one that was imported.
+    pub file: Option<Arc<SharedFile>>,
+    /// Where one that was retained is mapped.
+    pub address: Option<u64>,
 }
 
 impl Physical {
@@ -30,6 +36,9 @@ impl Physical {
             device,
             size,
             is_mapped: false,
+            is_exportable: false,
+            file: None,
+            address: None,
         }
     }
 }
@@ -45,6 +54,7 @@ struct Mapping {
     handle: Handle,
     /// Later than the handle, and earlier than any other with its number.
     born: u64,
+    is_exportable: bool,
 }
 
 impl State {
@@ -99,7 +109,11 @@ impl State {
             device,
             size,
             is_mapped,
+            is_exportable,
+            ref file,
+            ..
         } = self.physical.get(handle)?;
+        let file = file.clone();
         let end = (self.reservation(address)?.mappings.last()).map(|last| last.addresses.end);
         let block = self.memory.get_mut(address)?;
         if address < end.unwrap_or(0) || address + size > block.base + block.capacity {
@@ -110,15 +124,34 @@ impl State {
             address == end.unwrap_or(block.base) && (end.is_none() || block.site.device == device);
         ensure(continues && !is_mapped, NOT_SUPPORTED)?;
         block.site.device = device;
-        block.storage.fill(address - block.base, size, POISON);
+        block
+            .storage
+            .back(address - block.base, size, file.as_ref());
         self.physical.get_mut(handle)?.is_mapped = true;
         let mapping = Mapping {
             addresses: address..address + size,
             handle,
             born: ticket(),
+            is_exportable,
         };
         self.reservation(address)?.mappings.push(mapping);
         Ok(())
+    }
+
+    /// Returns a new handle to the memory that is mapped at `address`.
+    pub fn retain_mapped(&mut self, address: u64) -> Outcome<Handle> {
+        let device = self.memory.get(address)?.site.device;
+        let mut mappings = self.reservation(address)?.mappings.iter();
+        let mapping = mappings
+            .find(|it| it.addresses.contains(&address))
+            .ok_or(INVALID_VALUE)?;
+        let physical = Physical {
+            is_mapped: true,
+            is_exportable: mapping.is_exportable,
+            address: Some(mapping.addresses.start),
+            ..Physical::new(device, mapping.addresses.end - mapping.addresses.start)
+        };
+        Ok(self.physical.insert(0, physical))
     }
 
     /// Lets work use a range.
@@ -164,6 +197,7 @@ impl Call {
         );
         let range = &mut iter::once(offset..offset + size);
         block.record(range, true, access, state.queue.epoch, &mut state.faults);
+        block.storage.back(offset, size, None);
         block.called.size = block.called.size.min(offset);
         block.running = block.called;
         match state.physical.slot(mapping.handle) {

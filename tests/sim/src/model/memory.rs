@@ -25,6 +25,8 @@ pub(crate) const ALIAS: u64 = 1 << 55;
 pub(crate) enum Kind {
     Plain,
     Pool(Handle),
+    /// Another process's plain memory: the number of its file, and how often it has been opened.
+    Opened(u64, usize),
     /// Addresses for virtual memory. The size is that of the mappings which have been opened.
     Reserved(Reservation),
     /// Part of an array or a module, which frees it.
@@ -297,6 +299,7 @@ impl State {
             } => {
                 mapped && (portable || block.site.context == site.context) && !(write && read_only)
             }
+            Kind::Opened(..) => block.site.context == site.context,
             _ if block.site.device == site.device => true,
             Kind::Pool(pool) => {
                 (self.pools.get(pool)).is_ok_and(|pool| pool.allows(site.device, write))

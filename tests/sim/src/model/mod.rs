@@ -15,6 +15,7 @@ pub(crate) mod pool;
 mod progress;
 pub(crate) mod queue;
 pub(crate) mod settings;
+pub(crate) mod shared;
 mod space;
 pub(crate) mod storage;
 pub(crate) mod stream;
@@ -43,6 +44,7 @@ pub(crate) struct State {
     pub memory: memory::Memory,
     pub captures: BTreeMap<u64, capture::Capture>,
     pub contexts: Table<context::Context>,
+    pub partitions: Table<context::Partition>,
     pub streams: Table<stream::Stream>,
     pub events: Table<stream::Event>,
     pub pools: Table<pool::Pool>,
@@ -76,6 +78,7 @@ impl State {
             memory: Default::default(),
             captures: BTreeMap::new(),
             contexts: Table::new("context", 1),
+            partitions: Table::new("green context", 14),
             streams: Table::new("stream", 2),
             events: Table::new("event", 3),
             pools: Table::new("pool", 4),

@@ -1,6 +1,10 @@
 //! The bytes behind an address.
 
-use std::ptr;
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use super::failure::{INVALID_VALUE, Outcome};
+use super::shared::SharedFile;
 
 /// Fresh memory. It reads as NaN in both `f32` and `f64`, so it cannot pass for a small error.
 pub(crate) const POISON: u32 = 0x7ff7_dead;
@@ -22,6 +26,8 @@ pub(crate) fn fill(bytes: &mut [u8], offset: u64, pattern: u32) {
 enum Chunk {
     Filled(u32),
     Written(Box<[u8]>),
+    /// At this offset of a file that has a whole chunk there.
+    Shared(Arc<SharedFile>, u64),
 }
 
 /// Device memory, which takes host memory only where it has been written piecemeal.
@@ -47,6 +53,10 @@ impl Sparse {
         }
         match &mut self.chunks[index] {
             Chunk::Written(bytes) => bytes,
+            // SAFETY: the chunk is mapped, and the program orders other processes' use of it.
+            Chunk::Shared(file, at) => unsafe {
+                slice::from_raw_parts_mut((file.pages.base + *at) as *mut u8, self.chunk_size)
+            },
             Chunk::Filled(_) => unreachable!("the chunk was just written"),
         }
     }
@@ -78,6 +88,9 @@ impl Storage {
                 match &sparse.chunks[index] {
                     Chunk::Filled(pattern) => fill(into, at as u64, *pattern),
                     Chunk::Written(bytes) => into.copy_from_slice(&bytes[at..at + length]),
+                    Chunk::Shared(file, start) => {
+                        Storage::Host(file.pages.base + start).read(at as u64, into)
+                    }
                 }
             }),
             // SAFETY: the program gave the driver this range to read, and `into` is the simulator's own.
@@ -99,13 +112,43 @@ impl Storage {
         }
     }
 
+    /// Returns the file behind a range of device memory that starts at a chunk, and moves the bytes there first.
+    pub fn share(&mut self, offset: u64, length: u64) -> Outcome<Arc<SharedFile>> {
+        let Storage::Device(sparse) = self else {
+            return Err(INVALID_VALUE.into());
+        };
+        if let Chunk::Shared(file, 0) = &sparse.chunks[offset as usize / CHUNK] {
+            return Ok(file.clone());
+        }
+        let file = SharedFile::create(length.next_multiple_of(CHUNK as u64))?;
+        // SAFETY: the file is new, and at least this long.
+        self.read(offset, unsafe {
+            slice::from_raw_parts_mut(file.pages.base as *mut u8, length as usize)
+        });
+        self.back(offset, length, Some(&file));
+        Ok(file)
+    }
+
+    /// Puts a file, or else fresh memory, behind the chunks of a range of device memory.
+    pub fn back(&mut self, offset: u64, length: u64, file: Option<&Arc<SharedFile>>) {
+        if let Storage::Device(sparse) = self {
+            pieces(offset, length as usize, |index, _, done, _| {
+                sparse.chunks[index] = file.map_or(Chunk::Filled(POISON), |file| {
+                    Chunk::Shared(file.clone(), done as u64)
+                });
+            });
+        }
+    }
+
     /// Writes `pattern` as if it repeated from address zero.
     pub fn fill(&mut self, offset: u64, length: u64, pattern: u32) {
         pieces(
             offset,
             length as usize,
             |index, at, done, length| match self {
-                Storage::Device(sparse) if length == CHUNK => {
+                Storage::Device(sparse)
+                    if length == CHUNK && !matches!(sparse.chunks[index], Chunk::Shared(..)) =>
+                {
                     sparse.chunks[index] = Chunk::Filled(pattern);
                 }
                 Storage::Device(sparse) => {

@@ -25,6 +25,7 @@ pub(crate) struct Stream {
     pub lane: usize,
     pub role: Role,
     pub priority: i32,
+    pub partition: Option<Handle>,
     pub capture: Option<Branch>,
     /// Queries since the last new work.
     pub asked: u32,
@@ -36,7 +37,10 @@ pub(crate) struct Branch {
     pub end: Place,
 }
 
+#[derive(Default)]
 pub(crate) struct Event {
+    /// For one that other processes may record too.
+    pub shared: Option<std::sync::Arc<super::shared::SharedFile>>,
     pub timed: bool,
     pub record: Option<Record>,
     /// Queries since the last record.
@@ -56,6 +60,7 @@ pub(crate) struct Target {
     pub site: Site,
     pub lane: usize,
     pub role: Role,
+    pub partition: Option<Handle>,
     pub capture: Option<u64>,
 }
 
@@ -66,6 +71,7 @@ impl State {
             lane: self.queue.open_lane(),
             role,
             priority,
+            partition: None,
             capture: None,
             asked: 0,
         };
@@ -112,6 +118,7 @@ impl State {
             site: self.site(slot.owner)?,
             lane: slot.value.lane,
             role: slot.value.role,
+            partition: slot.value.partition,
             capture: slot.value.capture.as_ref().map(|branch| branch.end.capture),
         })
     }
@@ -145,6 +152,9 @@ impl State {
         let end = &self.queue.lanes[stream.lane].end;
         let context = self.contexts.get_mut(stream.site.context)?;
         context.all_work.join(end);
+        if stream.partition.is_none() {
+            context.own_work.join(end);
+        }
         if stream.role != Role::NonBlocking {
             context.blocking_work.join(end);
         }

@@ -1,0 +1,62 @@
+//! How far into a growable buffer its graphs, shared handles and exports reach.
+
+use super::{Mode, Proof, Tracked};
+use crate::layout::Footprint;
+use crate::sync::{Mutex, lock, lock_unless_forked};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// How many holds end at each address.
+#[derive(Clone, Default)]
+pub(crate) struct Holds(Arc<Mutex<BTreeMap<u64, usize>>>);
+
+/// Keeps the buffer from shrinking to less than an address.
+pub(crate) struct Hold {
+    all: Holds,
+    end: u64,
+}
+
+impl Holds {
+    /// The caller must borrow the bytes up to `end` from the buffer, or through a handle that has a hold.
+    pub(crate) fn up_to(&self, end: u64) -> Hold {
+        *lock(&self.0).entry(end).or_default() += 1;
+        Hold {
+            all: self.clone(),
+            end,
+        }
+    }
+}
+
+impl Hold {
+    /// Like [`Holds::up_to`], in place.
+    pub(super) fn extend(&mut self, end: u64) {
+        if end > self.end {
+            *self = self.all.up_to(end);
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(mut all) = lock_unless_forked(&self.all.0)
+            && let Some(count @ 2..) = all.remove(&self.end)
+        {
+            all.insert(self.end, count - 1);
+        }
+    }
+}
+
+impl Tracked {
+    /// Returns whether anything but its owner can still name a byte from `address` on.
+    pub(crate) fn is_held_from(&self, address: u64) -> bool {
+        let reaches = |holds: &Holds| lock(&holds.0).range(address + 1..).next().is_some();
+        // A forgotten loan outlives the handle that it was taken through, so it is looked for second.
+        let rest = Footprint::range(address..self.base + self.bytes as u64);
+        self.kind.holds().is_some_and(reaches)
+            || (self
+                .tracker
+                .lock()
+                .obstacle(Mode::Write, &rest, Proof::Nothing, true))
+            .is_some()
+    }
+}

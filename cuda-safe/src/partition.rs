@@ -1,0 +1,258 @@
+//! Parts of a GPU's multiprocessors, which the driver calls green contexts.
+
+use crate::context::{Current, Extension};
+use crate::driver::{self, Handle, call, fetch, retry_once};
+use crate::error::invalid;
+use crate::order::{StreamKind, Timelines};
+use crate::sync::{Mutex, lock};
+use crate::{Context, Error, Result, Stream};
+use cuda_sys::{
+    CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st, CUgreenCtxCreate_flags, CUstream,
+    CUstream_flags, Version,
+};
+use std::fmt;
+
+const MULTIPROCESSORS: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+
+/// Some of a GPU's multiprocessors. The kernels of its streams run on those alone, so that long work cannot take
+/// the whole GPU from urgent work. A clone is cheap.
+///
+/// Its streams are streams of the context like any other, with the same memory, kernels and ordering. A graph's
+/// kernels run where they were captured, on whichever stream it is replayed.
+///
+/// ```
+/// # cuda_safe_sim::install();
+/// let context = cuda_safe::Device::get(0)?.primary_context()?;
+/// let (small, rest) = context.split(1)?;
+/// let (urgent, bulk) = (small.new_stream()?, rest.new_stream()?);
+///
+/// assert_eq!(urgent.multiprocessors() + bulk.multiprocessors(), context.new_stream()?.multiprocessors());
+/// assert_eq!(urgent.download(&bulk.upload(&[1, 2])?)?, [1, 2]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+#[doc(alias("CUgreenCtx", "green context"))]
+pub struct Partition {
+    context: Context,
+    key: Key,
+    multiprocessors: u32,
+}
+
+/// The sizes of the splits that lead to a partition, each with whether it went on with the rest.
+type Key = Vec<(u32, bool)>;
+
+/// They last as long as the context, since graphs name them and making one stalls. The lock also keeps two
+/// threads from passing one to the driver at once.
+#[derive(Default)]
+struct Partitions(Mutex<Vec<(Key, Handle<CUgreenCtx_st>)>>);
+
+fn count(resource: &CUdevResource) -> u32 {
+    // SAFETY: each member is plain numbers, and the whole was zeroed before the driver filled it in.
+    unsafe { resource.__bindgen_anon_1.sm.smCount }
+}
+
+fn find(all: &[(Key, Handle<CUgreenCtx_st>)], key: &Key) -> Result<CUgreenCtx> {
+    let found = all.iter().find(|(known, _)| known == key);
+    found
+        .map(|(_, green)| green.0)
+        .ok_or(Error::ContextDestroyed)
+}
+
+/// # Safety
+/// `green` must be alive.
+unsafe fn resource_of(green: CUgreenCtx) -> Result<CUdevResource> {
+    // SAFETY: the caller vouches for the handle.
+    unsafe { fetch!(|out| cuGreenCtxGetDevResource(green, out, MULTIPROCESSORS)) }
+}
+
+impl Context {
+    /// Splits the GPU into at least `multiprocessors`, and the rest. The driver rounds the number up: to a multiple
+    /// of 8 on an H100. Ordinary streams go on using the whole GPU.
+    ///
+    /// The first split of each size waits for all running kernels. Its partitions then last as long as the context.
+    /// While they do, other libraries cannot reset the device.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for 0, for a number that leaves no rest, and unless this is a primary context.
+    /// [`Error::Unsupported`] before 12.5.
+    #[doc(alias("cuGreenCtxCreate", "cuDevSmResourceSplitByCount"))]
+    pub fn split(&self, multiprocessors: u32) -> Result<(Partition, Partition)> {
+        self.split_within(&Key::new(), multiprocessors)
+    }
+
+    fn split_within(&self, whole: &Key, wanted: u32) -> Result<(Partition, Partition)> {
+        let (_deferring, _current) = (driver::scope::Deferring::begin(), self.enter()?);
+        if !cuda_sys::symbol::cuGreenCtxStreamCreate.is_available() {
+            return Err(driver::too_old(
+                "a partition of a GPU",
+                Version::new(12, 5),
+                "use streams with priorities",
+            ));
+        }
+        if !self.is_primary() {
+            return Err(invalid!(
+                "only a primary context can be split; use Device::primary_context"
+            ));
+        }
+        let (device, mut all) = (
+            self.device().as_raw(),
+            lock(&self.extension::<Partitions>().0),
+        );
+        // SAFETY: the driver checks the device, and the list has only live partitions.
+        let resource = unsafe {
+            match whole.is_empty() {
+                true => fetch!(|out| cuDeviceGetDevResource(device, out, MULTIPROCESSORS)),
+                false => resource_of(find(&all, whole)?),
+            }
+        }?;
+        let (mut part, mut rest, mut groups, total) = (
+            CUdevResource::default(),
+            CUdevResource::default(),
+            1,
+            count(&resource),
+        );
+        if (1..total).contains(&wanted) {
+            // SAFETY: there is room for the one group, and the other pointers are valid for the call.
+            unsafe {
+                call!(cuDevSmResourceSplitByCount(
+                    &mut part,
+                    &mut groups,
+                    &resource,
+                    &mut rest,
+                    0,
+                    wanted
+                ))
+            }?;
+        }
+        let size = count(&part);
+        if groups == 0 || size == 0 || count(&rest) == 0 {
+            return Err(invalid!(
+                "{total} multiprocessors cannot be split into {wanted} and a rest; the GPU rounds the number up, \
+                 and each part needs some"
+            ));
+        }
+        let mut make = |mut resource: CUdevResource, is_rest| {
+            let key = [&whole[..], &[(size, is_rest)]].concat();
+            if find(&all, &key).is_err() {
+                let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+                // SAFETY: the one resource comes from a split on this device.
+                let green = unsafe {
+                    let description =
+                        fetch!(|out| cuDevResourceGenerateDesc(out, &mut resource, 1))?;
+                    fetch!(|out| cuGreenCtxCreate(out, description, device, flags))
+                }?;
+                all.push((key.clone(), Handle(green)));
+            }
+            Ok::<_, Error>(Partition {
+                context: self.clone(),
+                key,
+                multiprocessors: count(&resource),
+            })
+        };
+        Ok((make(part, false)?, make(rest, true)?))
+    }
+
+    /// Returns the size of the partition of this context that another library's stream is in, if it is in one.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub(crate) unsafe fn partition_of(&self, stream: CUstream) -> Result<Option<u32>> {
+        if !cuda_sys::symbol::cuStreamGetCtx_v2.is_available() {
+            return Ok(None);
+        }
+        let (mut primary, _one_at_a_time) = (
+            std::ptr::null_mut(),
+            lock(&self.extension::<Partitions>().0),
+        );
+        // SAFETY: the caller vouches for the stream, and both pointers are valid for the call.
+        let green: CUgreenCtx =
+            unsafe { fetch!(|out| cuStreamGetCtx_v2(stream, &mut primary, out)) }?;
+        // SAFETY: the driver has just named it as that of a live stream.
+        let size = || unsafe { resource_of(green) }.map(|resource| count(&resource));
+        (primary == self.as_raw() && !green.is_null())
+            .then(size)
+            .transpose()
+    }
+}
+
+impl Partition {
+    /// Returns the context that it is a part of.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Returns how many multiprocessors it has.
+    pub fn multiprocessors(&self) -> u32 {
+        self.multiprocessors
+    }
+
+    /// Like [`Context::split`], within this partition.
+    pub fn split(&self, multiprocessors: u32) -> Result<(Self, Self)> {
+        self.context.split_within(&self.key, multiprocessors)
+    }
+
+    /// Creates a stream whose kernels run on these multiprocessors.
+    #[doc(alias = "cuGreenCtxStreamCreate")]
+    pub fn new_stream(&self) -> Result<Stream> {
+        self.new_stream_with_priority(0)
+    }
+
+    /// Like [`Context::new_stream_with_priority`], on these multiprocessors.
+    pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        let (context, _deferring) = (&self.context, driver::scope::Deferring::begin());
+        let _current = context.enter()?;
+        let all = lock(&context.extension::<Partitions>().0);
+        let (green, flags) = (
+            find(&all, &self.key)?,
+            CUstream_flags::CU_STREAM_NON_BLOCKING.0,
+        );
+        // SAFETY: the partition is alive, and the driver clamps the priority.
+        let raw = unsafe { fetch!(|out| cuGreenCtxStreamCreate(out, green, flags, priority)) }?;
+        // SAFETY: the stream is new, and only closing its timeline destroys it.
+        let timeline = unsafe {
+            context.extension::<Timelines>().add(
+                context,
+                raw,
+                StreamKind::Owned,
+                Some(self.multiprocessors),
+            )
+        };
+        Ok(Stream::listed(context, timeline))
+    }
+}
+
+impl Partitions {
+    /// # Safety
+    /// Their streams must have been destroyed, and the context be alive.
+    unsafe fn destroy(&self) -> Result<()> {
+        let all = std::mem::take(&mut *lock(&self.0)).into_iter().rev();
+        // SAFETY: each is ours, and has left the list.
+        let destroy = |(_, green): (Key, Handle<_>)| {
+            retry_once(|| unsafe { call!(cuGreenCtxDestroy(green.0)) })
+        };
+        all.map(destroy).fold(Ok(()), Result::and)
+    }
+}
+
+impl Extension for Partitions {
+    /// The driver refuses to reset a context that has partitions.
+    unsafe fn before_reset(&self, context: &Context, current: &Current) -> Result<()> {
+        context.extension::<Timelines>().close_partitions(current)?;
+        // SAFETY: the context is current, and their streams are gone.
+        unsafe { self.destroy() }
+    }
+
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        // SAFETY: each stream kept the context alive.
+        current.map_or(Ok(()), |_| unsafe { self.destroy() })
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Partition")
+            .field("multiprocessors", &self.multiprocessors)
+            .field("context", &self.context)
+            .finish()
+    }
+}
