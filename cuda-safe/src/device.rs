@@ -138,6 +138,9 @@ impl Device {
             multiprocessors: self.attribute(A::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
             max_pitch: self.attribute(A::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize,
             has_pools: self.attribute(A::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            has_virtual_memory: self
+                .attribute(A::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)?
+                != 0,
             uses_host_pointers: self
                 .attribute(A::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)?
                 != 0,
@@ -153,6 +156,7 @@ pub(crate) struct Limits {
     pub(crate) multiprocessors: u32,
     pub(crate) max_pitch: usize,
     pub(crate) has_pools: bool,
+    pub(crate) has_virtual_memory: bool,
     /// The GPU sees pinned memory at the address that the host does.
     pub(crate) uses_host_pointers: bool,
     /// The GPU can read ordinary host memory in place, so the driver need not copy it in the call.

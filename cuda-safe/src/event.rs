@@ -212,7 +212,7 @@ impl Event {
         Ok(done)
     }
 
-    /// Sleeps until all the work before this event has finished.
+    /// Sleeps until all the work before this event has finished. For a borrowed or an IPC event it may spin.
     ///
     /// # Errors
     /// [`Error::Capture`] during a capture, or if it was recorded in one.

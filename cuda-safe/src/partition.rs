@@ -41,10 +41,10 @@ pub struct Partition {
 /// The sizes of the splits that lead to a partition, each with whether it went on with the rest.
 type Key = Vec<(u32, bool)>;
 
-/// They last as long as the context, since graphs name them and making one stalls. The lock also keeps two
-/// threads from passing one to the driver at once.
+/// They last as long as the context, since graphs name them and making one stalls. The list's lock also keeps two
+/// threads from passing one to the driver at once. The second lock is held for the whole of a split.
 #[derive(Default)]
-struct Partitions(Mutex<Vec<(Key, Handle<CUgreenCtx_st>)>>);
+struct Partitions(Mutex<Vec<(Key, Handle<CUgreenCtx_st>)>>, Mutex<()>);
 
 fn count(resource: &CUdevResource) -> u32 {
     // SAFETY: each member is plain numbers, and the whole was zeroed before the driver filled it in.
@@ -74,7 +74,7 @@ impl Context {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for 0, for a number that leaves no rest, and unless this is a primary context.
-    /// [`Error::Unsupported`] before 12.5.
+    /// [`Error::Unsupported`] before 12.5. [`Error::Capture`] for a first split during a capture of ours.
     #[doc(alias("cuGreenCtxCreate", "cuDevSmResourceSplitByCount"))]
     pub fn split(&self, multiprocessors: u32) -> Result<(Partition, Partition)> {
         self.split_within(&Key::new(), multiprocessors)
@@ -94,15 +94,13 @@ impl Context {
                 "only a primary context can be split; use Device::primary_context"
             ));
         }
-        let (device, mut all) = (
-            self.device().as_raw(),
-            lock(&self.extension::<Partitions>().0),
-        );
+        let (device, Partitions(all, splitting)) = (self.device().as_raw(), self.extension());
+        let _splitting = lock(splitting);
         // SAFETY: the driver checks the device, and the list has only live partitions.
         let resource = unsafe {
             match whole.is_empty() {
                 true => fetch!(|out| cuDeviceGetDevResource(device, out, MULTIPROCESSORS)),
-                false => resource_of(find(&all, whole)?),
+                false => resource_of(find(&lock(all), whole)?),
             }
         }?;
         let (mut part, mut rest, mut groups, total) = (
@@ -131,9 +129,10 @@ impl Context {
                  and each part needs some"
             ));
         }
-        let mut make = |mut resource: CUdevResource, is_rest| {
+        let make = |mut resource: CUdevResource, is_rest| {
             let key = [&whole[..], &[(size, is_rest)]].concat();
-            if find(&all, &key).is_err() {
+            if find(&lock(all), &key).is_err() {
+                let _quiet = self.may_synchronize()?;
                 let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
                 // SAFETY: the one resource comes from a split on this device.
                 let green = unsafe {
@@ -141,7 +140,7 @@ impl Context {
                         fetch!(|out| cuDevResourceGenerateDesc(out, &mut resource, 1))?;
                     fetch!(|out| cuGreenCtxCreate(out, description, device, flags))
                 }?;
-                all.push((key.clone(), Handle(green)));
+                lock(all).push((key.clone(), Handle(green)));
             }
             Ok::<_, Error>(Partition {
                 context: self.clone(),

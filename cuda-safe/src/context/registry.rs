@@ -155,7 +155,7 @@ impl Device {
     ///   included.
     /// - Other libraries must never again use what they made in the primary context.
     /// - If this fails, the primary context's mipmapped arrays and their textures and surfaces must
-    ///   only be dropped, and so must the streams and graphs of its partitions.
+    ///   only be dropped, and so must its partitions with their streams and graphs.
     ///
     /// # Errors
     /// [`Error::Unsupported`] before 12.0, where old handles could not be told from new ones.

@@ -49,6 +49,8 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Safety
     /// - The exporter must not free the memory before the result, and every graph that used it, has been dropped.
+    ///   A drop or a `close` takes effect later, and does not count, while we capture in the context, in a host
+    ///   callback, and inside [`lend`](crate::Stream::lend).
     /// - The elements that we read must be initialized, and all other use of them ordered against ours, as for
     ///   [`export_ipc`](Self::export_ipc). A second import of the same bytes counts as other use.
     /// - No other context of this process on the same GPU may have memory of that exporter open.

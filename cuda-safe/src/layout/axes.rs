@@ -58,10 +58,16 @@ impl Axes<'_> {
     #[inline(always)]
     pub(crate) fn check_distinct(self) -> Result<()> {
         // Most layouts are in C order, and need no sorting.
-        match self.shape.contains(&0) || steps_over(self.pairs().rev()) {
+        match self.is_in_c_order() {
             true => Ok(()),
             false => self.check_distinct_in_any_order(),
         }
+    }
+
+    /// Returns whether each axis steps over all the later ones.
+    #[inline(always)]
+    pub(crate) fn is_in_c_order(self) -> bool {
+        self.shape.contains(&0) || steps_over(self.pairs().rev())
     }
 
     fn check_distinct_in_any_order(self) -> Result<()> {

@@ -25,6 +25,7 @@ pub struct DynLayout {
 }
 
 impl From<&[usize]> for DynLayout {
+    #[inline]
     fn from(shape: &[usize]) -> Self {
         let mut strides = smallvec![0; shape.len()];
         axes::pack(shape, None, &mut strides);
@@ -75,6 +76,14 @@ impl DynLayout {
             short_pitch: None,
         };
         this.check_count("strides", strides.len()).map(|()| this)
+    }
+
+    /// Adds an axis that is faster than the others.
+    #[cfg(feature = "dlpack")]
+    #[inline]
+    pub(crate) fn push(&mut self, len: usize, stride: usize) {
+        self.shape.push(len);
+        self.strides.push(stride);
     }
 
     /// Returns the length of each axis.

@@ -1,11 +1,11 @@
 //! Allocating device memory.
 
-use super::kinds::{Empty, Plain};
+use super::kinds::{Empty, Plain, Segment};
 use super::{DeviceBuffer, pool};
 use crate::driver::call;
-use crate::driver::scope::report;
+use crate::driver::scope::{self, report};
 use crate::layout::{Footprint, byte_len};
-use crate::order::{Claim, Entry, Mode, Needs, Queue, Recording, Resource, Storage};
+use crate::order::{Claim, Entry, Mode, Needs, Queue, Recording, Resource, Storage, gather};
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;
@@ -120,13 +120,33 @@ fn in_capture(
             now(bytes, Wanted::Zeroed).inspect(|output| recording.note_allocation(output))
         }
         Wanted::Zeroed | Wanted::Uninit => {
-            recording.temporary(context, bytes, |bytes| now(bytes, Wanted::Uninit))
+            recording.temporary(context, bytes, |segment| match segment.is_virtual {
+                true => virtual_segment(queue, segment),
+                false => now(segment.bytes, Wanted::Uninit),
+            })
         }
     }?;
     if wanted != Wanted::Uninit {
         set_to_zero(queue, &resource, resource.base, resource.bytes)?;
     }
     Ok(resource)
+}
+
+fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<Arc<Resource>> {
+    let context = queue.context();
+    let allocate = || Segment::allocate(context, wanted, queue.current());
+    let segment = scope::set_capturing(false, || with_room(context, wanted.bytes, allocate))?;
+    if !wanted.reused.is_empty() {
+        // On every stream, its users come after those of the same memory at the old addresses.
+        let all = wanted.reused.iter().map(|(old, _)| old).chain([&segment]);
+        let claims = gather(all.map(|each| Claim::whole(each, Mode::Write)).collect());
+        queue.order(
+            &mut Vec::from_iter(claims.iter().map(Entry::new)),
+            Needs::default(),
+            &mut |_| Ok(()),
+        )?;
+    }
+    Ok(segment)
 }
 
 /// Queues zeros for some bytes of `whole`, which is in the stream's context.

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 struct Peers {
     /// The contexts on other GPUs to which access has been enabled.
     reached: Mutex<Vec<WeakContext>>,
+    /// Another GPU has enabled access to this context.
+    is_reached: AtomicBool,
     /// Other GPUs' writes to this context's pool have been seen to vanish, even through the peer calls.
     loses_writes: AtomicBool,
 }
@@ -33,6 +35,11 @@ impl Context {
         let mut peers = lock(&self.extension::<Peers>().reached);
         peers.retain(|known| !known.has_ended());
         peers.push(peer.downgrade());
+        (peer.extension::<Peers>().is_reached).store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_reached_by_a_peer(&self) -> bool {
+        self.extension::<Peers>().is_reached.load(Ordering::Relaxed)
     }
 
     pub(crate) fn note_lost_peer_writes(&self) {

@@ -65,7 +65,7 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     /// Waits for the buffer's last use, and gives its memory away. The caller frees it with `cuMemFree`, or
-    /// from a pool also with `cuMemFreeAsync`. An empty buffer gives 0, and a borrowed one its lender's address.
+    /// from a pool also with `cuMemFreeAsync`. An empty buffer gives 0. A borrowed one stays its lender's to free.
     ///
     /// The result does not keep the [`context`](Self::context) alive, and plain memory ends with that.
     ///
@@ -98,6 +98,7 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     /// Returns the size in bytes.
+    #[inline]
     pub(crate) fn check_raw(address: CUdeviceptr, len: usize) -> Result<usize> {
         let bytes = byte_len::<T>(len)?;
         let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || len == 0);

@@ -1,7 +1,7 @@
 //! Freeing a resource after its last use.
 
 use super::resource::FreeInStream;
-use super::{Freeing, Operation, Timeline, Timelines, Tracked};
+use super::{Freeing, Operation, Timeline, Timelines, Tracked, Uses};
 use crate::context::{Current, Presence, Release};
 use crate::driver::retry_once;
 use crate::driver::scope::Deferring;
@@ -129,6 +129,19 @@ impl Tracked {
         self.kind.keep(self, pending);
     }
 
+    /// Does the work of `end` for a tensor that has had one stream, which has recorded an event since.
+    #[inline(never)]
+    fn keep_behind_event(&mut self) -> Option<()> {
+        let (on, seq) = self.tracker.get_mut().accesses.only_use()?;
+        if on.has_finished(seq) || on.last_event.load(Ordering::Relaxed) < seq {
+            return None;
+        }
+        self.context.check().ok()?;
+        let uses = Uses::from_buf([(on.clone(), seq)]);
+        self.kind.keep(self, uses);
+        Some(())
+    }
+
     fn wait_for_last_use(&mut self) -> Result<()> {
         let uses = self.tracker.get_mut().accesses.last_uses();
         (uses.into_iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(seq))
@@ -175,8 +188,10 @@ impl Release for Tracked {
     /// A temporary has had one stream.
     #[inline(always)]
     fn release_in_place(&mut self) -> Option<Result<()>> {
-        let Freeing::InStream(free) = self.kind.freeing() else {
-            return None;
+        let free = match self.kind.freeing() {
+            Freeing::InStream(free) => free,
+            Freeing::ByOwner => return self.keep_behind_event().map(Ok),
+            _ => return None,
         };
         let only = self.tracker.get_mut().accesses.only_use()?;
         let (current, _deferring) = (self.context.enter().ok()?, Deferring::begin());

@@ -1,7 +1,8 @@
-//! Running the caller's code once some work has finished, without blocking whoever asks for it.
+//! Dropping a value of the caller's once some work has finished, without blocking whoever asks for it.
 
 use super::Uses;
 use crate::context::{Extension, Presence};
+use crate::driver::Handle;
 use crate::driver::capture_mode::Relaxed;
 use crate::driver::scope::{self, Job, report};
 use crate::sync::{Mutex, lock};
@@ -12,19 +13,44 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-const PAUSE: Duration = Duration::from_micros(200);
+const PAUSE: Duration = Duration::from_micros(500);
 
 /// The thread ends after so many pauses with nothing to do, so that a loop does not start one for each step.
-const IDLE_PAUSES: u32 = 50;
+const IDLE_PAUSES: u32 = 20;
 
-/// A job is leaked once the driver has failed so often to say whether its work has finished.
+/// An owner is leaked once the driver has failed so often to say whether its work has finished.
 const MOST_FAILURES: u32 = 3;
+
+/// A value of the caller's, which is dropped only by `release`. A pointer that owns needs no box of its own.
+pub(crate) struct Owner(Handle<()>, unsafe fn(*mut ()));
+
+impl Owner {
+    pub(crate) fn new<T: Send + 'static>(value: T) -> Self {
+        // SAFETY: the function is given that box.
+        unsafe {
+            Self::from_raw(Box::into_raw(Box::new(value)).cast(), |raw| {
+                drop(Box::from_raw(raw.cast::<T>()))
+            })
+        }
+    }
+
+    /// # Safety
+    /// Any thread must be able to call `release` with `raw`, once.
+    pub(crate) unsafe fn from_raw(raw: *mut (), release: unsafe fn(*mut ())) -> Self {
+        Self(Handle(raw), release)
+    }
+
+    pub(crate) fn release(self) {
+        // SAFETY: this is the one call.
+        unsafe { self.1(self.0.0) }
+    }
+}
 
 struct Pending {
     uses: Uses,
-    job: Job,
+    owner: Owner,
     failures: u32,
-    /// A reset of any other context that is involved waits for the job.
+    /// A reset of any other context that is involved waits for the owner.
     _errands: Vec<Box<dyn Send>>,
 }
 
@@ -35,11 +61,20 @@ struct Later(Mutex<State>);
 struct State {
     new: Vec<Pending>,
     has_thread: bool,
-    /// While there is a job, what keeps the context alive and its reset waiting.
+    /// While there is an owner, what keeps the context alive and its reset waiting.
     busy: Option<Box<dyn Send>>,
 }
 
-impl Extension for Arc<Later> {}
+/// One for each [`Pace`].
+impl Extension for [Arc<Later>; 2] {}
+
+/// Which thread releases an owner, so that a slow one holds no quick one up.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    Quick,
+    /// It waits for every running kernel.
+    Stalling,
+}
 
 impl Context {
     /// A borrowed context may be destroyed once the caller's handles are gone.
@@ -59,15 +94,17 @@ impl Context {
         }));
     }
 
-    /// Like `run_outside_captures`, after `uses` and on a thread of ours.
-    pub(crate) fn run_later(&self, uses: Uses, job: Job) {
-        let elsewhere = uses.iter().filter(|(on, _)| !on.is_in(self));
-        let errands = (elsewhere.map(|(on, _)| Box::new(on.presence().errand()) as _)).collect();
-        let later = self.extension::<Arc<Later>>();
+    /// Releases `owner` after `uses` and after our captures, on a thread of ours.
+    pub(crate) fn release_later(&self, uses: Uses, owner: Owner, pace: Pace) {
+        let mut errands = Vec::new();
+        for (on, _) in uses.iter().filter(|(on, _)| !on.is_in(self)) {
+            errands.push(Box::new(on.presence().errand()) as _);
+        }
+        let later = &self.extension::<[Arc<Later>; 2]>()[pace as usize];
         let mut state = lock(&later.0);
         state.new.push(Pending {
             uses,
-            job,
+            owner,
             failures: 0,
             _errands: errands,
         });
@@ -105,6 +142,20 @@ impl Pending {
     }
 }
 
+/// Learns how far each stream has come by halving. Every question takes a lock of the driver's from the threads
+/// that are launching. Failures are left to `is_due`.
+fn find_finished(waiting: &[Pending]) {
+    let mut uses = Vec::from_iter(waiting.iter().flat_map(|pending| &pending.uses));
+    uses.sort_unstable_by_key(|(timeline, seq)| (timeline.id(), *seq));
+    for stream in uses
+        .chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0))
+        .filter(|stream| stream.len() > 1)
+    {
+        let _ =
+            stream.partition_point(|(timeline, seq)| matches!(timeline.is_done(*seq), Ok(true)));
+    }
+}
+
 impl Later {
     fn serve(&self, presence: &Presence) {
         let (mut waiting, mut idle) = (Vec::new(), 0);
@@ -120,18 +171,20 @@ impl Later {
                 return;
             }
 
-            // The jobs' own calls must not end another library's capture.
+            // The owners' own calls must not end another library's capture.
             let mode = Relaxed::enter_if(idle == 0);
+            find_finished(&waiting);
             let mut unfinished = FxHashMap::default();
             for mut pending in mem::take(&mut waiting) {
                 match pending.is_due(&mut unfinished) {
-                    // Captures are not kept out meanwhile, as the job may wait for a thread that begins one.
+                    // Captures are not kept out meanwhile, as the owner may wait for a thread that begins one.
                     Ok(true) if presence.exclude_captures().is_some() => {
-                        // A panic has been printed, and must not cost the jobs behind it.
-                        mem::forget(panic::catch_unwind(AssertUnwindSafe(pending.job)));
+                        // A panic has been printed, and must not cost the owners behind it.
+                        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| {
+                            pending.owner.release()
+                        })));
                     }
                     Err(error) if pending.failures == MOST_FAILURES => {
-                        mem::forget(pending.job);
                         report!(Warn, "leaking memory that may be in use: {error}");
                     }
                     outcome => {

@@ -43,6 +43,39 @@ impl Queue<'_> {
     }
 }
 
+#[cfg(feature = "dlpack")]
+impl Timeline {
+    /// Counts all that has been queued on the stream as a write, for a loan that was never open. Returns `false`
+    /// if the stream is being captured.
+    ///
+    /// # Safety
+    /// `context` must be the stream's, and the stream alive.
+    pub(crate) unsafe fn note_write(
+        self: &Arc<Self>,
+        context: &Context,
+        resource: &Arc<Resource>,
+        bytes: &Footprint,
+    ) -> Result<bool> {
+        let (_deferring, current) = (Deferring::begin(), retry_once(|| context.enter())?);
+        let mut operation = Operation::lock(self, &current);
+        // SAFETY: the caller vouches for the stream.
+        let is_free = operation.check().is_ok()
+            && retry_once(|| unsafe { self.check_not_captured(&current) }).is_ok();
+        operation.forbids_event = !is_free;
+        let mut state = resource.tracker.lock();
+        state.tell_graphs(Mode::Write);
+        operation.record(
+            &mut state,
+            &Claim {
+                resource,
+                mode: Mode::Write,
+                footprint: bytes.clone(),
+            },
+        );
+        Ok(is_free)
+    }
+}
+
 impl OpenLoan {
     /// Counts all that has been queued on the stream as the loan's accesses.
     ///

@@ -211,6 +211,9 @@ impl<'a> Operation<'a> {
         };
         // Elsewhere a failure only means that the event is recorded when it is needed.
         let recorded = retry_once(record);
+        if recorded.is_ok() {
+            timeline.last_event.store(seq, Ordering::Relaxed);
+        }
         if timeline.kind() == StreamKind::PerThread {
             // SAFETY: the stream is running, and its context current.
             let wait = || unsafe { call!(cuStreamSynchronize(timeline.raw())) };

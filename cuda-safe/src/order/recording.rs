@@ -1,6 +1,6 @@
 //! What a capture has touched and allocated.
 
-use super::temporaries::{Fit, Temporaries};
+use super::temporaries::{Fit, Temporaries, Wanted};
 use super::tracker::Tracker;
 use super::{Claim, Hold, Mode, Phase, Replays, Resource};
 use crate::driver::retry_once;
@@ -52,6 +52,9 @@ impl State {
     fn note(&mut self, capture: u64, claim: &Claim<'_>) -> Result<&mut Touched> {
         let segment = claim.resource.segment_in(capture)?;
         let resource = segment.unwrap_or(claim.resource);
+        if let Some(first) = segment.and_then(|segment| segment.kind.first_of_family()) {
+            self.note(capture, &Claim::whole(first, Mode::Write))?;
+        }
         let touched = self.touched.entry(Arc::as_ptr(resource).addr());
         if matches!(touched, Entry::Vacant(_)) {
             self.allocations.extend(segment.map(Arc::downgrade));
@@ -135,28 +138,29 @@ impl Recording {
         drop(earlier);
     }
 
-    /// Returns a temporary. `allocate` gives new memory of so many bytes, outside the capture.
+    /// Returns a temporary. `allocate` gives a new segment, outside the capture.
     pub(crate) fn temporary(
         &self,
         context: &Context,
         bytes: usize,
-        allocate: impl FnOnce(usize) -> Result<Arc<Resource>>,
+        allocate: impl FnOnce(&Wanted) -> Result<Arc<Resource>>,
     ) -> Result<Arc<Resource>> {
         let mut state = lock(&self.state);
         let buffer = match state.temporaries.take(context, bytes, self.id, Fit::Close) {
             Ok(buffer) => buffer,
-            Err(needed) => {
+            Err(wanted) => {
+                let from = state.temporaries.clone();
                 drop(state);
-                let segment = allocate(needed).inspect(|segment| self.note_allocation(segment));
-                state = lock(&self.state);
-                match segment {
-                    Ok(segment) => state.temporaries.add(segment, bytes, self.id),
-                    Err(error @ Error::OutOfMemory { .. }) => {
-                        (state.temporaries.take(context, bytes, self.id, Fit::Any))
-                            .or(Err(error))?
-                    }
+                let segment = allocate(&wanted).inspect(|segment| self.note_allocation(segment));
+                let buffer = match segment.inspect_err(|_| from.give_up(&wanted)) {
+                    Ok(segment) => from.add(&wanted, segment, bytes, self.id),
+                    Err(error @ Error::OutOfMemory { .. }) => from
+                        .take(context, bytes, self.id, Fit::Any)
+                        .or(Err(error))?,
                     Err(error) => return Err(error),
-                }
+                };
+                state = lock(&self.state);
+                buffer
             }
         };
         if state.buffers.len() == state.buffers.capacity() {

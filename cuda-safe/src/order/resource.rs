@@ -36,6 +36,17 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
         None
     }
 
+    /// For a graph's virtual segment, returns the offsets of its mappings.
+    fn mappings(&self) -> Vec<std::ops::Range<usize>> {
+        Vec::new()
+    }
+
+    /// For the same, returns what a graph that uses it also counts as writing. Such segments may have the same
+    /// memory at different addresses.
+    fn first_of_family(&self) -> Option<&Arc<Resource>> {
+        None
+    }
+
     /// Returns what keeps it from shrinking, if it can shrink.
     fn holds(&self) -> Option<&Holds> {
         None

@@ -74,6 +74,8 @@ pub(crate) struct Timeline {
     pub(super) finished: AtomicU64,
     /// The last operation that frees pool memory.
     pub(super) last_free: AtomicU64,
+    /// An operation that is known to have had an event recorded right after it.
+    pub(super) last_event: std::sync::atomic::AtomicU64,
     presence: Arc<Presence>,
     pub(super) events: Mutex<Events>,
 }
@@ -142,6 +144,7 @@ impl Timeline {
             handed_over: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             last_free: AtomicU64::new(0),
+            last_event: 0.into(),
             presence: context.presence().clone(),
             events: Mutex::default(),
         })

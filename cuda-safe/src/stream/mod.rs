@@ -60,6 +60,9 @@ struct Inner {
     capture: Arc<CaptureState>,
     waiter: OnceLock<Arc<Waiter>>,
     cleaner: OnceLock<[Arc<Cleaner>; 2]>,
+    /// Memory that has come back from another library while the stream was being captured.
+    #[cfg(feature = "dlpack")]
+    parked: crate::sync::Mutex<Vec<Arc<crate::order::Resource>>>,
 }
 
 impl Inner {
@@ -71,6 +74,8 @@ impl Inner {
             capture: Arc::default(),
             waiter: OnceLock::new(),
             cleaner: OnceLock::new(),
+            #[cfg(feature = "dlpack")]
+            parked: Default::default(),
         }))
     }
 }
@@ -189,6 +194,18 @@ impl Stream {
         };
         let waiter = id.map_or_else(Arc::default, |id| shared(id, None));
         Ok(self.inner.waiter.get_or_init(|| waiter).clone())
+    }
+}
+
+#[cfg(feature = "dlpack")]
+impl Stream {
+    pub(crate) fn park(&self, memory: Arc<crate::order::Resource>) {
+        crate::sync::lock(&self.inner.parked).push(memory);
+    }
+
+    pub(crate) fn release_parked(&self) {
+        let parked = std::mem::take(&mut *crate::sync::lock(&self.inner.parked));
+        drop(parked);
     }
 }
 

@@ -310,6 +310,18 @@ fn put(s: &mut Scene, config: LaunchConfig) -> Result<()> {
 }
 
 pub const LAUNCHES: &[(&str, Operation)] = &[
+    ("a graph that remaps its temporaries", |s| {
+        let stream = &s.here.stream;
+        let (graph, ()) = stream.capture(|_| {
+            [1 << 20, 3 << 19].into_iter().try_for_each(|len| {
+                // SAFETY: only what has been written is read.
+                let mut scratch = unsafe { stream.uninit::<u32>(len) }?;
+                stream.copy(scratch.region_mut(..LEN)?, &s.src)?;
+                stream.copy(&mut s.dst, scratch.region(..LEN)?)
+            })
+        })?;
+        stream.replay(&graph)
+    }),
     ("a launch", |s| put(s, LaunchConfig::new(1, 1))),
     ("a launch with much shared memory", |s| {
         put(s, LaunchConfig::new(1, 1).shared_memory(64 << 10))

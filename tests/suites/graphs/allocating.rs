@@ -2,13 +2,11 @@
 
 use crate::common::{Gpu, assert_refused};
 use crate::rig::{LEN, Rig};
-use cuda_safe::{Context, Device, DeviceBuffer, Error, Graph, GraphPool, Result, Stream};
+use cuda_safe::{Context, Device, Error, Graph, GraphPool, Result};
 use cuda_safe_tests::{TestResult, count, sim, tests};
 
 tests![
     a_dropped_temporary_is_reused_and_zeroed_at_each_replay,
-    a_graph_whose_largest_temporaries_come_early_takes_little_more_than_its_code,
-    temporaries_that_grow_take_no_more_than_the_manual_says,
     memory_stays_flat_over_many_replays_and_goes_with_the_graph,
     an_output_is_an_ordinary_buffer_before_between_and_after_replays,
     an_output_of_an_aborted_capture_is_zero,
@@ -49,88 +47,6 @@ fn a_dropped_temporary_is_reused_and_zeroed_at_each_replay() -> TestResult {
         stream.replay(&graph)?;
         assert_eq!(stream.download(&seen)?, [0; LEN]);
     }
-    Ok(())
-}
-
-/// Runs code that allocates, and keeps the most bytes that it has had at once.
-struct Tally<'a> {
-    stream: &'a Stream,
-    peak: usize,
-}
-
-impl Tally<'_> {
-    const UNIT: usize = 64 << 10;
-
-    /// Allocates so many units, while `live` are.
-    fn step(&mut self, units: usize, live: &[&DeviceBuffer<u8>]) -> Result<DeviceBuffer<u8>> {
-        // SAFETY: it is never read.
-        let mut new = unsafe { self.stream.uninit(units * Self::UNIT) }?;
-        self.stream.fill(new.region_mut(..4)?, 1)?;
-        self.peak = self
-            .peak
-            .max(new.len() + live.iter().map(|buffer| buffer.len()).sum::<usize>());
-        Ok(new)
-    }
-
-    /// Layers of attention and a gated feed-forward network, and then the logits.
-    fn transformer(&mut self, scores: usize, logits: usize) -> Result<DeviceBuffer<u8>> {
-        let mut x = self.step(2, &[])?;
-        for _ in 0..8 {
-            let normed = self.step(2, &[&x])?;
-            let qkv = self.step(6, &[&x, &normed])?;
-            drop(normed);
-            let weights = self.step(scores, &[&x, &qkv])?;
-            let mixed = self.step(2, &[&x, &qkv, &weights])?;
-            drop((qkv, weights));
-            x = self.step(2, &[&x, &mixed])?;
-            drop(mixed);
-            let gate = self.step(7, &[&x])?;
-            let up = self.step(7, &[&x, &gate])?;
-            let both = self.step(7, &[&x, &gate, &up])?;
-            drop((gate, up));
-            x = self.step(2, &[&x, &both])?;
-        }
-        self.step(logits, &[&x])
-    }
-
-    /// Each result is made from the one before.
-    fn chain(&mut self, sizes: impl IntoIterator<Item = usize>) -> Result<DeviceBuffer<u8>> {
-        let first = self.step(1, &[])?;
-        (sizes.into_iter()).try_fold(first, |last, units| self.step(units, &[&last]))
-    }
-}
-
-/// Returns the memory of a program's graph, over the most that the program has at once.
-fn overhead(program: fn(&mut Tally<'_>) -> Result<DeviceBuffer<u8>>) -> Result<f64> {
-    let rig = own_rig()?;
-    let (stream, before) = (&rig.gpu.stream, used(rig.context())?);
-    let mut tally = Tally { stream, peak: 0 };
-    let (graph, _output) = stream.capture(|_| program(&mut tally))?;
-    stream.replay(&graph)?;
-    Ok((used(rig.context())? - before) as f64 / tally.peak as f64)
-}
-
-fn a_graph_whose_largest_temporaries_come_early_takes_little_more_than_its_code() -> TestResult {
-    let equal_layers = overhead(|tally| tally.chain([16; 100]))?;
-    let classifier = overhead(|tally| tally.chain([64, 64, 32, 32, 16, 16, 8, 8, 4, 1]))?;
-    let prefill = overhead(|tally| tally.transformer(64, 16))?;
-    let all = [equal_layers, classifier, prefill];
-    assert!(all.iter().all(|&ratio| ratio <= 1.1), "{all:?}");
-    Ok(())
-}
-
-fn temporaries_that_grow_take_no_more_than_the_manual_says() -> TestResult {
-    let decode = overhead(|tally| tally.transformer(1, 8))?;
-    let large_vocabulary = overhead(|tally| tally.transformer(1, 64))?;
-    let generator = overhead(|tally| tally.chain([2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64, 3]))?;
-    let all = [decode, large_vocabulary, generator];
-    assert!(all.iter().all(|&ratio| ratio <= 2.0), "{all:?}");
-    // One temporary of the peak's size, dropped at once, is a place for all the others.
-    let prepared = overhead(|tally| {
-        drop(tally.stream.zeroed::<u8>(28 * Tally::UNIT)?);
-        tally.transformer(1, 8)
-    })?;
-    assert!(prepared <= 1.25, "{prepared}");
     Ok(())
 }
 

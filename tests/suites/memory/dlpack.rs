@@ -20,7 +20,9 @@ tests![
     an_operation_records_one_event_and_never_blocks.sim_only(),
     a_bad_tensor_is_handed_back,
     what_cannot_be_written_is_only_read,
+    an_import_is_refused_in_our_capture,
     an_export_describes_its_memory,
+    a_deleter_in_a_capture_of_other_streams_still_orders,
     the_consumer_waits_for_us_and_the_free_for_the_consumer,
     a_bad_export_is_handed_back,
     a_shared_export_keeps_a_growable_buffer_long,
@@ -254,7 +256,12 @@ fn an_export_describes_its_memory() -> TestResult {
 
 fn the_consumer_waits_for_us_and_the_free_for_the_consumer() -> TestResult {
     let gpu = Gpu::primary()?;
-    let (ours, theirs) = (&gpu.stream, Arc::new(gpu.context.new_stream()?));
+    consume_on(&gpu, gpu.context.new_stream()?)?;
+    consume_on(&gpu, gpu.context.per_thread_stream()?)
+}
+
+fn consume_on(gpu: &Gpu, theirs: Stream) -> TestResult {
+    let (ours, theirs) = (&gpu.stream, Arc::new(theirs));
     let (mut buffer, seen) = (ours.zeroed::<u32>(4)?, numbers(ours)?);
     gpu.spin(ours, SLOW)?;
     ours.fill(&mut buffer, 7)?;
@@ -274,7 +281,7 @@ fn the_consumer_waits_for_us_and_the_free_for_the_consumer() -> TestResult {
     succeeds(unsafe {
         cuda_sys::cuMemcpyDtoDAsync_v2(seen.as_raw() + 16, address, 4, theirs.as_raw())
     });
-    drop(tensor);
+    std::thread::spawn(|| drop(tensor)).join().unwrap();
     let _would_take_its_place = ours.zeroed::<u32>(4)?;
     theirs.synchronize()?;
     assert_eq!(ours.download(seen.region(..6)?)?, [7, 7, 7, 7, 7, 5]);
@@ -335,5 +342,46 @@ fn a_tensor_that_is_deleted_in_a_foreign_capture_leaves_it_alone() -> TestResult
     let _next: Dlpack = theirs.zeroed::<u32>(1)?.into_dlpack([1], theirs.clone())?;
     heard.recv_timeout(Duration::from_secs(30))?;
     settle();
+    Ok(())
+}
+
+fn an_import_is_refused_in_our_capture() -> TestResult {
+    let mut stream = Gpu::primary()?.stream;
+    let refused = |stream: &Stream| {
+        handed_back(
+            import(stream, produce(1 << 20, &[1], &[1], (), |_| ())),
+            "before the capture",
+        );
+        Ok(())
+    };
+    stream.capture(|_| refused(&stream))?;
+    cuda_safe::Graph::capture(&mut stream, refused)?;
+    Ok(())
+}
+
+fn a_deleter_in_a_capture_of_other_streams_still_orders() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let (theirs, shared) = (
+        Arc::new(gpu.context.new_stream()?),
+        numbers(&gpu.stream)?.into_shared(),
+    );
+    let _current = gpu.context.make_current()?;
+    // SAFETY: our next use comes after the deleter, and the memory has these elements.
+    let tensor: Dlpack = unsafe {
+        let tensor = shared.to_dlpack([24], theirs.clone())?;
+        gpu.spin(&theirs, SLOW)?;
+        succeeds(cuda_sys::cuMemsetD32Async(
+            shared.as_raw(),
+            5,
+            24,
+            theirs.as_raw(),
+        ));
+        tensor
+    };
+    cuda_safe::Graph::capture(&mut gpu.context.new_stream()?, |_| {
+        drop(tensor);
+        Ok(())
+    })?;
+    assert_eq!(gpu.stream.download(&shared)?, [5; 24]);
     Ok(())
 }

@@ -312,6 +312,13 @@ fn a_split_is_made_once() -> TestResult {
     let context = gpu()?.context;
     assert_eq!(context.split(2)?, context.split(2)?);
     assert_ne!(context.split(2)?.0, context.split(2)?.1);
+    let _capture = context
+        .new_stream()
+        .and_then(|stream| Ok((stream.begin_capture()?, stream)))?;
+    assert_refused(
+        context.split(2).and(context.split(1)),
+        &["during a capture"],
+    );
     assert_eq!(sim().count("cuGreenCtxCreate"), 2);
     Ok(())
 }

@@ -18,8 +18,9 @@ pub(in crate::copy) const STAGED_IN_BATCH: usize = 128 << 10;
 /// Below this size the CPU rearranges a host view sooner than a kernel could be queued behind it.
 const SMALL_VIEW: usize = 64 << 10;
 
-/// It reverses a run much faster, and so stays ahead up to this size.
-const SMALL_REVERSAL: usize = 256 << 10;
+/// It stays ahead up to this size when it reverses a run, or has fewer than `FEW_ROWS` to place.
+const SMALL_AND_SIMPLE: usize = 256 << 10;
+const FEW_ROWS: usize = 32 << 10;
 
 /// From these sizes on, a view to download or to upload is packed in pinned memory, which saves the driver a copy.
 const STAGED_VIEW: [usize; 2] = [32 << 10, SMALL_VIEW];
@@ -86,8 +87,9 @@ impl View<'_> {
         }
         let too_much_for_cpu = match axes.is_sorted_by_key(|axis| axis.2.unsigned_abs()) {
             _ if *width >= WIDE_ROW => usize::MAX,
+            false if self.rows() < FEW_ROWS => SMALL_AND_SIMPLE,
             false => SMALL_VIEW,
-            true if axes[0].2 < 0 => SMALL_REVERSAL,
+            true if axes[0].2 < 0 => SMALL_AND_SIMPLE,
             true => usize::MAX,
         };
         self.geometry.bytes() >= too_much_for_cpu

@@ -1,81 +1,61 @@
 //! Memory of ours, as another library's tensor.
 
 use super::{check_size, meet};
-use crate::driver::retry_once;
+#[cfg(doc)]
+use crate::Error;
 use crate::driver::scope::{self, report};
 use crate::error::invalid;
-use crate::order::{Hold, Resource};
-use crate::{ContextRegion, DeviceBuffer, DynLayout, Error, Refused, Result, SharedBuffer, Stream};
+use crate::layout::Footprint;
+use crate::order::{Hold, Resource, StreamKind};
+use crate::{ContextRegion, DeviceBuffer, DynLayout, Refused, Result, SharedBuffer, Stream};
 use bytemuck::Pod;
 use dlpark::ffi::{DLDevice, DLDeviceType};
 use dlpark::metadata::Dynamic;
 use dlpark::{DlpackElement, Managed, ManagedTensorBase};
-use std::cell::RefCell;
-use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 /// Memory that a consumer has, with the stream on which it may have work.
 struct Given {
     resource: Arc<Resource>,
     _hold: Option<Arc<Hold>>,
-    address: u64,
-    bytes: usize,
+    bytes: Footprint,
     stream: Arc<Stream>,
 }
 
 /// What the deleter drops.
 struct Consumer(Option<Given>);
 
-thread_local! {
-    /// What has come back while its stream was being captured. It is leaked when the thread ends.
-    static PARKED: ManuallyDrop<RefCell<Vec<Given>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
-}
-
 impl Given {
-    /// Returns whether the stream is being captured.
-    fn meet(&self) -> Result<bool> {
-        let queue = self.stream.enter()?;
-        meet(&queue, &self.resource, self.address, self.bytes).map(|()| queue.is_capturing())
-    }
-
-    /// Lets go of the memory, behind all that is on the stream. Returns whether a capture was not in the way.
-    fn take_back(self) -> bool {
-        let met = retry_once(|| match self.stream.is_capturing()? {
-            true => Ok(true),
-            false => self.meet(),
-        });
-        match met {
-            Ok(true) | Err(Error::Capture(_) | Error::Lent) => {
-                PARKED.with(|parked| parked.borrow_mut().push(self));
-                return false;
-            }
-            Ok(false) => {}
+    /// Lets go of the memory, behind all that is on the stream.
+    fn take_back(self) {
+        // SAFETY: `self` has a handle to the stream.
+        match unsafe {
+            (self.stream.timeline()).note_write(self.stream.context(), &self.resource, &self.bytes)
+        } {
+            Ok(true) => self.stream.release_parked(),
+            // No event can be recorded for the free until that capture has ended.
+            Ok(false) => self.stream.park(self.resource),
             Err(error) if error.is_fatal() => {}
             Err(error) => {
                 report!(
                     Warn,
                     "leaking an exported tensor that may be in use: {error}"
                 );
-                mem::forget(self);
+                std::mem::forget((self.resource, self._hold));
             }
         }
-        true
-    }
-}
-
-fn take_back_parked() {
-    for given in PARKED.with(|parked| parked.take()) {
-        given.take_back();
     }
 }
 
 impl Drop for Consumer {
     fn drop(&mut self) {
         let Some(given) = self.0.take() else { return };
+        let contexts = [given.stream.context(), &given.resource.context];
+        let is_in_callback = scope::closure() == Some(scope::Closure::Callback);
+        let errands = is_in_callback.then(|| contexts.map(|context| context.presence().errand()));
         scope::run_or_defer(|| {
-            if given.take_back() {
-                take_back_parked();
-            }
+            given.take_back();
+            drop(errands);
         });
     }
 }
@@ -95,17 +75,28 @@ fn export<T: Pod + DlpackElement, M: ManagedTensorBase>(
     let metadata = Dynamic::new(layout.shape(), layout.strides()).prepare_as::<M>();
     let metadata =
         metadata.map_err(|error| invalid!("DLPack cannot describe {}: {error}", layout.axes()))?;
-    let given = Given {
+    // The deleter may run on any thread. The legacy stream is ordered with the per-thread streams of all.
+    let stream = match stream.timeline().kind() {
+        StreamKind::PerThread => Arc::new(stream.context().legacy_stream()?),
+        _ => stream,
+    };
+    let (address, bytes) = (
+        elements.as_raw(),
+        layout.axes().span(size_of::<T>())? * size_of::<T>(),
+    );
+    let queue = stream.enter()?;
+    meet(&queue, resource, address, bytes)?;
+    if !queue.is_capturing() {
+        stream.release_parked();
+    }
+    drop(queue);
+    let given = (bytes > 0).then(|| Given {
         resource: resource.clone(),
         _hold: hold,
-        address: elements.as_raw(),
-        bytes: layout.axes().span(size_of::<T>())? * size_of::<T>(),
+        bytes: Footprint::range(address..address + bytes as u64),
         stream,
-    };
-    if !given.meet()? {
-        take_back_parked();
-    }
-    let mut tensor = metadata.initialize(Box::new(Consumer(Some(given))));
+    });
+    let mut tensor = metadata.initialize(Box::new(Consumer(given)));
     tensor.set_data(std::ptr::with_exposed_provenance_mut(
         elements.as_raw() as usize
     ));
@@ -123,7 +114,8 @@ impl<T: Pod + DlpackElement> DeviceBuffer<T> {
     ///
     /// `stream` is the consumer's: the one that it passed to `__dlpack__`, or its current one. That stream waits
     /// for our work on the buffer. When the tensor's deleter is called, the buffer is freed behind all that is on
-    /// the stream by then. The host waits for neither.
+    /// the stream by then. That drop blocks as any does: never, for pool memory. If the stream is being captured,
+    /// the free waits for the next export or deleter on it, or for its drop.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`] if the layout does not fit. [`Error::InvalidArgument`] while a graph, an export or
@@ -144,8 +136,9 @@ impl<T: Pod + DlpackElement> SharedBuffer<T> {
     /// Like [`DeviceBuffer::into_dlpack`], for memory that we go on using, or that a graph does.
     ///
     /// # Safety
-    /// Until the tensor's deleter is called, the consumer's use of the elements must be ordered against our
-    /// later use: queued on the same stream, or inside [`Stream::lend`].
+    /// Until the tensor's deleter has returned, the consumer's use of the elements must be ordered against our
+    /// later use: queued on the same stream, or inside [`Stream::lend`]. A deleter that is called in a host
+    /// callback or inside `lend` takes effect later, and does not count.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`] if the layout does not fit. [`Error::InvalidArgument`] for pinned memory.

@@ -3,7 +3,7 @@
 use super::{check_size, meet};
 use crate::error::invalid;
 use crate::memory::kinds::Adopted;
-use crate::order::{Resource, StreamKind};
+use crate::order::{Owner, Resource, StreamKind};
 use crate::{
     ContextRegion, ContextRegionMut, DeviceBuffer, DynLayout, DynView, DynViewMut, Error, Refused,
     Result, Stream,
@@ -11,7 +11,6 @@ use crate::{
 use bytemuck::Pod;
 use dlpark::ffi::{DLDataType, DLDeviceType};
 use dlpark::{DlpackElement, DlpackFlags, Managed, ManagedTensorBase};
-use smallvec::SmallVec;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -65,11 +64,13 @@ fn name(DLDataType { code, bits, lanes }: DLDataType) -> String {
     }
 }
 
-/// Returns the address, the bytes and the layout.
+/// Fills the layout in, which has no axes yet, and returns the address and the bytes.
+#[inline(always)]
 fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
     stream: &Stream,
     tensor: &Managed<M>,
-) -> Result<(u64, usize, DynLayout)> {
+    layout: &mut DynLayout,
+) -> Result<(u64, usize)> {
     check_size::<T>()?;
     let tensor = tensor
         .validate()
@@ -89,29 +90,17 @@ fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
             name(T::DTYPE)
         ));
     }
-    let shape = SmallVec::<[_; 6]>::from_iter(tensor.shape().iter().map(|&len| len as usize));
-    let layout = match tensor.strides() {
-        None => DynLayout::from(&shape[..]),
-        Some(strides) => {
-            // An axis that is never stepped along may have any stride.
-            let is_stepped = |len: usize| len > 1 && tensor.num_elements() > 0;
-            if shape
-                .iter()
-                .zip(strides)
-                .any(|(&len, &stride)| is_stepped(len) && stride < 0)
-            {
-                return Err(invalid!(
-                    "the strides {strides:?} go backwards; make the tensor contiguous"
-                ));
-            }
-            DynLayout::strided(
-                &shape,
-                &SmallVec::<[_; 6]>::from_iter(
-                    strides.iter().map(|&stride| stride.max(0) as usize),
-                ),
-            )?
+    let strides = (tensor.strides_or_compact())
+        .map_err(|error| invalid!("the tensor is malformed: {error}"))?;
+    for (&len, &stride) in tensor.shape().iter().zip(&*strides) {
+        // An axis that is never stepped along may have any stride.
+        if stride < 0 && len > 1 && tensor.num_elements() > 0 {
+            return Err(invalid!(
+                "the strides {strides:?} go backwards; make the tensor contiguous"
+            ));
         }
-    };
+        layout.push(len as usize, stride.max(0) as usize);
+    }
     let span = layout.axes().span(size_of::<T>())?;
     let address = match span {
         0 => 0,
@@ -120,11 +109,29 @@ fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
         }
         _ => (tensor.data_ptr().expose_provenance() as u64).saturating_add(tensor.byte_offset()),
     };
-    Ok((
-        address,
-        DeviceBuffer::<T>::check_raw(address, span)?,
-        layout,
-    ))
+    Ok((address, DeviceBuffer::<T>::check_raw(address, span)?))
+}
+
+/// Returns memory with no owner yet, which all that is on the stream has written.
+fn track(stream: &Stream, address: u64, bytes: usize) -> Result<Arc<Resource>> {
+    let queue = stream.enter()?;
+    let real = stream.timeline();
+    if queue.is_capturing() && (real.kind() == StreamKind::Recorded || real.is_captured()) {
+        return Err(Error::Capture(
+            "a tensor cannot be imported on a stream that we are capturing; import it before the capture",
+        ));
+    }
+    if queue.is_capturing() || bytes == 0 {
+        let resource = Resource::track(stream.context(), Adopted::default(), address, bytes);
+        return meet(&queue, &resource, address, bytes).map(|()| resource);
+    }
+    let mut operation = queue.begin()?;
+    // An event is recorded if it is ever needed, which only this thread could do for its own stream.
+    operation.wants_event = queue.timeline().kind() == StreamKind::PerThread;
+    Ok(
+        Resource::unshared(stream.context(), Adopted::default(), address, bytes)
+            .allocated_by(&mut operation),
+    )
 }
 
 impl<T: Pod + DlpackElement> DlpackTensor<T> {
@@ -138,38 +145,29 @@ impl<T: Pod + DlpackElement> DlpackTensor<T> {
     /// - Other use of its elements must be ordered against ours. What is on `stream` by now is. So is what is
     ///   queued there later, if we use the tensor on no other stream, or inside [`Stream::lend`].
     /// - A second tensor with some of the same elements counts as other use.
+    /// - One that is imported in another library's capture is ordered only within that capture.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for another type of element, another device, managed memory and negative
-    /// strides. [`Error::Capture`] on a stream that another library is capturing, outside
-    /// [`Stream::join_capture`].
+    /// strides. [`Error::Capture`] on a stream that is being captured, unless inside [`Stream::join_capture`].
     pub unsafe fn import<M: ManagedTensorBase + 'static>(
         stream: &Stream,
         tensor: Managed<M>,
     ) -> Result<Self, Refused<Managed<M>>> {
-        // It is ours only once nothing can fail.
         let is_read_only = tensor.flags().contains(DlpackFlags::READ_ONLY);
-        let track = || {
-            let (address, bytes, layout) = inspect::<T, M>(stream, &tensor)?;
-            let queue = stream.enter()?;
-            let resource = Resource::unshared(stream.context(), Adopted::default(), address, bytes);
-            let resource = if queue.is_capturing() || bytes == 0 {
-                let resource = Arc::new(resource);
-                meet(&queue, &resource, address, bytes).map(|()| resource)?
-            } else {
-                let mut operation = queue.begin()?;
-                // An event is recorded if it is ever needed, which only this thread could do for its own stream.
-                operation.wants_event = queue.timeline().kind() == StreamKind::PerThread;
-                resource.allocated_by(&mut operation)
-            };
-            Ok::<_, Error>((resource, layout))
-        };
-        let (resource, layout) = match track() {
-            Ok(tracked) => tracked,
+        let mut layout = DynLayout::from([]);
+        let resource = match inspect::<T, M>(stream, &tensor, &mut layout)
+            .and_then(|(address, bytes)| track(stream, address, bytes))
+        {
+            Ok(resource) => resource,
             Err(error) => return Err(Refused::new(error, tensor)),
         };
+        // It is ours only now that nothing can fail.
         if let Some(adopted) = resource.kind::<Adopted>() {
-            adopted.set_owner(tensor);
+            // SAFETY: the pointer owns the tensor, whose deleter any thread may call.
+            adopted.set_owner(unsafe {
+                Owner::from_raw(tensor.into_raw().cast(), |raw| M::drop_raw(raw.cast()))
+            });
         }
         Ok(Self {
             resource,
@@ -219,14 +217,9 @@ impl<T: Pod> DlpackTensor<T> {
     }
 
     fn check_contiguous(&self) -> Result<()> {
-        let (mut axes, mut inner) = (
-            self.layout.shape().iter().zip(self.layout.strides()).rev(),
-            1,
-        );
-        let follows = |(&len, &stride): (&usize, &usize)| {
-            std::mem::replace(&mut inner, stride.wrapping_mul(len)) == stride
-        };
-        match self.layout.is_empty() || axes.by_ref().filter(|(len, _)| **len > 1).all(follows) {
+        // Its elements fill the span, and each axis steps over the later ones.
+        let axes = self.layout.axes();
+        match axes.len() == self.span().len() && axes.is_in_c_order() {
             true => Ok(()),
             false => Err(invalid!(
                 "a tensor of {} is not contiguous; use its view",

@@ -1,30 +1,22 @@
 //! Device memory that is freed by dropping a value of the caller's.
 
 use crate::context::Current;
-use crate::driver::scope::Job;
-use crate::order::{Freeing, Kind, Storage, Tracked, Uses};
-use crate::sync::{Mutex, lock};
+use crate::order::{Freeing, Kind, Owner, Pace, Storage, Tracked, Uses};
+use crate::sync::BriefLock;
 use crate::{Context, Result};
-use std::mem::ManuallyDrop;
 
-/// Holds the job that drops the owner. Dropping the job leaks the owner.
 #[derive(Default)]
-pub(in crate::memory) struct Adopted(Mutex<Option<Job>>);
+pub(in crate::memory) struct Adopted(BriefLock<Option<Owner>>);
 
 impl Adopted {
     pub(in crate::memory) fn new(owner: impl Send + 'static) -> Self {
         let this = Self::default();
-        this.set_owner(owner);
+        this.set_owner(Owner::new(owner));
         this
     }
 
-    pub(in crate::memory) fn set_owner(&self, owner: impl Send + 'static) {
-        let owner = ManuallyDrop::new(owner);
-        *lock(&self.0) = Some(Box::new(move || drop(ManuallyDrop::into_inner(owner))));
-    }
-
-    fn release(&self) -> Job {
-        lock(&self.0).take().unwrap_or_else(|| Box::new(|| ()))
+    pub(in crate::memory) fn set_owner(&self, owner: Owner) {
+        *self.0.lock() = Some(owner);
     }
 }
 
@@ -43,9 +35,13 @@ impl Kind for Adopted {
     }
 
     fn keep(&self, resource: &Tracked, uses: Uses) {
-        match uses.is_empty() {
-            true => resource.context.run_outside_captures(self.release()),
-            false => resource.context.run_later(uses, self.release()),
+        let owner = self.0.lock().take();
+        match owner {
+            None => {}
+            Some(owner) if uses.is_empty() => {
+                (resource.context).run_outside_captures(Box::new(|| owner.release()))
+            }
+            Some(owner) => resource.context.release_later(uses, owner, Pace::Quick),
         }
     }
 

@@ -6,6 +6,7 @@ mod empty;
 mod object;
 mod plain;
 mod reserved;
+mod segment;
 
 pub(super) use adopted::Adopted;
 pub(super) use borrowed::Borrowed;
@@ -13,3 +14,4 @@ pub(super) use empty::Empty;
 pub(crate) use object::Object;
 pub(crate) use plain::Plain;
 pub(crate) use reserved::Reserved;
+pub(super) use segment::Segment;

@@ -69,8 +69,18 @@ impl Reserved {
     pub(crate) fn track(
         context: &Context,
         bytes: usize,
-        _current: &Current,
+        current: &Current,
     ) -> Result<Arc<Resource>> {
+        let (this, base, bytes) = Self::new(context, bytes, current)?;
+        Ok(Resource::track(context, this, base, bytes))
+    }
+
+    /// Like `track`. The caller gets the address and the size, and must free it.
+    pub(super) fn new(
+        context: &Context,
+        bytes: usize,
+        _current: &Current,
+    ) -> Result<(Self, u64, usize)> {
         let has_fds =
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
         let exports = match context.device().attribute(has_fds)? {
@@ -93,7 +103,7 @@ impl Reserved {
             ends: Mutex::default(),
             holds: Holds::default(),
         };
-        Ok(Resource::track(context, this, base, bytes))
+        Ok((this, base, bytes))
     }
 
     pub(crate) fn of(resource: &Tracked) -> Result<&Self> {
@@ -152,7 +162,6 @@ impl Reserved {
     }
 
     /// Returns the offsets of each mapping.
-    #[cfg(unix)]
     pub(crate) fn mappings(&self) -> Vec<std::ops::Range<usize>> {
         let mut start = 0;
         (lock(&self.ends).iter())

@@ -1,12 +1,11 @@
 //! The caller's own host memory, pinned.
 
-use super::pages::Owner;
 use super::{Pages, PinnedBuffer};
 use crate::context::Current;
 use crate::driver::scope::{self, Deferring};
 use crate::error::invalid;
 use crate::layout::byte_len;
-use crate::order::{Freeing, Kind, Resource, Storage, Tracked, Uses};
+use crate::order::{Freeing, Kind, Owner, Pace, Resource, Storage, Tracked, Uses};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Refused, Result};
 use bytemuck::Pod;
@@ -54,8 +53,8 @@ impl Context {
     /// Pins memory of the caller's where it is, so that it keeps its contents and its NUMA node.
     ///
     /// [`PinnedBuffer::unpin`] hands it back. Otherwise it is dropped after the buffer's last use, on a thread
-    /// of ours, and never reused. Either way, unpinning makes the driver wait for every running kernel, so pin
-    /// what lives long.
+    /// of ours, and never reused. In a borrowed context the drop waits instead. Either way, unpinning makes the
+    /// driver wait for every running kernel, and launches and captures wait for that. So pin what lives long.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -121,7 +120,7 @@ impl Context {
 
 impl<T: Pod> PinnedBuffer<T> {
     /// Waits for the buffer's last use, and hands back the value that was [pinned](Context::pin). That also
-    /// works after a reset.
+    /// works after a reset. After a fault or a fork the driver can no longer unpin it, and it is leaked.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless that value was an `M`, and while a graph or a loan holds the buffer.
@@ -139,7 +138,7 @@ impl<T: Pod> PinnedBuffer<T> {
         };
         let wrong = || invalid!("this buffer was not made by pinning a {}", type_name::<M>());
         let pages = &self.resource.kind::<Own>().ok_or_else(wrong)?.pages;
-        let owner: Option<Owner> = lock(&pages.owner).clone();
+        let owner = lock(&pages.owner).clone();
         let slot = owner
             .and_then(|owner| owner.downcast::<Slot<M>>().ok())
             .ok_or_else(wrong)?;
@@ -173,9 +172,10 @@ impl Kind for Own {
 
     fn keep(&self, resource: &Tracked, uses: Uses) {
         if lock(&self.pages.owner).is_some() {
-            let (context, pages) = (resource.context.clone(), self.pages.clone());
-            let unpin = move || drop(Self::track(&context, pages, false));
-            resource.context.run_later(uses, Box::new(unpin));
+            let blocking = Self::track(&resource.context, self.pages.clone(), false);
+            resource
+                .context
+                .release_later(uses, Owner::new(blocking), Pace::Stalling);
         }
     }
 

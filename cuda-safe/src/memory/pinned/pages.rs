@@ -12,7 +12,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 
 /// What keeps pages mapped. Moving an `Arc`, unlike a `Box`, leaves pointers into its content valid.
-pub(super) type Owner = Arc<dyn Any + Send + Sync>;
+pub(super) type Backing = Arc<dyn Any + Send + Sync>;
 
 /// Pages that every context can reach. Dropping them without `unpin` leaks them.
 ///
@@ -20,7 +20,7 @@ pub(super) type Owner = Arc<dyn Any + Send + Sync>;
 /// by a reset, under any slice that is borrowed from it.
 pub(crate) struct Pages {
     /// `None` once they have been unpinned.
-    pub(super) owner: ManuallyDrop<Mutex<Option<Owner>>>,
+    pub(super) owner: ManuallyDrop<Mutex<Option<Backing>>>,
     address: u64,
     pub(super) bytes: usize,
     /// Where kernels see the first byte.
@@ -47,7 +47,7 @@ impl Pages {
         start: *const u8,
         bytes: usize,
         flags: u32,
-        owner: Owner,
+        owner: Backing,
         current: &Current,
     ) -> Result<Self> {
         let (address, start) = (start.expose_provenance() as u64, start.cast_mut().cast());
@@ -98,7 +98,7 @@ impl Pages {
     ///
     /// # Safety
     /// As for `unpin`.
-    pub(super) unsafe fn take_owner(&self, current: Option<&Current>) -> Result<Option<Owner>> {
+    pub(super) unsafe fn take_owner(&self, current: Option<&Current>) -> Result<Option<Backing>> {
         let mut owner = lock(&self.owner);
         if current.is_some() && owner.is_some() && self.bytes > 0 {
             let start = with_exposed_provenance_mut(self.address as usize);

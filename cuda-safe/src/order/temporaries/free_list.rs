@@ -19,12 +19,23 @@ pub(in crate::order) enum Fit {
     Any,
 }
 
+/// Why a buffer needs a new segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Miss {
+    /// See [`Fit::Close`].
+    Avoided,
+    NoRoom,
+}
+
 #[derive(Default)]
 pub(super) struct FreeList {
     /// Sorted, with neighbours joined.
     free: Vec<Piece>,
     segments: usize,
+    /// The memory behind the segments, how much of it is taken, and the most that has been.
     total: usize,
+    taken: usize,
+    peak: usize,
     /// The bytes of the segments that were added although a much larger piece was free.
     avoided: usize,
 }
@@ -36,18 +47,20 @@ impl FreeList {
         bytes: usize,
         fit: Fit,
         suits: impl Fn(usize) -> bool,
-    ) -> Option<Piece> {
+    ) -> Result<Piece, Miss> {
         let fits =
             |(_, piece): &(usize, &Piece)| piece.bytes.len() >= bytes && suits(piece.segment);
         let all = self.free.iter().enumerate().filter(fits);
-        let (at, _) = all.min_by_key(|(_, piece)| piece.bytes.len())?;
+        let (at, _) = all
+            .min_by_key(|(_, piece)| piece.bytes.len())
+            .ok_or(Miss::NoRoom)?;
         let Piece {
             segment,
             bytes: free,
         } = &mut self.free[at];
         if fit == Fit::Close && bytes <= free.len() / 4 && self.avoided + bytes <= self.total / 16 {
             self.avoided += bytes;
-            return None;
+            return Err(Miss::Avoided);
         }
         let taken = Piece {
             segment: *segment,
@@ -57,19 +70,87 @@ impl FreeList {
         if free.start == free.end {
             self.free.remove(at);
         }
-        Some(taken)
+        self.count(bytes);
+        Ok(taken)
     }
 
-    /// Adds a segment, all of which is taken.
-    pub(super) fn add(&mut self, bytes: usize) -> Piece {
-        (self.segments, self.total) = (self.segments + 1, self.total + bytes);
+    fn count(&mut self, bytes: usize) {
+        self.taken += bytes;
+        self.peak = self.peak.max(self.taken);
+    }
+
+    /// Takes whole mappings out for good, so that a new segment of `bytes` can be made of them. It takes none while
+    /// new memory would leave the total within an eighth of the peak. `mappings` gives those of a segment.
+    pub(super) fn gather(
+        &mut self,
+        bytes: usize,
+        mappings: impl Fn(usize) -> Vec<Range<usize>>,
+    ) -> Vec<Piece> {
+        let peak = self.peak.max(self.taken + bytes);
+        let mut wanted = if self.total + bytes > peak + peak / 8 {
+            bytes
+        } else {
+            0
+        };
+        let (mut gathered, mut free) = (Vec::new(), std::mem::take(&mut self.free));
+        // The large places are the likeliest to fit a later buffer as they are.
+        free.sort_by_key(|piece| piece.bytes.len());
+        for Piece {
+            segment,
+            bytes: mut rest,
+        } in free
+        {
+            let all = if wanted > 0 {
+                mappings(segment)
+            } else {
+                Vec::new()
+            };
+            for mapping in all {
+                if wanted > 0 && rest.start <= mapping.start && mapping.end <= rest.end {
+                    self.insert(Piece {
+                        segment,
+                        bytes: rest.start..mapping.start,
+                    });
+                    (rest.start, wanted) = (mapping.end, wanted.saturating_sub(mapping.len()));
+                    gathered.push(Piece {
+                        segment,
+                        bytes: mapping,
+                    });
+                }
+            }
+            self.insert(Piece {
+                segment,
+                bytes: rest,
+            });
+        }
+        gathered
+    }
+
+    /// Adds a segment of `size` bytes, of which `reused` were gathered, and takes its first `bytes`.
+    pub(super) fn add(&mut self, bytes: usize, size: usize, reused: usize) -> Piece {
+        let segment = self.segments;
+        (self.segments, self.total) = (segment + 1, self.total + size - reused);
+        self.count(bytes);
+        self.insert(Piece {
+            segment,
+            bytes: bytes..size,
+        });
         Piece {
-            segment: self.segments - 1,
+            segment,
             bytes: 0..bytes,
         }
     }
 
-    pub(super) fn give_back(&mut self, mut piece: Piece) {
+    pub(super) fn give_back(&mut self, piece: Piece) {
+        self.taken -= piece.bytes.len();
+        self.insert(piece);
+    }
+
+    /// Makes bytes free that are neither free nor taken.
+    pub(super) fn insert(&mut self, mut piece: Piece) {
+        if piece.bytes.is_empty() {
+            return;
+        }
         let key = |piece: &Piece| (piece.segment, piece.bytes.start);
         let at = self.free.partition_point(|other| key(other) < key(&piece));
         if self
@@ -108,8 +189,8 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
-                let piece = list.take(bytes, Fit::Close, |_| true).unwrap_or_else(|| {
-                    segments.push(list.add(bytes));
+                let piece = list.take(bytes, Fit::Close, |_| true).unwrap_or_else(|_| {
+                    segments.push(list.add(bytes, bytes, 0));
                     segments[segments.len() - 1].clone()
                 });
                 prop_assert!(piece.bytes.len() == bytes && piece.bytes.end <= segments[piece.segment].bytes.end);
@@ -119,6 +200,27 @@ mod tests {
             }
             live.into_iter().for_each(|piece| list.give_back(piece));
             prop_assert_eq!(list.free, segments);
+        }
+
+        /// Each segment is a list of pages, and each page a mapping.
+        #[test]
+        fn gathering_never_gives_a_live_page_out_and_keeps_near_the_peak(steps in prop::collection::vec((1..200usize, any::<prop::sample::Index>(), any::<bool>()), 0..100)) {
+            let (mut list, mut live, mut segments) = (FreeList::default(), Vec::<Piece>::new(), Vec::<Vec<usize>>::new());
+            for (bytes, which, frees) in steps {
+                if frees && !live.is_empty() {
+                    list.give_back(live.swap_remove(which.index(live.len())));
+                    continue;
+                }
+                live.push(list.take(bytes, Fit::Any, |_| true).unwrap_or_else(|_| {
+                    let gathered = list.gather(bytes, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
+                    let old = Vec::from_iter(gathered.iter().map(|piece| segments[piece.segment][piece.bytes.start]));
+                    segments.push(old.into_iter().chain(list.total..).take(bytes).collect());
+                    list.add(bytes, bytes, gathered.len())
+                }));
+                let pages = Vec::from_iter(live.iter().flat_map(|piece| &segments[piece.segment][piece.bytes.clone()]));
+                prop_assert_eq!(std::collections::HashSet::<_>::from_iter(&pages).len(), pages.len());
+                prop_assert!(list.taken == pages.len() && list.total <= list.peak + list.peak / 8);
+            }
         }
     }
 }

@@ -3,6 +3,9 @@
 //! It is cut from segments, which are ordinary allocations that the graph keeps. Inside the capture a
 //! buffer is ordered by its segment's tracker, and so comes after whatever had its place before. It is
 //! reserved meanwhile, so that nothing else can use it.
+//!
+//! Large segments are virtual memory. When no free place fits a buffer, the free mappings of old segments are
+//! mapped again as a new one. They stay mapped in the old ones too, for the operations that name those.
 
 mod free_list;
 
@@ -12,12 +15,16 @@ use crate::layout::Footprint;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
 pub(super) use free_list::Fit;
-use free_list::{FreeList, Piece};
+use free_list::{FreeList, Miss, Piece};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// What every buffer is aligned to, like one from the pool.
 const ALIGNMENT: usize = 512;
+
+/// So much comes from the pool, before it is worth taking the GPU's pages of 2 MiB.
+const FROM_THE_POOL: usize = 2 << 20;
 
 pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
     until it has ended; one that is cut from a GraphPool can never leave it, so use Stream::zeroed_output";
@@ -33,6 +40,17 @@ pub(crate) struct Temporaries {
 struct State {
     segments: Vec<Arc<Resource>>,
     list: FreeList,
+}
+
+/// What a new segment is to be.
+pub(crate) struct Wanted {
+    pub(crate) bytes: usize,
+    pub(crate) is_virtual: bool,
+    /// Mappings of other segments, by their offsets, that it is to begin with.
+    pub(crate) reused: Vec<(Arc<Resource>, Range<usize>)>,
+    /// The first virtual segment in its context, if there is one.
+    pub(crate) first: Option<Arc<Resource>>,
+    gathered: Vec<Piece>,
 }
 
 /// The kind of a buffer that is cut from a segment.
@@ -57,32 +75,74 @@ impl Temporaries {
         lock_unless_forked(&self.state).map_or(0, |state| state.list.total())
     }
 
-    /// Returns a buffer, or else the size of the segment that `add` needs for it.
+    /// Returns a buffer, or else the segment that it needs, which goes to `add` or to `give_up`.
+    #[inline]
     pub(super) fn take(
         self: &Arc<Self>,
         context: &Context,
         bytes: usize,
         capture: u64,
         fit: Fit,
-    ) -> Result<Arc<Resource>, usize> {
+    ) -> Result<Arc<Resource>, Wanted> {
         let State { segments, list } = &mut *lock(&self.state);
         let size = bytes.next_multiple_of(ALIGNMENT);
-        let piece = list
-            .take(size, fit, |segment| segments[segment].context == *context)
-            .ok_or(size)?;
-        Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture))
+        let suits = |segment: usize| segments[segment].context == *context;
+        let miss = match list.take(size, fit, suits) {
+            Ok(piece) => {
+                return Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture));
+            }
+            Err(miss) => miss,
+        };
+        let is_virtual = fit == Fit::Close
+            && miss == Miss::NoRoom
+            && list.total() + size > FROM_THE_POOL
+            && context.can_remap();
+        let mappings = |segment| {
+            if suits(segment) {
+                segments[segment].kind.mappings()
+            } else {
+                Vec::new()
+            }
+        };
+        let gathered = if is_virtual {
+            list.gather(size, mappings)
+        } else {
+            Vec::new()
+        };
+        Err(Wanted {
+            bytes: size,
+            is_virtual,
+            reused: (gathered
+                .iter()
+                .map(|piece| (segments[piece.segment].clone(), piece.bytes.clone())))
+            .collect(),
+            first: (0..segments.len())
+                .find(|&at| is_virtual && !mappings(at).is_empty())
+                .map(|at| segments[at].clone()),
+            gathered,
+        })
     }
 
     pub(super) fn add(
         self: &Arc<Self>,
+        wanted: &Wanted,
         segment: Arc<Resource>,
         bytes: usize,
         capture: u64,
     ) -> Arc<Resource> {
         let mut state = lock(&self.state);
         state.segments.push(segment.clone());
-        let piece = state.list.add(segment.bytes);
+        let reused = wanted.gathered.iter().map(|piece| piece.bytes.len()).sum();
+        let piece = state.list.add(wanted.bytes, segment.bytes, reused);
         self.cut(segment, piece, bytes, capture)
+    }
+
+    pub(super) fn give_up(&self, wanted: &Wanted) {
+        let mut state = lock(&self.state);
+        wanted
+            .gathered
+            .iter()
+            .for_each(|piece| state.list.insert(piece.clone()));
     }
 
     fn cut(

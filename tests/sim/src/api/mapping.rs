@@ -1,6 +1,7 @@
 //! Virtual memory. A reservation is one block, which is mapped from its start on.
 
 use std::os::fd::IntoRawFd;
+use std::sync::OnceLock;
 
 use super::pool::device_at;
 use super::prelude::*;
@@ -54,7 +55,9 @@ pub(super) fn cuMemCreate(
     valid(properties.type_ == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     let physical = Physical {
         is_exportable: properties.requestedHandleTypes == BY_FD,
-        ..Physical::new(device, size)
+        device,
+        size,
+        file: OnceLock::new(),
     };
     handle.set(add(call, physical)?)
 }
@@ -66,7 +69,7 @@ fn add(call: &mut Call, physical: Physical) -> Outcome<Handle> {
         OUT_OF_MEMORY,
     )?;
     call.devices[device].used += size;
-    Ok(call.physical.insert(0, physical))
+    Ok(call.physical.insert(0, physical.into()))
 }
 
 pub(super) fn cuMemRetainAllocationHandle(
@@ -84,11 +87,9 @@ pub(super) fn cuMemExportToShareableHandle(
     kind: CUmemAllocationHandleType,
     flags: u64,
 ) -> Outcome {
-    let physical = call.physical.get(handle)?;
+    let physical = call.physical.get(handle)?.clone();
     valid(kind == BY_FD && flags == 0 && physical.is_exportable)?;
-    let (address, size) = (physical.address.ok_or(NOT_SUPPORTED)?, physical.size);
-    let block = call.memory.get_mut(address)?;
-    let shared = block.storage.share(address - block.base, size)?;
+    let shared = call.share_if_mapped(&physical)?.ok_or(NOT_SUPPORTED)?;
     fd.set(
         shared
             .file
@@ -109,17 +110,17 @@ pub(super) fn cuMemImportFromShareableHandle(
     let file =
         SharedFile::open(std::process::id().into(), fd).ok_or(CUresult::CUDA_ERROR_UNKNOWN)?;
     let physical = Physical {
-        file: Some(file.clone()),
-        ..Physical::new(device, file.pages.size)
+        device,
+        size: file.pages.size,
+        is_exportable: false,
+        file: file.into(),
     };
     handle.set(add(call, physical)?)
 }
 
 pub(super) fn cuMemRelease(call: &mut Call, handle: Handle) -> Outcome {
     let physical = call.physical.remove(handle)?;
-    if !physical.is_mapped {
-        call.devices[physical.device].used -= physical.size;
-    }
+    call.let_go(physical);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::State;
 use super::context::Site;
@@ -10,7 +10,7 @@ use super::failure::{INVALID_VALUE, Outcome, ensure, misuse};
 use super::lock::Call;
 use super::memory::{Kind, OUT_OF_MEMORY};
 use super::shared::SharedFile;
-use super::table::{Handle, ticket};
+use super::table::Handle;
 use crate::race::Access;
 use crate::sys::CUresult;
 
@@ -19,28 +19,13 @@ pub(crate) const GRANULARITY: u64 = 2 << 20;
 /// What a GPU allows, and the simulator does not model.
 const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
+/// Memory, which its handles and its mappings share.
 pub(crate) struct Physical {
     pub device: usize,
     pub size: u64,
-    pub is_mapped: bool,
     pub is_exportable: bool,
-    /// The bytes of one that was imported.
-    pub file: Option<Arc<SharedFile>>,
-    /// Where one that was retained is mapped.
-    pub address: Option<u64>,
-}
-
-impl Physical {
-    pub fn new(device: usize, size: u64) -> Self {
-        Self {
-            device,
-            size,
-            is_mapped: false,
-            is_exportable: false,
-            file: None,
-            address: None,
-        }
-    }
+    /// Its bytes, once they have more than one address.
+    pub file: OnceLock<Arc<SharedFile>>,
 }
 
 pub(crate) struct Reservation {
@@ -51,10 +36,7 @@ pub(crate) struct Reservation {
 
 struct Mapping {
     addresses: Range<u64>,
-    handle: Handle,
-    /// Later than the handle, and earlier than any other with its number.
-    born: u64,
-    is_exportable: bool,
+    memory: Arc<Physical>,
 }
 
 impl State {
@@ -105,15 +87,9 @@ impl State {
     }
 
     pub fn map(&mut self, address: u64, handle: Handle) -> Outcome {
-        let &Physical {
-            device,
-            size,
-            is_mapped,
-            is_exportable,
-            ref file,
-            ..
-        } = self.physical.get(handle)?;
-        let file = file.clone();
+        let memory = self.physical.get(handle)?.clone();
+        let (device, size) = (memory.device, memory.size);
+        let file = self.share_if_mapped(&memory)?;
         let end = (self.reservation(address)?.mappings.last()).map(|last| last.addresses.end);
         let block = self.memory.get_mut(address)?;
         if address < end.unwrap_or(0) || address + size > block.base + block.capacity {
@@ -122,36 +98,50 @@ impl State {
         }
         let continues =
             address == end.unwrap_or(block.base) && (end.is_none() || block.site.device == device);
-        ensure(continues && !is_mapped, NOT_SUPPORTED)?;
+        ensure(continues, NOT_SUPPORTED)?;
         block.site.device = device;
         block
             .storage
             .back(address - block.base, size, file.as_ref());
-        self.physical.get_mut(handle)?.is_mapped = true;
-        let mapping = Mapping {
-            addresses: address..address + size,
-            handle,
-            born: ticket(),
-            is_exportable,
-        };
-        self.reservation(address)?.mappings.push(mapping);
+        let addresses = address..address + size;
+        self.reservation(address)?
+            .mappings
+            .push(Mapping { addresses, memory });
         Ok(())
+    }
+
+    /// Returns the file with the bytes of `memory`, unless it has never been mapped.
+    pub fn share_if_mapped(&mut self, memory: &Arc<Physical>) -> Outcome<Option<Arc<SharedFile>>> {
+        for block in self
+            .memory
+            .blocks
+            .values_mut()
+            .filter(|_| memory.file.get().is_none())
+        {
+            if let Kind::Reserved(Reservation { mappings, .. }) = &block.kind
+                && let Some(mapping) = mappings.iter().find(|it| Arc::ptr_eq(&it.memory, memory))
+            {
+                let file = block
+                    .storage
+                    .share(mapping.addresses.start - block.base, memory.size)?;
+                memory.file.get_or_init(|| file);
+            }
+        }
+        Ok(memory.file.get().cloned())
     }
 
     /// Returns a new handle to the memory that is mapped at `address`.
     pub fn retain_mapped(&mut self, address: u64) -> Outcome<Handle> {
-        let device = self.memory.get(address)?.site.device;
         let mut mappings = self.reservation(address)?.mappings.iter();
-        let mapping = mappings
-            .find(|it| it.addresses.contains(&address))
-            .ok_or(INVALID_VALUE)?;
-        let physical = Physical {
-            is_mapped: true,
-            is_exportable: mapping.is_exportable,
-            address: Some(mapping.addresses.start),
-            ..Physical::new(device, mapping.addresses.end - mapping.addresses.start)
-        };
-        Ok(self.physical.insert(0, physical))
+        let mapping = mappings.find(|it| it.addresses.contains(&address));
+        let memory = mapping.ok_or(INVALID_VALUE)?.memory.clone();
+        Ok(self.physical.insert(0, memory))
+    }
+
+    pub fn let_go(&mut self, memory: Arc<Physical>) {
+        if let Some(last) = Arc::into_inner(memory) {
+            self.devices[last.device].used -= last.size;
+        }
     }
 
     /// Lets work use a range.
@@ -200,12 +190,7 @@ impl Call {
         block.storage.back(offset, size, None);
         block.called.size = block.called.size.min(offset);
         block.running = block.called;
-        match state.physical.slot(mapping.handle) {
-            Ok(slot) if slot.born < mapping.born => {
-                state.physical.get_mut(mapping.handle)?.is_mapped = false
-            }
-            _ => state.devices[block.site.device].used -= size,
-        }
+        state.let_go(mapping.memory);
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ pub(crate) struct State {
     pub streams: Table<stream::Stream>,
     pub events: Table<stream::Event>,
     pub pools: Table<pool::Pool>,
-    pub physical: Table<mapping::Physical>,
+    pub physical: Table<std::sync::Arc<mapping::Physical>>,
     pub arrays: Table<array::Array>,
     /// The array of each level.
     pub mipmaps: Table<Vec<Handle>>,

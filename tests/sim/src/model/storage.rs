@@ -121,9 +121,11 @@ impl Storage {
             return Ok(file.clone());
         }
         let file = SharedFile::create(length.next_multiple_of(CHUNK as u64))?;
-        // SAFETY: the file is new, and at least this long.
-        self.read(offset, unsafe {
-            slice::from_raw_parts_mut(file.pages.base as *mut u8, length as usize)
+        pieces(offset, length as usize, |index, _, done, length| {
+            // What has never been written would only cost the host memory.
+            if !matches!(sparse.chunks[index], Chunk::Filled(POISON)) {
+                Storage::Host(file.pages.base).write(done as u64, &sparse.written(index)[..length]);
+            }
         });
         self.back(offset, length, Some(&file));
         Ok(file)
