@@ -225,8 +225,8 @@ impl Partitions {
     /// Their streams must have been destroyed, and the context be alive.
     unsafe fn destroy(&self) -> Result<()> {
         let all = std::mem::take(&mut *lock(&self.0)).into_iter().rev();
-        // SAFETY: each is ours, and has left the list.
         let destroy = |(_, green): (Key, Handle<_>)| {
+            // SAFETY: each is ours, and has left the list.
             retry_once(|| unsafe { call!(cuGreenCtxDestroy(green.0)) })
         };
         all.map(destroy).fold(Ok(()), Result::and)

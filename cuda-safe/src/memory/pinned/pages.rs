@@ -62,14 +62,13 @@ impl Pages {
             bytes,
             for_kernel: address,
         };
-        // SAFETY: the range is registered, and 0 is the only flag.
-        match (bytes > 0)
-            .then(|| unsafe { fetch!(|out| cuMemHostGetDevicePointer_v2(out, start, 0)) })
-        {
-            None => {}
-            Some(Ok(address)) => pages.for_kernel = address,
-            // SAFETY: no work has seen the pages.
-            Some(Err(error)) => return unsafe { pages.unpin(Some(current)) }.and(Err(error)),
+        if bytes > 0 {
+            // SAFETY: the range is registered, and 0 is the only flag.
+            match unsafe { fetch!(|out| cuMemHostGetDevicePointer_v2(out, start, 0)) } {
+                Ok(address) => pages.for_kernel = address,
+                // SAFETY: no work has seen the pages.
+                Err(error) => return unsafe { pages.unpin(Some(current)) }.and(Err(error)),
+            }
         }
         Ok(pages)
     }
