@@ -18,7 +18,9 @@ mod memory;
 mod module;
 mod parse;
 mod run;
+mod tensor_map;
 
 pub use error::{Fault, ParseError};
 pub use memory::{AddressMode, Format, Image, Memory, Sampler};
 pub use module::{Global, Kernel, Launch, Module, Param};
+pub use tensor_map::TensorMap;
