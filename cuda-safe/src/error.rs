@@ -50,6 +50,11 @@ pub enum Error {
         code: CUresult,
     },
 
+    /// The simulated driver lacks something that a GPU has, such as an instruction. The context is
+    /// still usable. A kernel that stopped has written part of its results.
+    #[error("not simulated: {0}; run this on a GPU")]
+    NotSimulated(String),
+
     /// The GPU faulted. Nothing in this context will work again.
     #[error(
         "{call} reported {code}, a fatal GPU fault that may come from earlier work; \

@@ -35,6 +35,16 @@ impl Driver {
         &self.path
     }
 
+    /// Whether this is the simulator, and it has no such function in any release.
+    pub(crate) fn does_not_simulate(&self, name: &str) -> bool {
+        type Lacks = unsafe extern "C" fn(*const u8, usize) -> bool;
+
+        let address = self.find("cudaSimLacks");
+        // SAFETY: only the simulator exports that name, with this signature. It reads the bytes of `name`.
+        !address.is_null()
+            && unsafe { mem::transmute::<*mut c_void, Lacks>(address)(name.as_ptr(), name.len()) }
+    }
+
     /// An export's address, or null.
     pub(crate) fn find(&self, name: &str) -> *mut c_void {
         self.library.find(name)

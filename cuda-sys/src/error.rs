@@ -159,6 +159,12 @@ impl fmt::Display for Unavailable {
             Err(error) => return write!(f, "cannot call {function}: {error}"),
         };
         let found = driver.version();
+        if found >= needs && driver.does_not_simulate(function) {
+            return write!(
+                f,
+                "not simulated: the driver function {function}; run this on a GPU"
+            );
+        }
         write!(
             f,
             "{function} needs a CUDA {needs} driver and this one is {found}"

@@ -6,6 +6,7 @@ pub(crate) mod scope;
 use crate::{Error, Result};
 use capture_mode::Relaxed;
 use cuda_sys::{CUresult, Unavailable, Version};
+use std::ffi::CStr;
 use std::sync::OnceLock;
 
 /// Calls a driver function, unless this thread is in a closure that forbids it.
@@ -85,9 +86,28 @@ fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error
         Ok(code @ CUresult::CUDA_ERROR_EXTERNAL_DEVICE) if call == "cuMemHostRegister_v2" => {
             Error::Driver { call, code }
         }
+        Ok(code @ CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
+            not_simulated().map_or(Error::Driver { call, code }, Error::NotSimulated)
+        }
         Ok(code) if FATAL.contains(&code) => Error::Fault { call, code },
         Ok(code) => Error::Driver { call, code },
     }
+}
+
+/// What this thread's last call asked for, if the driver is the simulator and lacks that.
+fn not_simulated() -> Option<String> {
+    let mut text = std::ptr::null();
+    // SAFETY: the call writes one pointer, and may be made at any time.
+    let _ =
+        unsafe { cuda_sys::cuGetErrorString(CUresult::CUDA_ERROR_NOT_SUPPORTED, &raw mut text) };
+    // SAFETY: unless it is null, it points to a C string that the driver never frees.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?;
+    Some(
+        text.to_str()
+            .ok()?
+            .strip_prefix("not simulated: ")?
+            .to_owned(),
+    )
 }
 
 /// Loads and initializes the driver.

@@ -1,7 +1,9 @@
-//! The decoded form of a kernel: a flat array of operations on a file of 64-bit registers.
+//! The decoded form of a module: for each function, a flat array of operations on a file of 64-bit registers.
 //!
 //! The bits of a register above its type are arbitrary, so each operation truncates what it reads.
 //! Literals live in registers too, which leaves one kind of operand.
+
+use crate::Param;
 
 /// An index into a thread's registers.
 pub type Reg = u32;
@@ -9,12 +11,52 @@ pub type Reg = u32;
 /// A function of up to three registers, chosen for its type when the instruction is decoded.
 pub type Function = fn(u64, u64, u64) -> u64;
 
-/// A decoded kernel.
+/// What a lane gets from a warp-wide instruction, given each lane's value, the mask of the lanes that took
+/// part, and an argument of its own.
+pub type WarpFunction = fn(&[u64; 32], u32, u64) -> u64;
+
+/// The register that holds where the current call's frame begins in local memory.
+pub const FRAME: Reg = 0;
+
+/// A decoded kernel or device function.
 #[derive(Clone, Debug, Default)]
-pub struct Code {
+pub struct Routine {
+    pub is_kernel: bool,
     pub ops: Vec<Op>,
-    /// What each register holds when a launch begins.
+    /// What each register holds when a call begins.
     pub registers: Vec<Initial>,
+    /// Its local variables, its parameters, and the arguments of the calls that it makes.
+    pub frame: Extent,
+    pub signature: Signature,
+    /// For each operation, how far a lane has come there. It is empty unless lanes run in step.
+    pub places: Vec<u32>,
+}
+
+/// The size and the alignment of a piece of memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extent {
+    pub size: usize,
+    pub align: usize,
+}
+
+impl Extent {
+    /// Makes room for `part` at the end.
+    pub fn append(&mut self, part: Self) -> Param {
+        let offset = self.size.next_multiple_of(part.align.max(1));
+        self.size = offset + part.size;
+        self.align = self.align.max(part.align);
+        Param {
+            offset,
+            size: part.size,
+        }
+    }
+}
+
+/// Where the arguments and the results of a call lie, in the caller's frame or in the callee's.
+#[derive(Clone, Debug, Default)]
+pub struct Signature {
+    pub arguments: Vec<Param>,
+    pub results: Vec<Param>,
 }
 
 /// A value that is known once the launch is.
@@ -23,10 +65,17 @@ pub enum Initial {
     Value(u64),
     /// The address of the module's global with this index.
     Global(usize),
+    /// The address of the module's shared variable with this index.
+    Shared(usize),
+    /// The address of the module's routine with this index.
+    Routine(usize),
     /// The value at this offset in the parameters.
     Param(usize, Type),
-    /// The address of dynamic shared memory.
-    DynamicShared,
+}
+
+/// What a pointer to the routine with this index holds.
+pub fn routine_address(index: usize) -> u64 {
+    Space::Code.window() + index as u64
 }
 
 /// One step of a thread.
@@ -70,21 +119,44 @@ pub enum Op {
         dst: Reg,
         src: [Reg; 2],
     },
-    BlockBarrier,
-    /// Waits for the lanes in `mask`, which then see each other's `value`.
-    WarpBarrier {
+    /// Calls the routine whose address is in `target`.
+    Call {
+        target: Reg,
+        signature: Box<Signature>,
+    },
+    /// Leaves a device function, or ends the thread in a kernel.
+    Return,
+    /// Arrives at a barrier of the block for `threads` threads, or for all if that is zero.
+    ///
+    /// `dst` gets the number of threads that voted true, and above bit 32 the number that voted false.
+    Barrier {
+        id: Reg,
+        threads: Reg,
+        vote: Reg,
+        waits: bool,
+        dst: Reg,
+    },
+    ClusterArrive,
+    ClusterWait,
+    /// Waits for the lanes in `mask`, which then compute `dst` from each other's `value`.
+    Warp {
         mask: Reg,
         value: Reg,
-    },
-    /// Reads the value that a lane brought to the last warp barrier.
-    ReadLane {
-        dst: Reg,
-        lane: Reg,
-    },
-    /// Sets a bit for each lane that brought a true predicate to the last warp barrier.
-    Ballot {
+        argument: Reg,
+        function: WarpFunction,
         dst: Reg,
     },
+    /// Lets the lanes that are behind catch up, and puts the mask of those that are here in `dst`.
+    Converge {
+        dst: Reg,
+    },
+    /// The head of a loop whose lanes run in step. One that comes round again has reached the place `end`.
+    Loop {
+        end: u32,
+    },
+    /// Marks what may be part of a wait for another thread, so that the others get a turn.
+    Poll,
+    Service(Box<ServiceOp>),
     Image(Box<ImageOp>),
     Exit,
     Trap,
@@ -110,9 +182,27 @@ pub enum Space {
     Shared,
     Local,
     Param,
+    /// The workspace of a cooperative launch.
+    Grid,
+    Code,
 }
 
+/// In a shared address, the bits from this one on are 0 for the thread's own block, or a rank in the cluster plus 1.
+pub const BLOCK_SHIFT: u32 = 24;
+
 impl Space {
+    /// The space that a generic address points into.
+    #[inline]
+    pub fn of(address: u64) -> Self {
+        if address < Self::Shared.window() {
+            return Self::Global;
+        }
+        [Self::Shared, Self::Local, Self::Param]
+            .into_iter()
+            .find(|space| space.window() >> 32 == address >> 32)
+            .unwrap_or(Self::Global)
+    }
+
     /// What turns an address in this space into a generic one. No allocation lies this high.
     pub const fn window(self) -> u64 {
         match self {
@@ -120,6 +210,8 @@ impl Space {
             Self::Shared => 0xffff_ff01 << 32,
             Self::Local => 0xffff_ff02 << 32,
             Self::Param => 0xffff_ff03 << 32,
+            Self::Grid => 0xffff_ff04 << 32,
+            Self::Code => 0xffff_ff05 << 32,
         }
     }
 }
@@ -210,7 +302,48 @@ pub enum Special {
     RankInCluster,
     BlocksInCluster,
     DynamicSharedBytes,
+    SharedBytes,
     Clock,
+    /// The address of the workspace, or zero if the launch is not cooperative.
+    Workspace,
+}
+
+/// An operation that is too rare or too long for the interpreter's loop.
+#[derive(Clone, Debug)]
+pub struct ServiceOp {
+    pub service: Service,
+    pub dst: Reg,
+    pub operands: Vec<Reg>,
+    /// The instruction, for the error if it turns out to need something that is not simulated.
+    pub line: u32,
+    pub instruction: Box<str>,
+}
+
+/// What a [`ServiceOp`] does, and with which operands. Addresses are generic.
+#[derive(Clone, Copy, Debug)]
+pub enum Service {
+    /// The format and the packed values.
+    Print,
+    /// The condition's text, the file, the line and the function.
+    Assert,
+    /// The size.
+    Malloc,
+    /// The address.
+    Free,
+    /// The size and the alignment.
+    Alloca,
+    /// The destination, the source, the size, and how much of it is read. The rest becomes zero.
+    CopyAsync,
+    CommitCopies,
+    /// How many of the latest groups may stay unfinished.
+    AwaitGroups,
+    AwaitCopies,
+    /// The destination, the source and the size, which is also the result.
+    CopyBulk,
+    /// The tile in shared memory, the tensor map, and the coordinates. The result is the tile's size.
+    CopyTile {
+        store: bool,
+    },
 }
 
 /// An access to a texture or a surface.

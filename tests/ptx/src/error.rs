@@ -10,6 +10,13 @@ pub struct ParseError {
     pub message: String,
 }
 
+impl ParseError {
+    pub(crate) fn defined_twice(name: &str, line: u32) -> Self {
+        let message = format!("'{name}' is defined twice");
+        Self { line, message }
+    }
+}
+
 /// Why a launch stopped early.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -22,8 +29,11 @@ pub enum Fault {
     /// The kernel ran `trap`.
     #[error("the kernel trapped")]
     Trap,
+    /// An `assert` failed. The text says where, as a GPU prints it.
+    #[error("{0}")]
+    Assert(String),
     /// A limit of the interpreter, and no fault of the kernel.
-    #[error("the interpreter does not implement `{instruction}` (line {line})")]
+    #[error("`{instruction}` on line {line} of the PTX is not simulated")]
     Unsupported {
         /// The line of the instruction, counted from 1.
         line: u32,

@@ -1,18 +1,20 @@
 //! An interpreter for PTX, so that the simulated driver runs the very kernels that a GPU runs.
 //!
 //! [`Module::parse`] decodes the text once, and [`Kernel::run`] runs a launch on the calling thread against
-//! a [`Memory`]. Blocks run one after another, and the threads of a block take turns at barriers, so a run
-//! is deterministic and does not show races inside a kernel. A thread that polls for another's store
-//! without a barrier never ends. The clocks advance by a millisecond at each read, so delays cost nothing.
+//! a [`Memory`]. A run is deterministic, and does not show races inside a kernel:
 //!
-//! It covers what NVRTC emits for ordinary kernels. Calls (so also `printf` and `assert`), half-precision
-//! and carry arithmetic, tensor cores, asynchronous copies and barriers across a cluster are not covered:
-//! running one is a [`Fault::Unsupported`]. Approximate instructions such as `ex2.approx` are computed to
-//! full precision, so their last bits can differ from a GPU's.
+//! - Blocks run one after another. One that keeps polling memory lets later ones start, and then they take turns.
+//! - The threads of a block take turns at barriers, at warp-wide instructions, and when they poll.
+//! - In a kernel that can tell, because it has `activemask` or volatile accesses, the lanes of a warp run in step
+//!   and meet again after a branch.
+//! - The clocks advance by a millisecond at each read, so delays cost nothing.
+//!
+//! Running an instruction that it lacks is a [`Fault::Unsupported`]. The simulator's README lists those.
 #![forbid(unsafe_code)]
 
 mod code;
 mod error;
+mod link;
 mod lower;
 mod memory;
 mod module;

@@ -2,7 +2,9 @@
 
 use crate::Fault;
 
-/// Global memory, textures and surfaces. Shared, local and parameter memory belong to the interpreter.
+/// Global memory, the heap, textures, surfaces and the console.
+///
+/// Shared, local and parameter memory belong to the interpreter.
 pub trait Memory {
     /// Reads `bytes.len()` bytes, at most 32, from an address that is aligned to that size.
     ///
@@ -15,6 +17,25 @@ pub trait Memory {
     /// # Errors
     /// [`Fault::IllegalAddress`] if the kernel may not write there.
     fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault>;
+
+    /// Takes the text of one `printf`.
+    fn print(&mut self, text: &str) {
+        let _ = text;
+    }
+
+    /// Allocates for a kernel's `malloc`, aligned to 16 bytes. `None` means that the heap is full.
+    fn allocate(&mut self, size: usize) -> Option<u64> {
+        let _ = size;
+        None
+    }
+
+    /// Frees what [`allocate`](Self::allocate) gave.
+    ///
+    /// # Errors
+    /// [`Fault::IllegalAddress`] if `address` is something else.
+    fn free(&mut self, address: u64) -> Result<(), Fault> {
+        Err(Fault::IllegalAddress(address))
+    }
 
     /// Describes a texture or surface object. The two kinds share one space of handles.
     ///

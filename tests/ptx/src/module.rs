@@ -1,6 +1,9 @@
 //! A parsed module, its kernels and its variables.
 
-use crate::code::{Code, Op};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::code::{Op, Routine};
 use crate::{Fault, Memory, ParseError, parse, run};
 
 /// A parsed PTX module.
@@ -10,6 +13,19 @@ pub struct Module {
     pub(crate) target: u32,
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) globals: Vec<Global>,
+    pub(crate) pointers: Vec<Pointer>,
+}
+
+/// Bytes of a global's address that are part of another's initial value.
+#[derive(Clone, Debug)]
+pub(crate) struct Pointer {
+    /// The global that holds it, and where.
+    pub holder: usize,
+    pub offset: usize,
+    /// The global that it points into, and how far.
+    pub target: usize,
+    pub addend: i64,
+    pub bytes: std::ops::Range<usize>,
 }
 
 impl Module {
@@ -18,7 +34,15 @@ impl Module {
     /// # Errors
     /// If the text is malformed. An instruction that the interpreter lacks fails only when it runs.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
-        parse::module(text)
+        Self::link(&[text])
+    }
+
+    /// Parses several texts as one module, in which each can use what the others make `.visible`.
+    ///
+    /// # Errors
+    /// As [`parse`](Self::parse), and if a name that is used has no definition, or has two.
+    pub fn link(units: &[&str]) -> Result<Self, ParseError> {
+        parse::module(units)
     }
 
     /// The major and minor number of the `.version` directive.
@@ -40,6 +64,20 @@ impl Module {
     pub fn globals(&self) -> &[Global] {
         &self.globals
     }
+
+    /// The first bytes of the global with this index, with the pointers to other globals filled in.
+    ///
+    /// # Panics
+    /// Unless `addresses` has the address of each of [`globals`](Self::globals).
+    pub fn initial_bytes(&self, index: usize, addresses: &[u64]) -> Vec<u8> {
+        let mut initial = self.globals[index].initial.clone();
+        for pointer in self.pointers.iter().filter(|p| p.holder == index) {
+            let address = addresses[pointer.target].wrapping_add_signed(pointer.addend);
+            initial[pointer.offset..][..pointer.bytes.len()]
+                .copy_from_slice(&address.to_le_bytes()[pointer.bytes.clone()]);
+        }
+        initial
+    }
 }
 
 /// A module's variable in global or constant memory.
@@ -51,12 +89,12 @@ pub struct Global {
     pub size: usize,
     /// Its alignment in bytes.
     pub align: usize,
-    /// Its first bytes. The rest, up to `size`, are zero.
+    /// Its first bytes. The rest, up to `size`, are zero, and so are pointers: see [`Module::initial_bytes`].
     pub initial: Vec<u8>,
 }
 
 /// Where a parameter lies in [`Launch::params`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Param {
     /// Its offset in bytes.
     pub offset: usize,
@@ -74,7 +112,14 @@ pub struct Kernel {
     pub(crate) max_threads: Option<u32>,
     pub(crate) required_block: Option<[u32; 3]>,
     pub(crate) required_cluster: Option<[u32; 3]>,
-    pub(crate) code: Code,
+    /// The routines of its module, its own among them, and the ones that it can reach.
+    pub(crate) routines: Arc<[Routine]>,
+    pub(crate) entry: usize,
+    pub(crate) reachable: Vec<usize>,
+    /// The offset of each static shared variable that it can reach, by the variable's index.
+    pub(crate) shared: HashMap<usize, usize>,
+    /// Whether it can tell which lanes of a warp run together.
+    pub(crate) in_step: bool,
 }
 
 impl Kernel {
@@ -118,9 +163,13 @@ impl Kernel {
         self.required_cluster
     }
 
-    /// The line and the name of each of its instructions that would be a [`Fault::Unsupported`].
+    /// The line and the name of each instruction, its own or of a function that it calls, that would be a [`Fault::Unsupported`].
     pub fn unsupported(&self) -> impl Iterator<Item = (u32, &str)> {
-        self.code.ops.iter().filter_map(|op| match op {
+        let ops = self
+            .reachable
+            .iter()
+            .flat_map(|&index| &self.routines[index].ops);
+        ops.filter_map(|op| match op {
             Op::Unsupported { line, instruction } => Some((*line, &**instruction)),
             _ => None,
         })
@@ -131,7 +180,19 @@ impl Kernel {
     /// # Errors
     /// The first fault. What was stored before it stays stored.
     pub fn run(&self, launch: &Launch<'_>, memory: &mut dyn Memory) -> Result<(), Fault> {
-        run::launch(self, launch, memory)
+        run::launch(self, launch, false, memory)
+    }
+
+    /// As [`run`](Self::run), for a cooperative launch, whose blocks can wait for each other.
+    ///
+    /// # Errors
+    /// The first fault.
+    pub fn run_cooperative(
+        &self,
+        launch: &Launch<'_>,
+        memory: &mut dyn Memory,
+    ) -> Result<(), Fault> {
+        run::launch(self, launch, true, memory)
     }
 }
 

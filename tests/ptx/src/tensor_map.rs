@@ -44,7 +44,7 @@ impl TensorMap {
     pub(crate) fn from_bytes(bytes: &[u8; 128]) -> Option<Self> {
         let wide = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
         let narrow = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
-        (bytes[8..12] == MAGIC).then(|| Self {
+        let map = Self {
             address: wide(0),
             element: bytes[12],
             rank: bytes[13],
@@ -54,6 +54,9 @@ impl TensorMap {
             strides: std::array::from_fn(|axis| wide(56 + 8 * axis)),
             tile: std::array::from_fn(|axis| narrow(88 + 4 * axis)),
             steps: std::array::from_fn(|axis| narrow(108 + 4 * axis)),
-        })
+        };
+        let steps = map.steps.get(1..map.rank.into())?;
+        let is_sound = matches!(map.element, 1 | 2 | 4 | 8) && !steps.contains(&0);
+        (bytes[8..12] == MAGIC && is_sound).then_some(map)
     }
 }

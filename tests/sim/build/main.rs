@@ -24,8 +24,7 @@ fn main() -> Result<()> {
     let deps = build
         .ok_or("OUT_DIR is not under `build`")?
         .with_file_name("deps");
-    let core = deps.join("libcuda_safe_sim.so");
-    println!("cargo::rustc-env=CUDA_SIM_CORE={}", core.display());
+    println!("cargo::rustc-env=CUDA_SIM_DEPS={}", deps.display());
 
     let compiler = Command::new(env::var("RUSTC")?).arg("-V").output()?.stdout;
     let mut hasher = DefaultHasher::new();
@@ -35,7 +34,7 @@ fn main() -> Result<()> {
     let functions = functions::scan("src/api")?;
     fs::write(out.join("exports.rs"), functions::exports(&functions))?;
     for release in RELEASES {
-        shim::build(release, &functions, &core, &out)?;
+        shim::build(release, &functions, &deps, &out)?;
     }
     Ok(())
 }

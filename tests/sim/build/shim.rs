@@ -6,9 +6,10 @@ use std::path::Path;
 use crate::functions::Function;
 use crate::{Result, version};
 
-pub fn build(release: &str, functions: &[Function], core: &Path, out: &Path) -> Result<()> {
+pub fn build(release: &str, functions: &[Function], deps: &Path, out: &Path) -> Result<()> {
     let version = version(release)?;
-    let mut source = format!("#define VERSION {version}\n#define CORE {core:?}\n");
+    let mut source =
+        format!("#define VERSION {version}\n#define BUILD {out:?}\n#define DEPS {deps:?}\n");
     source += include_str!("shim.c");
     for function in functions
         .iter()

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::io::{self, Write};
-use std::ptr;
+use std::{mem, ptr};
 
 use crate::api::{self, NAMES};
 use crate::control::protocol::{CONNECT, Connect, Control, Kernel, VERSION};
@@ -28,6 +28,9 @@ unsafe extern "C" fn cuda_safe_sim_lookup(release: u32, name: *const c_char) -> 
     }
     match &*name.to_string_lossy() {
         "cudaSimExit" => at_exit as *const (),
+        "cudaSimLacks" => lacks as *const (),
+        // This tells a shim which of several libraries it was built with.
+        env!("OUT_DIR") => at_exit as *const (),
         name if settings::is_hidden(name) => ptr::null(),
         name => NAMES.binary_search(&name).map_or(ptr::null(), api::address),
     }
@@ -39,10 +42,24 @@ extern "C" fn connect(version: u64, control: &mut Option<&'static dyn Control>) 
     }
 }
 
+/// Whether the driver function with this name is one that no simulated release has. `cuda-sys` asks.
+///
+/// # Safety
+/// `name` must point to `length` bytes.
+unsafe extern "C" fn lacks(name: *const u8, length: usize) -> bool {
+    // SAFETY: the caller promises that.
+    let name = unsafe { std::slice::from_raw_parts(name, length) };
+    NAMES.iter().all(|known| known.as_bytes() != name)
+}
+
 extern "C" fn at_exit() {
     let mut call = Call::new("exit");
     let everything = call.queue.everything();
     call.advance(&everything);
+    for (stamp, what) in mem::take(&mut call.gaps.untold) {
+        call.faults
+            .report(format!("{stamp}: not simulated: {what}"));
+    }
     if call.faults.0.is_empty() {
         return;
     }

@@ -1,20 +1,19 @@
-//! Lowers accesses to memory, textures and surfaces.
+//! Lowers loads, stores, atomic operations, and what computes with addresses.
 
 use super::instruction::{Instruction, Lowered, Reject};
 use super::operands::elements;
+use super::small::Small;
 use super::{Builder, Symbol, functions};
-use crate::code::{
-    Address, Function, ImageAccess, ImageOp, Initial, Op, Outside, Reg, Space, Type,
-};
+use crate::code::{Address, BLOCK_SHIFT, Function, Initial, Op, Reg, Space, Special, Type};
 use crate::parse::tokens::Operand;
 
 /// Caching and ordering, neither of which matters when one thread runs at a time.
-const HINTS: &[&str] = &[
-    "weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "cluster", "gpu", "sys",
-    "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2",
+pub const HINTS: &[&str] = &[
+    "weak", "volatile", "mmio", "relaxed", "acquire", "release", "acq_rel", "cta", "cluster",
+    "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2",
 ];
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'_, 'a> {
     pub(super) fn cvta(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
         let (from_generic, space) = (instruction.has("to"), space(instruction));
         let [dst, src] = instruction.operands()?;
@@ -32,23 +31,91 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    pub(super) fn isspacep(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
+        // Constant memory is not told from global memory.
+        if instruction.has("const") {
+            return Err(Reject::Unsupported);
+        }
+        let whole_cluster = instruction.has("shared::cluster");
+        let space = if whole_cluster {
+            Space::Shared
+        } else {
+            space(instruction)
+        };
+        let [dst, address] = instruction.operands()?;
+        let (dst, address) = (self.destination(dst)?, self.source(address, Type::U64)?);
+        let wanted = self.constant(space as u64);
+        self.compute_into(
+            dst,
+            |address, wanted, _| (Space::of(address) as u64 == wanted).into(),
+            &[address, wanted],
+        );
+        if space == Space::Shared && !whole_cluster {
+            let (own, rank) = self.block_of(address);
+            let function: Function = |shared, own, rank| shared & u64::from(own == rank);
+            self.compute_into(dst, function, &[dst, own, rank]);
+        }
+        Ok(())
+    }
+
+    pub(super) fn mapa(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
+        space(instruction);
+        let [dst, sources @ ..] = instruction.operands::<3>()?;
+        let (dst, sources) = (
+            self.destination(dst)?,
+            self.sources(sources, instruction.ty()?)?,
+        );
+        let function: Function = |address, rank, _| {
+            address & !(0xff << BLOCK_SHIFT)
+                | u64::from((rank as u8).saturating_add(1)) << BLOCK_SHIFT
+        };
+        self.compute_into(dst, function, &sources);
+        Ok(())
+    }
+
+    pub(super) fn getctarank(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
+        space(instruction);
+        let [dst, address] = instruction.operands()?;
+        let (dst, address) = (
+            self.destination(dst)?,
+            self.source(address, instruction.ty()?)?,
+        );
+        let (_, src) = self.block_of(address);
+        self.emit(Op::Move { dst, src });
+        Ok(())
+    }
+
+    /// The ranks in the cluster of the thread's block, and of the one that a shared address points into.
+    fn block_of(&mut self, address: Reg) -> (Reg, Reg) {
+        let own = self.read_special(Special::RankInCluster, 0);
+        let function: Function = |address, own, _| {
+            u64::from(address as u32 >> BLOCK_SHIFT)
+                .checked_sub(1)
+                .unwrap_or(own)
+        };
+        (own, self.compute(function, &[address, own]))
+    }
+
     pub(super) fn load_or_store(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
         let (space, ty, lanes) = (space(instruction), instruction.ty()?, lanes(instruction));
-        // The cache policy is one more operand.
-        let [first, second] = match instruction.operands.first_chunk() {
-            Some(operands) if instruction.has("L2::cache_hint") => operands,
-            _ => instruction.operands()?,
-        };
+        instruction.drop_cache_policy();
+        let [first, second] = instruction.operands()?;
+        // Code that counts on a warp to run in step marks its accesses as volatile.
+        let in_step = instruction.has("volatile");
+        let polls = in_step || instruction.one_of(&["relaxed", "acquire", "cv"]).is_some();
+        if in_step {
+            self.converge();
+        }
         instruction.ignore(HINTS);
         if lanes * ty.bytes() > 32 {
             return Err(Reject::Malformed("a vector of more than 32 bytes".into()));
         }
         if instruction.opcode == "st" {
-            if space == Space::Param {
-                return Err(Reject::Unsupported);
-            }
             let src = vector(self.sources(elements(second), ty)?, lanes)?.into();
             let at = self.address(first, space)?;
+            if at.space == Space::Param {
+                return Err(Reject::Unsupported);
+            }
             self.emit(Op::Store { at, ty, src });
             return Ok(());
         }
@@ -65,6 +132,9 @@ impl<'a> Builder<'a> {
                 ty,
                 dst: registers.into(),
             });
+            if polls {
+                self.emit(Op::Poll);
+            }
         }
         Ok(())
     }
@@ -81,38 +151,73 @@ impl<'a> Builder<'a> {
             return None;
         };
         let offset = start + usize::from(u16::try_from(offset).ok()?);
-        (offset.is_multiple_of(size) && offset + size <= self.kernel.param_bytes())
-            .then_some(offset)
+        (offset.is_multiple_of(size) && offset + size <= self.kernel_params?.size).then_some(offset)
     }
 
     pub(super) fn atomic(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
-        let (space, ty) = (space(instruction), instruction.ty()?);
+        let (space, lanes) = (space(instruction), lanes(instruction));
+        let (ty, function) = match instruction.find(Small::named) {
+            Some(small) => {
+                instruction.ignore(&["noftz"]);
+                instruction.find(|name| small.update(name))
+            }
+            None => {
+                let ty = instruction.ty()?;
+                instruction.find(|name| Some((ty, update(name, ty)?)))
+            }
+        }
+        .ok_or(Reject::Unsupported)?;
+        instruction.drop_cache_policy();
         instruction.ignore(HINTS);
-        let function = instruction
-            .find(|name| update(name, ty))
-            .ok_or(Reject::Unsupported)?;
         instruction.finish()?;
         let (dst, at, values) = match (instruction.opcode, instruction.operands) {
-            ("red", [at, values @ ..]) if !values.is_empty() => (self.temporary(), at, values),
+            ("red", [at, values @ ..]) if !values.is_empty() => {
+                (vec![self.temporary(); lanes], at, values)
+            }
             ("atom", [dst, at, values @ ..]) if !values.is_empty() => {
-                (self.destination(dst)?, at, values)
+                (vector(self.destinations(dst)?, lanes)?, at, values)
             }
             (opcode, _) => {
                 return Err(instruction.wrong_count(if opcode == "red" { 2 } else { 3 }));
             }
         };
-        let (at, values) = (self.address(at, space)?, self.sources(values, ty)?);
-        self.emit(Op::Atomic {
-            at,
-            ty,
-            function,
-            dst,
-            src: [values[0], *values.get(1).unwrap_or(&values[0])],
-        });
+        let mut at = self.address(at, space)?;
+        let firsts = vector(self.sources(elements(&values[0]), ty)?, lanes)?;
+        let second = self.sources(&values[1..], ty)?.pop();
+        for (dst, first) in dst.into_iter().zip(firsts) {
+            let src = [first, second.unwrap_or(first)];
+            self.emit(Op::Atomic {
+                at,
+                ty,
+                function,
+                dst,
+                src,
+            });
+            at.offset = at.offset.wrapping_add(ty.bytes() as i32);
+        }
+        if instruction.opcode == "atom" {
+            self.emit(Op::Poll);
+        }
         Ok(())
     }
 
-    fn address(&mut self, operand: &Operand<'a>, space: Space) -> Lowered<Address> {
+    /// A register with the generic address of a memory operand.
+    pub(super) fn generic(&mut self, at: Address) -> Reg {
+        let offset = self.constant(i64::from(at.offset) as u64);
+        let window = self.constant(at.space.window());
+        let function: Function = |base, offset, window| match (base.wrapping_add(offset), window) {
+            (address, 0) => address,
+            (address, _) => u64::from(address as u32) | window,
+        };
+        self.compute(function, &[at.base, offset, window])
+    }
+
+    pub(super) fn address(&mut self, operand: &Operand<'a>, space: Space) -> Lowered<Address> {
+        // The parameters of a device function lie in its frame.
+        let space = match (space, self.kernel_params) {
+            (Space::Param, None) => Space::Local,
+            _ => space,
+        };
         let ((base, home), offset) = match brackets(operand)? {
             [Operand::Name(name, offset)] => (self.value(name)?, *offset),
             [absolute] => ((self.source(absolute, Type::U64)?, None), 0),
@@ -125,117 +230,27 @@ impl<'a> Builder<'a> {
             offset,
         })
     }
-
-    pub(super) fn texture(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
-        // The format of the texture, not the instruction, decides what the results hold.
-        let (_, ty) = (instruction.ty()?, instruction.ty()?);
-        instruction.ignore(&["v4", "base"]);
-        let (dst, at, level) = match (instruction.has("level"), instruction.operands) {
-            (false, [dst, at]) => (dst, at, None),
-            (true, [dst, at, level]) => (dst, at, Some(self.source(level, Type::F32)?)),
-            _ => return Err(Reject::Unsupported),
-        };
-        let values = vector(self.destinations(dst)?, 4)?;
-        self.image(
-            instruction,
-            ImageAccess::Texture {
-                integer_coordinates: !ty.is_float(),
-                level,
-            },
-            at,
-            ty,
-            values,
-        )
-    }
-
-    pub(super) fn surface(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
-        let (store, ty, lanes) = (
-            instruction.opcode == "sust",
-            instruction.ty()?,
-            lanes(instruction),
-        );
-        instruction.ignore(HINTS);
-        instruction.ignore(&["b"]);
-        let outside = match instruction.one_of(&["trap", "clamp", "zero"]) {
-            Some("clamp") => Outside::Clamp,
-            Some("zero") => Outside::Zero,
-            _ => Outside::Trap,
-        };
-        if lanes * ty.bytes() > 16 {
-            return Err(Reject::Unsupported);
-        }
-        let [first, second] = instruction.operands()?;
-        let (at, values) = if store {
-            (first, self.sources(elements(second), ty)?)
-        } else {
-            (second, self.destinations(first)?)
-        };
-        self.image(
-            instruction,
-            ImageAccess::Surface { store, ty, outside },
-            at,
-            Type::S32,
-            vector(values, lanes)?,
-        )
-    }
-
-    /// Emits an access at `[handle, {coordinates}]`, whose coordinates have the type `ty`.
-    fn image(
-        &mut self,
-        instruction: &mut Instruction<'_, 'a>,
-        access: ImageAccess,
-        at: &Operand<'a>,
-        ty: Type,
-        values: Vec<Reg>,
-    ) -> Lowered {
-        let (layered, axes) = match instruction.one_of(&["1d", "2d", "3d", "a1d", "a2d"]) {
-            Some("1d") => (false, 1),
-            Some("2d") => (false, 2),
-            Some("3d") => (false, 3),
-            Some("a1d") => (true, 1),
-            Some("a2d") => (true, 2),
-            _ => return Err(Reject::Unsupported),
-        };
-        let [handle, coordinates] = brackets(at)? else {
-            return Err(Reject::Unsupported);
-        };
-        let coordinates = elements(coordinates).get(..axes + usize::from(layered));
-        let mut coordinates = self.sources(
-            coordinates.ok_or(Reject::Malformed("too few coordinates".into()))?,
-            ty,
-        )?;
-        let layer = layered.then(|| coordinates.remove(0));
-        let handle = self.source(handle, Type::U64)?;
-        self.emit(Op::Image(Box::new(ImageOp {
-            access,
-            handle,
-            coordinates,
-            layer,
-            values,
-        })));
-        Ok(())
-    }
 }
 
-fn brackets<'i, 'a>(operand: &'i Operand<'a>) -> Lowered<&'i [Operand<'a>]> {
+pub fn brackets<'i, 'a>(operand: &'i Operand<'a>) -> Lowered<&'i [Operand<'a>]> {
     match operand {
         Operand::Brackets(inner) => Ok(inner),
         _ => Err(Reject::Malformed("expected an address in brackets".into())),
     }
 }
 
-fn space(instruction: &mut Instruction<'_, '_>) -> Space {
+pub fn space(instruction: &mut Instruction<'_, '_>) -> Space {
     let named = |name| match name {
         "global" | "const" => Some(Space::Global),
-        "shared" | "shared::cta" => Some(Space::Shared),
+        "shared" | "shared::cta" | "shared::cluster" => Some(Space::Shared),
         "local" => Some(Space::Local),
-        "param" | "param::entry" => Some(Space::Param),
+        "param" | "param::entry" | "param::func" => Some(Space::Param),
         _ => None,
     };
     instruction.find(named).unwrap_or(Space::Generic)
 }
 
-fn lanes(instruction: &mut Instruction<'_, '_>) -> usize {
+pub fn lanes(instruction: &mut Instruction<'_, '_>) -> usize {
     [("v2", 2), ("v4", 4), ("v8", 8)]
         .into_iter()
         .find(|v| instruction.has(v.0))
@@ -243,7 +258,7 @@ fn lanes(instruction: &mut Instruction<'_, '_>) -> usize {
 }
 
 /// Checks that there are as many registers as the instruction has lanes.
-fn vector(registers: Vec<Reg>, lanes: usize) -> Lowered<Vec<Reg>> {
+pub fn vector(registers: Vec<Reg>, lanes: usize) -> Lowered<Vec<Reg>> {
     if registers.len() != lanes {
         return Err(Reject::Malformed(format!(
             "{} registers instead of {lanes}",
@@ -258,6 +273,13 @@ fn update(name: &str, ty: Type) -> Option<Function> {
     Some(match name {
         "add" | "min" | "max" | "and" | "or" | "xor" => functions::lookup(name, "", ty)?.0,
         "exch" => |_, new, _| new,
+        "cas" if ty == Type::U16 => |old, expected, new| {
+            if old as u16 == expected as u16 {
+                new
+            } else {
+                old
+            }
+        },
         "cas" if ty == Type::U32 => |old, expected, new| {
             if old as u32 == expected as u32 {
                 new

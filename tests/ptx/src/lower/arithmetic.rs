@@ -1,48 +1,54 @@
 //! Lowers the instructions that compute one register from others.
 
 use super::instruction::{Instruction, Lowered, Reject};
+use super::small::Small;
 use super::{Builder, functions};
-use crate::code::{Reg, Type};
+use crate::code::{Function, Op, Reg, Type};
+use crate::parse::tokens::Operand;
 
 /// The modifiers that choose among an opcode's functions.
-const MODES: &[&str] = &[
-    "lo",
-    "hi",
-    "wide",
-    "l",
-    "r",
-    "wrap",
-    "clamp",
-    "shiftamt",
-    "rm",
-    "rp",
-    "finite",
-    "infinite",
-    "number",
-    "notanumber",
-];
+const MODES: &str = "lo hi wide l r wrap clamp shiftamt rz rm rp finite infinite number notanumber normal \
+    subnormal NaN xorsign abs f4e b4e rc8 ecl ecr rc16";
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'_, 'a> {
     pub(super) fn arithmetic(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
+        instruction.ignore(&["rn", "approx", "full"]);
+        let is_mode = |name| MODES.split(' ').find(|&mode| mode == name);
+        let mut mode = std::iter::from_fn(|| instruction.find(is_mode))
+            .collect::<Vec<_>>()
+            .join(".");
+        if let Some(small) = instruction.find(Small::named) {
+            return self.small_arithmetic(instruction, small, &mode);
+        } else if let Some(name) = instruction.one_of(&["u16x2", "s16x2"]) {
+            return self.paired_integers(
+                instruction,
+                if name == "u16x2" {
+                    Type::U16
+                } else {
+                    Type::S16
+                },
+            );
+        }
         let ty = instruction.ty()?;
+        let carries = instruction.has("cc");
         match instruction.opcode {
             "bfi" => return self.insert_bits(instruction, ty),
             "lop3" => return self.truth_table(instruction, ty),
-            _ => instruction.ignore(&["rn", "approx", "full"]),
+            "slct" => return self.select_by_sign(instruction, ty),
+            opcode if carries || matches!(opcode, "addc" | "subc" | "madc") => {
+                return self.with_carry(instruction, ty, &mode, carries);
+            }
+            _ => {}
         }
-        let mode = std::iter::from_fn(|| instruction.one_of(MODES))
-            .collect::<Vec<_>>()
-            .join(".");
+        if !ty.is_float()
+            && let Some(limit) = instruction.one_of(&["sat", "relu"])
+        {
+            mode.push_str(limit);
+        }
         let (function, count) =
             functions::lookup(instruction.opcode, &mode, ty).ok_or(Reject::Unsupported)?;
         let (flush, saturate) = (instruction.has("ftz"), instruction.has("sat"));
-        // An unknown modifier may bring operands of its own.
-        instruction.finish()?;
-        if instruction.operands.len() != count + 1 {
-            return Err(instruction.wrong_count(count + 1));
-        }
-        let dst = self.destination(&instruction.operands[0])?;
-        let mut sources = self.sources(&instruction.operands[1..], ty)?;
+        let (dst, mut sources) = self.operands_of(instruction, count, ty)?;
         if flush {
             self.flush(&mut sources, ty)?;
         }
@@ -56,10 +62,28 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    pub(super) fn setp(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
-        let ty = instruction.ty()?;
+    /// Lowers `setp`, whose results are predicates, and `set`, whose result is a number.
+    pub(super) fn compare(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
+        // The bits that stand for true, in one lane of the result.
+        let truth = match instruction.opcode {
+            "set" => instruction.find(|name| match name.trim_end_matches("x2") {
+                "u16" | "s16" | "u32" | "s32" => Some(u32::MAX.into()),
+                "f16" => Some(0x3c00),
+                "bf16" => Some(0x3f80),
+                "f32" => Some(1_f32.to_bits().into()),
+                _ => None,
+            }),
+            _ => None,
+        };
+        let small = instruction.find(Small::named);
+        let ty = if small.is_some() {
+            Type::F64
+        } else {
+            instruction.ty()?
+        };
         let function = functions::comparison(ty).ok_or(Reject::Unsupported)?;
         let outcomes = instruction.find(outcomes).ok_or(Reject::Unsupported)?;
+        let (outcomes, flush) = (self.constant(outcomes), instruction.has("ftz"));
         let combine = instruction
             .find(|name| functions::lookup(name, "", Type::Pred).filter(|found| found.1 == 2));
         let (dst, operands, other) = match (combine, instruction.operands) {
@@ -71,19 +95,87 @@ impl<'a> Builder<'a> {
             ),
             _ => return Err(instruction.wrong_count(3 + usize::from(combine.is_some()))),
         };
-        let dst = self.destination(dst)?;
         let mut sources = self.sources(operands, ty)?;
-        if instruction.has("ftz") {
-            self.flush(&mut sources, ty)?;
-        }
-        sources.push(self.constant(outcomes));
-        match other {
-            None => self.compute_into(dst, function, &sources),
-            Some((combine, other)) => {
-                let result = self.compute(function, &sources);
-                self.compute_into(dst, combine, &[result, other]);
+        let mut results = Vec::new();
+        if let Some(small) = small {
+            for lane in 0..small.lanes {
+                let [a, b] = [sources[0], sources[1]].map(|src| {
+                    let value = self.lane(small, src, lane, flush);
+                    self.widen(small, value)
+                });
+                results.push(self.compute(function, &[a, b, outcomes]));
             }
+        } else {
+            if flush {
+                self.flush(&mut sources, ty)?;
+            }
+            sources.push(outcomes);
+            if let (None, None, Operand::Name(..)) = (truth, other, dst) {
+                let dst = self.destination(dst)?;
+                self.compute_into(dst, function, &sources);
+                return Ok(());
+            }
+            results.push(self.compute(function, &sources));
         }
+        if let (&[result], Operand::Pair(..)) = (&results[..], dst) {
+            results.push(self.compute(|a, _, _| a ^ 1, &[result]));
+        }
+        if let Some((combine, other)) = other {
+            results
+                .iter()
+                .for_each(|&result| self.compute_into(result, combine, &[result, other]));
+        }
+        let dst = self.destination_pair(dst)?;
+        if let Some(truth) = truth {
+            let truth = self.constant(truth);
+            results.iter().for_each(|&result| {
+                self.compute_into(result, |a, truth, _| a * truth, &[result, truth])
+            });
+            self.join_lanes(dst[0], 32 / results.len() as u64, &results);
+        } else {
+            dst.into_iter()
+                .zip(results)
+                .for_each(|(dst, src)| self.emit(Op::Move { dst, src }));
+        }
+        Ok(())
+    }
+
+    /// Lowers the additions that make wider numbers from several registers.
+    fn with_carry(
+        &mut self,
+        instruction: &Instruction<'_, 'a>,
+        ty: Type,
+        mode: &str,
+        carries: bool,
+    ) -> Lowered {
+        let opcode = instruction.opcode.trim_end_matches('c');
+        let (dst, mut sources) =
+            self.operands_of(instruction, 2 + usize::from(opcode == "mad"), ty)?;
+        if opcode == "mad" {
+            let (product, _) = functions::lookup("mul", mode, ty).ok_or(Reject::Unsupported)?;
+            sources = vec![self.compute(product, &sources), sources[2]];
+        }
+        sources.push(if opcode == instruction.opcode {
+            self.constant(0)
+        } else {
+            self.carry
+        });
+        let [result, carry] = functions::carrying(opcode, ty).ok_or(Reject::Unsupported)?;
+        let src = self.compute(result, &sources);
+        if carries {
+            self.compute_into(self.carry, carry, &sources);
+        }
+        self.emit(Op::Move { dst, src });
+        Ok(())
+    }
+
+    fn select_by_sign(&mut self, instruction: &mut Instruction<'_, 'a>, ty: Type) -> Lowered {
+        let function: Function = match instruction.ty()? {
+            Type::F32 => |a, b, c| if functions::single(c) >= 0.0 { a } else { b },
+            _ => |a, b, c| if c as i32 >= 0 { a } else { b },
+        };
+        let (dst, sources) = self.operands_of(instruction, 3, ty)?;
+        self.compute_into(dst, function, &sources);
         Ok(())
     }
 
@@ -103,19 +195,25 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// The destination and the sources of an instruction that reads four operands.
-    fn four_operands(
+    /// The destination and the `count` sources of an instruction whose modifiers are all used up.
+    pub(super) fn operands_of(
         &mut self,
         instruction: &Instruction<'_, 'a>,
+        count: usize,
         ty: Type,
     ) -> Lowered<(Reg, Vec<Reg>)> {
+        // An unknown modifier may bring operands of its own.
         instruction.finish()?;
-        let [dst, sources @ ..] = instruction.operands::<5>()?;
-        Ok((self.destination(dst)?, self.sources(sources, ty)?))
+        match instruction.operands {
+            [dst, sources @ ..] if sources.len() == count => {
+                Ok((self.destination(dst)?, self.sources(sources, ty)?))
+            }
+            _ => Err(instruction.wrong_count(count + 1)),
+        }
     }
 
     fn insert_bits(&mut self, instruction: &Instruction<'_, 'a>, ty: Type) -> Lowered {
-        let (dst, src) = self.four_operands(instruction, ty)?;
+        let (dst, src) = self.operands_of(instruction, 4, ty)?;
         let mask = self.compute(
             |position, length, _| {
                 (!u64::MAX.unbounded_shl(length as u8 as u32)).unbounded_shl(position as u8 as u32)
@@ -135,7 +233,7 @@ impl<'a> Builder<'a> {
     }
 
     fn truth_table(&mut self, instruction: &Instruction<'_, 'a>, ty: Type) -> Lowered {
-        let (dst, src) = self.four_operands(instruction, ty)?;
+        let (dst, src) = self.operands_of(instruction, 4, ty)?;
         // A function reads three registers, so the table rides above the 32 bits of the third.
         let packed = self.compute(|c, table, _| u64::from(c as u32) | (table << 32), &src[2..]);
         let function = |a: u64, b: u64, c: u64| {
@@ -151,7 +249,7 @@ impl<'a> Builder<'a> {
 }
 
 /// The outcomes for which a comparison holds, as [`functions::comparison`] takes them.
-fn outcomes(name: &str) -> Option<u64> {
+pub fn outcomes(name: &str) -> Option<u64> {
     const UNORDERED: u64 = 0b1000;
     let (name, unordered) = name
         .strip_suffix('u')

@@ -1,5 +1,6 @@
 //! What the arithmetic instructions compute, for each type.
 
+use super::rounding;
 use crate::code::{Function, Type};
 
 /// The function for an integer type, in whose body `T` is that type and `W` the one twice as wide.
@@ -110,8 +111,40 @@ fn of_integers(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> 
         ("abs", "") => integer!(ty, |a| (a as T).abs_diff(0)),
         ("min", "") => integer!(ty, |a, b| (a as T).min(b as T)),
         ("max", "") => integer!(ty, |a, b| (a as T).max(b as T)),
+        ("min", "relu") => integer!(ty, |a, b| (a as T).min(b as T).max(Default::default())),
+        ("max", "relu") => integer!(ty, |a, b| (a as T).max(b as T).max(Default::default())),
+        ("add", "sat") => integer!(ty, |a, b| (a as T).saturating_add(b as T)),
+        ("sub", "sat") => integer!(ty, |a, b| (a as T).saturating_sub(b as T)),
+        ("sad", "") => integer!(ty, |a, b, c| ((a as T).abs_diff(b as T) as T)
+            .wrapping_add(c as T)),
+        ("mul24", "lo") => integer!(ty, |a, b| ((a as T) << 8 >> 8) as W
+            * ((b as T) << 8 >> 8) as W),
+        ("mul24", "hi") => integer!(ty, |a, b| (((a as T) << 8 >> 8) as W
+            * ((b as T) << 8 >> 8) as W)
+            >> 16),
+        ("mad24", "lo") => integer!(ty, |a, b, c| (((a as T) << 8 >> 8) as W
+            * ((b as T) << 8 >> 8) as W)
+            .wrapping_add(c as W)),
         _ => return None,
     })
+}
+
+/// For operands and a carry, the result and the new carry.
+pub fn carrying(opcode: &str, ty: Type) -> Option<[Function; 2]> {
+    let carry: Function = match (opcode, ty.bytes()) {
+        ("add" | "mad", 4) => |a, b, c| (u64::from(a as u32) + u64::from(b as u32) + c) >> 32,
+        ("add" | "mad", 8) => {
+            |a, b, c| ((u128::from(a) + u128::from(b) + u128::from(c)) >> 64) as u64
+        }
+        ("sub", 4) => |a, b, c| (u64::from(a as u32) < u64::from(b as u32) + c).into(),
+        ("sub", 8) => |a, b, c| (u128::from(a) < u128::from(b) + u128::from(c)).into(),
+        _ => return None,
+    };
+    let result: Function = match opcode {
+        "sub" => |a, b, c| a.wrapping_sub(b).wrapping_sub(c),
+        _ => |a, b, c| a.wrapping_add(b).wrapping_add(c),
+    };
+    Some([result, carry])
 }
 
 fn of_bits(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> {
@@ -126,16 +159,23 @@ fn of_bits(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> {
         ("popc", "") => integer!(ty, |a| (a as T).count_ones()),
         ("clz", "") => integer!(ty, |a| (a as T).leading_zeros()),
         ("brev", "") => integer!(ty, |a| (a as T).reverse_bits()),
-        ("bfind", "") if !ty.is_signed() => {
-            integer!(ty, |a| (a as T).checked_ilog2().unwrap_or(!0))
-        }
-        ("bfind", "shiftamt") if !ty.is_signed() => {
-            integer!(ty, |a| if a as T == 0 {
-                !0
-            } else {
-                (a as T).leading_zeros()
-            })
-        }
+        ("bfind", "") => integer!(ty, |a| highest_bit(a as T as i128).unwrap_or(!0)),
+        ("bfind", "shiftamt") => integer!(ty, |a| highest_bit(a as T as i128)
+            .map_or(!0, |bit| T::BITS - 1 - bit)),
+        ("bmsk", "wrap") => (|a, b, _| ((1 << (b & 31)) - 1) << (a & 31), 2),
+        ("bmsk", "clamp") => (
+            |a, b, _| ((1 << (b as u32).min(32)) - 1) << (a as u32).min(32),
+            2,
+        ),
+        ("szext", "wrap") => integer!(ty, |a, b| {
+            let above = 32 - (b as u32 & 31);
+            (a as T).unbounded_shl(above).unbounded_shr(above)
+        }),
+        ("szext", "clamp") => integer!(ty, |a, b| {
+            let above = 32_u32.saturating_sub(b as u32);
+            (a as T).unbounded_shl(above).unbounded_shr(above)
+        }),
+        ("fns", "") => (nth_set_bit, 3),
         ("bfe", "") => integer!(ty, |a, position, length| {
             let above = T::BITS.saturating_sub(length as u8 as u32);
             (a as T)
@@ -144,6 +184,21 @@ fn of_bits(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> {
                 .unbounded_shr(above)
         }),
         ("prmt", "") => (permute, 3),
+        ("prmt", "f4e") => (|a, b, c| permute(a, b, 0x3210 + 0x1111 * (c & 3)), 3),
+        ("prmt", "b4e") => (
+            |a, b, c| permute(a, b, (0x5670 + 0x1111 * (c & 3)) & 0x7777),
+            3,
+        ),
+        ("prmt", "rc8") => (|a, b, c| permute(a, b, 0x1111 * (c & 3)), 3),
+        ("prmt", "ecl") => (
+            |a, b, c| permute(a, b, [0x3210, 0x3211, 0x3222, 0x3333][c as usize & 3]),
+            3,
+        ),
+        ("prmt", "ecr") => (
+            |a, b, c| permute(a, b, [0x0000, 0x1110, 0x2210, 0x3210][c as usize & 3]),
+            3,
+        ),
+        ("prmt", "rc16") => (|a, b, c| permute(a, b, 0x1010 + 0x2222 * (c & 1)), 3),
         _ => return None,
     })
 }
@@ -155,18 +210,41 @@ fn of_floats(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> {
         ("mul", "") => float!(ty, |a, b| a * b),
         ("div", "") => float!(ty, |a, b| a / b),
         ("fma" | "mad", "") => float!(ty, |a, b, c| a.mul_add(b, c)),
-        ("fma", "rm") if ty == Type::F32 => (
-            |a, b, c| fma_down(single(a), single(b), single(c)).bits(),
-            3,
-        ),
-        ("fma", "rp") if ty == Type::F32 => (
-            |a, b, c| (-fma_down(-single(a), single(b), -single(c))).bits(),
-            3,
-        ),
         ("neg", "") => float!(ty, |a| -a),
         ("abs", "") => float!(ty, |a| a.abs()),
-        ("min", "") => float!(ty, |a, b| a.min(b)),
-        ("max", "") => float!(ty, |a, b| a.max(b)),
+        // Of two zeros, the negative one is less.
+        ("min", "") => float!(
+            ty,
+            |a, b| if a == b && a.is_sign_negative() || a < b || b.is_nan() {
+                a
+            } else {
+                b
+            }
+        ),
+        ("max", "") => float!(
+            ty,
+            |a, b| if a == b && a.is_sign_positive() || a > b || b.is_nan() {
+                a
+            } else {
+                b
+            }
+        ),
+        ("min", "NaN") => float!(
+            ty,
+            |a, b| if a == b && a.is_sign_negative() || a < b || a.is_nan() {
+                a
+            } else {
+                b
+            }
+        ),
+        ("max", "NaN") => float!(
+            ty,
+            |a, b| if a == b && a.is_sign_positive() || a > b || a.is_nan() {
+                a
+            } else {
+                b
+            }
+        ),
         ("copysign", "") => float!(ty, |a, b| b.copysign(a)),
         ("rcp", "") => float!(ty, |a| a.recip()),
         ("sqrt", "") => float!(ty, |a| a.sqrt()),
@@ -180,7 +258,9 @@ fn of_floats(opcode: &str, mode: &str, ty: Type) -> Option<(Function, usize)> {
         ("testp", "infinite") => float!(ty, u64::from, |a| a.is_infinite()),
         ("testp", "number") => float!(ty, u64::from, |a| !a.is_nan()),
         ("testp", "notanumber") => float!(ty, u64::from, |a| a.is_nan()),
-        _ => return None,
+        ("testp", "normal") => float!(ty, u64::from, |a| a.is_normal() || a == 0.0),
+        ("testp", "subnormal") => float!(ty, u64::from, |a| a.is_subnormal()),
+        _ => return rounding::lookup(opcode, mode, ty),
     })
 }
 
@@ -189,6 +269,7 @@ pub fn adjustment(modifier: &str, ty: Type) -> Option<Function> {
     let (function, _) = match modifier {
         "ftz" => float!(ty, |a| if a.is_subnormal() { a * 0.0 } else { a }),
         "sat" => float!(ty, |a| if a > 0.0 { a.min(1.0) } else { 0.0 }),
+        "relu" => float!(ty, |a| if a <= 0.0 { 0.0 } else { a }),
         "rni" => float!(ty, |a| a.round_ties_even()),
         "rzi" => float!(ty, |a| a.trunc()),
         "rmi" => float!(ty, |a| a.floor()),
@@ -230,17 +311,19 @@ fn permute(low: u64, high: u64, selectors: u64) -> u64 {
     u32::from_le_bytes(picked).into()
 }
 
-/// `a * b + c` rounded towards negative infinity, which `expf` relies on.
-fn fma_down(a: f32, b: f32, c: f32) -> f32 {
-    // The product is exact in an `f64`, and `lost` is exactly what rounding the sum drops.
-    let (product, addend) = (f64::from(a) * f64::from(b), f64::from(c));
-    let sum = product + addend;
-    let part = sum - product;
-    let lost = (product - (sum - part)) + (addend - part);
-    let nearest = sum as f32;
-    if (sum - f64::from(nearest)) + lost < 0.0 {
-        nearest.next_down()
-    } else {
-        nearest
-    }
+/// The highest bit that differs from the sign.
+fn highest_bit(value: i128) -> Option<u32> {
+    value.max(!value).checked_ilog2()
+}
+
+/// The set bit of `mask` that is number `offset` from the bit `base` on, upwards or downwards.
+fn nth_set_bit(mask: u64, base: u64, offset: u64) -> u64 {
+    let (base, offset) = (base & 31, offset as i32);
+    let is_set = |bit: &u64| mask >> bit & 1 == 1;
+    let found = match offset.unsigned_abs() as usize {
+        0 => Some(base).filter(is_set),
+        count if offset > 0 => (base..32).filter(is_set).nth(count - 1),
+        count => (0..=base).rev().filter(is_set).nth(count - 1),
+    };
+    found.unwrap_or(u64::MAX)
 }

@@ -4,13 +4,12 @@ use crate::code::Type;
 use crate::parse::tokens::Operand;
 
 /// Every opcode that has no lowering of its own, to tell a misspelling from a gap in the interpreter.
-const OPCODES: &str = "abs activemask add addc alloca and applypriority bfe bfi bfind bmsk brev brkpt brx call \
-    clusterlaunchcontrol clz cnot copysign cos cp createpolicy discard div dp2a dp4a elect ex2 fma fns \
-    getctarank griddepcontrol isspacep istypep ldmatrix lg2 lop3 mad mad24 madc mapa match max mbarrier min mma \
-    movmatrix mul mul24 multimem neg not or pmevent popc prmt rcp redux rem rsqrt sad selp set setmaxnreg shf \
-    shl shr sin slct sqrt stackrestore stacksave stmatrix sub subc suq sured szext tanh tcgen05 tensormap testp \
-    tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 \
-    vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma xor";
+const OPCODES: &str = "abs add addc and bfe bfi bfind bmsk brev clusterlaunchcontrol clz cnot copysign cos div \
+    ex2 fma fns istypep ldmatrix lg2 lop3 mad mad24 madc max min mma movmatrix mul mul24 \
+    multimem neg not or popc prmt rcp rem rsqrt sad selp shf shl shr sin slct sqrt \
+    stackrestore stacksave stmatrix sub subc suq sured szext tanh tcgen05 tensormap testp tld4 \
+    txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin \
+    vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma xor";
 
 /// Why an instruction has no operations.
 pub enum Reject {
@@ -88,6 +87,13 @@ impl<'i, 'a> Instruction<'i, 'a> {
     pub fn ignore(&mut self, names: &[&str]) {
         self.modifiers
             .retain(|name| !names.contains(&name.split("::").next().unwrap_or(name)));
+    }
+
+    /// Uses up a cache hint, and the last operand, which is its policy.
+    pub fn drop_cache_policy(&mut self) {
+        if let (true, [operands @ .., _]) = (self.has("L2::cache_hint"), self.operands) {
+            self.operands = operands;
+        }
     }
 
     pub fn ignore_all(&mut self) {

@@ -1,41 +1,44 @@
-//! Turns a kernel's statements into [`Code`](crate::code::Code): names, registers and control flow.
+//! Turns a function's statements into a [`Routine`]: names, registers and control flow.
 
 mod access;
 mod arithmetic;
+mod asynchronous;
+mod barriers;
+mod calls;
 mod convert;
 mod functions;
+mod images;
 mod instruction;
 mod operands;
+mod packed;
+mod rounding;
+mod small;
 mod warp;
 
 use std::collections::HashMap;
 
 use self::instruction::{Instruction, Lowered, Reject};
-use crate::code::{Function, Initial, Op, Reg};
+use crate::code::{Extent, Function, Initial, Op, Reg, Routine, Service, ServiceOp};
+use crate::link::Linker;
 use crate::parse::tokens::{Operand, Parsed};
-use crate::{Kernel, ParseError};
+use crate::{Param, ParseError};
 
 /// What a name stands for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Symbol {
     Register(Reg),
     /// The index of the operation that it marks.
     Label(usize),
     /// The index of the module's global.
     Global(usize),
-    /// Shared memory that the kernel has not used yet. Without a size it is the dynamic part.
-    Shared {
-        size: Option<usize>,
-        align: usize,
-    },
-    /// An offset in shared memory.
-    PlacedShared(usize),
-    /// An offset in local memory.
-    Local(usize),
-    /// An offset in the parameters.
+    /// The index of the module's shared variable.
+    Shared(usize),
+    /// The index of the module's routine.
+    Routine(usize),
+    /// A place in the frame: a local variable, or a parameter of a device function or of a call.
+    Local(Param),
+    /// An offset in a kernel's parameters.
     Param(usize),
-    /// A function, or an argument of a call. An instruction that uses it is not implemented.
-    Opaque,
 }
 
 /// The names of one scope.
@@ -47,53 +50,61 @@ struct Scope<'a> {
     symbols: Symbols<'a>,
     /// `%r<5>` declares `%r0` to `%r4`. Each gets its register when first used.
     families: HashMap<&'a str, u32>,
+    /// The registers and families that hold predicates.
+    predicates: Vec<&'a str>,
     /// The branches that still lack a target: the operation, the label and the line.
     branches: Vec<(usize, &'a str, u32)>,
 }
 
-/// A kernel in the making.
-pub struct Builder<'a> {
+/// A routine in the making.
+pub struct Builder<'l, 'a> {
     /// The line of the current statement.
     pub line: u32,
-    kernel: Kernel,
-    /// From the module's scope inwards. The module's is never closed.
+    linker: &'l mut Linker<'a>,
+    routine: Routine,
+    /// The packed parameters, if it is a kernel.
+    kernel_params: Option<Extent>,
+    /// From the scope of the parameters inwards. That one is never closed.
     scopes: Vec<Scope<'a>>,
     constants: HashMap<Initial, Reg>,
-    dynamic_shared_align: usize,
+    /// The lists of labels for `brx`.
+    targets: HashMap<&'a str, Vec<&'a str>>,
+    /// The results that are declared as registers, and where the caller finds them.
+    result_registers: Vec<(Reg, Param)>,
+    carry: Reg,
 }
 
-impl<'a> Builder<'a> {
-    /// Begins a body, in which the module's names and the parameters are `symbols`.
-    pub fn new(kernel: Kernel, symbols: Symbols<'a>) -> Self {
-        let scopes = vec![
-            Scope {
-                symbols,
-                ..Scope::default()
+impl<'l, 'a> Builder<'l, 'a> {
+    pub fn new(linker: &'l mut Linker<'a>, line: u32, is_kernel: bool) -> Self {
+        let mut builder = Self {
+            line,
+            linker,
+            routine: Routine {
+                is_kernel,
+                ..Routine::default()
             },
-            Scope::default(),
-        ];
-        Self {
-            line: 0,
-            kernel,
-            scopes,
+            kernel_params: is_kernel.then(Extent::default),
+            scopes: vec![Scope::default()],
             constants: HashMap::new(),
-            dynamic_shared_align: 1,
-        }
+            targets: HashMap::new(),
+            result_registers: Vec::new(),
+            carry: 0,
+        };
+        // The first register is `FRAME`.
+        builder.temporary();
+        builder.carry = builder.temporary();
+        builder
     }
 
-    pub fn finish(mut self) -> Parsed<Kernel> {
+    pub fn finish(mut self) -> Parsed<Routine> {
         if let Some(&(_, label, line)) = self.scope().branches.first() {
             return Err(ParseError {
                 line,
                 message: format!("unknown label '{label}'"),
             });
         }
-        self.emit(Op::Exit);
-        self.kernel.shared_bytes = self
-            .kernel
-            .shared_bytes
-            .next_multiple_of(self.dynamic_shared_align);
-        Ok(self.kernel)
+        self.leave();
+        Ok(self.routine)
     }
 
     pub fn open_scope(&mut self) {
@@ -112,13 +123,10 @@ impl<'a> Builder<'a> {
         self.scopes.len() > 1
     }
 
-    pub fn declare(&mut self, name: &'a str, symbol: Symbol) -> Parsed<()> {
+    fn declare(&mut self, name: &'a str, symbol: Symbol) -> Parsed<()> {
         match self.scope().symbols.insert(name, symbol) {
             None => Ok(()),
-            Some(_) => Err(ParseError {
-                line: self.line,
-                message: format!("'{name}' is defined twice"),
-            }),
+            Some(_) => Err(ParseError::defined_twice(name, self.line)),
         }
     }
 
@@ -131,12 +139,27 @@ impl<'a> Builder<'a> {
         self.scope().families.insert(prefix, count);
     }
 
+    /// Notes that a register, or a family of them, holds predicates.
+    pub fn declare_predicate(&mut self, name: &'a str) {
+        self.scope().predicates.push(name);
+    }
+
     pub fn declare_label(&mut self, name: &'a str) -> Parsed<()> {
         self.declare(name, Symbol::Label(self.here()))
     }
 
-    pub fn allocate_local(&mut self, size: usize, align: usize) -> Symbol {
-        Symbol::Local(allocate(&mut self.kernel.local_bytes, size, align))
+    pub fn declare_targets(&mut self, name: &'a str, labels: Vec<&'a str>) {
+        self.targets.insert(name, labels);
+    }
+
+    pub fn declare_local(&mut self, name: &'a str, extent: Extent) -> Parsed<()> {
+        let place = self.routine.frame.append(extent);
+        self.declare(name, Symbol::Local(place))
+    }
+
+    pub fn declare_shared(&mut self, name: &'a str, extent: Extent) -> Parsed<()> {
+        self.linker.shared.push(extent);
+        self.declare(name, Symbol::Shared(self.linker.shared.len() - 1))
     }
 
     /// Adds an instruction. A guard is a predicate's name, after the value for which the instruction runs.
@@ -174,13 +197,7 @@ impl<'a> Builder<'a> {
             let [Operand::Name(label, 0)] = instruction.operands()? else {
                 return Err(Reject::Malformed("expected a label".into()));
             };
-            let line = self.line;
-            self.scope().branches.push((branch, label, line));
-            self.emit(Op::Branch {
-                predicate,
-                when,
-                target: branch,
-            });
+            self.branch(predicate, when, label);
             return Ok(());
         }
         if guard.is_some() {
@@ -196,7 +213,8 @@ impl<'a> Builder<'a> {
             .and_then(|()| instruction.finish())
         {
             Err(Reject::Unsupported) => {
-                self.kernel.code.ops.truncate(start);
+                self.routine.ops.truncate(start);
+                self.scope().branches.retain(|branch| branch.0 < start);
                 self.emit(Op::Unsupported {
                     line: self.line,
                     instruction: instruction.name.into(),
@@ -212,49 +230,94 @@ impl<'a> Builder<'a> {
 
     fn lower(&mut self, instruction: &mut Instruction<'_, 'a>) -> Lowered {
         match instruction.opcode {
-            "ret" | "exit" => {
+            "ret" => {
                 instruction.ignore(&["uni"]);
-                self.emit(Op::Exit);
+                self.leave();
             }
-            "trap" => self.emit(Op::Trap),
-            // One thread runs at a time, and the clocks need no waiting for.
-            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" => instruction.ignore_all(),
+            "exit" => self.emit(Op::Exit),
+            "trap" | "brkpt" => self.emit(Op::Trap),
+            "call" => self.call(instruction)?,
+            "brx" => self.indexed_branch(instruction)?,
+            "alloca" => self.alloca(instruction)?,
+            // One thread runs at a time, there are no caches, and kernels do not overlap.
+            "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard"
+            | "createpolicy" | "griddepcontrol" | "setmaxnreg" | "pmevent" => {
+                instruction.ignore_all()
+            }
+            "nanosleep" => {
+                instruction.ignore_all();
+                self.emit(Op::Poll);
+            }
             "mov" => self.mov(instruction)?,
             "cvt" => self.cvt(instruction)?,
             "cvta" => self.cvta(instruction)?,
-            "setp" => self.setp(instruction)?,
+            "isspacep" => self.isspacep(instruction)?,
+            "mapa" => self.mapa(instruction)?,
+            "getctarank" => self.getctarank(instruction)?,
+            "setp" | "set" => self.compare(instruction)?,
             "ld" | "ldu" | "st" => self.load_or_store(instruction)?,
             "atom" | "red" => self.atomic(instruction)?,
+            "cp" => self.copy_async(instruction)?,
             "tex" => self.texture(instruction)?,
             "suld" | "sust" => self.surface(instruction)?,
             "bar" | "barrier" => self.barrier(instruction)?,
+            "mbarrier" => self.mbarrier(instruction)?,
             "shfl" => self.shuffle(instruction)?,
             "vote" => self.vote(instruction)?,
+            "match" => self.match_lanes(instruction)?,
+            "redux" => self.reduce(instruction)?,
+            "elect" => self.elect(instruction)?,
+            "activemask" => self.active_mask(instruction)?,
+            "dp4a" | "dp2a" => self.dot_product(instruction)?,
+            opcode if opcode.starts_with('v') && instruction.exists() => self.video(instruction)?,
             _ if instruction.exists() => self.arithmetic(instruction)?,
             _ => return Err(Reject::Malformed("unknown instruction".into())),
         }
         Ok(())
     }
 
+    fn branch(&mut self, predicate: Reg, when: bool, label: &'a str) {
+        let (target, line) = (self.here(), self.line);
+        self.scope().branches.push((target, label, line));
+        self.emit(Op::Branch {
+            predicate,
+            when,
+            target,
+        });
+    }
+
+    /// Emits a service, and returns the register of its result.
+    fn service(&mut self, service: Service, operands: &[Reg], instruction: &str) -> Reg {
+        let dst = self.temporary();
+        self.emit(Op::Service(Box::new(ServiceOp {
+            service,
+            dst,
+            operands: operands.to_vec(),
+            line: self.line,
+            instruction: instruction.into(),
+        })));
+        dst
+    }
+
     fn scope(&mut self) -> &mut Scope<'a> {
         self.scopes
             .last_mut()
-            .expect("the module's scope stays open")
+            .expect("the scope of the parameters stays open")
     }
 
     /// The index of the next operation.
     fn here(&self) -> usize {
-        self.kernel.code.ops.len()
+        self.routine.ops.len()
     }
 
     fn aim(&mut self, branch: usize, at: usize) {
-        if let Op::Branch { target, .. } = &mut self.kernel.code.ops[branch] {
+        if let Op::Branch { target, .. } = &mut self.routine.ops[branch] {
             *target = at;
         }
     }
 
     fn emit(&mut self, op: Op) {
-        self.kernel.code.ops.push(op);
+        self.routine.ops.push(op);
     }
 
     /// Emits `dst = function(sources)`, for one to three sources.
@@ -271,13 +334,13 @@ impl<'a> Builder<'a> {
     }
 
     fn temporary(&mut self) -> Reg {
-        self.kernel.code.registers.push(Initial::Value(0));
-        (self.kernel.code.registers.len() - 1) as Reg
+        self.routine.registers.push(Initial::Value(0));
+        (self.routine.registers.len() - 1) as Reg
     }
 
     /// A register that holds `initial` and is never written.
     fn preset(&mut self, initial: Initial) -> Reg {
-        let registers = &mut self.kernel.code.registers;
+        let registers = &mut self.routine.registers;
         *self.constants.entry(initial).or_insert_with(|| {
             registers.push(initial);
             (registers.len() - 1) as Reg
@@ -287,11 +350,4 @@ impl<'a> Builder<'a> {
     fn constant(&mut self, value: u64) -> Reg {
         self.preset(Initial::Value(value))
     }
-}
-
-/// Makes room at the end of a memory of `used` bytes, and returns the offset.
-fn allocate(used: &mut usize, size: usize, align: usize) -> usize {
-    let offset = used.next_multiple_of(align);
-    *used = offset + size;
-    offset
 }

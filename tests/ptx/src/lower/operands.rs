@@ -1,16 +1,16 @@
 //! Resolves operands to registers.
 
 use super::instruction::{Lowered, Reject};
-use super::{Builder, Symbol, allocate};
-use crate::code::{Initial, Op, Reg, Space, Special, Type};
+use super::{Builder, Symbol};
+use crate::code::{FRAME, Function, Initial, Op, Reg, Space, Special, Type};
 use crate::parse::tokens::Operand;
 
 /// How the names of the special registers that the interpreter lacks begin.
-const OTHER_SPECIALS: &str = "%smid %nsmid %nwarpid %gridid %lanemask_ %clock_hi %globaltimer_hi %pm %envreg \
-    %is_explicit_cluster %total_smem_size %aggr_smem_size %reserved_smem_ %current_graph_exec";
+const OTHER_SPECIALS: &str =
+    "%gridid %pm %envreg %is_explicit_cluster %aggr_smem_size %reserved_smem_ %current_graph_exec";
 
-impl<'a> Builder<'a> {
-    /// Looks a name up, and gives it its register or its shared memory if this is its first use.
+impl<'a> Builder<'_, 'a> {
+    /// Looks a name up, and gives it its register if this is its first use.
     pub(super) fn symbol(&mut self, name: &'a str) -> Option<Symbol> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = name[prefix.len()..].parse::<u32>().ok();
@@ -19,17 +19,22 @@ impl<'a> Builder<'a> {
                 || number
                     .zip(scope.families.get(prefix))
                     .is_some_and(|(n, &count)| n < count)
-        })?;
-        let symbol = match self.scopes[depth].symbols.get(name) {
-            None => Symbol::Register(self.temporary()),
-            Some(&Symbol::Shared {
-                size: Some(size),
-                align,
-            }) => Symbol::PlacedShared(allocate(&mut self.kernel.shared_bytes, size, align)),
-            Some(&symbol) => return Some(symbol),
+        });
+        let Some(depth) = depth else {
+            return self.linker.names.get(name).copied();
         };
+        if let Some(&symbol) = self.scopes[depth].symbols.get(name) {
+            return Some(symbol);
+        }
+        let symbol = Symbol::Register(self.temporary());
         self.scopes[depth].symbols.insert(name, symbol);
         Some(symbol)
+    }
+
+    pub(super) fn is_predicate(&self, name: &str) -> bool {
+        let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let mut declared = self.scopes.iter().flat_map(|scope| &scope.predicates);
+        declared.any(|&predicate| predicate == name || predicate == family)
     }
 
     /// The register of this name. `_` discards what is written to it.
@@ -37,7 +42,6 @@ impl<'a> Builder<'a> {
         match self.symbol(name) {
             Some(Symbol::Register(register)) => Ok(register),
             None if name == "_" => Ok(self.temporary()),
-            Some(Symbol::Opaque | Symbol::Param(_)) => Err(Reject::Unsupported),
             Some(_) => Err(Reject::Malformed(format!("'{name}' is not a register"))),
             None => Err(self.unknown(name)),
         }
@@ -87,23 +91,60 @@ impl<'a> Builder<'a> {
         let (initial, space) = match self.symbol(name) {
             Some(Symbol::Register(register)) => return Ok((register, None)),
             Some(Symbol::Global(index)) => (Initial::Global(index), Space::Global),
-            Some(Symbol::Shared { align, .. }) => {
-                self.dynamic_shared_align = self.dynamic_shared_align.max(align);
-                (Initial::DynamicShared, Space::Shared)
+            Some(Symbol::Shared(index)) => (Initial::Shared(index), Space::Shared),
+            Some(Symbol::Routine(index)) => {
+                self.linker.pointed_to.insert(index);
+                (Initial::Routine(index), Space::Code)
             }
-            Some(Symbol::PlacedShared(offset)) => (Initial::Value(offset as u64), Space::Shared),
-            Some(Symbol::Local(offset)) => (Initial::Value(offset as u64), Space::Local),
+            Some(Symbol::Local(place)) => {
+                let offset = self.constant(place.offset as u64);
+                let address = self.compute(|frame, offset, _| frame + offset, &[FRAME, offset]);
+                return Ok((address, Some(Space::Local)));
+            }
             Some(Symbol::Param(offset)) => (Initial::Value(offset as u64), Space::Param),
-            Some(Symbol::Label(_) | Symbol::Opaque) => return Err(Reject::Unsupported),
-            None if name == "WARP_SZ" => return Ok((self.constant(32), None)),
-            None => {
-                let (which, axis) = special(name).ok_or_else(|| self.unknown(name))?;
-                let dst = self.temporary();
-                self.emit(Op::Special { dst, which, axis });
-                return Ok((dst, None));
-            }
+            Some(Symbol::Label(_)) => return Err(Reject::Unsupported),
+            None => return Ok((self.special_register(name)?, None)),
         };
         Ok((self.preset(initial), Some(space)))
+    }
+
+    fn special_register(&mut self, name: &'a str) -> Lowered<Reg> {
+        let (which, function): (_, Function) = match name {
+            "WARP_SZ" => return Ok(self.constant(32)),
+            // Every block runs on the first multiprocessor.
+            "%smid" => return Ok(self.constant(0)),
+            "%nsmid" => return Ok(self.constant(1)),
+            "%nwarpid" => return Ok(self.constant(64)),
+            "%lanemask_eq" => (Special::Lane, |lane, _, _| 1 << lane),
+            "%lanemask_lt" => (Special::Lane, |lane, _, _| (1 << lane) - 1),
+            "%lanemask_le" => (Special::Lane, |lane, _, _| (2 << lane) - 1),
+            "%lanemask_ge" => (Special::Lane, |lane, _, _| u64::MAX << lane),
+            "%lanemask_gt" => (Special::Lane, |lane, _, _| u64::MAX << lane << 1),
+            "%clock_hi" | "%globaltimer_hi" => (Special::Clock, |time, _, _| time >> 32),
+            // This is where cooperative groups look for the counter of a grid's barrier.
+            "%envreg1" => (Special::Workspace, |address, _, _| address >> 32),
+            "%envreg2" => (Special::Workspace, |address, _, _| address),
+            _ => {
+                let (which, axis) = special(name).ok_or_else(|| self.unknown(name))?;
+                return Ok(self.read_special(which, axis));
+            }
+        };
+        let value = self.read_special(which, 0);
+        Ok(self.compute(function, &[value]))
+    }
+
+    pub(super) fn read_special(&mut self, which: Special, axis: usize) -> Reg {
+        let dst = self.temporary();
+        self.emit(Op::Special { dst, which, axis });
+        dst
+    }
+
+    /// The registers of `d|p`, or of `d` and a predicate that is discarded.
+    pub(super) fn destination_pair(&mut self, operand: &Operand<'a>) -> Lowered<[Reg; 2]> {
+        Ok(match *operand {
+            Operand::Pair(first, second) => [self.register(first)?, self.register(second)?],
+            _ => [self.destination(operand)?, self.temporary()],
+        })
     }
 
     /// The complaint about a name that is not declared.
@@ -148,6 +189,7 @@ fn special(name: &str) -> Option<(Special, usize)> {
         "%cluster_ctarank" => Special::RankInCluster,
         "%cluster_nctarank" => Special::BlocksInCluster,
         "%dynamic_smem_size" => Special::DynamicSharedBytes,
+        "%total_smem_size" => Special::SharedBytes,
         "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
         _ => return None,
     };

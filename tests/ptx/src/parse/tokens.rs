@@ -16,7 +16,7 @@ pub enum Literal {
 }
 
 /// An operand as it was written.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Operand<'a> {
     Literal(Literal),
     /// `name` or `name+4`
@@ -194,7 +194,7 @@ impl<'a> Tokens<'a> {
         self.scalar()
     }
 
-    fn scalar(&mut self) -> Parsed<Operand<'a>> {
+    pub fn scalar(&mut self) -> Parsed<Operand<'a>> {
         if self.eat("!") {
             return self.name().map(Operand::Not);
         }
@@ -203,8 +203,14 @@ impl<'a> Tokens<'a> {
         }
         let name = self.take();
         if self.eat("|") {
-            Ok(Operand::Pair(name, self.name()?))
-        } else if self.eat("+") || self.peek() == "-" {
+            return Ok(Operand::Pair(name, self.name()?));
+        }
+        self.offset_from(name)
+    }
+
+    /// Reads the `+4` that may follow a name.
+    pub fn offset_from(&mut self, name: &'a str) -> Parsed<Operand<'a>> {
+        if self.eat("+") || self.peek() == "-" {
             match self.literal()? {
                 Literal::Integer(offset) => Ok(Operand::Name(name, offset as i64)),
                 _ => self.error(format!("the offset from '{name}' is not an integer")),

@@ -1,10 +1,19 @@
-//! Runs a launch: each block in turn, and within it each thread until it ends or waits.
+//! Runs a launch: one cluster after another, and several in turn when they seem to wait for each other.
 
+mod cluster;
+mod copies;
 mod image;
+mod print;
+mod service;
+mod spaces;
 mod thread;
+mod warp;
 
-use self::thread::{Block, Thread, Wait};
-use crate::code::Initial;
+use std::collections::VecDeque;
+
+use self::cluster::Cluster;
+use self::thread::Thread;
+use crate::code::{Initial, routine_address};
 use crate::{Fault, Kernel, Launch, Memory};
 
 /// More shared memory for a block, or local memory for a thread, than any GPU has.
@@ -13,56 +22,86 @@ const MAX_BLOCK_THREADS: u32 = 1024;
 /// What shared and local memory start as, so that a kernel cannot come to rely on zeros.
 const POISON: u8 = 0xcd;
 
+/// No further cluster starts while this many threads are unfinished, unless the launch is cooperative.
+const MAX_RESIDENT_THREADS: usize = 1 << 16;
+
+/// What all threads of a launch have in common.
+pub struct Grid<'a> {
+    kernel: &'a Kernel,
+    launch: &'a Launch<'a>,
+    memory: &'a mut dyn Memory,
+    /// The registers with which each routine begins. They are missing for one that the kernel cannot reach.
+    registers: Vec<Vec<u64>>,
+    /// Empty unless the launch is cooperative.
+    workspace: Vec<u8>,
+}
+
 /// Runs every thread of a launch.
-pub fn launch(kernel: &Kernel, launch: &Launch<'_>, memory: &mut dyn Memory) -> Result<(), Fault> {
+pub fn launch(
+    kernel: &Kernel,
+    launch: &Launch<'_>,
+    cooperative: bool,
+    memory: &mut dyn Memory,
+) -> Result<(), Fault> {
     validate(kernel, launch).map_err(Fault::InvalidLaunch)?;
-    let registers = kernel.code.registers.iter().map(|&initial| match initial {
+    let grid = &mut Grid {
+        kernel,
+        launch,
+        memory,
+        registers: registers(kernel, launch)?,
+        workspace: vec![0; if cooperative { 8 } else { 0 }],
+    };
+    // A thread that ends hands its registers on as they are, so starting the next costs almost nothing.
+    let mut spare = Vec::<Thread>::new();
+    let mut unstarted = positions(std::array::from_fn(|axis| {
+        launch.grid[axis] / launch.cluster[axis]
+    }));
+    let (mut resident, mut finished) = (VecDeque::<Cluster>::new(), None);
+    let mut threads = 0;
+    loop {
+        let has_room = cooperative || threads < MAX_RESIDENT_THREADS;
+        let mut cluster = if let Some(id) = has_room.then(|| unstarted.next()).flatten() {
+            let mut cluster = finished.take().unwrap_or_else(|| Cluster::new(grid));
+            cluster.start(id, grid, &mut spare)?;
+            cluster
+        } else if let Some(cluster) = resident.pop_front() {
+            threads -= cluster.threads();
+            cluster
+        } else {
+            return Ok(());
+        };
+        if cluster.run(grid, &mut spare)? {
+            finished = Some(cluster);
+        } else {
+            threads += cluster.threads();
+            resident.push_back(cluster);
+        }
+    }
+}
+
+fn registers(kernel: &Kernel, launch: &Launch<'_>) -> Result<Vec<Vec<u64>>, Fault> {
+    let value = |&initial: &Initial| match initial {
         Initial::Value(value) => Ok(value),
         Initial::Param(offset, ty) => Ok(ty.read(&launch.params[offset..])),
-        Initial::DynamicShared => Ok(kernel.shared_bytes as u64),
+        // The dynamic part follows the static variables.
+        Initial::Shared(index) => {
+            Ok(*kernel.shared.get(&index).unwrap_or(&kernel.shared_bytes) as u64)
+        }
+        Initial::Routine(index) => Ok(routine_address(index)),
         Initial::Global(index) => {
             let missing = || Fault::InvalidLaunch(format!("no address for global {index}"));
             launch.globals.get(index).copied().ok_or_else(missing)
         }
-    });
-    let fresh = Thread::new(
-        registers.collect::<Result<_, _>>()?,
-        vec![POISON; kernel.local_bytes],
-    );
-    let shared = vec![POISON; kernel.shared_bytes + launch.dynamic_shared_bytes];
-    let mut block = Block {
-        ops: &kernel.code.ops,
-        launch,
-        memory,
-        shared,
-        id: [0; 3],
     };
-
-    // A thread that ends hands its registers on as they are, so starting the next costs almost nothing.
-    let mut current = fresh.clone();
-    let (mut waiting, mut spare) = (Vec::new(), Vec::new());
-    each_position(launch.grid, |id| {
-        block.id = id;
-        let mut rank = 0;
-        each_position(launch.block, |id| {
-            current.restart(id, rank);
-            rank += 1;
-            if let Some(wait) = current.run(&mut block)? {
-                let next = spare.pop().unwrap_or_else(|| fresh.clone());
-                waiting.push((std::mem::replace(&mut current, next), Some(wait)));
-            }
-            Ok(())
-        })?;
-        while !waiting.is_empty() {
-            resume(&mut waiting, &mut block)?;
-            spare.extend(
-                waiting
-                    .extract_if(.., |(_, wait)| wait.is_none())
-                    .map(|(thread, _)| thread),
-            );
-        }
-        Ok(())
-    })
+    let mut registers = vec![Vec::new(); kernel.routines.len()];
+    for &index in &kernel.reachable {
+        registers[index] = kernel.routines[index]
+            .registers
+            .iter()
+            .map(value)
+            .collect::<Result<_, _>>()?;
+    }
+    Ok(registers)
 }
 
 fn validate(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), String> {
@@ -104,58 +143,7 @@ fn validate(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), String> {
     }
 }
 
-fn each_position(
-    size: [u32; 3],
-    mut visit: impl FnMut([u32; 3]) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    for z in 0..size[2] {
-        for y in 0..size[1] {
-            for x in 0..size[0] {
-                visit([x, y, z])?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Opens the barriers at which all have arrived, and runs those threads on. One that ends has no wait.
-///
-/// `waiting` has every thread of the block that has not ended, by rank.
-fn resume(waiting: &mut [(Thread, Option<Wait>)], block: &mut Block<'_>) -> Result<(), Fault> {
-    if waiting.iter().all(|(_, wait)| *wait == Some(Wait::Block)) {
-        for (thread, wait) in waiting {
-            *wait = thread.run(block)?;
-        }
-        return Ok(());
-    }
-    let mut progressed = false;
-    for warp in waiting.chunk_by_mut(|a, b| a.0.rank / 32 == b.0.rank / 32) {
-        let inside = |mask: u32, thread: &Thread| (mask >> (thread.rank % 32)) & 1 == 1;
-        let complete = warp.iter().find_map(|(thread, wait)| {
-            let Some(Wait::Warp { mask }) = *wait else {
-                return None;
-            };
-            let arrived = warp
-                .iter()
-                .all(|other| !inside(mask, &other.0) || other.1 == *wait);
-            (arrived && inside(mask, thread)).then_some(mask)
-        });
-        let Some(mask) = complete else { continue };
-        progressed = true;
-        let mut lanes = [0; 32];
-        for (thread, _) in warp.iter().filter(|(thread, _)| inside(mask, thread)) {
-            lanes[thread.rank as usize % 32] = thread.offered;
-        }
-        for (thread, wait) in warp.iter_mut().filter(|(thread, _)| inside(mask, thread)) {
-            thread.lanes = lanes;
-            *wait = thread.run(block)?;
-        }
-    }
-    if progressed {
-        Ok(())
-    } else {
-        Err(Fault::InvalidLaunch(
-            "the threads of a block wait for each other at different barriers".into(),
-        ))
-    }
+/// Every position in a box, with x the fastest axis.
+fn positions([width, height, depth]: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
+    (0..depth).flat_map(move |z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z])))
 }

@@ -73,10 +73,9 @@ fn truncated_kernel_is_refused_and_no_damage_panics() {
 #[test]
 fn unimplemented_instruction_fails_only_when_it_runs() {
     for (statement, name) in [
-        ("add.rz.f32 %r0, %r1, %r2", "add.rz.f32"),
-        ("add.f16 %h0, %h1, %h2", "add.f16"),
-        ("mov.u32 %r0, %smid", "mov.u32"),
-        ("barrier.cluster.wait", "barrier.cluster.wait"),
+        ("add.rz.f32x2 %r0, %r1, %r2", "add.rz.f32x2"),
+        ("wgmma.fence.sync.aligned", "wgmma.fence.sync.aligned"),
+        ("mov.u32 %r0, %pm0", "mov.u32"),
     ] {
         let run =
             |taken| Gpu::default().eval(&format!("mov.pred %p0, {taken}; @%p0 {statement};"), 0);

@@ -28,7 +28,10 @@ pub(super) fn texel(format: CUarray_format, channels: u32) -> Outcome<Texel> {
 /// Checks a descriptor, and returns how many of its axes shrink from level to level.
 fn check(shape: &CUDA_ARRAY3D_DESCRIPTOR) -> Outcome<usize> {
     let known = CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_TEXTURE_GATHER;
-    ensure(shape.Flags & !known == 0, NOT_SUPPORTED)?;
+    simulated(
+        shape.Flags & !known == 0,
+        "cubemaps, and sparse or deferred arrays",
+    )?;
     let is_layered = shape.Flags & CUDA_ARRAY3D_LAYERED != 0;
     let limits = match (is_layered, shape.Height, shape.Depth) {
         (true, _, 1..) => [ARRAY_LAYERED, ARRAY_LAYERED, ARRAY_LAYERS],

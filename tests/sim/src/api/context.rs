@@ -176,6 +176,7 @@ pub(super) fn cuCtxSynchronize(call: &mut Call) -> Outcome {
         false => context.all_work.clone(),
     };
     call.synchronize(&work);
+    call.tell_gap(&work.clock)?;
     call.healthy(site.device)
 }
 

@@ -68,6 +68,9 @@ pub(super) fn cuGetErrorName(_: &mut Call, code: CUresult, text: Out<*const c_ch
 
 pub(super) fn cuGetErrorString(_: &mut Call, code: CUresult, text: Out<*const c_char>) -> Outcome {
     describe(code, text, |name| {
+        if let (Some(gap), "CUDA_ERROR_NOT_SUPPORTED") = (crate::model::gap::last(), name) {
+            return gap;
+        }
         let words = name.strip_prefix("CUDA_ERROR_").unwrap_or("NO_ERROR");
         words.to_lowercase().replace('_', " ")
     })

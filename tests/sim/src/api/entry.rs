@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::prelude::*;
 use crate::model::failure::Failure;
+use crate::model::gap;
 use crate::model::table::ticket;
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
@@ -38,12 +39,17 @@ fn run(
     body: &mut dyn FnMut(&mut Call) -> Outcome,
 ) -> CUresult {
     let mut call = Call::new(NAMES[function]);
+    if !call.name.starts_with("cuGetError") {
+        gap::set_last(None);
+    }
     if let Some(code) = call.calls.note(function) {
         excuse(&mut call, gives_back);
         return code;
     }
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        admit(&call).and_then(|()| body(&mut call))
+        admit(&call)?;
+        let outcome = body(&mut call);
+        call.find_gaps().and(outcome)
     }));
     let panicked = |_| {
         Err(misuse(

@@ -91,6 +91,7 @@ pub(super) fn cuEventSynchronize(call: &mut Call, event: Handle) -> Outcome {
     shared
         .into_iter()
         .for_each(|shared| ipc::synchronize(call, shared));
+    call.tell_gap(&point.clock)?;
     call.healthy(site.device)
 }
 
@@ -133,7 +134,7 @@ pub(super) fn cuStreamWaitEvent(
 ) -> Outcome {
     let stream = call.target(stream)?;
     site_of(call, event)?;
-    ensure(flags == 0, NOT_SUPPORTED)?;
+    simulated(flags == 0, "recording an event with flags")?;
     let ignored = call.ignore_waits;
     if let Some(shared) = call.events.get(event)?.shared.clone().filter(|_| !ignored) {
         ipc::wait(call, shared, stream)?;

@@ -77,7 +77,10 @@ pub(super) fn cuStreamGetCaptureInfo_v2(
     dependencies: Option<&mut u64>,
     count: Option<&mut usize>,
 ) -> Outcome {
-    ensure(dependencies.is_none() && count.is_none(), NOT_SUPPORTED)?;
+    simulated(
+        dependencies.is_none() && count.is_none(),
+        "a capture's dependencies",
+    )?;
     cuStreamIsCapturing(call, stream, status)?;
     if let Some(key) = call.target(stream)?.capture
         && let Some(capture) = call.captures.get(&key)

@@ -107,7 +107,7 @@ pub(super) fn cuGraphGetNodes(
     nodes: List<Handle>,
     count: Out<usize>,
 ) -> Outcome {
-    ensure(nodes.is_null(), CUresult::CUDA_ERROR_NOT_SUPPORTED)?;
+    simulated(nodes.is_null(), "listing a graph's nodes")?;
     count.set(call.graphs.get(graph)?.nodes.len())
 }
 

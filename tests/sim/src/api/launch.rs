@@ -117,6 +117,7 @@ fn launch(
         grid: shape.grid,
         block: shape.block,
         cluster: shape.check(function, multiprocessors)?,
+        cooperative: shape.cooperative,
         shared_bytes: shape.shared_bytes as usize,
         arguments: pack(function, &each, &extra)?,
     };
@@ -191,7 +192,7 @@ pub(super) fn cuLaunchKernelEx(
             }
             CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_IGNORE
             | CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY => {}
-            _ => return Err(NOT_SUPPORTED.into()),
+            id => return Err(not_simulated(&format!("the launch attribute {id:?}"))),
         }
     }
     launch(

@@ -89,7 +89,9 @@ pub(super) fn cuMemExportToShareableHandle(
 ) -> Outcome {
     let physical = call.physical.get(handle)?.clone();
     valid(kind == BY_FD && flags == 0 && physical.is_exportable)?;
-    let shared = call.share_if_mapped(&physical)?.ok_or(NOT_SUPPORTED)?;
+    let shared = call
+        .share_if_mapped(&physical)?
+        .ok_or_else(|| not_simulated("exporting memory that is not mapped"))?;
     fd.set(
         shared
             .file
@@ -133,9 +135,9 @@ pub(super) fn cuMemMap(
     flags: u64,
 ) -> Outcome {
     valid(flags == 0)?;
-    ensure(
+    simulated(
         offset == 0 && size == call.physical.get(handle)?.size,
-        NOT_SUPPORTED,
+        "mapping part of an allocation",
     )?;
     call.map(address, handle)
 }
@@ -148,11 +150,11 @@ pub(super) fn cuMemSetAccess(
     count: u64,
 ) -> Outcome {
     let [access] = list.take(count as usize)? else {
-        return Err(NOT_SUPPORTED.into());
+        return Err(not_simulated("setting access for several devices at once"));
     };
-    ensure(
+    simulated(
         access.flags == CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        NOT_SUPPORTED,
+        "access other than reading and writing",
     )?;
     let device = device_at(call, &access.location)?;
     call.open_mapping(address, size, device)

@@ -38,6 +38,7 @@ mod prelude {
     pub(super) use super::ipc::IpcName;
     pub(super) use super::pointer::{List, Out, Text};
     pub(super) use crate::model::failure::{INVALID_VALUE, Outcome, ensure, misuse, valid};
+    pub(super) use crate::model::gap::{not_simulated, simulated};
     pub(super) use crate::model::lock::Call;
     pub(super) use crate::model::table::Handle;
     pub(super) use crate::sys::*;

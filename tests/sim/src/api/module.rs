@@ -84,10 +84,12 @@ fn install(call: &mut Call, site: Site, ptx: Arc<cuda_safe_ptx::Module>) -> Outc
         let base = call.allocate(site, size, Kind::Internal).inspect_err(|_| {
             globals.iter().for_each(|&base| drop(call.unmap(base)));
         })?;
-        let storage = &mut call.memory.get_mut(base)?.storage;
-        storage.fill(0, size, 0);
-        storage.write(0, &global.initial);
+        call.memory.get_mut(base)?.storage.fill(0, size, 0);
         globals.push(base);
+    }
+    for (index, &base) in globals.iter().enumerate() {
+        let initial = ptx.initial_bytes(index, &globals);
+        call.memory.get_mut(base)?.storage.write(0, &initial);
     }
     let module = Module {
         code: Arc::new(Code { ptx, globals }),

@@ -32,9 +32,9 @@ pub(super) fn cuDeviceGetDevResource(
     kind: CUdevResourceType,
 ) -> Outcome {
     call.ordinal(device)?;
-    ensure(
+    simulated(
         kind == CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM,
-        NOT_SUPPORTED,
+        "resources other than multiprocessors",
     )?;
     out.set(resource(MULTIPROCESSORS))
 }
@@ -46,9 +46,9 @@ pub(super) fn cuGreenCtxGetDevResource(
     out: Out<CUdevResource>,
     kind: CUdevResourceType,
 ) -> Outcome {
-    ensure(
+    simulated(
         kind == CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM,
-        NOT_SUPPORTED,
+        "resources other than multiprocessors",
     )?;
     out.set(resource(call.partitions.get(green)?.multiprocessors))
 }
@@ -63,7 +63,10 @@ pub(super) fn cuDevSmResourceSplitByCount(
     flags: u32,
     least: u32,
 ) -> Outcome {
-    ensure(*groups == 1 && flags == 0, NOT_SUPPORTED)?;
+    simulated(
+        *groups == 1 && flags == 0,
+        "a split into more than two, or with flags",
+    )?;
     let left = count(whole)?
         .checked_sub(least.max(1))
         .ok_or(INVALID_VALUE)?;
@@ -78,7 +81,7 @@ pub(super) fn cuDevResourceGenerateDesc(
     first: &CUdevResource,
     resources: u32,
 ) -> Outcome {
-    ensure(resources == 1, NOT_SUPPORTED)?;
+    simulated(resources == 1, "a description of several resources")?;
     description.set(DESCRIPTION + u64::from(count(first)?))
 }
 

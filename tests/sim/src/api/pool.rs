@@ -174,10 +174,9 @@ pub(super) fn cuMemAllocFromPoolAsync(
         return address.set(0);
     }
     if stream.capture.is_some() {
-        return Err(misuse(
-            NOT_SUPPORTED,
-            "memory that a graph owns is not simulated".into(),
-        ));
+        let what = "memory that a graph owns";
+        call.faults.report(format!("{what} is not simulated"));
+        return Err(not_simulated(what));
     }
     call.forbid_unseen_call()?;
     address.set(call.allocate_on(stream, pool, size)?)

@@ -1,4 +1,4 @@
-//! A context's limits and preferences. They are kept, and have no effect.
+//! A context's limits and preferences. They are kept, and only the heap's size has an effect.
 
 use super::prelude::*;
 use crate::model::context::Preferences;

@@ -177,7 +177,7 @@ pub(super) fn cuTexObjectCreate(
     texture: &CUDA_TEXTURE_DESC,
     view: Option<&CUDA_RESOURCE_VIEW_DESC>,
 ) -> Outcome {
-    ensure(view.is_none(), NOT_SUPPORTED)?;
+    simulated(view.is_none(), "a texture's resource view")?;
     object.set(create(call, resource, Some(texture))?)
 }
 

@@ -42,6 +42,8 @@ pub(crate) struct Context {
     /// The end of the work on the streams that the legacy stream waits for.
     pub blocking_work: Point,
     pub preferences: Preferences,
+    /// What kernels have allocated, and the sum of its sizes.
+    pub heap: (BTreeSet<u64>, u64),
 }
 
 /// A green context.

@@ -1,18 +1,19 @@
 //! Runs a kernel against the memory that it may reach, and records what it touched.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use cuda_safe_ptx::{Fault, Image, Memory};
 
 use super::State;
 use super::failure::{Failure, INVALID_VALUE, Outcome, misuse};
-use super::memory::{ALIAS, Block, dead_address};
+use super::memory::{ALIAS, Block, Kind, dead_address};
 use super::module::Code;
 use super::queue::Work;
 use super::table::Handle;
 use crate::control::protocol::{BadAccess, Kernel, Running};
 use crate::race::{Access, Ranges};
-use crate::sys::CUresult;
+use crate::sys::{CUlimit, CUresult};
 
 /// Tests make a kernel fault on purpose with an address below this. That is not reported as a misuse.
 const WILD_ADDRESSES: u64 = 1 << 32;
@@ -27,6 +28,7 @@ pub(crate) struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub cluster: [u32; 3],
+    pub cooperative: bool,
     pub shared_bytes: usize,
     pub arguments: Vec<u8>,
 }
@@ -35,6 +37,11 @@ impl Launch {
     pub fn threads(&self) -> u64 {
         let sizes = self.grid.iter().chain(&self.block);
         sizes.fold(1, |threads, &size| threads.saturating_mul(size.into()))
+    }
+
+    /// Whether it has an instruction that is not simulated.
+    pub fn may_stop(&self) -> bool {
+        self.host_kernel.is_none() && self.kernel().unsupported().next().is_some()
     }
 
     fn kernel(&self) -> &cuda_safe_ptx::Kernel {
@@ -140,7 +147,11 @@ impl Run<'_> {
             params: &launch.arguments,
             globals: &launch.code.globals,
         };
-        launch.kernel().run(&shape, self)
+        if launch.cooperative {
+            launch.kernel().run_cooperative(&shape, self)
+        } else {
+            launch.kernel().run(&shape, self)
+        }
     }
 }
 
@@ -160,6 +171,46 @@ impl Memory for Run<'_> {
             block.storage.write(offset, bytes);
         }
         Ok(())
+    }
+
+    fn print(&mut self, text: &str) {
+        let mut out = io::stdout();
+        // A GPU does not fail for a closed output either.
+        let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    }
+
+    fn allocate(&mut self, size: usize) -> Option<u64> {
+        let (site, size) = (self.work.site, (size as u64).max(1));
+        let context = self.state.contexts.get(site.context).ok()?;
+        let limit = context.preferences.limits[CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE.0 as usize];
+        let used = context
+            .heap
+            .1
+            .checked_add(size)
+            .filter(|&used| used <= limit)?;
+        let base = self.state.allocate(site, size, Kind::Internal).ok()?;
+        // Work that is already queued may use it.
+        self.state.memory.get_mut(base).ok()?.running.born = 0;
+        let heap = &mut self.state.contexts.get_mut(site.context).ok()?.heap;
+        heap.0.insert(base);
+        heap.1 = used;
+        Some(base)
+    }
+
+    fn free(&mut self, address: u64) -> Result<(), Fault> {
+        let freed = self.take(address).and_then(|index| {
+            let heap = &mut self.state.contexts.get_mut(self.work.site.context)?.heap;
+            if !heap.0.remove(&address) {
+                let line = format!("a kernel freed {address:#x}, which `malloc` did not give");
+                return Err(misuse(INVALID_VALUE, line));
+            }
+            let block = self.touched.swap_remove(index).block;
+            heap.1 -= block.running.size;
+            self.state.memory.blocks.insert(address, block);
+            self.state.unmap(address);
+            Ok(())
+        });
+        freed.map_err(|failure| self.illegal(address, failure))
     }
 
     fn image(&mut self, handle: u64) -> Result<Image, Fault> {
@@ -243,8 +294,21 @@ impl State {
                 Fault::IllegalAddress(_) => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
                 Fault::MisalignedAddress(_) => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
                 Fault::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
-                limit => {
-                    failure = Some(misuse(INVALID_VALUE, limit.to_string()));
+                Fault::Assert(message) => {
+                    // The code still tells, if stderr is closed.
+                    let _ = writeln!(io::stderr(), "{message}");
+                    CUresult::CUDA_ERROR_ASSERT
+                }
+                Fault::Unsupported { line, instruction } => {
+                    let kernel = launch.name;
+                    let what = format!(
+                        "`{instruction}` in the kernel `{kernel}`, on line {line} of its PTX"
+                    );
+                    self.gaps.untold.push((access.stamp, what));
+                    return Ok(());
+                }
+                Fault::InvalidLaunch(_) => {
+                    failure = Some(misuse(INVALID_VALUE, fault.to_string()));
                     CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
                 }
             });

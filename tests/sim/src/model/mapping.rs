@@ -7,17 +7,14 @@ use std::sync::{Arc, OnceLock};
 use super::State;
 use super::context::Site;
 use super::failure::{INVALID_VALUE, Outcome, ensure, misuse};
+use super::gap::{not_simulated, simulated};
 use super::lock::Call;
 use super::memory::{Kind, OUT_OF_MEMORY};
 use super::shared::SharedFile;
 use super::table::Handle;
 use crate::race::Access;
-use crate::sys::CUresult;
 
 pub(crate) const GRANULARITY: u64 = 2 << 20;
-
-/// What a GPU allows, and the simulator does not model.
-const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
 /// Memory, which its handles and its mappings share.
 pub(crate) struct Physical {
@@ -98,7 +95,10 @@ impl State {
         }
         let continues =
             address == end.unwrap_or(block.base) && (end.is_none() || block.site.device == device);
-        ensure(continues, NOT_SUPPORTED)?;
+        simulated(
+            continues,
+            "a mapping that does not continue the last one, on its device",
+        )?;
         block.site.device = device;
         block
             .storage
@@ -153,9 +153,9 @@ impl State {
         )?;
         let block = self.memory.get_mut(address)?;
         let offset = address - block.base;
-        ensure(
+        simulated(
             device == block.site.device && offset <= block.called.size,
-            NOT_SUPPORTED,
+            "access from another device, or beyond a gap in the access",
         )?;
         block.called.size = block.called.size.max(offset + size);
         block.running = block.called;
@@ -175,7 +175,9 @@ impl Call {
                 format!("{size} bytes at {address:#x} are no whole mapping"),
             ));
         }
-        let mapping = mappings.pop_if(|last| is_it(last)).ok_or(NOT_SUPPORTED)?;
+        let mapping = mappings
+            .pop_if(|last| is_it(last))
+            .ok_or_else(|| not_simulated("unmapping any mapping but the last"))?;
         let (stamp, after) = &state.host_step(name);
         let block = state.memory.get_mut(address)?;
         let (offset, access) = (

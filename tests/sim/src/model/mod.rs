@@ -5,6 +5,7 @@ pub(crate) mod calls;
 pub(crate) mod capture;
 pub(crate) mod context;
 pub(crate) mod failure;
+pub(crate) mod gap;
 pub(crate) mod kernel;
 mod leaks;
 pub(crate) mod lock;
@@ -32,6 +33,7 @@ pub(crate) struct State {
     pub settings: settings::Settings,
     pub calls: calls::Calls,
     pub faults: failure::Faults,
+    pub gaps: gap::Gaps,
     /// Whether this is the child of a process that had called `cuInit`.
     pub forked: bool,
     pub ignore_waits: bool,
@@ -68,6 +70,7 @@ impl State {
         State {
             settings: Default::default(),
             calls: Default::default(),
+            gaps: Default::default(),
             faults: Default::default(),
             forked: false,
             ignore_waits: false,

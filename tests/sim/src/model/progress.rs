@@ -93,7 +93,7 @@ impl State {
     }
 
     /// Tells the host that the work before `point` has finished.
-    fn observe(&mut self, point: &Point) {
+    pub(super) fn observe(&mut self, point: &Point) {
         let queue = &mut self.queue;
         queue.lanes[HOST].end.join(point);
         if queue.pending == 0 && queue.host().clock.covers(&queue.everything()) {
@@ -107,6 +107,7 @@ impl State {
             || (asked >= DECISIVE_QUERY && self.advance(&point.clock));
         if done {
             self.observe(point);
+            self.tell_gap(&point.clock)?;
         }
         self.healthy(site.device)?;
         ensure(done, CUresult::CUDA_ERROR_NOT_READY)

@@ -210,6 +210,9 @@ impl State {
                 super::progress::serve_callbacks(index);
             }
         }
+        if matches!(&work.action, Action::Launch(launch) if launch.may_stop()) {
+            self.gaps.possible.get_or_insert_default().join(&lane.end);
+        }
         let clock = lane.end.clock.clone();
         lane.operations.push_back(Operation { stamp, clock, work });
         self.limit_backlog();

@@ -194,7 +194,10 @@ impl Call {
         if waiting.len() > self.settings.queue_depth {
             let oldest = waiting[0].clock.clone();
             self.calls.blocking += 1;
+            // Another thread's call must not take these while this one sleeps.
+            let possible = self.gaps.possible.take();
             self.run_until(&oldest);
+            self.gaps.possible = possible;
         }
         Ok(())
     }
@@ -202,6 +205,7 @@ impl Call {
     pub fn synchronize_stream(&mut self, stream: Target) -> Outcome {
         let end = self.end_of(stream)?;
         self.synchronize(&end);
+        self.tell_gap(&end.clock)?;
         self.healthy(stream.site.device)
     }
 }
