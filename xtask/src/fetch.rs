@@ -59,24 +59,27 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
 /// Returns the folder of an unpacked Python wheel. `version` may end in `.*`.
 pub fn wheel(package: &str, version: &str) -> Result<PathBuf> {
     let name = format!("{package}-{}", version.replace('*', "x"));
-    cached(&name, |dir| {
-        eprintln!("fetching the wheel {package} {version} with pip");
-        let download = tempfile::tempdir()?;
-        output(
-            python()
-                .args(["-m", "pip", "download", "--quiet", "--no-deps"])
-                .args(["--only-binary=:all:", "--disable-pip-version-check"])
-                .arg("--dest")
-                .arg(download.path())
-                .arg(format!("{package}=={version}")),
-        )
-        .with_context(|| format!("cannot fetch {package} {version}, which takes Python's pip"))?;
-        let file = fs::read_dir(download.path())?
-            .next()
-            .context("pip downloaded nothing")??;
-        output(python().args(["-c", UNZIP]).arg(file.path()).arg(dir))?;
-        Ok(())
-    })
+    cached(&name, |dir| unpack_wheel(package, version, dir))
+}
+
+/// Fetches a Python wheel, and unpacks it among whatever `dir` has.
+pub fn unpack_wheel(package: &str, version: &str, dir: &Path) -> Result<()> {
+    eprintln!("fetching the wheel {package} {version} with pip");
+    let download = tempfile::tempdir()?;
+    output(
+        python()
+            .args(["-m", "pip", "download", "--quiet", "--no-deps"])
+            .args(["--only-binary=:all:", "--disable-pip-version-check"])
+            .arg("--dest")
+            .arg(download.path())
+            .arg(format!("{package}=={version}")),
+    )
+    .with_context(|| format!("cannot fetch {package} {version}, which takes Python's pip"))?;
+    let file = fs::read_dir(download.path())?
+        .next()
+        .context("pip downloaded nothing")??;
+    output(python().args(["-c", UNZIP]).arg(file.path()).arg(dir))?;
+    Ok(())
 }
 
 /// Unpacks a wheel and restores its file modes, which `zipfile` drops and programs need.

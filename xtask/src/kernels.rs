@@ -12,6 +12,12 @@ use crate::{fetch, workspace};
 
 /// The compiler of the oldest release that we support: a driver refuses PTX newer than itself.
 const NVRTC: (&str, &str) = ("nvidia-cuda-nvrtc-cu11", "11.8.89");
+/// The wheels with the headers of that release.
+const HEADERS: [(&str, &str); 3] = [
+    ("nvidia-cuda-runtime-cu11", "11.8.89"),
+    ("nvidia-cuda-cccl-cu11", "11.8.89.post1"),
+    ("nvidia-cuda-nvcc-cu11", "11.8.89"),
+];
 /// How its file's name starts, on Linux and on Windows.
 const COMPILER: [&str; 2] = ["libnvrtc.so", "nvrtc64"];
 
@@ -56,7 +62,7 @@ pub fn check() -> Result<()> {
     run(&Args { check: true })
 }
 
-/// Gives the programs that we start the pinned NVRTC, unless the user has named another.
+/// Gives the programs that we start the pinned NVRTC and its headers, unless the user has named another.
 pub fn offer_nvrtc() -> Result<()> {
     const VARIABLE: &str = "CUDA_SAFE_NVRTC";
     if env::var_os(VARIABLE).is_none() {
@@ -68,7 +74,11 @@ pub fn offer_nvrtc() -> Result<()> {
 
 /// The file of the pinned NVRTC whose name starts with one of `prefixes`.
 fn nvrtc_file(prefixes: [&str; 2]) -> Result<PathBuf> {
-    let wheel = fetch::wheel(NVRTC.0, NVRTC.1)?;
+    // In one folder, as pip installs them, which is where the library looks for the headers.
+    let wheel = fetch::cached(&format!("nvrtc-and-headers-{}", NVRTC.1), |dir| {
+        let mut wheels = [NVRTC].into_iter().chain(HEADERS);
+        wheels.try_for_each(|(package, version)| fetch::unpack_wheel(package, version, dir))
+    })?;
     fetch::find(&wheel, &|name| prefixes.iter().any(|p| name.starts_with(p)))
         .with_context(|| format!("no {} in {}", prefixes[0], wheel.display()))
 }

@@ -48,14 +48,9 @@ pub(super) fn ptx_text(bytes: &[u8]) -> Result<String> {
             "this is a cubin or a fatbin and not PTX; load it with Context::load_image"
         ));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().map(move |&pair| unit(pair));
-        char::decode_utf16(units).map(|decoded| decoded.unwrap_or('?'))
-    };
-    match bytes {
-        [0xff, 0xfe, ..] => to_ascii(utf16(u16::from_le_bytes), bytes.len() / 2),
-        [0xfe, 0xff, ..] => to_ascii(utf16(u16::from_be_bytes), bytes.len() / 2),
-        _ => {
+    match utf16(bytes) {
+        Some(characters) => to_ascii(characters, bytes.len() / 2),
+        None => {
             let chunks = bytes.utf8_chunks();
             let utf8 = chunks.flat_map(|chunk| {
                 chunk
@@ -66,6 +61,22 @@ pub(super) fn ptx_text(bytes: &[u8]) -> Result<String> {
             to_ascii(utf8, bytes.len())
         }
     }
+}
+
+/// Decodes a text that starts with the byte-order mark of UTF-16.
+pub(super) fn utf16(bytes: &[u8]) -> Option<impl Iterator<Item = char>> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let units = bytes.as_chunks().0.iter().map(move |&pair| unit(pair));
+    Some(char::decode_utf16(units).map(|decoded| decoded.unwrap_or('?')))
+}
+
+/// Returns whether a character means nothing at the end of a file. Old editors put Ctrl-Z there.
+pub(super) fn is_padding(c: char) -> bool {
+    c == '\0' || c == '\x1a' || c.is_whitespace()
 }
 
 /// Makes the one copy of a text that has at most `len` characters.
@@ -84,8 +95,6 @@ fn to_ascii(characters: impl Iterator<Item = char>, len: usize) -> Result<String
             _ => text.push(if character.is_whitespace() { ' ' } else { '?' }),
         }
     }
-    // Old editors end a file with Ctrl-Z.
-    let is_padding = |c: char| c == '\0' || c == '\x1a' || c.is_whitespace();
     text.truncate(text.trim_end_matches(is_padding).len());
     if text.is_empty() {
         return Err(invalid!("the PTX is empty"));

@@ -66,7 +66,7 @@ impl Kind for Loaded {
 }
 
 /// Reads no more than it takes to see that a file is too large: it may have no end.
-fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
+pub(super) fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
     let failed = |cause| Error::Io {
         what: format!("read {}", brief(&path.to_string_lossy())),
         cause,

@@ -2,7 +2,7 @@
 
 use super::support::{FIXED_BLOCK, Scratch};
 use crate::common::{Gpu, assert_refused};
-use cuda_safe::{CompileOptions, Compiled, Context, Error, Module};
+use cuda_safe::{CompileOptions, Compiled, Context, Error, Function, LaunchConfig, Module, Pod};
 use cuda_safe_tests::{TestResult, is_simulated, sim, skip, tests};
 use std::io::ErrorKind;
 use std::process::Command;
@@ -50,6 +50,22 @@ fn compile(context: &Context, source: &str, options: &CompileOptions) -> TestRes
     }
 }
 
+/// Returns a context, where there is an NVRTC.
+pub(super) fn compiler() -> TestResult<Context> {
+    let context = Gpu::primary()?.context;
+    compile(&context, "", &CompileOptions::new())?;
+    Ok(context)
+}
+
+/// Runs one thread of a kernel that takes a pointer to `N` zeros, and returns what it leaves there.
+pub(super) fn run_for<T: Pod, const N: usize>(kernel: &Function) -> TestResult<[T; N]> {
+    let stream = kernel.context().new_stream()?;
+    let mut out = stream.zeroed::<[T; N]>(1)?;
+    // SAFETY: each kernel that the tests pass stays within those elements.
+    unsafe { stream.launch(kernel, LaunchConfig::new(1, 1), (&mut out,)) }?;
+    Ok(stream.download(&out)?[0])
+}
+
 /// Returns the factor by which a module of `SOURCE` scales.
 fn factor(module: &Module) -> TestResult<u32> {
     let (stream, scale) = (module.context().new_stream()?, module.function("scale")?);
@@ -76,7 +92,7 @@ fn our_header_indexes_a_view_under_a_covering_launch() -> TestResult {
         .function("number")?;
     let mut out = stream.zeroed::<u32>(3 * 3)?;
     let view = out.view_mut([3, 3])?.slice((1.., ..))?;
-    let config = cuda_safe::LaunchConfig::covering(view.shape(), [1, 2])?;
+    let config = LaunchConfig::covering(view.shape(), [1, 2])?;
     // SAFETY: the kernel writes each element of the view once.
     unsafe { stream.launch(&number, config, (view,)) }?;
     assert_eq!(stream.download(&out)?, [0, 0, 0, 1, 2, 3, 11, 12, 13]);
@@ -310,9 +326,6 @@ fn a_cubin_keeps_the_block_that_its_kernel_requires() -> TestResult {
     }
     // SAFETY: nvcc made the image.
     let fixed = unsafe { context.load_image_file(cubin) }?.function("fixed")?;
-    assert_eq!(
-        fixed.config_for(1 << 20)?,
-        cuda_safe::LaunchConfig::new(1 << 13, 128)
-    );
+    assert_eq!(fixed.config_for(1 << 20)?, LaunchConfig::new(1 << 13, 128));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod compiling;
 mod described;
+mod including;
 mod interop;
 mod launches;
 mod limits;
@@ -18,6 +19,7 @@ cuda_safe_tests::suite![
     arguments,
     compiling,
     described,
+    including,
     interop,
     launches,
     limits,

@@ -64,6 +64,7 @@ impl Scratch {
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> TestResult<PathBuf> {
         let file = self.0.join(name);
+        fs::create_dir_all(file.parent().unwrap())?;
         fs::write(&file, contents)?;
         Ok(file)
     }

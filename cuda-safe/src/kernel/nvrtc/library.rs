@@ -1,13 +1,14 @@
 //! Loading NVRTC.
 
-use super::search::{self, VARIABLE};
+use super::search::{self, Machine, VARIABLE};
+use super::toolkit;
 use crate::driver::scope::{Deferring, report};
 use crate::{Error, Result};
 use cuda_sys::Version;
 use libloading::Library;
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 /// An `nvrtcProgram`.
@@ -28,6 +29,8 @@ pub(super) struct Output {
 pub(super) struct Nvrtc {
     pub(super) version: Version,
     pub(super) architectures: Vec<u32>,
+    /// Where NVIDIA's headers are. It is empty if they were not found.
+    pub(super) include_folders: Vec<PathBuf>,
     pub(super) create:
         unsafe extern "C" fn(*mut Raw, Text, Text, c_int, *const Text, *const Text) -> Status,
     pub(super) compile: unsafe extern "C" fn(Raw, c_int, *const Text) -> Status,
@@ -53,14 +56,20 @@ impl Nvrtc {
             "cannot load NVRTC; install the CUDA toolkit or NVIDIA's Python wheel of NVRTC, \
              and set {VARIABLE} to the library's file if it is not one of these:"
         );
-        for file in search::candidates(driver, cfg!(windows), |name| std::env::var_os(name)) {
-            match Self::load(&file) {
+        let machine = Machine {
+            on_windows: cfg!(windows),
+            variable: &|name| std::env::var_os(name),
+            wheels_in: &toolkit::wheels,
+        };
+        for file in search::candidates(driver, &machine) {
+            match Self::load(&file, &machine) {
                 Ok(nvrtc) => {
                     report!(
                         Debug,
-                        "loaded NVRTC {} from {}",
+                        "loaded NVRTC {} from {}, with the headers in {:?}",
                         nvrtc.version,
-                        file.display()
+                        file.display(),
+                        nvrtc.include_folders
                     );
                     return Ok(nvrtc);
                 }
@@ -73,7 +82,7 @@ impl Nvrtc {
         Err(message)
     }
 
-    fn load(file: &Path) -> Result<Self, String> {
+    fn load(file: &Path, machine: &Machine<'_>) -> Result<Self, String> {
         type One = unsafe extern "C" fn(*mut u32) -> Status;
         type Two = unsafe extern "C" fn(*mut u32, *mut u32) -> Status;
         let library = open(file)?;
@@ -110,7 +119,10 @@ impl Nvrtc {
         if let Err(reason) = open(&search::builtins(file, version)) {
             report!(Debug, "NVRTC has to find its built-ins by itself: {reason}");
         }
+        let file =
+            file_with(get_version as *const c_void).and_then(|file| std::path::absolute(file).ok());
         Ok(Self {
+            include_folders: toolkit::include_folders(file.as_deref(), version, &machine.roots()),
             version,
             architectures,
             create: symbol!("nvrtcCreateProgram"),
@@ -139,4 +151,44 @@ fn open(file: &Path) -> Result<ManuallyDrop<Library>, String> {
     opened.map(ManuallyDrop::new).map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
     })
+}
+
+/// Returns the file of the loaded library that has the code at `address`.
+#[cfg(unix)]
+fn file_with(address: *const c_void) -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
+    // SAFETY: the struct has only pointers, which may be null.
+    let mut info: libc::Dl_info = unsafe { std::mem::zeroed() };
+    // SAFETY: the address is only looked up, and `info` is valid for the call.
+    if unsafe { libc::dladdr(address, &mut info) } == 0 || info.dli_fname.is_null() {
+        return None;
+    }
+    // SAFETY: the name is a C string that lives while the library is open, which is for good.
+    let name = unsafe { CStr::from_ptr(info.dli_fname) };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+/// Returns the file of the loaded library that has the code at `address`.
+#[cfg(windows)]
+fn file_with(address: *const c_void) -> Option<PathBuf> {
+    use std::os::windows::ffi::OsStringExt;
+
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const c_void, module: *mut isize) -> i32;
+        fn GetModuleFileNameW(module: isize, name: *mut u16, capacity: u32) -> u32;
+    }
+    const BY_ADDRESS_AND_UNCOUNTED: u32 = 4 | 2;
+
+    let (mut module, mut name) = (0, vec![0; 1 << 15]);
+    // SAFETY: the address is only looked up, the library stays open, and the buffer has that capacity.
+    let len = unsafe {
+        match GetModuleHandleExW(BY_ADDRESS_AND_UNCOUNTED, address, &mut module) {
+            0 => 0,
+            _ => GetModuleFileNameW(module, name.as_mut_ptr(), name.len() as u32),
+        }
+    };
+    (len > 0).then(|| std::ffi::OsString::from_wide(&name[..len as usize]).into())
 }

@@ -1,16 +1,21 @@
 //! Compiling CUDA C++ at run time.
 
+mod includes;
 mod library;
 mod options;
 mod program;
 mod search;
+mod toolkit;
 
 pub use options::CompileOptions;
 
+use super::{image, module};
 use crate::{Context, Error, Module, Result, driver};
+use includes::Sources;
 use library::Nvrtc;
 use program::Program;
 use std::fmt;
+use std::path::Path;
 
 /// What [`Context::compile`] made of a source. It belongs to no context, and can be loaded in many.
 #[derive(Clone)]
@@ -24,7 +29,9 @@ impl Context {
     /// Compiles CUDA C++ for this context's GPU with NVRTC, for [`load_compiled`](Self::load_compiled).
     ///
     /// The first call loads NVRTC: the file that the variable `CUDA_SAFE_NVRTC` names, or else that of
-    /// CUDA 13, 12 or 11 on the library path or in the toolkit's folder.
+    /// CUDA 13, 12 or 11 on the library path, in the toolkit's folder or in the active Python environment.
+    /// NVIDIA's headers, such as `<cuda_fp16.h>`, are found with it, and `<stdint.h>` and its neighbours
+    /// are built in.
     ///
     /// ```no_run
     /// use cuda_safe::{CompileOptions, Device};
@@ -52,10 +59,39 @@ impl Context {
     /// [`Error::InvalidArgument`] for a NUL byte in any of the texts, or one of more than 256 MiB.
     #[doc(alias("nvrtcCompileProgram", "compile_ptx"))]
     pub fn compile(&self, source: impl AsRef<str>, options: &CompileOptions) -> Result<Compiled> {
+        self.compile_text(source.as_ref().as_bytes(), options)
+    }
+
+    /// Like [`compile`](Self::compile), from a file. Its path replaces the options' name, and an
+    /// `#include "..."` looks beside the file that has it.
+    ///
+    /// Line ends, a byte-order mark, UTF-16 and a final NUL make no difference, in the file or in those
+    /// that it includes.
+    ///
+    /// # Errors
+    /// Those of [`compile`](Self::compile), and [`Error::Io`] if the file cannot be read.
+    pub fn compile_file(
+        &self,
+        path: impl AsRef<Path>,
+        options: &CompileOptions,
+    ) -> Result<Compiled> {
+        let path = path.as_ref();
+        let file = module::read(path, image::TEXT)?;
+        let text = includes::convert(&file).unwrap_or(file);
+        self.compile_text(&text, &options.for_file(path))
+    }
+
+    fn compile_text(&self, source: &[u8], options: &CompileOptions) -> Result<Compiled> {
+        image::TEXT.check(source.len() as u64)?;
         let (major, minor) = self.device().compute_capability()?;
         let nvrtc = Nvrtc::get(crate::driver_version()?)?;
-        let arguments = options.arguments(major * 10 + minor, &nvrtc.architectures)?;
-        let program = Program::new(nvrtc, source.as_ref(), options)?;
+        let arguments = options.arguments(
+            major * 10 + minor,
+            &nvrtc.architectures,
+            &nvrtc.include_folders,
+        )?;
+        let sources = Sources::gather(source, options, &nvrtc.include_folders);
+        let program = Program::new(nvrtc, &sources, options)?;
         let log = program.compile(&arguments)?;
         let (ptx, cubin) = (driver::text(&program.ptx()?), program.cubin()?);
         if ptx.is_empty() {

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 ///     .name("blur.cu")
 ///     .option("--use_fast_math")
 ///     .header("radius.h", "#define RADIUS 2")
-///     .include_dir("/usr/local/cuda/include");
+///     .include_dir("kernels/include");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct CompileOptions {
-    pub(super) name: Option<String>,
+    name: Option<PathBuf>,
     headers: Vec<(String, String)>,
     options: Vec<String>,
     include_dirs: Vec<PathBuf>,
@@ -31,7 +31,7 @@ impl CompileOptions {
 
     /// Sets the file name under which the log reports the source.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
+        self.name = Some(name.into().into());
         self
     }
 
@@ -67,14 +67,56 @@ impl CompileOptions {
         )
     }
 
-    /// Adds a folder in which `#include` looks, such as the toolkit's for `cuda_fp16.h`.
+    /// Adds a folder in which `#include` looks. It comes before the standard headers and NVIDIA's, which
+    /// need no option.
     pub fn include_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.include_dirs.push(folder.as_ref().into());
         self
     }
 
+    pub(super) fn for_file(&self, path: &Path) -> Self {
+        Self {
+            name: Some(path.into()),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn source_name(&self) -> &Path {
+        self.name.as_deref().unwrap_or(Path::new("source.cu"))
+    }
+
+    /// Returns the values of an option, in any of the ways that NVRTC takes them.
+    fn values(&self, names: [&'static str; 2]) -> impl Iterator<Item = &str> {
+        let options = self.options.iter().map(|option| option.trim());
+        options
+            .clone()
+            .enumerate()
+            .filter_map(move |(index, option)| {
+                match names.iter().find_map(|name| option.strip_prefix(name))? {
+                    "" => options.clone().nth(index + 1),
+                    rest => Some(rest.strip_prefix('=').unwrap_or(rest).trim_start()),
+                }
+            })
+    }
+
+    /// Returns the caller's include folders, in the order in which they are searched.
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
+        let named = self.values(["-I", "--include-path"]).map(PathBuf::from);
+        named.chain(self.include_dirs.iter().cloned()).collect()
+    }
+
+    /// Returns the headers that options put before the source.
+    pub(super) fn pre_includes(&self) -> impl Iterator<Item = &str> {
+        self.values(["-include", "--pre-include"])
+    }
+
     /// Returns the command line for the architecture `gpu`, such as 90, given those that NVRTC knows.
-    pub(super) fn arguments(&self, gpu: u32, known: &[u32]) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn arguments(
+        &self,
+        gpu: u32,
+        known: &[u32],
+        toolkit: &[PathBuf],
+    ) -> Result<Vec<Vec<u8>>> {
         let has = |names: [&str; 2]| {
             let name_of = |option: &'_ String| {
                 option
@@ -95,7 +137,7 @@ impl CompileOptions {
         }
         let include =
             |dir: &PathBuf| [b"--include-path=", dir.as_os_str().as_encoded_bytes()].concat();
-        arguments.extend(self.include_dirs.iter().map(include));
+        arguments.extend(self.include_dirs.iter().chain(toolkit).map(include));
         Ok(arguments)
     }
 }
@@ -117,7 +159,7 @@ mod tests {
     use super::CompileOptions;
 
     fn line(options: &CompileOptions, gpu: u32) -> String {
-        match options.arguments(gpu, &[75, 80, 90]) {
+        match options.arguments(gpu, &[75, 80, 90], &[]) {
             Ok(arguments) => String::from_utf8(arguments.join(&b' ')).unwrap(),
             Err(error) => error.to_string(),
         }

@@ -1,6 +1,7 @@
 //! One run of the compiler.
 
 use super::CompileOptions;
+use super::includes::{self, Sources};
 use super::library::{Nvrtc, Output, Raw, Status};
 use crate::error::invalid;
 use crate::{Error, Result, driver};
@@ -19,8 +20,7 @@ impl Strings {
         let terminate = |text: T| {
             let text = text.as_ref();
             crate::kernel::image::TEXT.check(text.len() as u64)?;
-            // Editors on Windows start a file with a byte-order mark.
-            CString::new(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+            CString::new(text)
                 .map_err(|nul| invalid!("{what} has a NUL at byte {}", nul.nul_position()))
         };
         let owners: Vec<_> = texts.into_iter().map(terminate).collect::<Result<_>>()?;
@@ -40,13 +40,17 @@ pub(super) struct Program {
 impl Program {
     pub(super) fn new(
         nvrtc: &'static Nvrtc,
-        source: &str,
+        sources: &Sources<'_>,
         options: &CompileOptions,
     ) -> Result<Self> {
-        let source = Strings::new("the source", [source])?;
-        let name = Strings::new("the name", [options.name.as_deref().unwrap_or("source.cu")])?;
-        let names = Strings::new("a header's name", options.headers().map(|(name, _)| name))?;
-        let headers = Strings::new("a header", options.headers().map(|(_, text)| text))?;
+        let source = Strings::new("the source", [sources.source()])?;
+        let name = Strings::new(
+            "the name",
+            [options.source_name().as_os_str().as_encoded_bytes()],
+        )?;
+        let all = sources.headers();
+        let names = Strings::new("a header's name", all.iter().map(|(name, _)| name))?;
+        let headers = Strings::new("a header", all.iter().map(|(_, text)| text))?;
         let mut raw = ptr::null_mut();
         // SAFETY: every string is terminated, and NVRTC copies it. Both lists have `count` entries.
         let status = unsafe {
@@ -109,8 +113,12 @@ fn check(nvrtc: &Nvrtc, status: Status, log: &str) -> Result<()> {
     }
     // SAFETY: for any number, NVRTC returns a terminated string that lives as long as the library.
     let name = unsafe { CStr::from_ptr((nvrtc.describe)(status)) }.to_string_lossy();
+    let mut reason = format!("NVRTC {} did not compile the code ({name})", nvrtc.version);
+    if let Some(advice) = includes::advice(log, nvrtc.version, &nvrtc.include_folders) {
+        reason += &format!(": {advice}");
+    }
     Err(Error::Compile {
-        reason: format!("NVRTC {} did not compile the code ({name})", nvrtc.version),
+        reason,
         log: log.into(),
     })
 }

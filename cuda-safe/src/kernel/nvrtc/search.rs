@@ -16,32 +16,63 @@ const NAMES: [(u32, &str, &str); 3] = [
     (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
 ];
 
+/// The process's surroundings.
+pub(super) struct Machine<'a> {
+    pub(super) on_windows: bool,
+    pub(super) variable: &'a dyn Fn(&str) -> Option<OsString>,
+    /// Gives the folders of NVIDIA's wheels in a Python environment.
+    pub(super) wheels_in: &'a dyn Fn(&Path) -> Vec<PathBuf>,
+}
+
+impl Machine<'_> {
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        let value = (self.variable)(name).filter(|value| !value.is_empty());
+        value.map(PathBuf::from)
+    }
+
+    fn toolkits(&self) -> impl Iterator<Item = PathBuf> {
+        let usual = ["/usr/local/cuda", "/opt/cuda"]
+            .into_iter()
+            .filter(|_| !self.on_windows);
+        let named = ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"].into_iter();
+        named
+            .filter_map(|name| self.path(name))
+            .chain(usual.map(PathBuf::from))
+    }
+
+    fn wheels(&self) -> impl Iterator<Item = PathBuf> {
+        let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter();
+        named
+            .filter_map(|name| self.path(name))
+            .flat_map(|prefix| (self.wheels_in)(&prefix))
+    }
+
+    /// Returns the folders in which NVIDIA's headers may be installed, best first.
+    pub(super) fn roots(&self) -> Vec<PathBuf> {
+        let system = (!self.on_windows).then(|| "/usr".into());
+        self.toolkits().chain(self.wheels()).chain(system).collect()
+    }
+}
+
 /// Returns the files to try, best first. A bare name is for the system's own search.
-pub(super) fn candidates(
-    driver: Version,
-    on_windows: bool,
-    variable: impl Fn(&str) -> Option<OsString>,
-) -> Vec<PathBuf> {
-    let path = |name: &str| {
-        variable(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    if let Some(file) = path(VARIABLE) {
+pub(super) fn candidates(driver: Version, machine: &Machine<'_>) -> Vec<PathBuf> {
+    let &Machine {
+        on_windows,
+        variable,
+        ..
+    } = machine;
+    if let Some(file) = machine.path(VARIABLE) {
         return vec![file];
     }
-    let (usual, within): (&[&str], &[&str]) = match on_windows {
+    let (within, within_wheels): (&[&str], _) = match on_windows {
         true => (
-            &[],
             &[r"bin\x64", "bin", r"Library\bin\x64", r"Library\bin"],
+            [r"cu13\bin\x86_64", r"cuda_nvrtc\bin"],
         ),
-        false => (&["/usr/local/cuda", "/opt/cuda"], &["lib64", "lib"]),
+        false => (&["lib64", "lib"], ["cu13/lib", "cuda_nvrtc/lib"]),
     };
-    let toolkits = ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(path);
     let mut folders = vec![PathBuf::new()];
-    for toolkit in toolkits.chain(usual.iter().map(PathBuf::from)) {
+    for toolkit in machine.toolkits() {
         folders.extend(within.iter().map(|folder| toolkit.join(folder)));
     }
     // We keep the current folder out of the system's own search on Windows, and `PATH` goes with it.
@@ -52,6 +83,9 @@ pub(super) fn candidates(
             entry.starts_with(r"\\") || matches!(entry.get(1..3), Some(r":\" | ":/"))
         };
         folders.extend(entries.filter(is_absolute).map(PathBuf::from));
+    }
+    for wheels in machine.wheels() {
+        folders.extend(within_wheels.map(|folder| wheels.join(folder)));
     }
     // A driver loads nothing that a later major release compiled, so those go last.
     let mut names = NAMES;
@@ -72,7 +106,20 @@ pub(super) fn builtins(compiler: &Path, version: Version) -> PathBuf {
 
 #[cfg(all(test, unix))]
 mod tests {
-    use super::{PathBuf, VARIABLE, Version, candidates};
+    use super::{Machine, OsString, PathBuf, VARIABLE, Version};
+
+    fn candidates(
+        driver: Version,
+        on_windows: bool,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Vec<PathBuf> {
+        let machine = Machine {
+            on_windows,
+            variable: &variable,
+            wheels_in: &|prefix| vec![prefix.join("nvidia")],
+        };
+        super::candidates(driver, &machine)
+    }
 
     fn with(name: &str, value: &str, driver: u32) -> Vec<PathBuf> {
         candidates(Version::new(driver, 0), false, |asked| {
@@ -98,6 +145,13 @@ mod tests {
             .filter_map(|file| file.to_str()?.strip_suffix("/nvrtc64_130_0.dll"));
         let expected = [r"C:\env/Library\bin", r"D:\my kit\bin", r"\\host\cuda"];
         assert_eq!(Vec::from_iter(folders)[3..], expected);
+    }
+
+    #[test]
+    fn the_wheels_of_the_active_environment_are_tried() {
+        let files = with("VIRTUAL_ENV", "/env", 13);
+        assert!(files.contains(&"/env/nvidia/cu13/lib/libnvrtc.so.13".into()));
+        assert!(files.contains(&"/env/nvidia/cuda_nvrtc/lib/libnvrtc.so.12".into()));
     }
 
     #[test]

@@ -1,0 +1,6 @@
+#pragma once
+#include <cuda_safe/stddef.h>
+
+namespace std {
+using ::printf;
+}
