@@ -26,10 +26,11 @@ pub struct Function {
 }
 
 impl Module {
-    /// Returns the kernel with this name.
+    /// Returns the kernel with this name, which is one of [`kernel_names`](Self::kernel_names) or a
+    /// mangled one.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there is none.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there is none. It shows the nearest names.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
         // SAFETY: `find` has checked the context, and the name ends in a NUL.
@@ -42,7 +43,7 @@ impl Module {
             name: name.into(),
             parameters: None,
             max_threads: 0,
-            required_block: self.required_blocks.get(name).copied(),
+            required_block: self.required_blocks.get(self.names.symbol(name)).copied(),
             best_block: OnceLock::new(),
             cluster: OnceLock::new(),
             max_shared: OnceLock::new(),

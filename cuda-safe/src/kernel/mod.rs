@@ -6,9 +6,11 @@ mod function;
 mod image;
 mod launch;
 mod module;
+mod names;
 #[cfg(feature = "nvrtc")]
 mod nvrtc;
 mod required_block;
+mod words;
 
 pub use args::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use config::{Dim3, LaunchConfig};

@@ -1,10 +1,11 @@
 //! Loaded GPU code, and its globals.
 
 use super::image;
+use super::names::Names;
 use super::required_block::{self, RequiredBlocks};
 use crate::context::{Current, Owned};
 use crate::driver::{self, Handle, call, fetch, scope};
-use crate::error::{brief, invalid};
+use crate::error::brief;
 use crate::memory::zeroed_vec;
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, ContextRegionMut, Error, Result};
@@ -40,6 +41,7 @@ pub struct Module {
     pub(super) resource: Arc<Resource>,
     raw: Handle<CUmod_st>,
     pub(super) required_blocks: Arc<RequiredBlocks>,
+    pub(super) names: Arc<Names>,
 }
 
 /// A module's code and globals, as a kind of memory.
@@ -96,6 +98,7 @@ impl Context {
                 text.as_ptr().cast(),
                 image::ptx_version(&text),
                 required_block::in_ptx(&text),
+                Names::new([&*text], Vec::new()),
             )
         }
     }
@@ -129,6 +132,7 @@ impl Context {
                 aligned.as_ptr().cast(),
                 None,
                 required_block::in_binary(image),
+                Names::default(),
             )
         }
     }
@@ -144,11 +148,12 @@ impl Context {
 
     /// # Safety
     /// `code` must be PTX that ends in a NUL, or a well-formed image.
-    unsafe fn load(
+    pub(super) unsafe fn load(
         &self,
         code: *const c_void,
         ptx_version: Option<&str>,
         required_blocks: RequiredBlocks,
+        names: Names,
     ) -> Result<Module> {
         let _current = self.enter()?;
         scope::check_may_block()?;
@@ -177,10 +182,11 @@ impl Context {
             resource: Resource::track(self, Loaded(raw), 0, 0),
             raw,
             required_blocks: Arc::new(required_blocks),
+            names: Arc::new(names),
         })
     }
 
-    fn explain(&self, error: Error, log: String, ptx_version: Option<&str>) -> Error {
+    pub(super) fn explain(&self, error: Error, log: String, ptx_version: Option<&str>) -> Error {
         let Error::Driver { code, .. } = error else {
             return error;
         };
@@ -238,14 +244,9 @@ impl Module {
         name: &str,
         get: impl FnOnce(&CString) -> Result<R>,
     ) -> Result<R> {
-        let missing = || {
-            invalid!(
-                "the module has no {kind} named {:?}; C++ names are mangled unless declared extern \"C\"",
-                brief(name)
-            )
-        };
+        let missing = || self.missing(kind, name);
         let _current = self.context().enter()?;
-        let found = get(&CString::new(name).map_err(|_| missing())?);
+        let found = get(&CString::new(self.names.symbol(name)).map_err(|_| missing())?);
         found.map_err(|error| {
             if error.is(CUresult::CUDA_ERROR_NOT_FOUND) {
                 missing()

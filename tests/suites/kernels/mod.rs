@@ -1,6 +1,7 @@
 //! The suite `kernels`: loading and launching code, the memory that it uses, and other libraries.
 
 mod arguments;
+mod caching;
 mod compiling;
 mod described;
 mod including;
@@ -9,6 +10,7 @@ mod launches;
 mod limits;
 mod memory;
 mod modules;
+mod naming;
 mod pinned_pool;
 mod pool;
 mod support;
@@ -17,6 +19,7 @@ mod traits;
 
 cuda_safe_tests::suite![
     arguments,
+    caching,
     compiling,
     described,
     including,
@@ -25,6 +28,7 @@ cuda_safe_tests::suite![
     limits,
     memory,
     modules,
+    naming,
     pinned_pool,
     pool,
     textures,

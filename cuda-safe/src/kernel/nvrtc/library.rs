@@ -1,7 +1,7 @@
 //! Loading NVRTC.
 
 use super::search::{self, Machine, VARIABLE};
-use super::toolkit;
+use super::{cache, toolkit};
 use crate::driver::scope::{Deferring, report};
 use crate::{Error, Result};
 use cuda_sys::Version;
@@ -31,8 +31,12 @@ pub(super) struct Nvrtc {
     pub(super) architectures: Vec<u32>,
     /// Where NVIDIA's headers are. It is empty if they were not found.
     pub(super) include_folders: Vec<PathBuf>,
+    /// Differs between any two builds of it.
+    pub(super) identity: String,
     pub(super) create:
         unsafe extern "C" fn(*mut Raw, Text, Text, c_int, *const Text, *const Text) -> Status,
+    pub(super) add_name: unsafe extern "C" fn(Raw, Text) -> Status,
+    pub(super) mangled_name: unsafe extern "C" fn(Raw, Text, *mut Text) -> Status,
     pub(super) compile: unsafe extern "C" fn(Raw, c_int, *const Text) -> Status,
     pub(super) destroy: unsafe extern "C" fn(*mut Raw) -> Status,
     pub(super) describe: unsafe extern "C" fn(Status) -> Text,
@@ -122,10 +126,13 @@ impl Nvrtc {
         let file =
             file_with(get_version as *const c_void).and_then(|file| std::path::absolute(file).ok());
         Ok(Self {
+            identity: format!("{version} {:?}", file.as_deref().map(cache::stamp)),
             include_folders: toolkit::include_folders(file.as_deref(), version, &machine.roots()),
             version,
             architectures,
             create: symbol!("nvrtcCreateProgram"),
+            add_name: symbol!("nvrtcAddNameExpression"),
+            mangled_name: symbol!("nvrtcGetLoweredName"),
             compile: symbol!("nvrtcCompileProgram"),
             destroy: symbol!("nvrtcDestroyProgram"),
             describe: symbol!("nvrtcGetErrorString"),

@@ -1,5 +1,6 @@
 //! Compiling CUDA C++ at run time.
 
+mod cache;
 mod includes;
 mod library;
 mod options;
@@ -9,13 +10,17 @@ mod toolkit;
 
 pub use options::CompileOptions;
 
+use super::names::{self, Instance, Names};
 use super::{image, module};
+use crate::driver::scope::report;
 use crate::{Context, Error, Module, Result, driver};
+use cache::KeyBuilder;
 use includes::Sources;
 use library::Nvrtc;
 use program::Program;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 /// What [`Context::compile`] made of a source. It belongs to no context, and can be loaded in many.
 #[derive(Clone)]
@@ -23,6 +28,8 @@ pub struct Compiled {
     ptx: String,
     cubin: Option<Vec<u8>>,
     log: String,
+    instances: Vec<Instance>,
+    is_from_cache: bool,
 }
 
 impl Context {
@@ -90,16 +97,37 @@ impl Context {
             &nvrtc.architectures,
             &nvrtc.include_folders,
         )?;
-        let sources = Sources::gather(source, options, &nvrtc.include_folders);
-        let program = Program::new(nvrtc, &sources, options)?;
-        let log = program.compile(&arguments)?;
-        let (ptx, cubin) = (driver::text(&program.ptx()?), program.cubin()?);
-        if ptx.is_empty() {
-            let reason = "NVRTC gave no PTX; leave out options such as -dlto".into();
-            return Err(Error::Compile { reason, log });
+        let gather = || Sources::gather(source, options, &nvrtc.include_folders);
+        let sources = gather();
+        let run = || Compiled::new(&Program::new(nvrtc, &sources, options)?, &arguments);
+        let Some(cache) = &options.cache else {
+            return run();
+        };
+        let key_of = |sources: &Sources<'_>| {
+            let mut key = KeyBuilder::new();
+            key.add(&nvrtc.identity);
+            key.add_list(&arguments);
+            key.add_list(&options.instances);
+            sources
+                .add_to(&mut key, &nvrtc.include_folders)
+                .map(|()| key.finish())
+        };
+        let key = match key_of(&sources) {
+            Ok(key) => key,
+            Err(reason) => {
+                report!(Warn, "cannot cache compiled code: {reason}");
+                return run();
+            }
+        };
+        if let Some(compiled) = cache.get(key) {
+            return Ok(compiled);
         }
-        let cubin = (!cubin.is_empty()).then_some(cubin);
-        Ok(Compiled { ptx, cubin, log })
+        let compiled = run()?;
+        // NVRTC read the files by itself, and one may have been saved meanwhile.
+        if key_of(&gather()) == Ok(key) {
+            cache.put(key, &compiled);
+        }
+        Ok(compiled)
     }
 
     /// Loads what [`compile`](Self::compile) made: the cubin if it suits this GPU, and else the PTX.
@@ -107,16 +135,35 @@ impl Context {
     /// # Errors
     /// [`Error::Compile`] if the GPU is older than the code's, or the driver is too old for it.
     pub fn load_compiled(&self, compiled: &Compiled) -> Result<Module> {
-        // SAFETY: NVRTC wrote the image, and nothing can change a `Compiled`.
+        // SAFETY: NVRTC wrote the image, as the checksum of a cached one shows, and nothing
+        // can change a `Compiled`.
         let image = (compiled.cubin()).map(|cubin| unsafe { self.load_image(cubin) });
-        match image {
+        let mut module = match image {
             None | Some(Err(Error::Compile { .. })) => self.load_ptx(compiled.ptx()),
             Some(loaded) => loaded,
-        }
+        }?;
+        module.names = Arc::new(Names::new([compiled.ptx()], compiled.instances.clone()));
+        Ok(module)
     }
 }
 
 impl Compiled {
+    fn new(program: &Program, arguments: &[Vec<u8>]) -> Result<Self> {
+        let log = program.compile(arguments)?;
+        let (ptx, cubin) = (driver::text(&program.ptx()?), program.cubin()?);
+        if ptx.is_empty() {
+            let reason = "NVRTC gave no PTX; leave out options such as -dlto".into();
+            return Err(Error::Compile { reason, log });
+        }
+        Ok(Self {
+            ptx,
+            cubin: (!cubin.is_empty()).then_some(cubin),
+            log,
+            instances: program.instances()?,
+            is_from_cache: false,
+        })
+    }
+
     /// Returns the compiler's warnings and remarks. It is empty if there were none.
     pub fn log(&self) -> &str {
         &self.log
@@ -131,6 +178,17 @@ impl Compiled {
     /// named a `compute_` architecture.
     pub fn cubin(&self) -> Option<&[u8]> {
         self.cubin.as_deref()
+    }
+
+    /// Returns the name that the PTX and the cubin have for one given to [`CompileOptions::instantiate`].
+    #[doc(alias = "nvrtcGetLoweredName")]
+    pub fn mangled_name(&self, name: &str) -> Option<&str> {
+        names::mangled(&self.instances, name)
+    }
+
+    /// Returns whether this came from the [cache](CompileOptions::cache), with no run of the compiler.
+    pub fn is_from_cache(&self) -> bool {
+        self.is_from_cache
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::cache::Cache;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,8 @@ pub struct CompileOptions {
     headers: Vec<(String, String)>,
     options: Vec<String>,
     include_dirs: Vec<PathBuf>,
+    pub(super) instances: Vec<String>,
+    pub(super) cache: Option<Cache>,
 }
 
 impl CompileOptions {
@@ -71,6 +74,31 @@ impl CompileOptions {
     /// need no option.
     pub fn include_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.include_dirs.push(folder.as_ref().into());
+        self
+    }
+
+    /// Compiles a kernel by its name in C++, such as `add<float>` or `image::blur`, and makes
+    /// [`Module::function`](crate::Module::function) take that name. For a variable and
+    /// [`Module::global`](crate::Module::global), give its address, as in `&table<float>`.
+    #[doc(alias("nvrtcAddNameExpression", "template"))]
+    pub fn instantiate(mut self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        if !self.instances.contains(&name) {
+            self.instances.push(name);
+        }
+        self
+    }
+
+    /// Keeps results in `folder`, and takes one from there if the source, the files that it includes,
+    /// the options, the GPU's architecture and the compiler are all the same.
+    ///
+    /// Processes may share the folder. Those results that were used longest ago are removed to keep
+    /// it within `max_bytes`. Its contents are loaded as code, so nobody whom you do not trust may be
+    /// able to write there. A damaged entry is compiled again, and a folder that cannot be written only
+    /// logs a warning. So does a program with an `#include` of a macro, which is never cached.
+    pub fn cache(mut self, folder: impl AsRef<Path>, max_bytes: u64) -> Self {
+        let folder = folder.as_ref().into();
+        self.cache = Some(Cache { folder, max_bytes });
         self
     }
 

@@ -3,7 +3,8 @@
 use super::CompileOptions;
 use super::includes::{self, Sources};
 use super::library::{Nvrtc, Output, Raw, Status};
-use crate::error::invalid;
+use crate::error::{brief, invalid};
+use crate::kernel::names::Instance;
 use crate::{Error, Result, driver};
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
@@ -12,7 +13,7 @@ use std::ptr;
 struct Strings {
     pointers: Vec<*const c_char>,
     count: c_int,
-    _owners: Vec<CString>,
+    owners: Vec<CString>,
 }
 
 impl Strings {
@@ -27,7 +28,7 @@ impl Strings {
         Ok(Self {
             pointers: owners.iter().map(|text| text.as_ptr()).collect(),
             count: c_int::try_from(owners.len()).map_err(|_| invalid!("{what} is one too many"))?,
-            _owners: owners,
+            owners,
         })
     }
 }
@@ -35,6 +36,7 @@ impl Strings {
 pub(super) struct Program {
     nvrtc: &'static Nvrtc,
     raw: Raw,
+    instances: Strings,
 }
 
 impl Program {
@@ -51,6 +53,7 @@ impl Program {
         let all = sources.headers();
         let names = Strings::new("a header's name", all.iter().map(|(name, _)| name))?;
         let headers = Strings::new("a header", all.iter().map(|(_, text)| text))?;
+        let instances = Strings::new("a name to instantiate", &options.instances)?;
         let mut raw = ptr::null_mut();
         // SAFETY: every string is terminated, and NVRTC copies it. Both lists have `count` entries.
         let status = unsafe {
@@ -63,7 +66,17 @@ impl Program {
                 names.pointers.as_ptr(),
             )
         };
-        check(nvrtc, status, "").map(|()| Self { nvrtc, raw })
+        check(nvrtc, status, "")?;
+        let program = Self {
+            nvrtc,
+            raw,
+            instances,
+        };
+        for &name in &program.instances.pointers {
+            // SAFETY: the program is alive, and keeps the terminated name alive.
+            check(nvrtc, unsafe { (nvrtc.add_name)(raw, name) }, "")?;
+        }
+        Ok(program)
     }
 
     /// Compiles, and returns the log.
@@ -74,6 +87,28 @@ impl Program {
             unsafe { (self.nvrtc.compile)(self.raw, arguments.count, arguments.pointers.as_ptr()) };
         let log = driver::text(&self.read(&self.nvrtc.log)?);
         check(self.nvrtc, status, &log).map(|()| log)
+    }
+
+    /// Returns the mangled name of each instance, after a compilation.
+    pub(super) fn instances(&self) -> Result<Vec<Instance>> {
+        let instance = |name: &CString| {
+            let mut mangled = ptr::null();
+            // SAFETY: the program is alive, the name is terminated, and the pointer is valid for the call.
+            let status =
+                unsafe { (self.nvrtc.mangled_name)(self.raw, name.as_ptr(), &mut mangled) };
+            check(self.nvrtc, status, "")?;
+            if mangled.is_null() {
+                return Err(invalid!(
+                    "{:?} names no kernel or variable",
+                    brief(&name.to_string_lossy())
+                ));
+            }
+            // SAFETY: NVRTC gave a terminated string that lives as long as the program.
+            let mangled = unsafe { CStr::from_ptr(mangled) };
+            let [name, mangled] = [name, mangled].map(|text| text.to_string_lossy().into_owned());
+            Ok(Instance { name, mangled })
+        };
+        self.instances.owners.iter().map(instance).collect()
     }
 
     pub(super) fn ptx(&self) -> Result<Vec<u8>> {

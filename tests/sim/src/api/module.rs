@@ -158,13 +158,14 @@ fn code_of(call: &Call, module: Handle) -> Outcome<Arc<Code>> {
 }
 
 /// Keeps one copy of each kernel's name for good, since reports name kernels whose module is gone.
+/// A NUL follows it, for `cuFuncGetName`.
 fn intern(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
     let kept = names
         .get(name)
         .copied()
-        .unwrap_or_else(|| name.to_owned().leak());
+        .unwrap_or_else(|| &format!("{name}\0").leak()[..name.len()]);
     names.insert(kept);
     kept
 }
@@ -180,8 +181,14 @@ pub(super) fn cuModuleGetFunction(
     let index = kernels
         .position(|kernel| kernel.name().as_bytes() == name)
         .ok_or(NOT_FOUND)?;
+    function.set(function_at(call, module, index)?)
+}
+
+/// The handle of a module's kernel, which is made when it is first asked for.
+fn function_at(call: &mut Call, module: Handle, index: usize) -> Outcome<Handle> {
+    let code = code_of(call, module)?;
     if let Some(&known) = call.modules.get(module)?.functions.get(&index) {
-        return function.set(known);
+        return Ok(known);
     }
     let found = Function {
         name: intern(code.ptx.kernels()[index].name()),
@@ -196,7 +203,36 @@ pub(super) fn cuModuleGetFunction(
         .get_mut(module)?
         .functions
         .insert(index, handle);
-    function.set(handle)
+    Ok(handle)
+}
+
+/// Since 12.4.
+pub(super) fn cuModuleGetFunctionCount(
+    call: &mut Call,
+    count: Out<u32>,
+    module: Handle,
+) -> Outcome {
+    count.set(code_of(call, module)?.ptx.kernels().len() as u32)
+}
+
+/// Since 12.4.
+pub(super) fn cuModuleEnumerateFunctions(
+    call: &mut Call,
+    mut functions: List<Handle>,
+    room: u32,
+    module: Handle,
+) -> Outcome {
+    let count = code_of(call, module)?
+        .ptx
+        .kernels()
+        .len()
+        .min(room as usize);
+    (0..count).try_for_each(|index| functions.put(index, function_at(call, module, index)?))
+}
+
+/// Since 12.3.
+pub(super) fn cuFuncGetName(call: &mut Call, name: Out<*const u8>, function: Handle) -> Outcome {
+    name.set(call.function(function)?.name.as_ptr())
 }
 
 pub(super) fn cuModuleGetGlobal_v2(

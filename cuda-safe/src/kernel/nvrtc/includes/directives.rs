@@ -9,7 +9,7 @@ use std::ops::Range;
 pub(super) enum Directive {
     /// The place of the name, with its quotes or angle brackets.
     Named(Range<usize>),
-    /// A macro gives the name.
+    /// A macro gives the name to include.
     Computed,
 }
 
@@ -17,13 +17,11 @@ pub(super) fn find(text: &[u8]) -> Vec<Directive> {
     let (mut lexer, mut found) = (Lexer { text, at: 0 }, Vec::new());
     let mut starts_line = true;
     while let Some(token) = lexer.token() {
-        let names_a_file = match token {
-            b"#" if starts_line => lexer.take(b"include"),
-            b"__has_include" => lexer.take(b"("),
-            _ => false,
-        };
-        if names_a_file {
+        if token == b"#" && starts_line && lexer.take(b"include") {
             found.extend(lexer.name());
+        } else if token == b"__has_include" && lexer.take(b"(") {
+            // By itself it includes nothing, and headers like to wrap it in a macro.
+            found.extend(lexer.name().filter(|name| *name != Directive::Computed));
         }
         starts_line = token == b"\n";
     }

@@ -16,8 +16,9 @@ pub(super) use encoding::convert;
 pub(super) use missing::advice;
 
 use super::CompileOptions;
+use super::cache::KeyBuilder;
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use walk::{Include, Origin, Target, Text, Walk, is_includable};
 
@@ -141,6 +142,38 @@ impl<'a> Sources<'a> {
             }
         }
         bytes
+    }
+
+    /// Adds all that the compiler might read, or says why that is not known.
+    pub(super) fn add_to(&self, key: &mut KeyBuilder, toolkit: &[PathBuf]) -> Result<(), String> {
+        let mut listed = BTreeSet::new();
+        for text in &self.texts {
+            match (text.is_open_ended, text.origin) {
+                (false, _) => {}
+                // Thrust has macros choose among its own files.
+                (true, Origin::Toolkit(index)) => drop(listed.insert(&toolkit[index])),
+                (true, _) => {
+                    let name = text.name.display();
+                    return Err(format!(
+                        "{name} includes a macro, or a file that cannot be read"
+                    ));
+                }
+            }
+            key.add(text.name.as_os_str().as_encoded_bytes());
+            key.add(&text.bytes);
+            key.add(format!(
+                "{:?}",
+                Vec::from_iter(text.includes.iter().map(|include| &include.target))
+            ));
+        }
+        for (name, text) in self.headers() {
+            key.add(name);
+            key.add(text);
+        }
+        listed
+            .into_iter()
+            .for_each(|folder| key.add_listing(folder));
+        Ok(())
     }
 
     /// Returns the source for NVRTC.

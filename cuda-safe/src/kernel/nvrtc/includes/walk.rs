@@ -22,6 +22,7 @@ pub(super) enum Origin {
 }
 
 /// What a name leads to.
+#[derive(Debug)]
 pub(super) enum Target {
     /// The text with this index.
     Text(usize),
