@@ -1,13 +1,16 @@
 //! The suite `kernels`: loading and launching code, the memory that it uses, and other libraries.
 
 mod arguments;
+mod caching;
 mod compiling;
 mod described;
+mod including;
 mod interop;
 mod launches;
 mod limits;
 mod memory;
 mod modules;
+mod naming;
 mod pinned_pool;
 mod pool;
 mod support;
@@ -16,13 +19,16 @@ mod traits;
 
 cuda_safe_tests::suite![
     arguments,
+    caching,
     compiling,
     described,
+    including,
     interop,
     launches,
     limits,
     memory,
     modules,
+    naming,
     pinned_pool,
     pool,
     textures,
