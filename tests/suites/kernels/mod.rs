@@ -13,6 +13,7 @@ mod modules;
 mod naming;
 mod pinned_pool;
 mod pool;
+mod simulating;
 mod support;
 mod textures;
 mod traits;
@@ -31,6 +32,7 @@ cuda_safe_tests::suite![
     naming,
     pinned_pool,
     pool,
+    simulating,
     textures,
     traits
 ];

@@ -101,7 +101,9 @@ impl<'a> Builder<'_, 'a> {
                 (Service::CopyTile { store }, operands)
             }
             _ => {
-                return Err(instruction.wrong_count(3 - usize::from(is_tile) + usize::from(signals)));
+                return Err(
+                    instruction.wrong_count(3 - usize::from(is_tile) + usize::from(signals))
+                );
             }
         };
         let bytes = self.service(service, &operands, instruction.name);

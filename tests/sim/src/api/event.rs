@@ -134,7 +134,7 @@ pub(super) fn cuStreamWaitEvent(
 ) -> Outcome {
     let stream = call.target(stream)?;
     site_of(call, event)?;
-    simulated(flags == 0, "recording an event with flags")?;
+    simulated(flags == 0, "waiting for an event with flags")?;
     let ignored = call.ignore_waits;
     if let Some(shared) = call.events.get(event)?.shared.clone().filter(|_| !ignored) {
         ipc::wait(call, shared, stream)?;
