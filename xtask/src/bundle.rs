@@ -7,7 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
-use cuda_safe_runner::{BENCH, CUBLAS, MPI, NCCL, PROBE, SERVE, SUITES, TORCH_CHECK};
+use cuda_safe_runner::{
+    BENCH, CUBLAS, EXAMPLES, MPI, NCCL, PROBE, SERVE, SUITES, TORCH_CHECK, TOUR,
+};
 
 use crate::compile::{WORKSPACE, one_suite, programs};
 use crate::fetch;
@@ -128,9 +130,12 @@ fn selection(args: &Args) -> Result<Vec<&str>> {
         return Ok([&one_suite(suite)?[..], &["--package", RUNNER], &always].concat());
     }
     let mut selection = [&WORKSPACE[..], &always].concat();
+    // The tour has all the small examples, for the weight of one.
+    let examples = EXAMPLES.map(|(name, _)| name).into_iter().chain([TOUR]);
+    let examples: Vec<&str> = examples.flat_map(|name| ["--example", name]).collect();
     for (part, targets) in [
         (Part::Suites, &["--test", SUITES][..]),
-        (Part::Examples, &["--examples"]),
+        (Part::Examples, &examples),
         (Part::Bench, &["--bin", BENCH]),
         (Part::Cublas, &["--bin", CUBLAS]),
         (Part::Serve, &["--bin", SERVE]),

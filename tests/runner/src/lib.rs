@@ -18,5 +18,5 @@ pub use libtest::run_tests;
 pub use matrix::{EXAMPLES, Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};
 pub use site::{
-    BENCH, CUBLAS, DEMO, MPI, NCCL, PROBE, SERVE, SUITES, Shipped, Site, TORCH, TORCH_CHECK,
+    BENCH, CUBLAS, DEMO, MPI, NCCL, PROBE, SERVE, SUITES, Shipped, Site, TORCH, TORCH_CHECK, TOUR,
 };

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use crate::driver::SYSTEM;
-use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, clients, process, run_tests};
+use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests};
 
-/// Each example with its arguments. An example checks its own result.
+/// The large examples with their arguments, which the first release has too. An example checks its own result.
 pub const EXAMPLES: [(&str, &[&str]); 3] = [
     (DEMO, &["--small"]),
     (DEMO, &["--small", "--graph"]),
@@ -104,8 +104,9 @@ impl<'a> Matrix<'a> {
                 for (example, arguments) in EXAMPLES {
                     self.program("examples", example, arguments, driver, report);
                 }
+                self.small_examples(driver, report);
                 if driver.simulated {
-                    self.demo_in_exclusive_mode(driver, report);
+                    self.demo_on_one_gpu(driver, report);
                 }
             }
             if self.args.wants("serve") {
@@ -145,18 +146,31 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Runs the demo on a simulated machine that has one GPU, which allows one context.
-    fn demo_in_exclusive_mode(&self, on: &Driver, report: &mut Report) {
-        let machine = [("CUDA_SIM_DEVICES", "1"), ("CUDA_SIM_EXCLUSIVE", "1")];
-        let command = self.site.command(DEMO);
-        let result = command
-            .and_then(|mut demo| process::check(on.apply(demo.arg("--small")).envs(machine)));
-        report.check(
-            "examples",
-            &on.name,
-            "halo in exclusive-process mode",
-            result,
-        );
+    /// Runs each example that the tour lists.
+    fn small_examples(&self, on: &Driver, report: &mut Report) {
+        let tour = self.site.command(TOUR);
+        match tour.and_then(|mut tour| process::output(tour.arg("--list"))) {
+            Ok(names) => {
+                for name in names.lines() {
+                    self.program("examples", TOUR, &[name], on, report);
+                }
+            }
+            Err(error) => report.check("examples", &on.name, "tour --list", Err(error)),
+        }
+    }
+
+    /// Runs the demo on simulated machines that have one GPU. The usual one has two.
+    fn demo_on_one_gpu(&self, on: &Driver, report: &mut Report) {
+        for (test, exclusive) in [
+            ("halo on one GPU", "0"),
+            ("halo in exclusive-process mode", "1"),
+        ] {
+            let machine = [("CUDA_SIM_DEVICES", "1"), ("CUDA_SIM_EXCLUSIVE", exclusive)];
+            let command = self.site.command(DEMO);
+            let result = command
+                .and_then(|mut demo| process::check(on.apply(demo.arg("--small")).envs(machine)));
+            report.check("examples", &on.name, test, result);
+        }
     }
 
     /// Runs a program that checks its own result.

@@ -12,6 +12,8 @@ pub const SUITES: &str = "suites";
 pub const PROBE: &str = "cuda-safe-probe";
 /// The example that `demo` runs.
 pub const DEMO: &str = "halo";
+/// The program that holds all the small examples.
+pub const TOUR: &str = "tour";
 /// The benchmarks.
 pub const BENCH: &str = "cuda-safe-bench";
 /// The cuBLAS client.

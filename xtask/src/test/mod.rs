@@ -19,7 +19,10 @@ use crate::{bindings_checks, kernels};
 /// Runs the task.
 pub fn run(args: &TestArgs) -> Result<ExitCode> {
     let mut report = Report::default();
-    if (args.suite.as_deref()).is_none_or(|suite| suite.starts_with("kernels") || suite == "compat")
+    let compiles = |suite: &str| {
+        suite.starts_with("kernels") || ["compat", "examples", "unit"].contains(&suite)
+    };
+    if args.suite.as_deref().is_none_or(compiles)
         && let Err(error) = kernels::offer_nvrtc()
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
