@@ -1,5 +1,7 @@
 //! A safe, fast library over the CUDA driver API.
 //!
+//! New here? The [guide] goes from a first kernel to streams, graphs and testing without a GPU.
+//!
 //! ```
 //! # cuda_safe_sim::install();
 //! use cuda_safe::Device;
@@ -58,6 +60,8 @@ mod error;
 mod event;
 mod future;
 mod graph;
+#[cfg(any(doc, doctest))]
+pub mod guide;
 mod identity;
 mod ipc;
 mod kernel;

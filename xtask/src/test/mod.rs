@@ -2,6 +2,7 @@
 
 mod compat;
 mod cross;
+mod guide;
 pub mod mpi;
 mod outside;
 pub mod torch;

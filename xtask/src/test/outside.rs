@@ -9,6 +9,7 @@ use cuda_safe_runner::process::check;
 use cuda_safe_runner::{Driver, HOST, Report, Shipped};
 use serde_json::json;
 
+use super::guide;
 use crate::compile::build;
 use crate::workspace::{cargo, output, root, target_dir};
 
@@ -29,21 +30,31 @@ pub fn readme(drivers: &[Driver], report: &mut Report) {
     }
 }
 
-/// Packages both crates, and runs the program from the packages and from a git URL.
+/// Packages both crates, and runs the program from the packages and from a git URL. The guide is
+/// checked from the packages too.
 pub fn package(simulator: &Shipped, report: &mut Report) {
     let run = |name, dependency: &dyn Fn(&Path) -> Result<String>| {
         let dir = tempfile::tempdir()?;
         let program = compile(&dir.path().join(name), name, &dependency(dir.path())?)?;
-        check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path))
+        check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path)).map(|()| dir)
     };
-    let result = run("from-packages", &unpack_packages);
-    report.check("package", HOST, "the README from the packages", result);
+    let test = "the README from the packages";
+    match run("from-packages", &unpack_packages) {
+        Ok(dir) => {
+            report.check("package", HOST, test, Ok(()));
+            let user = dir.path().join("from-packages");
+            let package = dir.path().join(format!("cuda-safe-{VERSION}"));
+            let result = guide::check(&user, &package, simulator);
+            report.check("package", HOST, "the guide from the packages", result);
+        }
+        Err(error) => report.check("package", HOST, test, Err(error)),
+    }
 
     let test = "the README from a git URL";
     if root().join(".git").exists() {
         let url = json!(format!("file://{}", root().display()));
         let result = run("from-git", &|_| Ok(format!("{{ git = {url} }}")));
-        report.check("package", HOST, test, result);
+        report.check("package", HOST, test, result.map(drop));
     } else {
         report.skip("package", HOST, test, "needs a git checkout");
     }
