@@ -48,3 +48,14 @@ pub use harness::{child, main};
 pub use settings::{count, rng, seed};
 pub use target::{driver_version, is_simulated, sim};
 pub use test::{Skip, Test, TestResult};
+
+// The Rust blocks of the pages in `docs`, as doctests.
+#[cfg(all(doctest, feature = "library"))]
+mod pages {
+    #[doc = include_str!("../../docs/contributing.md")]
+    mod contributing {}
+    #[doc = include_str!("../../docs/graphs.md")]
+    mod graphs {}
+    #[doc = include_str!("../../docs/ordering.md")]
+    mod ordering {}
+}
