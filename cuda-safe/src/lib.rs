@@ -104,6 +104,7 @@ pub use memory::{
     PinnedSource, PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface,
     Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
 };
+pub use memory::{TensorMap, TensorMapOptions};
 pub use order::{Buffers, Visitor, without_ordering};
 pub use partition::Partition;
 pub use refused::Refused;

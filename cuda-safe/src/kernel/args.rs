@@ -18,6 +18,7 @@ use std::mem::ManuallyDrop;
 /// | a [`DynView`](crate::DynView) or [`DynViewMut`](crate::DynViewMut) of at most 8 axes | `DynView<const T>` or `DynView<T>` |
 /// | `&`[`Texture`] | `cudaTextureObject_t` |
 /// | `&` or `&mut` a [`Surface`] | `cudaSurfaceObject_t` |
+/// | `&` or `&mut` a [`TensorMap`](crate::TensorMap) | `const __grid_constant__ CUtensorMap` |
 /// | a [`Partial`], which claims only parts of its memory | that of the whole |
 /// | an [`Arg`](crate::Arg) of a `bool`, an `Option`, an array or a tuple; `&` or `&mut` a type of your own | see [`Describe`] |
 /// | an [`Indirect`](crate::Indirect) | none |

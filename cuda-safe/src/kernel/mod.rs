@@ -5,6 +5,7 @@ mod config;
 mod function;
 mod image;
 mod launch;
+mod link;
 mod module;
 mod names;
 #[cfg(feature = "nvrtc")]

@@ -82,6 +82,13 @@ pub(super) fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The driver reads an image's headers in place, and `include_bytes!` aligns nothing.
+pub(super) fn aligned_copy(image: &[u8]) -> Result<Vec<u128>> {
+    let mut aligned = zeroed_vec::<u128>(image.len().div_ceil(size_of::<u128>()))?;
+    bytemuck::cast_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
+    Ok(aligned)
+}
+
 impl Context {
     /// Compiles PTX for this context's GPU, and loads it. Line ends, a byte-order mark and a final
     /// NUL make no difference.
@@ -123,9 +130,7 @@ impl Context {
         // Asked once: the caller's code could give another image each time.
         let image = image.as_ref();
         image::check_binary(image)?;
-        // The driver reads its headers in place, and `include_bytes!` aligns nothing.
-        let mut aligned = zeroed_vec::<u128>(image.len().div_ceil(size_of::<u128>()))?;
-        bytemuck::cast_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
+        let aligned = aligned_copy(image)?;
         // SAFETY: the image is whole, and the caller vouches for the rest.
         unsafe {
             self.load(

@@ -153,7 +153,7 @@ fn suggest(wanted: &str, kernels: Vec<String>) -> String {
     });
     match names.len() {
         0 => ", nor any other".into(),
-        ..=SHOWN => format!("; it has {}", names.join(", ")),
+        1..=SHOWN => format!("; it has {}", names.join(", ")),
         count => format!(
             "; the nearest of its {count} are {}",
             names[..SHOWN].join(", ")

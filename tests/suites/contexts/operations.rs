@@ -3,12 +3,13 @@
 use cuda_safe::{
     Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
     Graph, GraphPool, Indirect, LaunchConfig, Layout, Limit, Partial, PinnedBuffer, Refused,
-    Result, SendBatch, Source, SourceOrder, Stream, TextureOptions, View, ViewMut,
+    Result, SendBatch, Source, SourceOrder, Stream, TensorMapOptions, TextureOptions, View,
+    ViewMut,
 };
 use cuda_safe_tests::driver_version;
 use cuda_sys::{CUfunction_attribute, Version};
 
-use super::support::{block_on, site};
+use super::support::{PTX, block_on, site};
 use crate::common::{Gpu, host_read};
 
 const LEN: usize = 16;
@@ -364,6 +365,33 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
             }
         },
     ),
+    ("a launch that is ordered by a tensor map", |s| {
+        let (stream, put) = (&s.here.stream, s.here.kernel("put")?);
+        if driver_version() < Version::new(12, 0) {
+            return stream.fill(&mut s.dst, 7);
+        }
+        let map = s
+            .src
+            .view([4, 4])?
+            .tensor_map([2, 4], TensorMapOptions::new())?;
+        // SAFETY: the kernel writes the buffer's first element.
+        unsafe {
+            stream.launch(
+                &put,
+                LaunchConfig::new(1, 1),
+                (&mut s.dst, 7u32, Indirect(&map)),
+            )
+        }
+    }),
+    ("a launch of linked code", |s| {
+        let put = s.here.context.link_ptx([PTX])?.function("put")?;
+        // SAFETY: the kernel writes the buffer's first element.
+        unsafe {
+            s.here
+                .stream
+                .launch(&put, LaunchConfig::new(1, 1), (&mut s.dst, 7u32))
+        }
+    }),
     ("trying a guard", |s| {
         loop {
             if let Some(mut elements) = s.pinned.region_mut(2..)?.try_write()? {
@@ -506,6 +534,13 @@ pub const QUERIES: &[(&str, Operation)] = &[
         put.set_attribute(carveout, 50)?;
         put.max_resident_blocks(32, 0)?;
         put.config_for(1000).map(drop)
+    }),
+    ("a module's kernels", |s| {
+        assert_eq!(
+            s.here.module.kernel_names()?,
+            ["load", "put", "sample", "store"]
+        );
+        Ok(())
     }),
     ("a mipmap's texture and surface", |s| {
         let mut mipmap = s.here.stream.zeroed_mipmap::<f32, 1>([2], 1)?;

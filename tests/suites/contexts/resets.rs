@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::task::{self, Waker};
 use std::time::Duration;
 
-use cuda_safe::{Context, CopyBatch, Device, Error, Graph, Result};
+use cuda_safe::{
+    Context, CopyBatch, Device, Error, Graph, Indirect, LaunchConfig, Result, TensorMapOptions,
+};
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
 use super::exchanged::EVERY_KIND;
@@ -22,6 +24,7 @@ tests![
     stale_buffer_does_not_free_its_successor.isolated(),
     what_a_stale_context_kept_is_not_taken_from_its_successor.isolated(),
     a_batch_from_a_stale_buffer_to_its_successor_is_stale.sim_only(),
+    listing_linking_and_mapping_are_refused_in_a_stale_context.sim_only(),
     a_reset_by_another_library_is_noticed.isolated(),
     mipmaps_are_refused_once_another_library_has_reset_one_away
         .isolated()
@@ -120,6 +123,31 @@ fn what_a_stale_context_kept_is_not_taken_from_its_successor() -> TestResult {
     let (_, _keeps_the_successor) = used()?;
     drop(old);
     assert_eq!(used()?.0, expected);
+    Ok(())
+}
+
+fn listing_linking_and_mapping_are_refused_in_a_stale_context() -> TestResult {
+    skip_without_reset()?;
+    let site = primary_site(0)?;
+    let buffer = site.stream.zeroed::<u32>(4)?;
+    let map = || buffer.view([4])?.tensor_map([4], TensorMapOptions::new());
+    let made_before = map()?;
+    reset()?;
+    assert_stale("the kernels", site.module.kernel_names());
+    assert_stale("the linker", site.context.link_ptx([PTX]));
+    assert_stale("a new map", map());
+    let live = primary_site(0)?;
+    let args = (
+        &mut live.stream.zeroed::<u32>(1)?,
+        7u32,
+        Indirect(&made_before),
+    );
+    // SAFETY: the kernel writes the buffer's first element.
+    let launched = unsafe {
+        live.stream
+            .launch(&live.kernel("put")?, LaunchConfig::new(1, 1), args)
+    };
+    assert_stale("an old map", launched);
     Ok(())
 }
 

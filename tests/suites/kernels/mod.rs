@@ -8,12 +8,14 @@ mod including;
 mod interop;
 mod launches;
 mod limits;
+mod linking;
 mod memory;
 mod modules;
 mod naming;
 mod pinned_pool;
 mod pool;
 mod support;
+mod tensor_maps;
 mod textures;
 mod traits;
 
@@ -26,11 +28,13 @@ cuda_safe_tests::suite![
     interop,
     launches,
     limits,
+    linking,
     memory,
     modules,
     naming,
     pinned_pool,
     pool,
+    tensor_maps,
     textures,
     traits
 ];

@@ -10,6 +10,7 @@ mod toolkit;
 
 pub use options::CompileOptions;
 
+use super::link::Unit;
 use super::names::{self, Instance, Names};
 use super::{image, module};
 use crate::driver::scope::report;
@@ -144,6 +145,40 @@ impl Context {
         }?;
         module.names = Arc::new(Names::new([compiled.ptx()], compiled.instances.clone()));
         Ok(module)
+    }
+
+    /// Links what [`compile`](Self::compile) made with the option `-rdc=true` into one module, in which
+    /// the units use each other's functions and variables. It takes their cubins if all suit this GPU,
+    /// and else their PTX.
+    ///
+    /// # Errors
+    /// As for [`link_ptx`](Self::link_ptx).
+    #[doc(alias("rdc", "nvlink"))]
+    pub fn link_compiled<'a>(
+        &self,
+        units: impl IntoIterator<Item = &'a Compiled>,
+    ) -> Result<Module> {
+        let units = Vec::from_iter(units);
+        let instances = || {
+            units
+                .iter()
+                .flat_map(|unit| unit.instances.clone())
+                .collect()
+        };
+        let cubins = units.iter().map(|unit| {
+            Some(Unit {
+                ptx: unit.ptx(),
+                cubin: Some(unit.cubin()?),
+            })
+        });
+        // SAFETY: NVRTC wrote each cubin, and nothing can change a `Compiled`.
+        let link = |cubins: Vec<_>| unsafe { self.link(&cubins, instances()) };
+        match Option::from_iter(cubins).map(link) {
+            None | Some(Err(Error::Compile { .. })) => {
+                self.link_texts(units.iter().map(|unit| unit.ptx()), instances())
+            }
+            Some(linked) => linked,
+        }
     }
 }
 

@@ -143,7 +143,13 @@ mod tests {
         let folders = files
             .iter()
             .filter_map(|file| file.to_str()?.strip_suffix("/nvrtc64_130_0.dll"));
-        let expected = [r"C:\env/Library\bin", r"D:\my kit\bin", r"\\host\cuda"];
+        let expected = [
+            r"C:\env/Library\bin",
+            r"D:\my kit\bin",
+            r"\\host\cuda",
+            r"C:\env/nvidia/cu13\bin\x86_64",
+            r"C:\env/nvidia/cuda_nvrtc\bin",
+        ];
         assert_eq!(Vec::from_iter(folders)[3..], expected);
     }
 

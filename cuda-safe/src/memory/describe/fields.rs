@@ -117,7 +117,7 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    fn put(&mut self, bytes: &[u8], align: usize) {
+    pub(crate) fn put(&mut self, bytes: &[u8], align: usize) {
         self.pad(align);
         self.align = self.align.max(align);
         self.bytes.extend_from_slice(bytes);
@@ -197,7 +197,7 @@ impl<'a> Fields<'a> {
         described
     }
 
-    pub(super) fn without_bytes(&mut self, member: &'a impl Describe) -> Result<()> {
+    pub(crate) fn without_bytes(&mut self, member: &'a impl Describe) -> Result<()> {
         let (len, align) = (self.bytes.len(), self.align);
         let described = member.describe(self);
         self.bytes.truncate(len);

@@ -36,7 +36,7 @@ use crate::Result;
 ///
 /// | Rust | C |
 /// |---|---|
-/// | buffers, regions, views, textures, surfaces, [`Partial`] | as a [`KernelArg`](crate::KernelArg) |
+/// | buffers, regions, views, textures, surfaces, tensor maps, [`Partial`] | as a [`KernelArg`](crate::KernelArg) |
 /// | numbers, `bool` | the same type |
 /// | an `Option` of a buffer, a region or a view | the same, with a null pointer for `None` |
 /// | a tuple | a struct |

@@ -18,6 +18,7 @@ mod graph_contents;
 mod host;
 mod ipc;
 mod launch;
+mod link;
 mod mapping;
 mod memory;
 mod module;
@@ -27,6 +28,7 @@ mod pointer;
 mod pool;
 mod settings;
 mod stream;
+mod tensor_map;
 mod texture;
 
 pub(crate) use entry::{NAMES, address};

@@ -1,5 +1,6 @@
 //! Loading PTX, and finding what a module holds.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,7 +11,7 @@ use crate::model::module::{Code, Function, Module};
 use crate::model::settings::release;
 
 const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
-const INVALID_PTX: CUresult = CUresult::CUDA_ERROR_INVALID_PTX;
+pub(super) const INVALID_PTX: CUresult = CUresult::CUDA_ERROR_INVALID_PTX;
 
 /// How a cubin and a fatbin begin.
 const BINARY_MAGIC: [&[u8]; 2] = [b"\x7fELF", &0xba55_ed50_u32.to_le_bytes()];
@@ -50,7 +51,8 @@ fn compile(image: &[u8], capability: u32) -> Compiled {
     compiled
 }
 
-fn parse(image: &[u8], capability: u32) -> Compiled {
+/// Returns the text, if it is PTX of a version that this release knows.
+pub(super) fn check_text(image: &[u8]) -> Result<Cow<'_, str>, (CUresult, String)> {
     if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
         return Err((CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, String::new()));
     }
@@ -66,8 +68,16 @@ fn parse(image: &[u8], capability: u32) -> Compiled {
         );
         return Err((CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION, log));
     }
-    let module =
-        cuda_safe_ptx::Module::parse(&text).map_err(|error| (INVALID_PTX, error.to_string()))?;
+    Ok(text)
+}
+
+fn parse(image: &[u8], capability: u32) -> Compiled {
+    let text = check_text(image)?;
+    let module = match super::link::units_of(&text) {
+        Some(units) => cuda_safe_ptx::Module::link(&units),
+        None => cuda_safe_ptx::Module::parse(&text),
+    };
+    let module = module.map_err(|error| (INVALID_PTX, error.to_string()))?;
     match module.target() {
         target if target <= capability => Ok(Arc::new(module)),
         target => Err((

@@ -68,6 +68,7 @@ impl State {
         self.list(&self.mipmaps, |_, _| true, each);
         self.list(&self.images, |_, _| true, each);
         self.list(&self.modules, |_, _| true, each);
+        self.list(&self.links, |_, _| true, each);
         let is_open = |handle| {
             self.captures
                 .values()

@@ -57,6 +57,7 @@ pub(crate) struct State {
     pub images: Table<array::Image>,
     pub modules: Table<module::Module>,
     pub functions: Table<module::Function>,
+    pub links: Table<module::Link>,
     pub graphs: Table<capture::Graph>,
     pub executables: Table<capture::Executable>,
     /// With the references that the program has.
@@ -89,6 +90,7 @@ impl State {
             images: Table::new("texture or surface", 7),
             modules: Table::new("module", 8),
             functions: Table::new("function", 9),
+            links: Table::new("link state", 15),
             graphs: Table::new("graph", 10),
             executables: Table::new("executable graph", 11),
             user_objects: Table::new("user object", 12),

@@ -22,6 +22,15 @@ pub(crate) struct Module {
     pub users: Clock,
 }
 
+/// A run of the linker.
+pub(crate) struct Link {
+    /// The address and the size of the caller's buffer.
+    pub error_log: Option<(usize, usize)>,
+    pub units: Vec<String>,
+    /// The result, which the caller has a pointer to.
+    pub image: Option<String>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Function {
     pub module: Handle,
