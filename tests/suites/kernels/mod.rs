@@ -8,6 +8,7 @@ mod including;
 mod interop;
 mod launches;
 mod limits;
+mod linking;
 mod memory;
 mod modules;
 mod naming;
@@ -15,6 +16,7 @@ mod pinned_pool;
 mod pool;
 mod simulating;
 mod support;
+mod tensor_maps;
 mod textures;
 mod traits;
 
@@ -27,12 +29,14 @@ cuda_safe_tests::suite![
     interop,
     launches,
     limits,
+    linking,
     memory,
     modules,
     naming,
     pinned_pool,
     pool,
     simulating,
+    tensor_maps,
     textures,
     traits
 ];
