@@ -190,6 +190,9 @@ pub enum Space {
 /// In a shared address, the bits from this one on are 0 for the thread's own block, or a rank in the cluster plus 1.
 pub const BLOCK_SHIFT: u32 = 24;
 
+/// Where the shared memory that the driver reserves for each block begins.
+pub const RESERVED_SHARED: usize = 1 << (BLOCK_SHIFT - 1);
+
 impl Space {
     /// The space that a generic address points into.
     #[inline]

@@ -215,9 +215,15 @@ impl<'l, 'a> Builder<'l, 'a> {
             Err(Reject::Unsupported) => {
                 self.routine.ops.truncate(start);
                 self.scope().branches.retain(|branch| branch.0 < start);
+                let text = match instruction.operands {
+                    [_, Operand::Name(name, _)] if operands::is_other_special(name) => {
+                        format!("{} {name}", instruction.name)
+                    }
+                    _ => instruction.name.into(),
+                };
                 self.emit(Op::Unsupported {
                     line: self.line,
-                    instruction: instruction.name.into(),
+                    instruction: text.into(),
                 });
             }
             other => other?,

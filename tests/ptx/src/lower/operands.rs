@@ -2,7 +2,7 @@
 
 use super::instruction::{Lowered, Reject};
 use super::{Builder, Symbol};
-use crate::code::{FRAME, Function, Initial, Op, Reg, Space, Special, Type};
+use crate::code::{FRAME, Function, Initial, Op, RESERVED_SHARED, Reg, Space, Special, Type};
 use crate::parse::tokens::Operand;
 
 /// How the names of the special registers that the interpreter lacks begin.
@@ -114,6 +114,7 @@ impl<'a> Builder<'_, 'a> {
             // Every block runs on the first multiprocessor.
             "%smid" => return Ok(self.constant(0)),
             "%nsmid" => return Ok(self.constant(1)),
+            "%reserved_smem_offset_1" => return Ok(self.constant(RESERVED_SHARED as u64)),
             "%nwarpid" => return Ok(self.constant(64)),
             "%lanemask_eq" => (Special::Lane, |lane, _, _| 1 << lane),
             "%lanemask_lt" => (Special::Lane, |lane, _, _| (1 << lane) - 1),
@@ -152,16 +153,19 @@ impl<'a> Builder<'_, 'a> {
         let is_lane = name
             .split_once('.')
             .is_some_and(|(vector, _)| self.symbol(vector).is_some());
-        if is_lane
-            || OTHER_SPECIALS
-                .split(' ')
-                .any(|start| name.starts_with(start))
-        {
+        if is_lane || is_other_special(name) {
             Reject::Unsupported
         } else {
             Reject::Malformed(format!("unknown symbol '{name}'"))
         }
     }
+}
+
+/// Whether this is a special register that the interpreter may lack.
+pub fn is_other_special(name: &str) -> bool {
+    OTHER_SPECIALS
+        .split(' ')
+        .any(|start| name.starts_with(start))
 }
 
 /// The elements of a vector, or a scalar alone.

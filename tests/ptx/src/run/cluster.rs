@@ -1,6 +1,6 @@
 //! Runs the blocks of a cluster, and opens their barriers. Without clusters, each block is one.
 
-use super::spaces::Spaces;
+use super::spaces::{Shared, Spaces};
 use super::thread::{Thread, Wait};
 use super::warp::{self, Progress};
 use super::{Grid, POISON, positions};
@@ -12,7 +12,7 @@ const PATIENCE: u32 = 16;
 /// The blocks that share memory and a barrier.
 pub struct Cluster {
     blocks: Vec<Block>,
-    shared: Vec<Vec<u8>>,
+    shared: Vec<Shared>,
 }
 
 #[derive(Default)]
@@ -37,7 +37,15 @@ struct Barrier {
 impl Cluster {
     pub fn new(grid: &Grid<'_>) -> Self {
         let bytes = grid.kernel.shared_bytes + grid.launch.dynamic_shared_bytes;
-        let blank = |_| (Block::default(), vec![POISON; bytes]);
+        let blank = |_| {
+            (
+                Block::default(),
+                Shared {
+                    declared: vec![POISON; bytes],
+                    reserved: Vec::new(),
+                },
+            )
+        };
         let (blocks, shared) = positions(grid.launch.cluster).map(blank).unzip();
         Self { blocks, shared }
     }
@@ -59,6 +67,7 @@ impl Cluster {
         for (rank, (block, inside)) in self.blocks.iter_mut().zip(positions(size)).enumerate() {
             block.id = std::array::from_fn(|axis| id[axis] * size[axis] + inside[axis]);
             (block.barriers, block.unfair) = Default::default();
+            self.shared[rank].reserved.clear();
             let spaces = &mut Spaces::new(grid, &mut self.shared, block.id, rank);
             for (rank, id) in (0..).zip(positions(block_size)) {
                 current.restart(id, rank, spaces.grid.kernel.local_bytes);

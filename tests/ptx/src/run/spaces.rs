@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Grid;
-use crate::code::{Address, BLOCK_SHIFT, Space, Special};
+use crate::code::{Address, BLOCK_SHIFT, RESERVED_SHARED, Space, Special};
 use crate::{Fault, Launch};
 
 /// Nanoseconds, or cycles. It is shared so that time never runs backwards from one launch to the next.
@@ -15,8 +15,15 @@ pub struct Spaces<'g, 'a> {
     pub grid: &'g mut Grid<'a>,
     pub id: [u32; 3],
     /// The shared memory of each block of the cluster, and this block's rank among them.
-    shared: &'g mut [Vec<u8>],
+    shared: &'g mut [Shared],
     rank: usize,
+}
+
+/// The shared memory of one block.
+pub struct Shared {
+    pub declared: Vec<u8>,
+    /// The driver's part, where cooperative groups keep barriers. It is empty until used, and then starts as zeros.
+    pub reserved: Vec<u8>,
 }
 
 /// A space, never the generic one, and an address within it.
@@ -53,7 +60,7 @@ fn place(space: Space, address: u64, size: usize) -> Result<Place, Fault> {
 impl<'g, 'a> Spaces<'g, 'a> {
     pub fn new(
         grid: &'g mut Grid<'a>,
-        shared: &'g mut [Vec<u8>],
+        shared: &'g mut [Shared],
         id: [u32; 3],
         rank: usize,
     ) -> Self {
@@ -117,7 +124,14 @@ impl<'g, 'a> Spaces<'g, 'a> {
             Space::Shared => {
                 let rank = (start >> BLOCK_SHIFT).checked_sub(1).unwrap_or(self.rank);
                 start %= 1 << BLOCK_SHIFT;
-                self.shared.get_mut(rank)?
+                let shared = self.shared.get_mut(rank)?;
+                if start < RESERVED_SHARED {
+                    &mut shared.declared
+                } else {
+                    start -= RESERVED_SHARED;
+                    shared.reserved.resize(1024, 0);
+                    &mut shared.reserved
+                }
             }
             Space::Local => local,
             Space::Grid => &mut self.grid.workspace,
@@ -148,7 +162,7 @@ impl<'g, 'a> Spaces<'g, 'a> {
             Special::RankInCluster => self.rank as u32,
             Special::BlocksInCluster => cluster.iter().copied().fold(1, u32::saturating_mul),
             Special::DynamicSharedBytes => self.grid.launch.dynamic_shared_bytes as u32,
-            Special::SharedBytes => self.shared[self.rank].len() as u32,
+            Special::SharedBytes => self.shared[self.rank].declared.len() as u32,
             Special::Workspace if self.grid.workspace.is_empty() => 0,
             Special::Workspace => return Space::Grid.window(),
             Special::Clock => return CLOCK.fetch_add(CLOCK_STEP, Ordering::Relaxed),

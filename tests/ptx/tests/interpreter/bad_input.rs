@@ -75,7 +75,7 @@ fn unimplemented_instruction_fails_only_when_it_runs() {
     for (statement, name) in [
         ("add.rz.f32x2 %r0, %r1, %r2", "add.rz.f32x2"),
         ("wgmma.fence.sync.aligned", "wgmma.fence.sync.aligned"),
-        ("mov.u32 %r0, %pm0", "mov.u32"),
+        ("mov.u32 %r0, %pm0", "mov.u32 %pm0"),
     ] {
         let run =
             |taken| Gpu::default().eval(&format!("mov.pred %p0, {taken}; @%p0 {statement};"), 0);

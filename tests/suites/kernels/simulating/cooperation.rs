@@ -74,6 +74,9 @@ fn cooperative_groups_meet_and_copy() -> TestResult {
         );
         last.map_or(t, |last| (rank + 100 * size) as u32 + 10_000 * last)
     })?;
+    check(&module, "wide_tiles", LaunchConfig::new(2, 128), |t| {
+        (t / 64 * 64..).take(64).sum()
+    })?;
     block("pipeline", |t| 163 - t + 1002 + 4 * t)?;
     block("group_copy", |t| 512 + 255 - 4 * t)?;
     block("phases", |t| 256 * 6 + 3 * (63 - t))?;

@@ -1,4 +1,7 @@
 // Each kernel writes one word for each thread. `cooperation.rs` has the values.
+#if __CUDACC_VER_MAJOR__ < 12
+#define _CG_ABI_EXPERIMENTAL
+#endif
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
@@ -14,6 +17,16 @@ namespace cg = cooperative_groups;
 KERNEL(tiles) {
     auto tile = cg::tiled_partition<8>(cg::this_thread_block());
     out[T] = cg::reduce(tile, T, cg::plus<unsigned>()) * 1000 + cg::inclusive_scan(tile, 2u) + tile.shfl(T, 3) * 1000000;
+}
+
+KERNEL(wide_tiles) {
+#if __CUDACC_VER_MAJOR__ < 12
+    __shared__ cg::experimental::block_tile_memory<4, 256> memory;
+    auto tile = cg::experimental::tiled_partition<64>(cg::experimental::this_thread_block(memory));
+#else
+    auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+#endif
+    out[G] = cg::reduce(tile, G, cg::plus<unsigned>());
 }
 
 KERNEL(coalesced) {
