@@ -14,6 +14,7 @@ mod modules;
 mod naming;
 mod pinned_pool;
 mod pool;
+mod simulating;
 mod support;
 mod tensor_maps;
 mod textures;
@@ -35,6 +36,7 @@ cuda_safe_tests::suite![
     pinned_pool,
     pool,
     tensor_maps,
+    simulating,
     textures,
     traits
 ];

@@ -16,8 +16,9 @@ fn element(kind: CUtensorMapDataType) -> Outcome<(u8, bool)> {
         T::CU_TENSOR_MAP_DATA_TYPE_FLOAT16 | T::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 => Ok((2, true)),
         T::CU_TENSOR_MAP_DATA_TYPE_FLOAT32 => Ok((4, true)),
         T::CU_TENSOR_MAP_DATA_TYPE_FLOAT64 => Ok((8, true)),
-        // The others round, flush or pack their values.
-        _ => Err(NOT_SUPPORTED.into()),
+        _ => Err(not_simulated(
+            "a tensor map that rounds, flushes or packs its values",
+        )),
     }
 }
 
@@ -43,13 +44,13 @@ pub(super) fn cuTensorMapEncodeTiled(
 ) -> Outcome {
     call.current()?;
     ensure(call.settings.capability >= 90, NOT_SUPPORTED)?;
-    ensure(
+    simulated(
         interleave == CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-        NOT_SUPPORTED,
+        "an interleaved tensor map",
     )?;
     let swizzle: u8 = *[0, 32, 64, 128]
         .get(swizzle.0 as usize)
-        .ok_or(NOT_SUPPORTED)?;
+        .ok_or_else(|| not_simulated("a swizzle of pieces above 16 bytes"))?;
     let ((element, is_float), rank) = (element(kind)?, rank as usize);
     valid(map.take(128)?.as_ptr().addr().is_multiple_of(64))?;
     valid((1..=5).contains(&rank) && address != 0 && address.is_multiple_of(16))?;
