@@ -23,6 +23,7 @@ const _: () = {
     crosses_threads::<(ArrayRegion<'_, f32, 2>, ArrayRegionMut<'_, f32, 2>)>();
     crosses_threads::<(SharedBuffer<f32>, DynView<'_, f32>, DynViewMut<'_, f32>)>();
     crosses_threads::<GrowableBuffer<f32>>();
+    crosses_threads::<TensorMap<ViewMut<'_, f32, 2>>>();
     crosses_threads::<(GraphPool, PinnedPool<'_>, Partial<&DeviceBuffer<f32>>)>();
     crosses_threads::<(PinnedRead<'_, f32>, PinnedWrite<'_, f32>)>();
 };
@@ -38,6 +39,7 @@ assert_not_impl_any!(DeviceBuffer<u8>: Clone);
 assert_not_impl_any!(PinnedBuffer<u8>: Clone);
 assert_not_impl_any!(ContextRegionMut<'static, u8>: Clone);
 assert_not_impl_any!(ViewMut<'static, u8, 1>: Clone);
+assert_not_impl_any!(TensorMap<ViewMut<'static, u8, 1>>: Clone);
 assert_not_impl_any!(Stream: Clone);
 
 // `ui/elements.rs` shows that a buffer needs `Pod`.

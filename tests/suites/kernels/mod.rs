@@ -35,8 +35,8 @@ cuda_safe_tests::suite![
     naming,
     pinned_pool,
     pool,
-    tensor_maps,
     simulating,
+    tensor_maps,
     textures,
     traits
 ];
