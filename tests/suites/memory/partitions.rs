@@ -140,10 +140,9 @@ fn its_streams_share_memory_kernels_and_ordering() -> TestResult {
     assert!(urgent.context() == &gpu.context && urgent.priority()? == -1);
     assert_eq!(urgent.multiprocessors(), part.multiprocessors());
     // SAFETY: `urgent` outlives it.
-    assert_eq!(
-        unsafe { Stream::from_raw(&gpu.context, urgent.as_raw()) }?,
-        urgent
-    );
+    let borrowed = unsafe { Stream::from_raw(&gpu.context, urgent.as_raw()) }?;
+    assert_eq!(borrowed, urgent);
+    drop(borrowed);
     works_with_the_rest(&gpu, &urgent)?;
     Ok(works_with_the_rest(&gpu, &rest.split(1)?.1.new_stream()?)?)
 }

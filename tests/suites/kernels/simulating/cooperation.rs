@@ -58,7 +58,9 @@ fn lanes_exchange_values_and_run_in_step() -> TestResult {
 }
 
 fn cooperative_groups_meet_and_copy() -> TestResult {
-    let module = load(include_str!("groups.cuh"), &CompileOptions::new())?;
+    // The wide tiles of CUDA 11 have functions that are not marked as device code.
+    let options = CompileOptions::new().option("-default-device");
+    let module = load(include_str!("groups.cuh"), &options)?;
     let block =
         |name, expected: fn(u32) -> u32| check(&module, name, LaunchConfig::new(1, 64), expected);
     block("tiles", |t| {
