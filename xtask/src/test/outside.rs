@@ -16,6 +16,9 @@ use crate::workspace::{cargo, output, root, target_dir};
 /// The version of both published crates, which is the workspace's.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Builds dependencies as the workspace does, so that those are shared.
+pub const SHARED_PROFILE: &str = "--config=profile.dev.debug=false";
+
 /// Runs the program on each driver, built against the checkout.
 pub fn readme(drivers: &[Driver], report: &mut Report) {
     let dependency = format!("{{ path = {} }}", json!(root().join("cuda-safe")));
@@ -31,7 +34,7 @@ pub fn readme(drivers: &[Driver], report: &mut Report) {
 }
 
 /// Packages both crates, and runs the program from the packages and from a git URL. The guide is
-/// checked from the packages too.
+/// checked from the packages too, and its chapter on testing from the URL.
 pub fn package(simulator: &Shipped, report: &mut Report) {
     let run = |name, dependency: &dyn Fn(&Path) -> Result<String>| {
         let dir = tempfile::tempdir()?;
@@ -50,13 +53,21 @@ pub fn package(simulator: &Shipped, report: &mut Report) {
         Err(error) => report.check("package", HOST, test, Err(error)),
     }
 
-    let test = "the README from a git URL";
-    if root().join(".git").exists() {
-        let url = json!(format!("file://{}", root().display()));
-        let result = run("from-git", &|_| Ok(format!("{{ git = {url} }}")));
-        report.check("package", HOST, test, result.map(drop));
-    } else {
-        report.skip("package", HOST, test, "needs a git checkout");
+    let tests = ["the README from a git URL", "the simulator from a git URL"];
+    if !root().join(".git").exists() {
+        for test in tests {
+            report.skip("package", HOST, test, "needs a git checkout");
+        }
+        return;
+    }
+    let url = json!(format!("file://{}", root().display())).to_string();
+    match run("from-git", &|_| Ok(format!("{{ git = {url} }}"))) {
+        Ok(dir) => {
+            report.check("package", HOST, tests[0], Ok(()));
+            let result = guide::test_as_told(&dir.path().join("from-git"), &url);
+            report.check("package", HOST, tests[1], result);
+        }
+        Err(error) => report.check("package", HOST, tests[0], Err(error)),
     }
 }
 
@@ -98,8 +109,7 @@ fn compile(dir: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
 
 /// Builds the crate in `dir`, which is not of the workspace, and returns its one program.
 pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
-    // This matches how the workspace builds dependencies, so those are shared.
-    cargo.args(["build", "--config=profile.dev.debug=false"]);
+    cargo.args(["build", SHARED_PROFILE]);
     let mut built = build(cargo.current_dir(dir))?;
     built.result?;
     let first = built.programs.pop_first().map(|(_, path)| path);
@@ -109,25 +119,25 @@ pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
 /// The program in the README of `tree`.
 pub fn readme_program(tree: &Path) -> Result<String> {
     let readme = fs::read_to_string(tree.join("README.md")).context("cannot read README.md")?;
-    let source = first_rust_block(&readme).context("README.md has no Rust block")?;
+    let source = first_block(&readme, "rust").context("README.md has no Rust block")?;
     Ok(source.to_owned())
 }
 
-/// The code of the first block that is marked as Rust.
-fn first_rust_block(markdown: &str) -> Option<&str> {
-    let (_, rest) = markdown.split_once("\n```rust")?;
+/// The code of the first block that is marked as `language`.
+pub fn first_block<'a>(markdown: &'a str, language: &str) -> Option<&'a str> {
+    let (_, rest) = markdown.split_once(&format!("\n```{language}"))?;
     let (_, code) = rest.split_once('\n')?;
     Some(code.split_once("\n```")?.0)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::first_rust_block;
+    use super::first_block;
 
     #[test]
     fn the_first_rust_block_is_taken_whatever_comes_before() {
         let text = "# A\n```sh\nls\n```\n```rust,no_run\na\nb\n```\n```rust\nc\n```\n";
-        assert_eq!(first_rust_block(text), Some("a\nb"));
-        assert_eq!(first_rust_block("# A\n```sh\nls\n```\n"), None);
+        assert_eq!(first_block(text, "rust"), Some("a\nb"));
+        assert_eq!(first_block("# A\n```sh\nls\n```\n", "rust"), None);
     }
 }
