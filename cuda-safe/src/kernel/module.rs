@@ -79,7 +79,7 @@ pub(super) fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     (bytes.try_reserve_exact(len as usize)).map_err(|_| Error::no_host_memory(len as usize))?;
     (file.take(limit.bytes + 1).read_to_end(&mut bytes)).map_err(failed)?;
-    Ok(bytes)
+    limit.check(bytes.len() as u64).map(|()| bytes)
 }
 
 /// The driver reads an image's headers in place, and `include_bytes!` aligns nothing.

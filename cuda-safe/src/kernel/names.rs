@@ -34,6 +34,19 @@ pub(super) fn mangled<'a>(instances: &'a [Instance], name: &str) -> Option<&'a s
     found.map(|instance| &*instance.mangled)
 }
 
+/// Refuses a name that would lead to only one of two kernels or variables.
+#[cfg(feature = "nvrtc")]
+pub(super) fn check_unambiguous(instances: &[Instance]) -> Result<()> {
+    let is_hidden = |each: &&Instance| mangled(instances, &each.name) != Some(&each.mangled);
+    match instances.iter().find(is_hidden) {
+        None => Ok(()),
+        Some(second) => Err(invalid!(
+            "{:?} means different things in two units; instantiate it under names that differ",
+            brief(&second.name)
+        )),
+    }
+}
+
 fn driver_lists_kernels() -> bool {
     symbol::cuModuleGetFunctionCount.is_available()
         && symbol::cuModuleEnumerateFunctions.is_available()

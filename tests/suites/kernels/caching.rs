@@ -16,6 +16,7 @@ tests![
     any_change_to_the_input_is_a_miss,
     a_header_that_appears_earlier_in_the_search_is_a_miss,
     an_include_of_a_macro_is_never_stale,
+    nor_is_any_other_include_that_is_hard_to_follow,
     a_damaged_entry_is_a_miss_and_is_mended,
     the_entries_used_longest_ago_make_room,
     a_folder_that_cannot_be_written_only_costs_time,
@@ -134,6 +135,27 @@ fn an_include_of_a_macro_is_never_stale() -> TestResult {
             value(&context, &context.compile_file(&file, &options)?)?,
             number
         );
+    }
+    Ok(())
+}
+
+fn nor_is_any_other_include_that_is_hard_to_follow() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    let options = CompileOptions::new()
+        .cache(scratch.0.join("cache"), ROOMY)
+        .include_dir(scratch.0.join("early"))
+        .include_dir(scratch.0.join("late"));
+    scratch.write("early/next.h", "#include_next <next.h>")?;
+    for (include, file) in [
+        ("#include <next.h>", "late/next.h"),
+        ("%:include <digraph.h>", "late/digraph.h"),
+        ("#inc\\\nlude <split.h>", "late/split.h"),
+    ] {
+        for number in [1, 2] {
+            scratch.write(file, format!("#define VALUE {number}"))?;
+            let compiled = context.compile(format!("{include}\n{STORE}"), &options)?;
+            assert_eq!(value(&context, &compiled)?, number, "{include}");
+        }
     }
     Ok(())
 }

@@ -14,6 +14,8 @@ tests![
     a_missing_header_says_how_to_supply_it,
     a_file_includes_relative_to_each_includer,
     files_compile_however_they_were_saved,
+    a_converted_first_header_hides_no_namesake,
+    a_deep_source_compiles_on_a_small_stack.isolated(),
     a_files_errors_name_it_and_the_line,
 ];
 
@@ -104,7 +106,7 @@ fn the_standard_headers_have_the_hosts_values() -> TestResult {
         #error the preprocessor can use them
         #endif
         struct Pair { char a; std::uintptr_t b; };
-        static_assert(offsetof(Pair, b) == 8);
+        static_assert(offsetof(Pair, b) == 8 && sizeof(nullptr_t) == sizeof(std::nullptr_t));
         __constant__ float special[] = {-INFINITY, NAN};
         extern "C" __global__ void store(float* out) {
             out[0] = special[0], out[1] = special[1], out[2] = std::sqrt(out[2] + 4.0f);
@@ -237,6 +239,37 @@ fn files_compile_however_they_were_saved() -> TestResult {
     Ok(())
 }
 
+fn a_converted_first_header_hides_no_namesake() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    scratch.write("first/config.h", "\u{feff}#define TENS 20")?;
+    scratch.write("config.h", "#define VALUE TENS + 1")?;
+    let file = scratch.write("main.cu", format!("#include \"config.h\"\n{STORE}"))?;
+    let options = CompileOptions::new()
+        .include_dir(scratch.0.join("first"))
+        .option("--pre-include=config.h");
+    assert_eq!(value(&context, &context.compile_file(file, &options)?)?, 21);
+    Ok(())
+}
+
+fn a_deep_source_compiles_on_a_small_stack() -> TestResult {
+    let context = compiler()?;
+    let branches = String::from_iter(
+        (1..3000).map(|case| format!("if (x == {case}) return {case} % 7; else ")),
+    );
+    let source = format!(
+        "__device__ int pick(int x) {{ {branches} return 0; }}\n#define VALUE pick(12)\n{STORE}"
+    );
+    let compile = || context.compile(&source, &CompileOptions::new());
+    let compiled = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(256 << 10);
+        thread
+            .spawn_scoped(scope, compile)
+            .map(|thread| thread.join().unwrap())
+    })??;
+    assert_eq!(value(&context, &compiled)?, 5);
+    Ok(())
+}
+
 fn a_files_errors_name_it_and_the_line() -> TestResult {
     let (context, scratch) = (compiler()?, Scratch::new()?);
     let compile = |file| context.compile_file(file, &CompileOptions::new());
@@ -250,6 +283,7 @@ fn a_files_errors_name_it_and_the_line() -> TestResult {
         &["b.cu(2)"],
     );
     assert_refused(compile(scratch.write("c.cu", "\x7fELF\0\x01")?), &["NUL"]);
+    assert_refused(compile("/dev/zero".into()), &["256 MiB"]);
     let absent = compile(scratch.0.join("absent.cu"));
     assert!(matches!(absent, Err(Error::Io { .. })));
     assert_refused(absent, &["absent.cu"]);

@@ -11,6 +11,7 @@ tests![
     units_of_ptx_link_however_they_were_saved,
     a_name_that_is_defined_twice_or_never_is_named,
     a_bad_unit_is_refused,
+    one_name_for_two_instances_is_refused,
 ];
 
 const START: &str = ".version 7.0\n.target sm_52\n.address_size 64\n";
@@ -111,5 +112,18 @@ fn a_bad_unit_is_refused() -> TestResult {
         with(&unit(".visible .entry {")),
         Err(Error::Compile { .. })
     ));
+    Ok(())
+}
+
+fn one_name_for_two_instances_is_refused() -> TestResult {
+    const SOURCE: &str =
+        "using real = REAL; template <class T> __global__ void put(T* out) { *out = 1; }";
+    let context = compiler()?;
+    let options = CompileOptions::new()
+        .option("-rdc=true")
+        .instantiate("put<real>");
+    let unit = |real| context.compile(SOURCE, &options.clone().option(format!("-DREAL={real}")));
+    let units = [unit("float")?, unit("double")?];
+    assert_refused(context.link_compiled(&units), &["put<real>", "two units"]);
     Ok(())
 }

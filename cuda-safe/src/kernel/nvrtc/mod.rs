@@ -1,6 +1,7 @@
 //! Compiling CUDA C++ at run time.
 
 mod cache;
+mod dot_products;
 mod includes;
 mod library;
 mod options;
@@ -100,7 +101,14 @@ impl Context {
         )?;
         let gather = || Sources::gather(source, options, &nvrtc.include_folders);
         let sources = gather();
-        let run = || Compiled::new(&Program::new(nvrtc, &sources, options)?, &arguments);
+        let run_with =
+            |end| Compiled::new(&Program::new(nvrtc, &sources, end, options)?, &arguments);
+        let run = || {
+            program::on_a_large_stack(|| match run_with("") {
+                first if dot_products::are_missing(&first) => run_with(dot_products::DEFINITIONS),
+                first => first,
+            })
+        };
         let Some(cache) = &options.cache else {
             return run();
         };
@@ -152,19 +160,17 @@ impl Context {
     /// and else their PTX.
     ///
     /// # Errors
-    /// As for [`link_ptx`](Self::link_ptx).
+    /// As for [`link_ptx`](Self::link_ptx). [`Error::InvalidArgument`] if two units have instantiated
+    /// different things under one name.
     #[doc(alias("rdc", "nvlink"))]
     pub fn link_compiled<'a>(
         &self,
         units: impl IntoIterator<Item = &'a Compiled>,
     ) -> Result<Module> {
         let units = Vec::from_iter(units);
-        let instances = || {
-            units
-                .iter()
-                .flat_map(|unit| unit.instances.clone())
-                .collect()
-        };
+        let all = Vec::from_iter(units.iter().flat_map(|unit| unit.instances.clone()));
+        names::check_unambiguous(&all)?;
+        let instances = || all.clone();
         let cubins = units.iter().map(|unit| {
             Some(Unit {
                 ptx: unit.ptx(),

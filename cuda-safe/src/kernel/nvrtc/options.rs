@@ -97,7 +97,8 @@ impl CompileOptions {
     /// able to write there. A damaged entry is compiled again, and a folder that cannot be written only
     /// logs a warning. So does a program with an `#include` of a macro, which is never cached.
     pub fn cache(mut self, folder: impl AsRef<Path>, max_bytes: u64) -> Self {
-        let folder = folder.as_ref().into();
+        // An empty path cannot be listed.
+        let folder = Path::new(".").join(folder);
         self.cache = Some(Cache { folder, max_bytes });
         self
     }
@@ -136,6 +137,11 @@ impl CompileOptions {
     /// Returns the headers that options put before the source.
     pub(super) fn pre_includes(&self) -> impl Iterator<Item = &str> {
         self.values(["-include", "--pre-include"])
+    }
+
+    pub(super) fn looks_beside_the_source(&self) -> bool {
+        let is_off = |option: &String| option.trim().trim_start_matches('-') == "no-source-include";
+        !self.options.iter().any(is_off)
     }
 
     /// Returns the command line for the architecture `gpu`, such as 90, given those that NVRTC knows.

@@ -7,7 +7,21 @@ use crate::error::{brief, invalid};
 use crate::kernel::names::Instance;
 use crate::{Error, Result, driver};
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::ptr;
+use std::{panic, ptr, thread};
+
+/// NVRTC recurses over the source. On the 2 MiB of a usual thread, 1,500 `else if`s end the process.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs the compiler on a thread of its own, or on this one if that cannot be had.
+pub(super) fn on_a_large_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
+    let builder = thread::Builder::new().name("cuda-safe-nvrtc".into());
+    thread::scope(
+        |scope| match builder.stack_size(STACK_BYTES).spawn_scoped(scope, &work) {
+            Ok(thread) => (thread.join()).unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            Err(_) => work(),
+        },
+    )
+}
 
 /// A list of C strings.
 struct Strings {
@@ -40,12 +54,17 @@ pub(super) struct Program {
 }
 
 impl Program {
+    /// `end` is added to the source.
     pub(super) fn new(
         nvrtc: &'static Nvrtc,
         sources: &Sources<'_>,
+        end: &str,
         options: &CompileOptions,
     ) -> Result<Self> {
-        let source = Strings::new("the source", [sources.source()])?;
+        let source = Strings::new(
+            "the source",
+            [[&*sources.source(), end.as_bytes()].concat()],
+        )?;
         let name = Strings::new(
             "the name",
             [options.source_name().as_os_str().as_encoded_bytes()],

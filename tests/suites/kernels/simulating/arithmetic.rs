@@ -1,12 +1,13 @@
 //! Arithmetic, bit for bit where it is specified, and closely where it is approximate.
 
-use super::load;
+use super::{check, load};
 use cuda_safe::{CompileOptions, LaunchConfig};
 use cuda_safe_tests::{TestResult, tests};
 
 tests![
     exact_arithmetic_gives_the_bits_that_a_gpu_gave,
     approximate_functions_are_close,
+    dot_products_compile_with_every_nvrtc,
 ];
 
 const THREADS: usize = 1024;
@@ -161,6 +162,22 @@ fn approximate_functions_are_close() -> TestResult {
                 "{expression} is {got} for {s}, not {wanted}"
             );
         }
+    }
+    Ok(())
+}
+
+fn dot_products_compile_with_every_nvrtc() -> TestResult {
+    const SOURCE: &str = r#"extern "C" __global__ void dots(unsigned* out) {
+        unsigned t = out[threadIdx.x];
+        int sum = __dp4a(make_char4(-1, 2, 3, t), make_char4(5, -1, 1, -2), 1000);
+        sum = __dp2a_lo(make_short2(t, -300), make_char4(3, 1, 9, 9), sum);
+        out[t] = __dp2a_hi(t + 0x20000, 0x05ff0909u, __dp4a(t * 0x01010101, 0x04030201u, unsigned(sum)));
+    } // The last line has no end."#;
+    let as_ptx = load(SOURCE, &CompileOptions::new())?;
+    let context = as_ptx.context();
+    let assembled = context.load_compiled(&context.compile(SOURCE, &CompileOptions::new())?)?;
+    for module in [&as_ptx, &assembled] {
+        check(module, "dots", LaunchConfig::new(1, 32), |t| 706 + 266 * t)?;
     }
     Ok(())
 }

@@ -9,19 +9,29 @@ use std::ops::Range;
 pub(super) enum Directive {
     /// The place of the name, with its quotes or angle brackets.
     Named(Range<usize>),
-    /// A macro gives the name to include.
+    /// Only the compiler can tell what is included, as when a macro gives the name.
     Computed,
+    /// The same for a `__has_include`, which by itself includes nothing.
+    ComputedTest,
 }
 
 pub(super) fn find(text: &[u8]) -> Vec<Directive> {
     let (mut lexer, mut found) = (Lexer { text, at: 0 }, Vec::new());
     let mut starts_line = true;
     while let Some(token) = lexer.token() {
-        if token == b"#" && starts_line && lexer.take(b"include") {
-            found.extend(lexer.name());
+        if starts_line && (token == b"#" || (token == b"%" && lexer.take(b":"))) {
+            if lexer.take(b"include") {
+                found.extend(lexer.name());
+            } else if lexer.take(b"include_next") || lexer.is_at_split_include() {
+                found.push(Directive::Computed);
+            }
         } else if token == b"__has_include" && lexer.take(b"(") {
-            // By itself it includes nothing, and headers like to wrap it in a macro.
-            found.extend(lexer.name().filter(|name| *name != Directive::Computed));
+            found.extend(lexer.name().map(|name| match name {
+                Directive::Computed => Directive::ComputedTest,
+                named => named,
+            }));
+        } else if token == b"__has_include_next" {
+            found.push(Directive::ComputedTest);
         }
         starts_line = token == b"\n";
     }
@@ -124,6 +134,12 @@ impl<'a> Lexer<'a> {
         matches
     }
 
+    /// Returns whether the next word may be `include` with an escaped line end in it.
+    fn is_at_split_include(mut self) -> bool {
+        (self.token()).is_some_and(|start| b"include_next".starts_with(start))
+            && self.rest().starts_with(b"\\")
+    }
+
     fn name(&mut self) -> Option<Directive> {
         self.skip_gap();
         let (close, rest) = match self.rest() {
@@ -150,7 +166,7 @@ mod tests {
     fn names(text: &str) -> Vec<&str> {
         let name = |directive| match directive {
             Directive::Named(place) => &text[place],
-            Directive::Computed => "?",
+            Directive::Computed | Directive::ComputedTest => "?",
         };
         find(text.as_bytes()).into_iter().map(name).collect()
     }
@@ -161,6 +177,12 @@ mod tests {
                     #if defined(__has_include) && __has_include (<c>)\n#include NAME\n\
                     #if 0\ndon't\n#endif\nint n = 1'0, m = '\"'; auto s = \"'/*\";\n#\n#include \"d\"";
         assert_eq!(names(text), ["<a//b>", "\"b\"", "<c>", "?", "\"d\""]);
+    }
+
+    #[test]
+    fn what_is_not_followed_is_reported() {
+        let text = "%:include <a>\n#include_next <b>\n#inc\\\nlude <c>\n#if __has_include(NAME)\n#if\\\n 0";
+        assert_eq!(names(text), ["<a>", "?", "?", "?"]);
     }
 
     #[test]

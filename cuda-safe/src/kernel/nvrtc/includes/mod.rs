@@ -67,6 +67,7 @@ impl<'a> Sources<'a> {
             texts,
             headers,
             files: HashMap::new(),
+            looks_beside: options.looks_beside_the_source(),
             folders,
             toolkit,
         };
@@ -121,7 +122,8 @@ impl<'a> Sources<'a> {
     fn new_name<'b>(&'b self, include: &'b Include) -> Option<&'b [u8]> {
         match include.target {
             Target::Text(index)
-                if self.is_supplied[index] && self.texts[index].origin != Origin::Memory =>
+                if (self.is_supplied[index] || self.is_hidden(&include.name))
+                    && self.texts[index].origin != Origin::Memory =>
             {
                 Some(self.texts[index].name.as_os_str().as_encoded_bytes())
             }
@@ -130,6 +132,14 @@ impl<'a> Sources<'a> {
             }
             _ => None,
         }
+    }
+
+    /// Returns whether a file that an option includes is supplied under `name`, and so hides its namesakes.
+    fn is_hidden(&self, name: &str) -> bool {
+        self.texts[PRELUDE].includes.iter().any(|first| {
+            first.name == name
+                && matches!(first.target, Target::Text(index) if self.is_supplied[index])
+        })
     }
 
     fn renamed<'b>(&'b self, text: &'b Text<'_>) -> Cow<'b, [u8]> {
@@ -155,7 +165,7 @@ impl<'a> Sources<'a> {
                 (true, _) => {
                     let name = text.name.display();
                     return Err(format!(
-                        "{name} includes a macro, or a file that cannot be read"
+                        "{name} has an include that only the compiler can follow, or one that cannot be read"
                     ));
                 }
             }

@@ -73,6 +73,8 @@ pub(super) struct Walk<'a, 'b> {
     pub(super) headers: HashMap<&'a str, usize>,
     /// The texts that are files, by their real folder and their name.
     pub(super) files: HashMap<PathBuf, usize>,
+    /// Whether a name in quotes is first looked for beside the text that has it.
+    pub(super) looks_beside: bool,
     pub(super) folders: &'b [PathBuf],
     pub(super) toolkit: &'b [PathBuf],
 }
@@ -83,6 +85,10 @@ impl<'a> Walk<'a, '_> {
         let mut index = 0;
         while index < self.texts.len() {
             for directive in directives::find(&self.texts[index].bytes) {
+                // NVIDIA's headers wrap the test in a macro, and ask only about the host's headers.
+                if directive == Directive::ComputedTest && self.texts[index].is_nvidias() {
+                    continue;
+                }
                 match self.follow(index, directive) {
                     Some(include) => self.texts[index].includes.push(include),
                     None => self.texts[index].is_open_ended = true,
@@ -121,7 +127,8 @@ impl<'a> Walk<'a, '_> {
         } else {
             Origin::File
         };
-        let beside = (is_quoted || Path::new(name).is_absolute()).then(|| (from.folder(), origin));
+        let beside = ((is_quoted && self.looks_beside) || Path::new(name).is_absolute())
+            .then(|| (from.folder(), origin));
         let users = self.folders.iter().map(|folder| (&**folder, Origin::File));
         let toolkit = self.toolkit.iter().enumerate();
         // A system's include folder may have both NVIDIA's headers and the host's C library.
