@@ -60,6 +60,9 @@ pub struct Graph {
 impl Graph {
     /// Records what `record` queues on the streams that it is given, and runs none of it.
     ///
+    /// [`Stream::capture`] is the usual form. This one takes the streams by `&mut`, and so can refuse
+    /// work on any other stream, which that one would run at once.
+    ///
     /// The streams may be of different contexts, and are ordered among themselves as usual. If the
     /// closure fails or panics, the capture ends and the streams are usable again.
     ///
@@ -113,8 +116,14 @@ impl Graph {
     /// Ends `capture`, and makes this graph replay that from now on. That saves instantiating a new one.
     ///
     /// The capture must have the same operations in the same order, and may have other scalars, buffers
-    /// and grids. The driver cannot change a strided copy of an array, a large one of pinned memory, or one
-    /// between contexts. Replays that are queued already run as they were, and keep their memory.
+    /// and grids. Replays that are queued already run as they were, and keep their memory.
+    ///
+    /// Buffers that the new capture allocates are new ones, so the first capture's outputs are no longer
+    /// written. To keep one output across updates, allocate it before the captures.
+    ///
+    /// The driver cannot move a strided copy of an array, of more than 64 KiB of pinned memory, or between
+    /// contexts. Give such a copy the same places each time, or leave it out of the graph. If it permutes or
+    /// steps an array, it has a temporary, and both captures must [share theirs](Capture::share_temporaries).
     ///
     /// ```
     /// # cuda_safe_sim::install();

@@ -87,7 +87,7 @@ impl Template {
                         "a launch has a kernel that cannot take the place of the old one"
                     }
                     R::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
-                        "a copy or a fill has another shape or another kind of memory, a strided copy by the driver another address (see Capture::share_temporaries), or an operation another context"
+                        "a copy or a fill has another shape or another kind of memory, a strided copy by the driver another address (see Graph::update), or an operation another context"
                     }
                     R::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
                         "a launch has other attributes, such as being cooperative"

@@ -218,11 +218,13 @@ fn mismatch(function: &Function, arguments: &[Argument<'_>]) -> Error {
     if let Some((index, (wanted, size))) =
         pairs.find(|(_, (wanted, size))| takes == given && wanted != size)
     {
-        let like_a_view = *size == 8 && *wanted >= 24 && wanted % 16 == 8;
-        let hint = if like_a_view {
-            "; if it is a View, pass buffer.view(shape)"
-        } else {
-            ""
+        let like_a_view = |bytes: usize| bytes >= 24 && bytes % 16 == 8;
+        let hint = match (*size, *wanted) {
+            (8, wanted) if like_a_view(wanted) => "; if it is a View, pass buffer.view(shape)",
+            (size, 8) if like_a_view(size) => {
+                "; for a pointer, pass a buffer or a region, not a view"
+            }
+            _ => "",
         };
         return invalid!(
             "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}{hint}"

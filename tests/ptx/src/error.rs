@@ -23,6 +23,14 @@ pub enum Fault {
     /// An access outside the memory that the kernel can reach, or through a bad texture or surface handle.
     #[error("illegal access at address {0:#x}")]
     IllegalAddress(u64),
+    /// An access beyond the block's shared memory.
+    #[error("access at byte {offset} of shared memory, of which the block has {bytes} bytes")]
+    OutsideShared {
+        /// Where the access begins.
+        offset: u64,
+        /// The declared and the dynamic bytes together.
+        bytes: usize,
+    },
     /// An access whose address is not a multiple of its size.
     #[error("misaligned access at address {0:#x}")]
     MisalignedAddress(u64),

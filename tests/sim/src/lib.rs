@@ -1,7 +1,7 @@
 //! A simulated CUDA driver, and the handle through which a test controls it.
 //!
-//! [`library`] gives the file to name in `CUDA_SYS_DRIVER`, and [`Sim::attach`] reaches the simulator behind that
-//! file. `README.md` describes what is simulated.
+//! [`simulate!`] makes a test program use it. [`library`] gives the file to name in `CUDA_SYS_DRIVER`, and
+//! [`Sim::attach`] reaches the simulator behind that file. `README.md`, in this crate's folder, describes what is simulated.
 
 // The side that a test program links.
 mod control;

@@ -57,8 +57,8 @@ impl Nvrtc {
 
     fn find(driver: Version) -> Result<Self, String> {
         let mut message = format!(
-            "cannot load NVRTC; install the CUDA toolkit or NVIDIA's Python wheel of NVRTC, \
-             and set {VARIABLE} to the library's file if it is not one of these:"
+            "cannot load NVRTC; install the CUDA toolkit, or activate a Python environment that has the \
+             wheel nvidia-cuda-nvrtc-cu12, or set {VARIABLE} to the library's file. These were tried:"
         );
         let machine = Machine {
             on_windows: cfg!(windows),

@@ -27,7 +27,8 @@ const ALIGNMENT: usize = 512;
 const FROM_THE_POOL: usize = 2 << 20;
 
 pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
-    until it has ended; one that is cut from a GraphPool can never leave it, so use Stream::zeroed_output";
+    until it has ended; bring this stream in with Capture::add_stream, or if the buffer is cut from a GraphPool, \
+    which it can never leave, allocate it with Stream::zeroed_output";
 
 /// The segments of one graph, or of several that share them.
 #[derive(Default)]

@@ -95,7 +95,10 @@ impl<'g, 'a> Spaces<'g, 'a> {
                 .on_chip(place, local, bytes.len())
                 .map(|stored| &*stored),
         };
-        bytes.copy_from_slice(stored.ok_or(Fault::IllegalAddress(place.1))?);
+        match stored {
+            Some(stored) => bytes.copy_from_slice(stored),
+            None => return Err(self.outside(place)),
+        }
         Ok(())
     }
 
@@ -104,11 +107,22 @@ impl<'g, 'a> Spaces<'g, 'a> {
         if let (Space::Global, address) = place {
             return self.grid.memory.store(address, bytes);
         }
-        let stored = self.on_chip(place, local, bytes.len());
-        stored
-            .ok_or(Fault::IllegalAddress(place.1))?
-            .copy_from_slice(bytes);
+        match self.on_chip(place, local, bytes.len()) {
+            Some(stored) => stored.copy_from_slice(bytes),
+            None => return Err(self.outside(place)),
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn outside(&self, (space, address): Place) -> Fault {
+        match space {
+            Space::Shared => Fault::OutsideShared {
+                offset: address % (1 << BLOCK_SHIFT),
+                bytes: self.shared[self.rank].declared.len(),
+            },
+            _ => Fault::IllegalAddress(address),
+        }
     }
 
     /// The bytes at a place in the writable memory that belongs to the interpreter.

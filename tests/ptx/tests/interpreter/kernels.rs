@@ -205,7 +205,10 @@ fn dynamic_shared_memory_is_as_large_as_the_launch_says() {
     gpu.shared = 1196;
     assert_eq!(
         gpu.output(&COMMON, "reverse_shared", 300, &[src, 300]),
-        Err(Fault::IllegalAddress(1196))
+        Err(Fault::OutsideShared {
+            offset: 1196,
+            bytes: 1196
+        })
     );
 }
 

@@ -290,15 +290,21 @@ impl State {
             self.memory.blocks.insert(block.base, block);
         }
         if let Err(fault) = ended {
+            let is_told = matches!(fault, Fault::Unsupported { .. } | Fault::InvalidLaunch(_));
+            if failure.is_none() && !is_told {
+                // The code still tells, if stderr is closed.
+                let _ = match &fault {
+                    Fault::Assert(message) => writeln!(io::stderr(), "{message}"),
+                    _ => writeln!(io::stderr(), "simulated kernel `{}`: {fault}", launch.name),
+                };
+            }
             self.devices[work.site.device].fault = Some(match fault {
-                Fault::IllegalAddress(_) => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+                Fault::IllegalAddress(_) | Fault::OutsideShared { .. } => {
+                    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+                }
                 Fault::MisalignedAddress(_) => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
                 Fault::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
-                Fault::Assert(message) => {
-                    // The code still tells, if stderr is closed.
-                    let _ = writeln!(io::stderr(), "{message}");
-                    CUresult::CUDA_ERROR_ASSERT
-                }
+                Fault::Assert(_) => CUresult::CUDA_ERROR_ASSERT,
                 Fault::Unsupported { line, instruction } => {
                     let kernel = launch.name;
                     let what = format!(

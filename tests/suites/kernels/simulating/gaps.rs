@@ -11,6 +11,8 @@ tests![
     a_launch_that_nobody_waits_for_fails_the_process.sim_only(),
     leaves_a_stopped_launch_behind.scenario(),
     a_missing_driver_function_or_argument_says_so.sim_only(),
+    a_crash_is_no_gap_and_names_its_kernel.sim_only(),
+    forgets_its_shared_memory.scenario(),
 ];
 
 const PTX: &str = ".version 7.0
@@ -105,5 +107,28 @@ fn a_missing_driver_function_or_argument_says_so() -> TestResult {
         std::ffi::CStr::from_ptr(text)
     };
     assert_eq!(text, c"not simulated: waiting for an event with flags");
+    Ok(())
+}
+
+fn forgets_its_shared_memory() -> TestResult {
+    const PTX: &str = ".version 7.0
+.target sm_80
+.address_size 64
+.extern .shared .align 4 .b8 tile[];
+.visible .entry blur() { st.shared.u32 [tile+8], 1; }";
+    let gpu = Gpu::primary()?;
+    let kernel = gpu.context.load_ptx(PTX)?.function("blur")?;
+    // SAFETY: the simulator stops it at its one access.
+    let launched = unsafe { gpu.stream.launch(&kernel, LaunchConfig::new(1, 1), ()) };
+    let ended = launched.and_then(|()| gpu.stream.synchronize());
+    assert!(matches!(ended, Err(Error::Fault { .. })));
+    Ok(())
+}
+
+fn a_crash_is_no_gap_and_names_its_kernel() -> TestResult {
+    let output = child(forgets_its_shared_memory).output()?;
+    let line = "kernel `blur`: access at byte 8 of shared memory, of which the block has 0 bytes";
+    let is_named = String::from_utf8_lossy(&output.stderr).contains(line);
+    assert!(output.status.success() && is_named, "{output:?}");
     Ok(())
 }
