@@ -133,7 +133,10 @@ fn a_buffer_of_an_open_capture_is_refused_everywhere_else() -> TestResult {
     // SAFETY: nothing that touches it is accepted.
     let mut data = unsafe { stream.zeroed::<u32>(LEN)?.without_ordering() };
     for other in [&outside, &third] {
-        assert_refused(other.fill(&mut data, 1), &["only that capture can use it"]);
+        assert_refused(
+            other.fill(&mut data, 1),
+            &["only that capture can use it", "add_stream"],
+        );
         assert_refused(other.loan(&data), &["only that capture can use it"]);
     }
     assert_refused(

@@ -215,7 +215,7 @@ fn a_wrong_size_or_count_is_refused_with_the_index() -> TestResult {
     );
     refuse(
         &[dst, &x.view([1])?, &2f32, &1u64, &FAST],
-        &["argument 1", "24 bytes"],
+        &["argument 1", "24 bytes", "not a view"],
     );
     refuse(
         &[dst, src, &2f32, &1u64],
