@@ -2,7 +2,8 @@
 
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{
-    Error, Function, KernelArg, LaunchConfig, Layout, Result, Stream, TensorMapOptions, View,
+    Error, Function, KernelArg, LaunchConfig, Layout, Result, Stream, TensorMap, TensorMapOptions,
+    View, ViewMut,
 };
 use cuda_safe_tests::{TestResult, driver_version, skip, tests};
 use cuda_sys::Version;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 tests![
     tiles_move_between_parts_of_buffers,
-    a_store_ends_with_a_row_that_is_no_multiple_of_16_bytes,
+    a_store_passes_the_end_of_a_row_so_a_writable_view_has_whole_pieces,
     elements_outside_the_view_read_as_zero_or_nan,
     a_swizzle_shuffles_a_tile_in_shared_memory,
     a_launch_is_ordered_like_the_views_of_its_maps,
@@ -98,8 +99,14 @@ unsafe fn copy_tiles(
     unsafe { stream.launch(kernel, LaunchConfig::new(grid, 1), args) }
 }
 
-/// Copies the lower right of a grid of 4 by 12 into the upper left of another, and checks all of that.
-fn check_a_corner(columns: usize) -> TestResult {
+/// Has `store` copy the lower right of a grid of 4 by 12 into another, whose upper left 3 by 8 must get it.
+fn check_a_corner(
+    store: impl FnOnce(
+        (&Stream, &Function),
+        ViewMut<'_, u32, 2>,
+        &TensorMap<View<'_, u32, 2>>,
+    ) -> Result<()>,
+) -> TestResult {
     let (Gpu { stream, .. }, kernel) = set_up()?;
     let (source, mut out) = (
         stream.upload(&Vec::from_iter(0..48u32))?,
@@ -109,21 +116,9 @@ fn check_a_corner(columns: usize) -> TestResult {
         .view([4, 12])?
         .slice((1.., 4..))?
         .tensor_map(TILE, plain().l2_promotion(128))?;
-    let mut to = out
-        .view_mut([4, 12])?
-        .slice((..3, ..columns))?
-        .tensor_map(TILE, plain())?;
-    // SAFETY: the maps are as described.
-    unsafe {
-        copy_tiles(
-            (&stream, &kernel),
-            (&mut to, &from),
-            from.view().shape(),
-            TILE,
-        )
-    }?;
+    store((&stream, &kernel), out.view_mut([4, 12])?, &from)?;
     let expected = (0..48).map(|at| {
-        if at / 12 < 3 && at % 12 < columns {
+        if at / 12 < 3 && at % 12 < 8 {
             at as u32 + 16
         } else {
             99
@@ -134,12 +129,21 @@ fn check_a_corner(columns: usize) -> TestResult {
 }
 
 fn tiles_move_between_parts_of_buffers() -> TestResult {
-    check_a_corner(8)
+    check_a_corner(|on, out, from| {
+        let mut to = out.slice((..3, ..8))?.tensor_map(TILE, plain())?;
+        // SAFETY: the maps are as described.
+        unsafe { copy_tiles(on, (&mut to, from), from.view().shape(), TILE) }
+    })
 }
 
-/// The claim of a map is its view, so the hardware must not write the rest of the last 16 bytes.
-fn a_store_ends_with_a_row_that_is_no_multiple_of_16_bytes() -> TestResult {
-    check_a_corner(5)
+fn a_store_passes_the_end_of_a_row_so_a_writable_view_has_whole_pieces() -> TestResult {
+    check_a_corner(|on, mut out, from| {
+        let refused = out.reborrow().slice((..3, ..5))?.tensor_map(TILE, plain());
+        assert_refused(refused, &["past this view's rows of 20 bytes"]);
+        let to = out.as_view().slice((..3, ..5))?.tensor_map(TILE, plain())?;
+        // SAFETY: the first map may be written, since this closure alone has the whole buffer, and one stream uses it.
+        unsafe { copy_tiles(on, (&to, from), from.view().shape(), TILE) }
+    })
 }
 
 fn elements_outside_the_view_read_as_zero_or_nan() -> TestResult {
@@ -188,7 +192,7 @@ fn check_ordering(is_captured: bool) -> TestResult {
     let (gpu, kernel) = set_up()?;
     let (stream, other) = (&gpu.stream, gpu.context.new_stream()?);
     let (mut source, mut out) = (other.zeroed::<u32>(8)?, other.zeroed::<u32>(8)?);
-    let copy = |to: cuda_safe::ViewMut<'_, u32, 2>, from: View<'_, u32, 2>| {
+    let copy = |to: ViewMut<'_, u32, 2>, from: View<'_, u32, 2>| {
         let (mut to, from) = (
             to.tensor_map(TILE, plain())?,
             from.tensor_map(TILE, plain())?,

@@ -78,7 +78,7 @@ impl<V> TensorMap<V> {
 }
 
 macro_rules! mapped {
-    ($($view:ident)*) => {$(
+    ($($view:ident: $is_writable:literal),*) => {$(
         impl<T: Pod, const N: usize> $view<'_, T, N> {
             /// Returns a map of this view, for tiles of the shape `tile`. It queues no work.
             ///
@@ -89,15 +89,19 @@ macro_rules! mapped {
             /// - The view has 1 to 5 axes of 1 to 2³² elements, which have 1, 2, 4 or 8 bytes.
             /// - Its last axis is contiguous. Its address and its other strides are multiples of 16 bytes.
             /// - A tile has 1 to 256 elements along each axis, and its rows are multiples of 16 bytes.
+            /// - If the view can be written, its rows are multiples of 16 bytes too. A store writes whole pieces of that size.
             #[doc(alias = "cuTensorMapEncodeTiled")]
             pub fn tensor_map(self, tile: [usize; N], options: TensorMapOptions) -> Result<TensorMap<Self>> {
                 let tiling = Tiling::new::<T>(&self.shape(), &self.strides(), &tile, options)?;
+                if $is_writable {
+                    tiling.check_stores::<T>()?;
+                }
                 encode(&self.operand(), &tiling).map(|encoded| TensorMap { view: self, encoded })
             }
         }
     )*};
 }
-mapped!(View ViewMut ViewCell);
+mapped!(View: false, ViewMut: true, ViewCell: true);
 
 fn encode(operand: &Operand<'_>, tiling: &Tiling) -> Result<[u64; 16]> {
     let Memory::Linear(resource) = operand.memory else {

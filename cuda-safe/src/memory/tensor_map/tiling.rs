@@ -174,6 +174,17 @@ impl Tiling {
         }
         Ok(tiling)
     }
+
+    /// A store writes whole pieces of 16 bytes, also where the row ends inside one. The rest may be another's.
+    pub(super) fn check_stores<T>(&self) -> Result<()> {
+        match self.shape[0] * size_of::<T>() as u64 {
+            row if row.is_multiple_of(UNIT) => Ok(()),
+            row => Err(invalid!(
+                "a store through a tensor map would write past this view's rows of {row} bytes, up to a multiple \
+                 of 16; widen the view over its padding, or map a read-only one"
+            )),
+        }
+    }
 }
 
 fn byte_strides(shape: &[usize], strides: &[usize], size: u64) -> Result<[u64; MAX_RANK]> {

@@ -111,6 +111,12 @@ pub fn tile(
     }
     // The innermost axis has no step.
     map.steps[0] = 1;
+    if store {
+        // The hardware writes all of the 16 bytes in which a row ends.
+        map.shape[0] = map.shape[0]
+            .div_ceil(16 / element)
+            .saturating_mul(16 / element);
+    }
     let length = |axis: usize| u64::from(map.tile[axis].div_ceil(map.steps[axis]));
     let count = (0..corner.len()).map(length).product::<u64>();
     for index in 0..count {
