@@ -113,7 +113,8 @@ impl<'a> Builder<'_, 'a> {
                 self.convert_to_float(dst, to, sources[0], ty, how)?
             }
             Number::Plain(to) => {
-                self.convert_to_integer(dst, to, sources[0], ty, how.limit.is_some())
+                let is_wide = matches!(from, Number::Plain(Type::F64)) || to.bytes() == 8;
+                self.convert_to_integer(dst, to, sources[0], ty, how.limit.is_some(), is_wide)
             }
             Number::Small(to) => {
                 let lanes = sources
@@ -221,7 +222,16 @@ impl<'a> Builder<'_, 'a> {
         Ok(())
     }
 
-    fn convert_to_integer(&mut self, dst: Reg, to: Type, src: Reg, from: Type, saturate: bool) {
+    /// A NaN becomes zero, or the top bit alone if the conversion `is_wide`: from or to 64 bits.
+    fn convert_to_integer(
+        &mut self,
+        dst: Reg,
+        to: Type,
+        src: Reg,
+        from: Type,
+        saturate: bool,
+        is_wide: bool,
+    ) {
         if from.is_float() || saturate {
             let highest = u64::MAX >> (64 - to.bytes() * 8 + usize::from(to.is_signed()));
             let lowest = if to.is_signed() { !highest } else { 0 };
@@ -234,6 +244,11 @@ impl<'a> Builder<'_, 'a> {
                 &[src],
             );
             let function: Function = match from {
+                Type::F32 | Type::F64 if is_wide => |a, low, high| match f64::from_bits(a) {
+                    nan if nan.is_nan() && low == 0 => high / 2 + 1,
+                    nan if nan.is_nan() => low,
+                    value => clamp(value as i128, low, high),
+                },
                 Type::F32 | Type::F64 => |a, low, high| clamp(f64::from_bits(a) as i128, low, high),
                 Type::U64 => |a, low, high| clamp(a.into(), low, high),
                 _ => |a, low, high| clamp((a as i64).into(), low, high),

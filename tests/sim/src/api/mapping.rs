@@ -135,10 +135,8 @@ pub(super) fn cuMemMap(
     flags: u64,
 ) -> Outcome {
     valid(flags == 0)?;
-    simulated(
-        offset == 0 && size == call.physical.get(handle)?.size,
-        "mapping part of an allocation",
-    )?;
+    let is_whole = offset == 0 && size == call.physical.get(handle)?.size;
+    ensure(is_whole, NOT_SUPPORTED)?;
     call.map(address, handle)
 }
 
