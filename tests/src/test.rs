@@ -4,6 +4,10 @@ use std::any::type_name;
 use std::fmt;
 use std::time::Duration;
 
+use cuda_safe_sim::RELEASES;
+
+use crate::{driver_version, is_simulated};
+
 /// What a test or one of its helpers returns. Any error converts with `?`.
 pub type TestResult<T = ()> = anyhow::Result<T>;
 
@@ -66,6 +70,19 @@ impl Test {
     /// Skips the test on the simulator.
     pub fn real_only(mut self) -> Self {
         self.needs_simulator = Some(false);
+        self
+    }
+
+    /// Skips the test on the older simulated releases: for a slow one to which the release makes no difference.
+    pub fn any_release(mut self) -> Self {
+        let body = self.body;
+        self.body = Box::new(move || {
+            let [.., newest] = RELEASES;
+            if is_simulated() && driver_version().to_string() != newest {
+                crate::skip!("is the same on every release, so one simulator runs it");
+            }
+            body()
+        });
         self
     }
 

@@ -79,14 +79,11 @@ pub fn all() -> Vec<Check> {
             Box::new(check),
         ));
     }
-    for release in ["13.2", LATEST] {
-        let check = || workspace_compiles_from(release);
-        checks.push((
-            format!("workspace_compiles_from_the_header_of_{release}"),
-            Box::new(check),
-        ));
-    }
-    add!(workspace_compiles_from_an_unknown_future_release);
+    add!(
+        every_target_compiles_from_the_oldest_header,
+        workspace_compiles_from_the_latest_header,
+        workspace_compiles_from_an_unknown_future_release
+    );
     checks
 }
 
@@ -109,10 +106,17 @@ fn workspace_compiles_from_the_snapshot_and_stays_built() -> Result<()> {
     Ok(())
 }
 
-fn workspace_compiles_from(release: &str) -> Result<()> {
-    let header = fetch::headers(release)?;
+/// It has the fewest declarations, so the tests and the programs are checked too.
+fn every_target_compiles_from_the_oldest_header() -> Result<()> {
+    let header = fetch::headers("13.2")?;
+    let checked = builds::check_targets(&["--all-targets"], &[("CUDA_SYS_HEADER", &header)])?;
+    expect_generated(&checked.outcome, &header, "13.2")
+}
+
+fn workspace_compiles_from_the_latest_header() -> Result<()> {
+    let header = fetch::headers(LATEST)?;
     let outcome = check_workspace(&[("CUDA_SYS_HEADER", &header)])?.outcome;
-    expect_generated(&outcome, &header, release)
+    expect_generated(&outcome, &header, LATEST)
 }
 
 fn workspace_compiles_from_an_unknown_future_release() -> Result<()> {

@@ -13,14 +13,14 @@ use std::{env, fs};
 
 tests![
     a_hit_is_the_same_as_a_compilation,
-    any_change_to_the_input_is_a_miss,
-    a_header_that_appears_earlier_in_the_search_is_a_miss,
-    an_include_of_a_macro_is_never_stale,
-    nor_is_any_other_include_that_is_hard_to_follow,
-    a_damaged_entry_is_a_miss_and_is_mended,
-    the_entries_used_longest_ago_make_room,
-    a_folder_that_cannot_be_written_only_costs_time,
-    processes_share_a_folder,
+    any_change_to_the_input_is_a_miss.any_release(),
+    a_header_that_appears_earlier_in_the_search_is_a_miss.any_release(),
+    an_include_of_a_macro_is_never_stale.any_release(),
+    nor_is_any_other_include_that_is_hard_to_follow.any_release(),
+    a_damaged_entry_is_a_miss_and_is_mended.any_release(),
+    the_entries_used_longest_ago_make_room.any_release(),
+    a_folder_that_cannot_be_written_only_costs_time.any_release(),
+    processes_share_a_folder.any_release(),
     compiles_into_a_shared_folder.scenario(),
 ];
 

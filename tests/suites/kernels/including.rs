@@ -8,15 +8,17 @@ use cuda_safe_tests::{TestResult, skip, tests};
 
 tests![
     nvidias_headers_need_no_set_up,
-    the_standard_headers_have_the_hosts_values,
-    the_standard_headers_agree_with_libcudacxx,
-    the_users_own_standard_header_wins,
+    the_standard_headers_have_the_hosts_values.any_release(),
+    the_standard_headers_agree_with_libcudacxx.any_release(),
+    the_users_own_standard_header_wins.any_release(),
     a_missing_header_says_how_to_supply_it,
-    a_file_includes_relative_to_each_includer,
-    files_compile_however_they_were_saved,
-    a_converted_first_header_hides_no_namesake,
-    a_deep_source_compiles_on_a_small_stack.isolated(),
-    a_files_errors_name_it_and_the_line,
+    a_file_includes_relative_to_each_includer.any_release(),
+    files_compile_however_they_were_saved.any_release(),
+    a_converted_first_header_hides_no_namesake.any_release(),
+    a_deep_source_compiles_on_a_small_stack
+        .isolated()
+        .any_release(),
+    a_files_errors_name_it_and_the_line.any_release(),
 ];
 
 /// Stores `VALUE`.

@@ -6,8 +6,10 @@ use cuda_safe::{Graph, Result};
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
 tests![
-    a_million_operations_on_one_buffer_cost_the_same_throughout.timeout(300),
-    operations_on_ever_new_ranges_stop_growing_at_the_limit,
+    a_million_operations_on_one_buffer_cost_the_same_throughout
+        .timeout(300)
+        .any_release(),
+    operations_on_ever_new_ranges_stop_growing_at_the_limit.any_release(),
     ten_times_the_buffers_regions_streams_or_nodes_cost_no_more.sim_only(),
     // How many dropped streams a real GPU has yet to finish depends on its load.
     short_lived_streams_leave_nothing_behind.sim_only(),

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::generator::header::Header;
 use super::generator::locate;
+use crate::compile::WORKSPACE;
 use crate::fetch;
-use crate::workspace::{cargo, output, target_dir};
+use crate::workspace::{cargo, output};
 
 /// Variables for a build, on top of an environment that has libclang and names no toolkit.
 pub type Settings<'a> = &'a [(&'a str, &'a dyn AsRef<OsStr>)];
@@ -72,19 +73,19 @@ pub struct Check {
     pub script: PathBuf,
 }
 
-/// Checks every target that uses the bindings, in a build folder apart from the ordinary one.
+/// Gives `cuda-sys`, and all that depends on it, other files than an ordinary build has. The rest is shared.
+const APART: &str = "--config=profile.dev.package.cuda-safe-sys.debug='limited'";
+
+/// Checks the workspace's libraries and examples.
 pub fn check_workspace(settings: Settings<'_>) -> Result<Check> {
+    check_targets(&["--lib", "--examples"], settings)
+}
+
+/// Checks the `targets` of the workspace, and leaves the ordinary build as it is.
+pub fn check_targets(targets: &[&str], settings: Settings<'_>) -> Result<Check> {
     let mut command = cargo();
-    command
-        .args([
-            "check",
-            "--workspace",
-            "--exclude",
-            "xtask",
-            "--all-targets",
-        ])
-        .arg("--message-format=json-render-diagnostics")
-        .env("CARGO_TARGET_DIR", target_dir().join("bindings-check"));
+    command.args(["check", APART, "--message-format=json-render-diagnostics"]);
+    command.args(WORKSPACE).args(targets);
     let messages: Vec<Value> = output(configure(&mut command, settings)?)?
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())

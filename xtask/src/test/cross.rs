@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use cuda_safe_runner::{HOST, Report};
@@ -15,20 +16,35 @@ const TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu
 /// Names a Rust installation to check with, for when the usual one lacks the targets.
 const TOOLCHAIN: &str = "CUDA_SAFE_CROSS_TOOLCHAIN";
 
-/// Checks each target whose standard library is installed, and counts a skip for each other.
-pub fn run(report: &mut Report) {
+/// The result for each target, or `None` where its standard library is not installed.
+type Results = [Option<Result<()>>; TARGETS.len()];
+
+/// Checks the targets on another thread.
+pub fn start() -> JoinHandle<Results> {
     let bin = env::var_os(TOOLCHAIN).map(|prefix| PathBuf::from(prefix).join("bin"));
-    for target in TARGETS {
+    thread::spawn(move || {
+        TARGETS.map(
+            |target| match has_standard_library(bin.as_deref(), target) {
+                Ok(false) => None,
+                found => Some(found.and_then(|_| check(bin.as_deref(), target))),
+            },
+        )
+    })
+}
+
+/// Waits for the checks, and counts them.
+pub fn finish(checks: JoinHandle<Results>, report: &mut Report) {
+    let results = checks.join().expect("the checks do not panic");
+    for (target, result) in TARGETS.into_iter().zip(results) {
         let test = format!("the libraries check for {target}");
-        match has_standard_library(bin.as_deref(), target) {
-            Ok(false) => {
-                let reason = format!("needs `rustup target add {target}`");
-                report.skip("cross", HOST, &test, &reason);
-            }
-            found => {
-                let result = found.and_then(|_| check(bin.as_deref(), target));
-                report.check("cross", HOST, &test, result);
-            }
+        match result {
+            Some(result) => report.check("cross", HOST, &test, result),
+            None => report.skip(
+                "cross",
+                HOST,
+                &test,
+                &format!("needs `rustup target add {target}`"),
+            ),
         }
     }
 }
@@ -46,8 +62,9 @@ fn check(bin: Option<&Path>, target: &str) -> Result<()> {
     if let Some(bin) = bin {
         command = Command::new(bin.join("cargo"));
         command.current_dir(root()).env("RUSTC", bin.join("rustc"));
-        command.env("CARGO_TARGET_DIR", target_dir().join("cross"));
     }
+    // Cargo would hold the other checks up while it has their folder.
+    command.env("CARGO_TARGET_DIR", target_dir().join("cross"));
     command.args(["check", "--package=cuda-safe-sys", "--package=cuda-safe"]);
     output(command.args(["--all-features", "--target", target])).map(drop)
 }

@@ -38,9 +38,6 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
         wanted
     };
 
-    if starts("unit") {
-        unit::run(simulator, args.verbose, &mut report);
-    }
     if starts("bindings") {
         for (name, check) in bindings_checks::all() {
             report.check("bindings", HOST, &name, check());
@@ -48,6 +45,11 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     }
     if starts("ptx") {
         report.check("ptx", HOST, "the PTX matches its source", kernels::check());
+    }
+    // This fills the time in which the others use one core. It comes after all that sets a variable.
+    let cross = starts("cross").then(cross::start);
+    if starts("unit") {
+        unit::run(simulator, args.verbose, &mut report);
     }
     if starts("package") {
         outside::package(simulator, &mut report);
@@ -63,8 +65,8 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
         let built = torch::client().map(|files| site.programs.extend(files));
         report.check("torch", HOST, "the extension builds", built);
     }
-    if starts("cross") {
-        cross::run(&mut report);
+    if let Some(cross) = cross {
+        cross::finish(cross, &mut report);
     }
     if !args.suite.as_deref().is_some_and(is_host_group) {
         let matrix = Matrix::open(&site, args, false, &mut report);

@@ -5,8 +5,8 @@ use cuda_safe::{CompileOptions, LaunchConfig};
 use cuda_safe_tests::{TestResult, tests};
 
 tests![
-    exact_arithmetic_gives_the_bits_that_a_gpu_gave,
-    approximate_functions_are_close,
+    exact_arithmetic_gives_the_bits_that_a_gpu_gave.any_release(),
+    approximate_functions_are_close.any_release(),
     dot_products_compile_with_every_nvrtc,
 ];
 
