@@ -1,7 +1,8 @@
 //! Builds the programs of the first release against today's crates, and runs them.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,7 @@ use serde_json::json;
 
 use super::{mpi, outside};
 use crate::bindgen::lost_declarations;
-use crate::compile::{Built, build};
+use crate::compile::{self, Built};
 use crate::workspace::{cargo, output, root, target_dir};
 
 /// The commit of the first release.
@@ -23,21 +24,40 @@ const RETIRED: &str = include_str!("compat-retired.txt");
 /// The row of the report.
 const ROW: &str = "compat";
 
-/// Runs the checks, or counts a skip where git does not have the release.
-pub fn run(simulator: &Shipped, verbose: bool, report: &mut Report) {
-    if git(&["cat-file", "-e", &format!("{RELEASE}^{{commit}}")]).is_err() {
+/// The released programs by name, or `None` where git does not have the release.
+type Released = Option<Result<BTreeMap<String, PathBuf>>>;
+
+/// Where the release is unpacked.
+fn folder() -> PathBuf {
+    target_dir().join("compat")
+}
+
+/// Builds the released programs.
+pub fn build() -> Released {
+    git(&["cat-file", "-e", &format!("{RELEASE}^{{commit}}")]).ok()?;
+    let dir = folder();
+    Some(unpack(&dir).and_then(|()| {
+        let mut command = cargo_in(&dir);
+        command.args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
+        // The programs run on the simulator of the ordinary build, and use this one only to control it.
+        for package in ["sim", "ptx"] {
+            command.arg(format!(
+                "--config=profile.dev.package.cuda-safe-{package}.opt-level=0"
+            ));
+        }
+        let Built { programs, result } = compile::build(command.args(["--test", SUITES]))?;
+        result.map(|()| programs)
+    }))
+}
+
+/// Runs the checks, or counts a skip.
+pub fn run(released: Released, simulator: &Shipped, verbose: bool, report: &mut Report) {
+    let Some(built) = released else {
         let reason = format!("needs the git history, with commit {RELEASE}");
         return report.skip(ROW, HOST, "the first release's programs", &reason);
-    }
+    };
     report.check(ROW, HOST, "the snapshot has lost no name", snapshot());
 
-    let dir = target_dir().join("compat");
-    let built = unpack(&dir).and_then(|()| {
-        let mut command = cargo_in(&dir);
-        command.args(["build", "--workspace", "--bins", "--examples"]);
-        let Built { programs, result } = build(command.args(["--test", SUITES]))?;
-        result.map(|()| programs)
-    });
     let programs = match built {
         Ok(programs) => programs,
         Err(error) => return report.check(ROW, HOST, "the released programs build", Err(error)),
@@ -61,7 +81,7 @@ pub fn run(simulator: &Shipped, verbose: bool, report: &mut Report) {
     let test = "the released MPI client builds";
     match cuda_safe_runner::mpi::missing() {
         Some(reason) => report.skip(ROW, HOST, test, &reason),
-        None => report.check(ROW, HOST, test, mpi::client(&dir).map(drop)),
+        None => report.check(ROW, HOST, test, mpi::client(&folder()).map(drop)),
     }
 }
 

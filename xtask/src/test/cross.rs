@@ -3,7 +3,6 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use cuda_safe_runner::{HOST, Report};
@@ -19,22 +18,19 @@ const TOOLCHAIN: &str = "CUDA_SAFE_CROSS_TOOLCHAIN";
 /// The result for each target, or `None` where its standard library is not installed.
 type Results = [Option<Result<()>>; TARGETS.len()];
 
-/// Checks the targets on another thread.
-pub fn start() -> JoinHandle<Results> {
+/// Checks each target.
+pub fn check_all() -> Results {
     let bin = env::var_os(TOOLCHAIN).map(|prefix| PathBuf::from(prefix).join("bin"));
-    thread::spawn(move || {
-        TARGETS.map(
-            |target| match has_standard_library(bin.as_deref(), target) {
-                Ok(false) => None,
-                found => Some(found.and_then(|_| check(bin.as_deref(), target))),
-            },
-        )
-    })
+    TARGETS.map(
+        |target| match has_standard_library(bin.as_deref(), target) {
+            Ok(false) => None,
+            found => Some(found.and_then(|_| check(bin.as_deref(), target))),
+        },
+    )
 }
 
-/// Waits for the checks, and counts them.
-pub fn finish(checks: JoinHandle<Results>, report: &mut Report) {
-    let results = checks.join().expect("the checks do not panic");
+/// Adds the results to the report.
+pub fn count(results: Results, report: &mut Report) {
     for (target, result) in TARGETS.into_iter().zip(results) {
         let test = format!("the libraries check for {target}");
         match result {

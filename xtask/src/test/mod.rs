@@ -9,6 +9,7 @@ pub mod torch;
 mod unit;
 
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::Result;
 use cuda_safe_runner::{CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Site, TestArgs};
@@ -38,6 +39,18 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
         wanted
     };
 
+    // These build in folders of their own, which fills the time in which the other checks use one core.
+    let (wants_compat, wants_cross) = (args.wants("compat"), args.wants("cross"));
+    let builds = thread::spawn(move || {
+        (
+            wants_compat.then(compat::build),
+            wants_cross.then(cross::check_all),
+        )
+    });
+
+    if starts("unit") {
+        unit::run(simulator, args.verbose, &mut report);
+    }
     if starts("bindings") {
         for (name, check) in bindings_checks::all() {
             report.check("bindings", HOST, &name, check());
@@ -46,16 +59,12 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if starts("ptx") {
         report.check("ptx", HOST, "the PTX matches its source", kernels::check());
     }
-    // This fills the time in which the others use one core. It comes after all that sets a variable.
-    let cross = starts("cross").then(cross::start);
-    if starts("unit") {
-        unit::run(simulator, args.verbose, &mut report);
-    }
     if starts("package") {
         outside::package(simulator, &mut report);
     }
-    if starts("compat") {
-        compat::run(simulator, args.verbose, &mut report);
+    let (released, crossed) = builds.join().expect("the builds do not panic");
+    if let Some(released) = released.filter(|_| starts("compat")) {
+        compat::run(released, simulator, args.verbose, &mut report);
     }
     let mpi = starts("mpi")
         .then(|| mpi::run(simulator, &mut report))
@@ -65,8 +74,8 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
         let built = torch::client().map(|files| site.programs.extend(files));
         report.check("torch", HOST, "the extension builds", built);
     }
-    if let Some(cross) = cross {
-        cross::finish(cross, &mut report);
+    if let Some(results) = crossed.filter(|_| starts("cross")) {
+        cross::count(results, &mut report);
     }
     if !args.suite.as_deref().is_some_and(is_host_group) {
         let matrix = Matrix::open(&site, args, false, &mut report);
