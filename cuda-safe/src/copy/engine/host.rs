@@ -7,6 +7,11 @@ use std::ptr::{self, with_exposed_provenance, with_exposed_provenance_mut};
 /// Both sides must be host memory that share no byte. Nothing else may be writing the source, or
 /// using the destination.
 pub(in crate::copy) unsafe fn copy(geometry: &Geometry) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise is the same.
+    if unsafe { super::host_tiles::transpose(geometry) } {
+        return;
+    }
     // A length that is known here lets a narrow run compile to one load and one store.
     macro_rules! by_width {
         ($($width:literal)*) => {

@@ -6,6 +6,8 @@ pub(super) mod attributes;
 mod bounce;
 pub(super) mod driver;
 pub(super) mod host;
+#[cfg(target_arch = "x86_64")]
+mod host_tiles;
 pub(super) mod kernel;
 mod packed;
 mod peer;
