@@ -5,7 +5,7 @@ use super::kinds::{Adopted, Borrowed, Empty, Plain};
 use super::pool::{Pooled, count_as_freed};
 use crate::error::invalid;
 use crate::layout::byte_len;
-use crate::order::Resource;
+use crate::order::{Owner, Resource};
 use crate::{Context, Refused, Result};
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
@@ -59,7 +59,7 @@ impl<T: Pod> DeviceBuffer<T> {
         context.check()?;
         let bytes = Self::check_raw(address, len)?;
         Ok(Self::new(
-            Resource::track(context, Adopted::new(owner), address, bytes),
+            Resource::track(context, Adopted::new(Owner::new(owner)), address, bytes),
             len,
         ))
     }

@@ -137,7 +137,7 @@ impl Tracked {
             return None;
         }
         self.context.check().ok()?;
-        let uses = Uses::from_buf([(on.clone(), seq)]);
+        let uses = Uses::from_buf([(self.tracker.get_mut().accesses.take_writer()?, seq)]);
         self.kind.keep(self, uses);
         Some(())
     }

@@ -152,13 +152,13 @@ impl<'s> Queue<'s> {
     }
 
     /// Has `ask` say whether the work so far has finished, and remembers a yes.
-    fn observe(&self, ask: impl FnOnce(u64) -> Result<bool>) -> Result<bool> {
+    fn observe(&self, ask: impl FnOnce() -> Result<bool>) -> Result<bool> {
         let _long = self.long_call()?;
         let last = match self.timeline.kind() {
             StreamKind::PerThread => self.begin()?.last(),
             _ => self.timeline.handed_over(),
         };
-        let is_done = ask(last)?;
+        let is_done = ask()?;
         if is_done {
             self.timeline.note_finished(last);
         }
@@ -167,39 +167,39 @@ impl<'s> Queue<'s> {
 
     pub(crate) fn is_done(&self) -> Result<bool> {
         // SAFETY: the stream is running, and its context current.
-        self.observe(|_| ready(unsafe { call!(cuStreamQuery(self.raw())) }))
+        self.observe(|| ready(unsafe { call!(cuStreamQuery(self.raw())) }))
     }
 
     /// Like `is_done`, but asks the driver only if that is not known already.
     pub(crate) fn is_idle(&self) -> Result<bool> {
-        match self.is_known_to_have_finished(self.timeline.handed_over()) {
-            true => Ok(true),
-            false => self.is_done(),
-        }
+        Ok(self.is_known_to_be_idle() || self.is_done()?)
     }
 
-    fn is_known_to_have_finished(&self, last: u64) -> bool {
-        self.timeline.has_finished(last) && !self.timeline.is_exposed()
+    #[inline]
+    fn is_known_to_be_idle(&self) -> bool {
+        self.timeline.has_finished(self.timeline.handed_over()) && !self.timeline.is_exposed()
     }
 
     /// Blocks until the work so far has finished, unless that is known already.
+    #[inline]
     pub(crate) fn synchronize(&self) -> Result<()> {
         // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
-        let wait = |last| match self.is_known_to_have_finished(last) {
-            true => Ok(true),
-            // SAFETY: the stream is running, and its context current.
-            false => unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true),
-        };
-        self.observe(wait).map(drop)
+        if self.is_known_to_be_idle() {
+            return Ok(());
+        }
+        self.observe(|| self.wait()).map(drop)
+    }
+
+    fn wait(&self) -> Result<bool> {
+        // SAFETY: the stream is running, and its context current.
+        unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true)
     }
 
     /// Blocks until the stream has stopped using all memory, whether or not its work has a number
     /// yet. It gives up only when the context itself no longer answers, and so runs nothing.
     pub(crate) fn drain(&self) -> Result<()> {
-        // SAFETY: the stream is running, and its context current.
-        let wait = |_| unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true);
         loop {
-            match retry_once(|| self.observe(wait)) {
+            match retry_once(|| self.observe(|| self.wait())) {
                 Err(Error::Driver { .. } | Error::OutOfMemory { .. }) => {}
                 other => return other.map(drop),
             }

@@ -201,6 +201,9 @@ impl Timeline {
 
     /// Notes that a wait for operation `seq` has succeeded. What it waited for has finished too.
     pub(crate) fn note_finished(&self, seq: u64) {
+        if self.has_finished(seq) {
+            return;
+        }
         let mut implied = Vec::new();
         self.raise_finished(seq, &mut implied);
         while let Some((other, seq)) = implied.pop() {

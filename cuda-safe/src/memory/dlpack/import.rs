@@ -13,6 +13,7 @@ use dlpark::ffi::{DLDataType, DLDeviceType};
 use dlpark::{DlpackElement, DlpackFlags, Managed, ManagedTensorBase};
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 /// A tensor of another library, such as PyTorch, used where it is. Its views go wherever ours do.
@@ -112,8 +113,14 @@ fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
     Ok((address, DeviceBuffer::<T>::check_raw(address, span)?))
 }
 
-/// Returns memory with no owner yet, which all that is on the stream has written.
-fn track(stream: &Stream, address: u64, bytes: usize) -> Result<Arc<Resource>> {
+/// Returns memory that all that is on the stream has written. It takes its owner once nothing can fail.
+#[inline(always)]
+fn track(
+    stream: &Stream,
+    address: u64,
+    bytes: usize,
+    take_owner: impl FnOnce() -> Owner,
+) -> Result<Arc<Resource>> {
     let queue = stream.enter()?;
     let real = stream.timeline();
     if queue.is_capturing() && (real.kind() == StreamKind::Recorded || real.is_captured()) {
@@ -123,13 +130,17 @@ fn track(stream: &Stream, address: u64, bytes: usize) -> Result<Arc<Resource>> {
     }
     if queue.is_capturing() || bytes == 0 {
         let resource = Resource::track(stream.context(), Adopted::default(), address, bytes);
-        return meet(&queue, &resource, address, bytes).map(|()| resource);
+        meet(&queue, &resource, address, bytes)?;
+        if let Some(adopted) = resource.kind::<Adopted>() {
+            adopted.set_owner(take_owner());
+        }
+        return Ok(resource);
     }
     let mut operation = queue.begin()?;
     // An event is recorded if it is ever needed, which only this thread could do for its own stream.
     operation.wants_event = queue.timeline().kind() == StreamKind::PerThread;
     Ok(
-        Resource::unshared(stream.context(), Adopted::default(), address, bytes)
+        Resource::unshared(stream.context(), Adopted::new(take_owner()), address, bytes)
             .allocated_by(&mut operation),
     )
 }
@@ -156,19 +167,16 @@ impl<T: Pod + DlpackElement> DlpackTensor<T> {
     ) -> Result<Self, Refused<Managed<M>>> {
         let is_read_only = tensor.flags().contains(DlpackFlags::READ_ONLY);
         let mut layout = DynLayout::from([]);
-        let resource = match inspect::<T, M>(stream, &tensor, &mut layout)
-            .and_then(|(address, bytes)| track(stream, address, bytes))
+        let found = inspect::<T, M>(stream, &tensor, &mut layout);
+        let tensor = ManuallyDrop::new(tensor);
+        // SAFETY: any thread may call the deleter. The tensor is not dropped, nor returned once this has run.
+        let owner =
+            || unsafe { Owner::from_raw(tensor.as_ptr().cast(), |raw| M::drop_raw(raw.cast())) };
+        let resource = match found.and_then(|(address, bytes)| track(stream, address, bytes, owner))
         {
             Ok(resource) => resource,
-            Err(error) => return Err(Refused::new(error, tensor)),
+            Err(error) => return Err(Refused::new(error, ManuallyDrop::into_inner(tensor))),
         };
-        // It is ours only now that nothing can fail.
-        if let Some(adopted) = resource.kind::<Adopted>() {
-            // SAFETY: the pointer owns the tensor, whose deleter any thread may call.
-            adopted.set_owner(unsafe {
-                Owner::from_raw(tensor.into_raw().cast(), |raw| M::drop_raw(raw.cast()))
-            });
-        }
         Ok(Self {
             resource,
             layout,

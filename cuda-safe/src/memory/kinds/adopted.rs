@@ -9,12 +9,14 @@ use crate::{Context, Result};
 pub(in crate::memory) struct Adopted(BriefLock<Option<Owner>>);
 
 impl Adopted {
-    pub(in crate::memory) fn new(owner: impl Send + 'static) -> Self {
-        let this = Self::default();
-        this.set_owner(Owner::new(owner));
+    #[inline]
+    pub(in crate::memory) fn new(owner: Owner) -> Self {
+        let mut this = Self::default();
+        *this.0.get_mut() = Some(owner);
         this
     }
 
+    #[cfg(feature = "dlpack")]
     pub(in crate::memory) fn set_owner(&self, owner: Owner) {
         *self.0.lock() = Some(owner);
     }

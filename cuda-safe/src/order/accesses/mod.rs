@@ -293,6 +293,12 @@ impl<T: Progress> Accesses<T> {
         is_alone.then(|| (writer, log.last().max(read)))
     }
 
+    /// Forgets the writes of the timeline that `only_use` has returned, and gives that away.
+    #[inline]
+    pub(super) fn take_writer(&mut self) -> Option<Arc<T>> {
+        Some(self.logs[Mode::Write as usize].first.take()?.0)
+    }
+
     /// Returns the last operation of each timeline that is remembered, finished or not.
     pub(super) fn last_uses(&self) -> SmallVec<[(&Arc<T>, u64); 4]> {
         let mut uses = SmallVec::<[_; 4]>::new();
