@@ -31,6 +31,9 @@ struct Args {
     #[arg(long, value_name = "CASES", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
     only: Vec<String>,
+    /// Runs the slow cases too, with no limit on the time.
+    #[arg(long, conflicts_with = "only")]
+    all: bool,
     /// Uses tiny sizes, to check the benchmarks themselves on the simulator.
     #[arg(long)]
     small: bool,
@@ -45,10 +48,11 @@ fn main() -> Result<ExitCode> {
         println!("{}", cases::time_first_use(index)?);
         return Ok(ExitCode::SUCCESS);
     }
-    let rig = Rig::new(args.small)?;
+    let mut rig = Rig::new(args.small)?;
+    rig.has_time_limit = !args.all;
     let mut report = Report::new(&rig, args.json)?;
     for case in CASES {
-        let is_usual = args.small || !ON_REQUEST.contains(&case.name);
+        let is_usual = args.all || args.small || !ON_REQUEST.contains(&case.name);
         if (args.only.is_empty() && is_usual) || args.only.iter().any(|name| name == case.name) {
             let outcome = contest::contain(|| {
                 rig.prepare()?;

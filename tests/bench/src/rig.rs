@@ -27,6 +27,8 @@ pub struct Rig {
     pub small: bool,
     /// When the run began.
     pub started: Instant,
+    /// Whether [`TIME_LIMIT`] holds.
+    pub has_time_limit: bool,
     /// The primary context of device 0.
     pub context: Context,
     /// The stream of the raw calls, and of ours where the same clock must time both.
@@ -49,6 +51,7 @@ impl Rig {
         Ok(Self {
             small,
             started,
+            has_time_limit: true,
             stream: context.new_stream()?,
             module: context.load_ptx(PTX)?,
             context,
@@ -68,8 +71,8 @@ impl Rig {
     /// Fails once the run has used up its time.
     pub fn check_time(&self) -> Result<()> {
         ensure!(
-            self.started.elapsed() < TIME_LIMIT,
-            "the run has taken {TIME_LIMIT:?}; run the rest with --only"
+            !self.has_time_limit || self.started.elapsed() < TIME_LIMIT,
+            "the run has taken {TIME_LIMIT:?}; run the rest with --only, or all with --all"
         );
         Ok(())
     }

@@ -104,7 +104,7 @@ pub struct Case {
     pub targets: Targets,
 }
 
-/// The cases that take so long that they run only when they are named.
+/// The cases that take so long that they run only when they are named, or with `--all`.
 pub const ON_REQUEST: [&str; 1] = ["layouts_compiled"];
 
 /// Every case, in the order in which they run.
