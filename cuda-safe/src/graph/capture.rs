@@ -118,6 +118,7 @@ impl Capture {
     /// Takes the buffers that are allocated from now on from `pool`, to share their memory with other graphs.
     ///
     /// They must all be dropped before the capture ends. For the results, use [`Stream::zeroed_output`].
+    /// A pool serves one open capture at a time, and another's allocations fail meanwhile.
     pub fn share_temporaries(&self, pool: &GraphPool) {
         self.session.recording.share_temporaries(pool.0.clone());
     }

@@ -138,8 +138,8 @@ fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<A
     let segment = scope::set_capturing(false, || with_room(context, wanted.bytes, allocate))?;
     if !wanted.reused.is_empty() {
         // On every stream, its users come after those of the same memory at the old addresses.
-        let all = wanted.reused.iter().map(|(old, _)| old).chain([&segment]);
-        let claims = gather(all.map(|each| Claim::whole(each, Mode::Write)).collect());
+        let old = (wanted.reused.iter()).map(|(old, mapping)| Claim::writing(old, mapping.clone()));
+        let claims = gather(old.chain([Claim::whole(&segment, Mode::Write)]).collect());
         queue.order(
             &mut Vec::from_iter(claims.iter().map(Entry::new)),
             Needs::default(),

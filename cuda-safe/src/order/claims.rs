@@ -6,6 +6,7 @@ use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::BriefGuard;
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -24,6 +25,16 @@ impl<'a> Claim<'a> {
             resource,
             mode,
             footprint: Footprint::everything(),
+        }
+    }
+
+    /// Writes the bytes at these offsets. In a capture, `whole` would take a temporary's neighbours in too.
+    pub(crate) fn writing(resource: &'a Arc<Resource>, offsets: Range<usize>) -> Self {
+        let [start, end] = [offsets.start, offsets.end].map(|at| resource.base + at as u64);
+        Self {
+            resource,
+            mode: Mode::Write,
+            footprint: Footprint::range(start..end),
         }
     }
 }

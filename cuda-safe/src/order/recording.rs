@@ -32,7 +32,7 @@ pub(crate) struct Recording {
     /// It has a second stream, or an open access. Until then its one stream orders everything.
     needs_trackers: AtomicBool,
     /// Its streams may be in another capture by now.
-    is_over: AtomicBool,
+    is_over: Arc<AtomicBool>,
     state: Mutex<State>,
 }
 
@@ -83,7 +83,7 @@ impl Recording {
         Arc::new(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             needs_trackers: AtomicBool::new(false),
-            is_over: AtomicBool::new(false),
+            is_over: Arc::default(),
             state: Mutex::default(),
         })
     }
@@ -146,6 +146,7 @@ impl Recording {
         allocate: impl FnOnce(&Wanted) -> Result<Arc<Resource>>,
     ) -> Result<Arc<Resource>> {
         let mut state = lock(&self.state);
+        state.temporaries.admit(&self.is_over)?;
         let buffer = match state.temporaries.take(context, bytes, self.id, Fit::Close) {
             Ok(buffer) => buffer,
             Err(wanted) => {

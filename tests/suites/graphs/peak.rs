@@ -1,13 +1,16 @@
 //! How much memory a graph's temporaries take, and the remapping that keeps that low.
 
-use crate::common::{Gate, Gpu, eventually, threads_named};
+use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
 use crate::rig::{LEN, Rig};
-use cuda_safe::{Device, DeviceBuffer, GraphPool, Result, Stream};
+use cuda_safe::{Capture, Device, DeviceBuffer, GraphPool, Result, Stream};
 use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, tests};
 
 tests![
     a_graph_takes_little_more_than_its_code,
     so_does_one_of_random_code,
+    and_one_of_many_buffers_that_end_just_inside_a_page,
+    a_copy_through_a_temporary_does_not_wait_for_its_own_source,
+    a_pool_serves_one_open_capture_at_a_time,
     remapped_memory_waits_for_its_last_user_on_another_stream,
     graphs_with_the_same_memory_at_other_addresses_take_turns,
     an_output_keeps_its_memory_to_itself,
@@ -137,6 +140,53 @@ fn so_does_one_of_random_code() -> TestResult {
     Ok(())
 }
 
+fn and_one_of_many_buffers_that_end_just_inside_a_page() -> TestResult {
+    for sizes in [[2, 2], [4, 4], [8, 8], [6, 6], [2, 5], [3, 9]] {
+        let ratio = overhead(|tally| {
+            let sizes = sizes.into_iter().cycle().take(100);
+            // SAFETY: they are never read.
+            let each = |halves| unsafe { tally.stream.uninit::<u8>(halves * MIB / 2 + 512) };
+            let live = sizes.map(each).collect::<Result<Vec<_>>>()?;
+            tally.peak = live.iter().map(DeviceBuffer::len).sum();
+            tally.stream.zeroed(0)
+        })?;
+        assert!(ratio <= 1.25, "{sizes:?}: {ratio}");
+    }
+    Ok(())
+}
+
+/// The copy's temporary is cut from the source's segment, or made of that segment's free pages.
+fn a_copy_through_a_temporary_does_not_wait_for_its_own_source() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    for (side, earlier) in [(64, 2 * 64 * 64), (1024, 3 * MIB / 2)] {
+        let input = stream.upload(&Vec::from_iter(0..(side * side) as u32))?;
+        let mut array = stream.zeroed_array::<u32, 2>([side, side])?;
+        let (graph, ()) = stream.capture(|_| {
+            drop(stream.zeroed::<u32>(earlier)?);
+            let source = stream.upload(&input)?;
+            stream.copy(&mut array, source.view([side, side])?.permute([1, 0])?)
+        })?;
+        stream.replay(&graph)?;
+        let turned = (0..side * side).map(|at| (at % side * side + at / side) as u32);
+        assert!(stream.download(&array)?.into_iter().eq(turned));
+    }
+    Ok(())
+}
+
+fn a_pool_serves_one_open_capture_at_a_time() -> TestResult {
+    let ([first, second], pool) = (Rig::primary()?.streams()?, GraphPool::new());
+    let (one, other) = (first.begin_capture()?, second.begin_capture()?);
+    one.share_temporaries(&pool);
+    other.share_temporaries(&pool);
+    drop(first.zeroed::<u32>(LEN)?);
+    assert_refused(second.zeroed::<u32>(LEN), &["another open capture"]);
+    let (size, _graph) = (pool.size(), one.end()?);
+    drop(second.zeroed::<u32>(LEN)?);
+    second.replay(&other.end()?)?;
+    assert_eq!(pool.size(), size);
+    Ok(())
+}
+
 /// Allocates so many MiB. Only the first `LEN` elements are ever read, after they have been written.
 fn large(stream: &Stream, mib: usize) -> Result<DeviceBuffer<u32>> {
     // SAFETY: as above.
@@ -242,7 +292,15 @@ fn another_gpu_with_peer_access_reaches_large_temporaries() -> TestResult {
         Gpu::primary()?.stream,
         Rig::new(Gpu::new(Device::get(1)?.primary_context()?)?)?,
     );
+    let pool = GraphPool::new();
+    let through_the_pool = |capture: &Capture| {
+        capture.share_temporaries(&pool);
+        large(&near, 4).map(|temporary| temporary.as_raw())
+    };
+    let (_, virtual_address) = near.capture(through_the_pool)?;
     far.context().enable_peer_access(near.context())?;
+    assert_ne!(near.capture(through_the_pool)?.1, virtual_address);
+
     let (graph, output) = near.capture(|_| {
         let mut output = large(&near, 4)?;
         near.fill(output.region_mut(..LEN)?, 7).map(|()| output)

@@ -8,7 +8,7 @@ use crate::copy::transfer::Transfer;
 use crate::driver::scope::report;
 use crate::layout::Geometry;
 use crate::memory::{Memory, scratch};
-use crate::order::{Claim, Mode, Needs, Queue, Resource};
+use crate::order::{Claim, Needs, Queue, Resource};
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -80,7 +80,7 @@ pub(super) fn copy(
         Chunks::new(&crossing, limit, follows),
         Memory::Linear(&buffer),
     );
-    let claim = [Claim::whole(&buffer, Mode::Write)];
+    let claim = [Claim::writing(&buffer, 0..buffer.bytes)];
     let open = queue.open(&claim, Needs::default())?;
 
     report!(

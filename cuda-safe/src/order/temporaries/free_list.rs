@@ -79,19 +79,32 @@ impl FreeList {
         self.peak = self.peak.max(self.taken);
     }
 
-    /// Takes whole mappings out for good, so that a new segment of `bytes` can be made of them. It takes none while
-    /// new memory would leave the total within an eighth of the peak. `mappings` gives those of a segment.
-    pub(super) fn gather(
+    /// Returns the old mappings that a new segment for `bytes` begins with, and its size. `mappings` gives those of
+    /// a segment. Memory is simply added while that leaves the total within an eighth of the peak.
+    pub(super) fn plan_segment(
         &mut self,
         bytes: usize,
+        page: usize,
+        mappings: impl Fn(usize) -> Vec<Range<usize>>,
+    ) -> (Vec<Piece>, usize) {
+        let peak = self.peak.max(self.taken + bytes);
+        if self.total + bytes <= peak + peak / 8 {
+            return (Vec::new(), bytes);
+        }
+        let gathered = self.gather(bytes, mappings);
+        // If no page is free, the waste is in the ends of pages. Room for several such buffers leaves less.
+        let is_tight = |size: &usize| (size.next_multiple_of(page) - size) * 8 <= *size;
+        let several = (1..).map(|count| count * bytes).find(is_tight);
+        let size = several.filter(|_| gathered.is_empty() && self.total >= 4 * page);
+        (gathered, size.unwrap_or(bytes))
+    }
+
+    /// Takes whole mappings out for good, up to the first that makes them `wanted` bytes.
+    fn gather(
+        &mut self,
+        mut wanted: usize,
         mappings: impl Fn(usize) -> Vec<Range<usize>>,
     ) -> Vec<Piece> {
-        let peak = self.peak.max(self.taken + bytes);
-        let mut wanted = if self.total + bytes > peak + peak / 8 {
-            bytes
-        } else {
-            0
-        };
         let (mut gathered, mut free) = (Vec::new(), std::mem::take(&mut self.free));
         // The large places are the likeliest to fit a later buffer as they are.
         free.sort_by_key(|piece| piece.bytes.len());
@@ -212,7 +225,7 @@ mod tests {
                     continue;
                 }
                 live.push(list.take(bytes, Fit::Any, |_| true).unwrap_or_else(|_| {
-                    let gathered = list.gather(bytes, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
+                    let (gathered, _) = list.plan_segment(bytes, 1, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
                     let old = Vec::from_iter(gathered.iter().map(|piece| segments[piece.segment][piece.bytes.start]));
                     segments.push(old.into_iter().chain(list.total..).take(bytes).collect());
                     list.add(bytes, bytes, gathered.len())

@@ -17,14 +17,14 @@ use crate::{Context, Error, Result};
 pub(super) use free_list::Fit;
 use free_list::{FreeList, Miss, Piece};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// What every buffer is aligned to, like one from the pool.
 const ALIGNMENT: usize = 512;
 
-/// So much comes from the pool, before it is worth taking the GPU's pages of 2 MiB.
-const FROM_THE_POOL: usize = 2 << 20;
+/// The GPU's unit of virtual memory. So much comes from the pool, before it is worth taking one.
+const PAGE: usize = 2 << 20;
 
 pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
     until it has ended; bring this stream in with Capture::add_stream, or if the buffer is cut from a GraphPool, \
@@ -41,6 +41,8 @@ pub(crate) struct Temporaries {
 struct State {
     segments: Vec<Arc<Resource>>,
     list: FreeList,
+    /// Whether the capture that took from it last is over.
+    user: Option<Arc<AtomicBool>>,
 }
 
 /// What a new segment is to be.
@@ -76,6 +78,24 @@ impl Temporaries {
         lock_unless_forked(&self.state).map_or(0, |state| state.list.total())
     }
 
+    /// Refuses a second open capture, given as its `is_over`. Only the one that remaps memory orders its users at
+    /// both addresses.
+    #[inline]
+    pub(super) fn admit(&self, capture: &Arc<AtomicBool>) -> Result<()> {
+        if self.is_shared {
+            match &mut lock(&self.state).user {
+                Some(user) if Arc::ptr_eq(user, capture) => {}
+                Some(user) if !user.load(Ordering::Acquire) => {
+                    return Err(Error::Capture(
+                        "another open capture has allocated from this GraphPool; end that one first, or give each a pool",
+                    ));
+                }
+                user => *user = Some(capture.clone()),
+            }
+        }
+        Ok(())
+    }
+
     /// Returns a buffer, or else the segment that it needs, which goes to `add` or to `give_up`.
     #[inline]
     pub(super) fn take(
@@ -85,9 +105,14 @@ impl Temporaries {
         capture: u64,
         fit: Fit,
     ) -> Result<Arc<Resource>, Wanted> {
-        let State { segments, list } = &mut *lock(&self.state);
+        let State { segments, list, .. } = &mut *lock(&self.state);
         let size = bytes.next_multiple_of(ALIGNMENT);
-        let suits = |segment: usize| segments[segment].context == *context;
+        // Another GPU may have got access since an earlier capture.
+        let is_pool_only = self.is_shared && !context.can_remap();
+        let suits = |at: usize| {
+            segments[at].context == *context
+                && (!is_pool_only || segments[at].kind.mappings().is_empty())
+        };
         let miss = match list.take(size, fit, suits) {
             Ok(piece) => {
                 return Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture));
@@ -96,7 +121,7 @@ impl Temporaries {
         };
         let is_virtual = fit == Fit::Close
             && miss == Miss::NoRoom
-            && list.total() + size > FROM_THE_POOL
+            && list.total() + size > PAGE
             && context.can_remap();
         let mappings = |segment| {
             if suits(segment) {
@@ -105,13 +130,12 @@ impl Temporaries {
                 Vec::new()
             }
         };
-        let gathered = if is_virtual {
-            list.gather(size, mappings)
-        } else {
-            Vec::new()
+        let (gathered, room) = match is_virtual {
+            true => list.plan_segment(size, PAGE, mappings),
+            false => (Vec::new(), size),
         };
         Err(Wanted {
-            bytes: size,
+            bytes: room,
             is_virtual,
             reused: (gathered
                 .iter()
@@ -134,7 +158,7 @@ impl Temporaries {
         let mut state = lock(&self.state);
         state.segments.push(segment.clone());
         let reused = wanted.gathered.iter().map(|piece| piece.bytes.len()).sum();
-        let piece = state.list.add(wanted.bytes, segment.bytes, reused);
+        let piece = (state.list).add(bytes.next_multiple_of(ALIGNMENT), segment.bytes, reused);
         self.cut(segment, piece, bytes, capture)
     }
 
