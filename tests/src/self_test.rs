@@ -51,6 +51,9 @@ fn every_kind_of_failure_is_reported_with_its_cause() -> TestResult {
         ("returns_an_error", "the cause"),
         ("panics", "the message"),
         ("aborts", "ended during the test"),
+        #[cfg(target_env = "gnu")]
+        ("crashes", "the thread that crashed"),
+        ("crashes", "SIGSEGV"),
         ("exits_early", "ended during the test"),
         ("hangs", "hung"),
         ("leaks_memory", "saw a leak"),
@@ -134,6 +137,7 @@ mod samples {
         returns_an_error,
         panics,
         aborts,
+        crashes,
         exits_early,
         hangs.timeout(1),
         leaks_memory.sim_only(),
@@ -159,6 +163,12 @@ mod samples {
 
     fn aborts() -> TestResult {
         std::process::abort()
+    }
+
+    fn crashes() -> TestResult {
+        // SAFETY: it only sends this thread the signal.
+        unsafe { libc::raise(libc::SIGSEGV) };
+        Ok(())
     }
 
     fn exits_early() -> TestResult {

@@ -3,6 +3,8 @@
 //! The first process only coordinates. It hands test names to workers, so that a crash or a hang
 //! costs one test, and prints the results in the form that libtest does.
 
+#[cfg(target_env = "gnu")]
+mod crash;
 mod options;
 mod process;
 mod report;
