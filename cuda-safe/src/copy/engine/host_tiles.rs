@@ -55,6 +55,9 @@ unsafe fn in_tiles<const N: usize>(geometry: &Geometry) -> Option<()> {
 }
 
 /// Each round interleaves the upper half of the rows with the lower.
+///
+/// # Safety
+/// The processor must have SSE2.
 #[inline]
 #[target_feature(enable = "sse2")]
 fn turn<const N: usize>(mut tile: [__m128i; N]) -> [__m128i; N] {
