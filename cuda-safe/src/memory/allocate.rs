@@ -4,7 +4,7 @@ use super::kinds::{Empty, Plain, Segment};
 use super::{DeviceBuffer, pool};
 use crate::driver::call;
 use crate::driver::scope::{self, report};
-use crate::layout::{Footprint, byte_len};
+use crate::layout::byte_len;
 use crate::order::{Claim, Entry, Mode, Needs, Queue, Recording, Resource, Storage, gather};
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
@@ -138,7 +138,9 @@ fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<A
     let segment = scope::set_capturing(false, || with_room(context, wanted.bytes, allocate))?;
     if !wanted.reused.is_empty() {
         // On every stream, its users come after those of the same memory at the old addresses.
-        let old = (wanted.reused.iter()).map(|(old, mapping)| Claim::writing(old, mapping.clone()));
+        let old = (wanted.reused.iter()).map(|(old, mapping)| {
+            Claim::writing(old, old.base + mapping.start as u64, mapping.len())
+        });
         let claims = gather(old.chain([Claim::whole(&segment, Mode::Write)]).collect());
         queue.order(
             &mut Vec::from_iter(claims.iter().map(Entry::new)),
@@ -156,11 +158,7 @@ pub(crate) fn set_to_zero(
     address: u64,
     bytes: usize,
 ) -> Result<()> {
-    let claim = Claim {
-        resource: whole,
-        mode: Mode::Write,
-        footprint: Footprint::range(address..address + bytes as u64),
-    };
+    let claim = Claim::writing(whole, address, bytes);
     let needs = Needs {
         initializes: true,
         ..Needs::default()

@@ -6,7 +6,6 @@ use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::BriefGuard;
 use smallvec::SmallVec;
-use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -28,13 +27,13 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Writes the bytes at these offsets. In a capture, `whole` would take a temporary's neighbours in too.
-    pub(crate) fn writing(resource: &'a Arc<Resource>, offsets: Range<usize>) -> Self {
-        let [start, end] = [offsets.start, offsets.end].map(|at| resource.base + at as u64);
+    /// Writes some of its bytes. In a capture, `whole` would take a temporary's neighbours in too.
+    #[inline]
+    pub(crate) fn writing(resource: &'a Arc<Resource>, address: u64, bytes: usize) -> Self {
         Self {
             resource,
             mode: Mode::Write,
-            footprint: Footprint::range(start..end),
+            footprint: Footprint::range(address..address + bytes as u64),
         }
     }
 }

@@ -80,7 +80,7 @@ pub(super) fn copy(
         Chunks::new(&crossing, limit, follows),
         Memory::Linear(&buffer),
     );
-    let claim = [Claim::writing(&buffer, 0..buffer.bytes)];
+    let claim = [Claim::writing(&buffer, buffer.base, buffer.bytes)];
     let open = queue.open(&claim, Needs::default())?;
 
     report!(

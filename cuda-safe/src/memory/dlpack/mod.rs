@@ -7,18 +7,13 @@ pub use import::DlpackTensor;
 
 use crate::Result;
 use crate::error::invalid;
-use crate::layout::Footprint;
-use crate::order::{Claim, Entry, Mode, Needs, Queue, Resource};
+use crate::order::{Claim, Entry, Needs, Queue, Resource};
 use dlpark::DlpackElement;
 use std::sync::Arc;
 
 /// Counts all that is on the stream as a write of some bytes, and makes what follows wait for their other uses.
 fn meet(queue: &Queue<'_>, resource: &Arc<Resource>, address: u64, bytes: usize) -> Result<()> {
-    let claim = Claim {
-        resource,
-        mode: Mode::Write,
-        footprint: Footprint::range(address..address + bytes as u64),
-    };
+    let claim = Claim::writing(resource, address, bytes);
     let needs = Needs {
         proof: crate::order::Proof::Nothing,
         ..Needs::default()
