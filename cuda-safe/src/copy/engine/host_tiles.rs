@@ -82,6 +82,19 @@ mod tests {
     use super::{Geometry, transpose};
 
     #[test]
+    fn a_destination_with_gaps_between_its_runs_is_not_tiled() {
+        let (mut dst, src) = ([0u32; 32], [1u32; 16]);
+        let (to, from) = (
+            dst.as_mut_ptr().expose_provenance(),
+            src.as_ptr().expose_provenance(),
+        );
+        let geometry = Geometry::collapse(to as u64, from as u64, 4, [(4, 8, 16), (4, 32, 4)]);
+        // SAFETY: both sides lie within their arrays.
+        assert!(!unsafe { transpose(&geometry) });
+        assert_eq!(dst, [0; 32]);
+    }
+
+    #[test]
     fn tiles_equal_a_copy_of_each_run_and_leave_the_gaps_alone() {
         let src = Vec::from_iter((0..1 << 16).map(|at: u32| (at * 7 + at / 251) as u8));
         for width in [1, 2, 4] {
