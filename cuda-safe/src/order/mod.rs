@@ -4,6 +4,7 @@ mod accesses;
 mod awaited;
 mod claims;
 mod event_ring;
+mod forward;
 mod free;
 mod holds;
 mod host;

@@ -1,7 +1,7 @@
 //! One numbered step on a stream, with the stream's lock held.
 
 use super::timeline::Submission;
-use super::{Phase, StreamKind, Timeline, thread_exit};
+use super::{Phase, StreamKind, Timeline, forward, thread_exit};
 use crate::context::Current;
 use crate::driver::{call, retry_once};
 use crate::sync::{MutexGuard, lock, poll_until, try_lock};
@@ -157,8 +157,16 @@ impl<'a> Operation<'a> {
             self.fence()?;
         }
         let at = self.number();
+        let needs_forwarding = |other: &&Arc<Timeline>| {
+            other.kind() == StreamKind::PerThread && !other.shares_context_with(self.timeline)
+        };
         // SAFETY: the stream is running, and the caller vouches for the event.
-        unsafe { call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)) }?;
+        unsafe {
+            match after.map(|(other, _)| other).filter(needs_forwarding) {
+                Some(other) => forward::wait(self.timeline.raw(), other, event),
+                None => call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)),
+            }
+        }?;
         if let Some((other, seq)) = after
             && !Arc::ptr_eq(self.timeline, other)
         {

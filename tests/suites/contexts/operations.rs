@@ -209,6 +209,10 @@ pub const COPIES: &[(&str, Operation)] = &[
     ("between contexts", |s| {
         copy_by!(Peer, s.near, &mut s.dst, &s.src)
     }),
+    ("after another context's per-thread stream", |s| {
+        s.here.context.per_thread_stream()?.fill(&mut s.dst, 1)?;
+        s.near.fill(&mut s.dst, 2)
+    }),
     ("between GPUs", |s| {
         let packed = far()?.upload(corner(&s.src)?)?;
         copy_by!(Peer, s.here.stream, corner_mut(&mut s.dst)?, &packed)

@@ -1,21 +1,24 @@
 //! Many threads on the same handles.
 
+use std::ptr::null_mut;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use cuda_safe::{Context, Device, Error};
+use cuda_safe::{Context, Device, Error, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, is_simulated, seed, tests};
 
-use super::kinds::{GRAPH, KINDS};
-use super::support::{current, shared_sites, site};
+use super::kinds::{GRAPH, KINDS, filled_on, holds};
+use super::support::{current, raw, shared_sites, site};
+use crate::common::Gpu;
 
 tests![
     sixteen_threads_share_handles_of_every_type
         .isolated()
         .timeout(600),
+    threads_pass_memory_from_blocking_streams_to_another_context.isolated(),
     captures_survive_what_other_threads_do_in_their_context.isolated(),
     threads_race_to_start_and_end_the_primary_context.sim_only(),
 ];
@@ -78,6 +81,46 @@ fn sixteen_threads_share_handles_of_every_type() -> TestResult {
         }
         Ok(())
     })
+}
+
+/// Driver 13.0 crashes here if a stream waits directly for another context's per-thread stream.
+fn threads_pass_memory_from_blocking_streams_to_another_context() -> TestResult {
+    let sites = shared_sites()?;
+    let mut streams = Vec::new();
+    for Gpu { context, .. } in &sites {
+        let (_guard, mut raw) = (context.make_current()?, null_mut());
+        // SAFETY: the pointer is valid for the call, and the stream is destroyed after its handle.
+        let blocking = unsafe {
+            raw!(cuStreamCreate(&mut raw, 0));
+            Stream::from_raw(context, raw)?
+        };
+        streams.push([
+            blocking,
+            context.legacy_stream()?,
+            context.per_thread_stream()?,
+        ]);
+    }
+    together(16, |_, mut rng| {
+        let own = [
+            site(sites[0].context.clone())?,
+            site(sites[1].context.clone())?,
+        ];
+        for _ in 0..count(6, 400) {
+            let (home, stamp) = (rng.usize(..2), rng.u32(..));
+            let (stream, other) = (&streams[home][rng.usize(..3)], &own[1 - home]);
+            // A drop makes a stream of the buffer's context wait too.
+            let filled = filled_on(stream, other, stamp)?;
+            assert!(rng.u8(..4) > 0 || holds(&other.stream, &filled, stamp)?);
+        }
+        Ok(())
+    })?;
+    for [blocking, ..] in streams {
+        let raw = blocking.as_raw();
+        blocking.close()?;
+        // SAFETY: the stream is this test's, and its handle is gone.
+        unsafe { raw!(cuStreamDestroy_v2(raw)) };
+    }
+    Ok(())
 }
 
 fn captures_survive_what_other_threads_do_in_their_context() -> TestResult {

@@ -18,6 +18,7 @@ tests![
     unpinning_under_a_copy_is_reported.sim_only(),
     unloading_under_a_kernel_is_reported.sim_only(),
     mipmaps_after_one_died_with_its_context_are_reported.sim_only(),
+    waiting_for_another_contexts_per_thread_stream_is_reported.sim_only(),
     call_in_a_host_function_is_reported.sim_only(),
     faults_fail_the_process_at_exit.sim_only(),
     races_and_exits.scenario(),
@@ -117,6 +118,17 @@ fn mipmaps_after_one_died_with_its_context_are_reported() -> TestResult {
         CUresult::CUDA_SUCCESS
     );
     expect_fault("mipmap");
+    Ok(())
+}
+
+fn waiting_for_another_contexts_per_thread_stream_is_reported() -> TestResult {
+    let (_first, event) = (Gpu::new()?, get!(cuEventCreate(0)));
+    call!(cuEventRecord(event, CU_STREAM_PER_THREAD));
+    call!(cuStreamWaitEvent(CU_STREAM_LEGACY, event, 0));
+    expect_no_fault();
+    let _second = Gpu::new()?;
+    call!(cuStreamWaitEvent(CU_STREAM_LEGACY, event, 0) => CUDA_ERROR_UNKNOWN);
+    expect_fault("per-thread");
     Ok(())
 }
 

@@ -13,6 +13,7 @@ tests![
     halves_do_not_wait_and_the_whole_waits_for_both,
     a_stream_may_be_dropped_with_work_pending,
     the_per_thread_stream_is_ordered_across_threads,
+    another_context_waits_for_the_per_thread_stream,
     a_host_write_waits_for_a_slow_upload,
     staged_copies_are_ordered,
     a_loan_that_panics_still_counts,
@@ -102,6 +103,22 @@ fn the_per_thread_stream_is_ordered_across_threads() -> TestResult {
             .unwrap()?;
         assert_eq!(reader.download(&data)?, [6; LEN]);
     }
+    Ok(())
+}
+
+fn another_context_waits_for_the_per_thread_stream() -> TestResult {
+    let (rig, second) = (Rig::primary()?, Rig::second()?);
+    let (stream, reader) = (rig.context().per_thread_stream()?, &second.gpu.stream);
+    let (mut data, mut copy) = (stream.zeroed::<u32>(LEN)?, reader.zeroed::<u32>(LEN)?);
+    rig.slow_fill(&stream, &mut data, 6)?;
+    reader.copy(&mut copy, &data)?;
+    assert_eq!(reader.download(&copy)?, [6; LEN]);
+
+    rig.gpu.spin(&stream, SLOW)?;
+    let spun = stream.record_event()?;
+    reader.wait(&spun)?;
+    reader.synchronize()?;
+    assert!(spun.is_done()?);
     Ok(())
 }
 

@@ -68,6 +68,7 @@ pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> O
     };
     let event = call.events.get_mut(event)?;
     (event.record, event.asked) = (Some(record), 0);
+    event.is_per_thread = stream.role == Role::PerThread;
     Ok(())
 }
 
@@ -133,7 +134,14 @@ pub(super) fn cuStreamWaitEvent(
     flags: u32,
 ) -> Outcome {
     let stream = call.target(stream)?;
-    site_of(call, event)?;
+    if site_of(call, event)?.context != stream.site.context && call.events.get(event)?.is_per_thread
+    {
+        return Err(misuse(
+            CUresult::CUDA_ERROR_UNKNOWN,
+            "waiting for another context's per-thread stream crashes driver 13.0 at times"
+                .to_owned(),
+        ));
+    }
     simulated(flags == 0, "waiting for an event with flags")?;
     let ignored = call.ignore_waits;
     if let Some(shared) = call.events.get(event)?.shared.clone().filter(|_| !ignored) {
