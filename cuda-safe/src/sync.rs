@@ -10,6 +10,7 @@ pub(crate) use source::sync::{Mutex, MutexGuard};
 pub(crate) use source::thread_local as per_thread;
 use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, TryLockError};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 /// The standard one is unwind safe by itself, and that of `shuttle` is not.
@@ -111,6 +112,13 @@ pub(crate) fn poll_until(reached: impl Fn() -> bool) {
             None => std::thread::sleep(Duration::from_micros(50)),
         }
     }
+}
+
+/// Returns this thread's id, without the two atomic operations of `thread::current`.
+#[inline]
+pub(crate) fn this_thread() -> ThreadId {
+    thread_local!(static ID: ThreadId = std::thread::current().id());
+    ID.with(|id| *id)
 }
 
 /// Marks a branch that the usual operation does not take, so that its code is put out of the way.

@@ -16,12 +16,13 @@ pub use batch::{CopyBatch, SendBatch};
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
+use crate::layout::Geometry;
 use crate::memory::{Memory, Operand, empty_vec};
-use crate::order::{Claim, Needs, Queue};
+use crate::order::{Claim, Entry, Needs, Queue, Resource};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
-use route::Quick;
-use submit::{Blocks, Stage, submit};
+use std::sync::Arc;
+use submit::{Blocks, submit};
 use transfer::Transfer;
 
 /// What a call does with its copy or fill.
@@ -70,8 +71,16 @@ impl Stream {
     ))]
     #[inline]
     pub fn copy<T>(&self, dst: impl Destination<T>, src: impl Source<T>) -> Result<()> {
-        let transfer = Transfer::new(dst.into_destination(), src.into_source())?;
-        self.run(&transfer, None, Purpose::Queue)
+        let (dst, src) = (dst.into_destination(), src.into_source());
+        let mut transfer = Transfer::of_first_elements(&dst, &src);
+        transfer.extend(&dst, &src)?;
+        let Geometry {
+            dst, src, width, ..
+        } = transfer.geometry;
+        match route::quick_row(self.context(), &transfer) {
+            Some([to, from]) => self.copy_row((to, dst), (from, src), width),
+            None => self.run(&transfer, None, Purpose::Queue),
+        }
     }
 
     /// Like [`copy`](Self::copy), with the driver's attributes or a choice of engines.
@@ -158,23 +167,37 @@ impl Stream {
                 transfer.check_apart(claims)?;
                 let queue = self.enter()?;
                 let is_plain = options.is_none() && purpose == Purpose::Queue;
-                let Some(quick) = route::quick(&queue, transfer).filter(|_| is_plain) else {
+                let quick = route::quick_box(self.context(), transfer).filter(|_| is_plain);
+                let (Some((kernels, launch)), [dst, src]) = (quick, claims) else {
                     return Self::plan_and_run(&queue, transfer, claims, options, purpose);
                 };
-                let needs = Needs {
-                    is_checked: true,
-                    ..Needs::default()
-                };
-                submit(&queue, claims, needs, Blocks::Never, |_| {
-                    let queued = match quick {
-                        Quick::Row => {
-                            engine::driver::copy_device_row(queue.raw(), &transfer.geometry)
-                        }
-                        Quick::Box(kernels, launch) => kernels.launch(queue.raw(), launch),
-                    };
-                    queued.map(|()| Stage::Queued)
+                let claims = &mut [Entry::new(dst), Entry::new(src)];
+                queue.order_inline(claims, Needs::CHECKED, |_| {
+                    kernels.launch(queue.raw(), launch)
                 })
             },
+        )
+    }
+
+    /// Queues a copy that `route::quick_row` has picked. Each side is its memory and an address in that.
+    #[inline(never)]
+    fn copy_row(
+        &self,
+        dst: (&Arc<Resource>, u64),
+        src: (&Arc<Resource>, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        let queue = self.enter()?;
+        let (write, read) = (
+            Claim::writing(dst.0, dst.1, bytes),
+            Claim::reading(src.0, src.1, bytes),
+        );
+        let claims = &mut [Entry::new(&write), Entry::new(&read)];
+        queue.order_inline(
+            claims,
+            Needs::CHECKED,
+            #[inline(always)]
+            |_| engine::driver::copy_device_row(queue.raw(), dst.1, src.1, bytes),
         )
     }
 

@@ -12,9 +12,10 @@ use crate::driver::too_old;
 use crate::error::invalid;
 use crate::layout::Geometry;
 use crate::memory::Memory;
-use crate::order::{Queue, Storage, StreamKind};
+use crate::order::{Queue, Resource, Storage, StreamKind};
 use crate::{Context, Error, Result};
 use cuda_sys::Version;
+use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -57,39 +58,55 @@ pub(super) fn route(queue: &Queue<'_>, dst: Memory<'_>, src: Memory<'_>) -> Rout
     }
 }
 
-/// A copy so common and so small that planning it would show. `plan` would choose the same engine.
-pub(super) enum Quick<'q> {
-    Row,
-    Box(&'q Kernels, Launch<SmallBox>),
+/// Returns the two sides, if both are device memory of `context`. Some such copies are too quick to plan.
+#[inline(always)]
+fn own_sides<'a>(context: &Context, transfer: &Transfer<'a>) -> Option<[&'a Arc<Resource>; 2]> {
+    let own = |memory| match memory {
+        Memory::Linear(resource)
+            if matches!(resource.storage, Storage::Device { .. })
+                && resource.context == *context =>
+        {
+            Some(resource)
+        }
+        _ => None,
+    };
+    Some([own(transfer.dst)?, own(transfer.src)?])
 }
 
+/// Returns the sides of a copy that the planner would give to the driver's flat call, and that cannot fail
+/// a check.
 #[inline(always)]
-pub(super) fn quick<'q>(queue: &Queue<'q>, transfer: &Transfer<'_>) -> Option<Quick<'q>> {
-    let is_own = |memory| {
-        matches!(memory, Memory::Linear(resource)
-            if matches!(resource.storage, Storage::Device { .. }) && resource.context == *queue.context())
-    };
+pub(super) fn quick_row<'a>(
+    context: &Context,
+    transfer: &Transfer<'a>,
+) -> Option<[&'a Arc<Resource>; 2]> {
     let Geometry {
         dst,
         src,
         width,
         axes,
     } = &transfer.geometry;
-    if !is_own(transfer.dst) || !is_own(transfer.src) {
-        return None;
-    }
-    if axes.is_empty() {
-        return (1..LONG_ROW).contains(width).then_some(Quick::Row);
-    }
-    crate::sync::seldom();
-    let launch = small_box(*dst, *src, *width, axes)?;
-    Some(Quick::Box(
-        kernel::if_loaded(queue.context(), launch.kernel)?,
-        launch,
-    ))
+    let is_row = axes.is_empty() && (1..LONG_ROW).contains(width);
+    (is_row && dst.abs_diff(*src) >= *width as u64).then(|| own_sides(context, transfer))?
 }
 
-/// What the planner may ask about a copy.
+/// Returns the launch of a copy that the planner would give to the kernel for small boxes.
+#[inline(always)]
+pub(super) fn quick_box<'c>(
+    context: &'c Context,
+    transfer: &Transfer<'_>,
+) -> Option<(&'c Kernels, Launch<SmallBox>)> {
+    let Geometry {
+        dst,
+        src,
+        width,
+        axes,
+    } = &transfer.geometry;
+    own_sides(context, transfer).filter(|_| !axes.is_empty())?;
+    let launch = small_box(*dst, *src, *width, axes)?;
+    Some((kernel::if_loaded(context, launch.kernel)?, launch))
+}
+
 struct Facts<'a> {
     context: &'a Context,
     transfer: &'a Transfer<'a>,

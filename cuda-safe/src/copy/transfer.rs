@@ -25,18 +25,28 @@ impl<'a> Transfer<'a> {
 
     #[inline(always)]
     pub(super) fn new(dst: Operand<'a>, src: Operand<'a>) -> Result<Self> {
-        let geometry = match (&dst.dims, &src.dims) {
-            (Dims::Flat(to), Dims::Flat(from)) if to == from => {
-                Geometry::flat(dst.address, src.address, to * dst.element)
-            }
-            _ => pair(&dst, &src)?,
-        };
-        Ok(Self {
+        let mut this = Self::of_first_elements(&dst, &src);
+        this.extend(&dst, &src).map(|()| this)
+    }
+
+    /// With `extend`, this is `new` without the cost of moving the result.
+    #[inline(always)]
+    pub(super) fn of_first_elements(dst: &Operand<'a>, src: &Operand<'a>) -> Self {
+        Self {
             dst: dst.memory,
             src: src.memory,
-            geometry,
+            geometry: Geometry::flat(dst.address, src.address, dst.element),
             element: dst.element,
-        })
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn extend(&mut self, dst: &Operand<'a>, src: &Operand<'a>) -> Result<()> {
+        match (&dst.dims, &src.dims) {
+            (Dims::Flat(to), Dims::Flat(from)) if to == from => self.geometry.width *= to,
+            _ => pair(&mut self.geometry, dst, src)?,
+        }
+        Ok(())
     }
 
     #[inline]
@@ -87,42 +97,54 @@ impl<'a> Transfer<'a> {
     /// Calls `then` with the claims, which are built in place: moving them costs as much as ordering.
     #[inline(always)]
     pub(super) fn with_claims<R>(&self, then: impl FnOnce(&[Claim<'a>]) -> R) -> R {
-        let write = |resource| Claim {
-            resource,
-            mode: Mode::Write,
-            footprint: self.geometry.dst_footprint(),
-        };
-        let read = |resource| Claim {
-            resource,
-            mode: Mode::Read,
-            footprint: self.geometry.src_footprint(),
-        };
-        let (both, one);
+        let Geometry {
+            dst,
+            src,
+            width,
+            axes,
+        } = &self.geometry;
+        let (mut both, one);
         then(match (self.dst.resource(), self.src.resource()) {
-            (Some(dst), Some(src)) => {
-                let write = write(dst);
-                let (Geometry { dst, axes, .. }, mode) = (&self.geometry, Mode::Read);
-                let read = match !axes.is_empty() && axes.iter().all(|axis| axis.1 == axis.2) {
-                    true => Claim {
-                        resource: src,
-                        mode,
-                        footprint: write.footprint.moved(*dst, self.geometry.src),
-                    },
-                    false => read(src),
-                };
-                both = [write, read];
+            (Some(to), Some(from)) => {
+                both = [
+                    Claim::writing(to, *dst, *width),
+                    Claim::reading(from, *src, *width),
+                ];
+                let [write, read] = &mut both;
+                if !axes.is_empty() {
+                    write
+                        .footprint
+                        .repeat(axes.iter().map(|axis| (axis.0, axis.1)));
+                    match axes.iter().all(|axis| axis.1 == axis.2) {
+                        true => read.footprint = write.footprint.moved(*dst, *src),
+                        false => read
+                            .footprint
+                            .repeat(axes.iter().map(|axis| (axis.0, axis.2))),
+                    }
+                }
                 &both
             }
-            (dst, src) => {
-                one = dst.map(write).or_else(|| src.map(read));
+            (to, from) => {
+                let write = |resource| Claim {
+                    resource,
+                    mode: Mode::Write,
+                    footprint: self.geometry.dst_footprint(),
+                };
+                let read = |resource| Claim {
+                    resource,
+                    mode: Mode::Read,
+                    footprint: self.geometry.src_footprint(),
+                };
+                one = to.map(write).or_else(|| from.map(read));
                 one.as_slice()
             }
         })
     }
 }
 
-/// Matches the axes of two sides. One that has a single axis takes the other's shape.
-fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
+/// Matches the axes of two sides, and repeats the `geometry` of their first elements along them. A side that
+/// has a single axis takes the other's shape.
+fn pair(geometry: &mut Geometry, dst: &Operand<'_>, src: &Operand<'_>) -> Result<()> {
     let mut places = ((0, 0), (0, 0));
     let (to, from) = (dst.axes(&mut places.0), src.axes(&mut places.1));
     let same_shape = to.len() == from.len() && to.iter().zip(from).all(|(to, from)| to.0 == from.0);
@@ -130,27 +152,16 @@ fn pair(dst: &Operand<'_>, src: &Operand<'_>) -> Result<Geometry> {
         let [dst, src] = [to, from].map(|axes| axes.iter().map(|axis| axis.0).collect());
         return Err(Error::ShapeMismatch { dst, src });
     }
-    let (first, second, element) = (dst.address, src.address, dst.element);
-    Ok(match (to, from) {
-        _ if to.iter().any(|axis| axis.0 == 0) => Geometry::flat(0, 0, 0),
+    match (to, from) {
+        _ if to.iter().any(|axis| axis.0 == 0) => *geometry = Geometry::flat(0, 0, 0),
         // Last axis first, which in C order is already sorted.
-        _ if same_shape => Geometry::collapse(
-            first,
-            second,
-            element,
-            to.iter()
-                .zip(from)
-                .rev()
-                .map(|(to, from)| (to.0, to.1, from.1)),
-        ),
-        (_, &[(_, step)]) => Geometry::collapse(first, second, element, beside_line(to, step)),
-        _ => Geometry::collapse(
-            first,
-            second,
-            element,
-            beside_line(from, to[0].1).map(|(len, from, to)| (len, to, from)),
-        ),
-    })
+        _ if same_shape => {
+            geometry.repeat((to.iter().zip(from).rev()).map(|(to, from)| (to.0, to.1, from.1)))
+        }
+        (_, &[(_, step)]) => geometry.repeat(beside_line(to, step)),
+        _ => geometry.repeat(beside_line(from, to[0].1).map(|(len, from, to)| (len, to, from))),
+    }
+    Ok(())
 }
 
 /// Returns each axis, last first, with its own stride and the one that it has in C order along a

@@ -3,10 +3,10 @@
 //! While any thread captures in the driver's global mode, as PyTorch does, most calls of all other
 //! threads fail and destroy that capture, unless their thread is in the relaxed mode.
 
+use super::check;
 use super::scope::report;
-use super::{check, retry_once};
 use crate::Result;
-use cuda_sys::CUstreamCaptureMode;
+use cuda_sys::{CUresult, CUstreamCaptureMode};
 
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
@@ -46,23 +46,34 @@ pub(crate) const fn matters_to(function: &str) -> bool {
 /// Holds the mode that the thread gets back when this is dropped.
 pub(crate) struct Relaxed(CUstreamCaptureMode);
 
-fn exchange(mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
-    retry_once(|| {
-        let mut mode = mode;
-        // SAFETY: the pointer is valid for the call, and the mode is one of the driver's.
-        let outcome = unsafe { cuda_sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
-        check("cuThreadExchangeStreamCaptureMode", outcome).map(|()| mode)
-    })
+/// Returns the mode that the thread had.
+#[inline(always)]
+fn exchange(mut mode: CUstreamCaptureMode) -> Option<CUstreamCaptureMode> {
+    // SAFETY: the pointer is valid for the call, and the mode is one of the driver's.
+    let outcome = unsafe { cuda_sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+    matches!(outcome, Ok(CUresult::CUDA_SUCCESS)).then_some(mode)
+}
+
+/// A fatal error is not one here. The call itself then says what is wrong, or is a release that still works.
+#[cold]
+fn exchange_again(mut mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
+    // SAFETY: as in `exchange`.
+    let outcome = unsafe { cuda_sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+    match check("cuThreadExchangeStreamCaptureMode", outcome) {
+        Err(error) if error.is_fatal() => Ok(RELAXED),
+        other => other.map(|()| mode),
+    }
 }
 
 impl Relaxed {
     #[inline(always)]
     pub(crate) fn enter_if(needed: bool) -> Result<Self> {
-        match needed.then(|| exchange(RELAXED)) {
-            // The call itself then says what is wrong, or is a release that still works.
-            Some(Err(error)) if error.is_fatal() => Ok(Self(RELAXED)),
-            Some(previous) => previous.map(Self),
-            None => Ok(Self(RELAXED)),
+        if !needed {
+            return Ok(Self(RELAXED));
+        }
+        match exchange(RELAXED) {
+            Some(previous) => Ok(Self(previous)),
+            None => exchange_again(RELAXED).map(Self),
         }
     }
 }
@@ -70,16 +81,15 @@ impl Relaxed {
 impl Drop for Relaxed {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0 != RELAXED {
-            restore(self.0);
+        if self.0 != RELAXED && exchange(self.0).is_none() {
+            restore_again(self.0);
         }
     }
 }
 
-fn restore(mode: CUstreamCaptureMode) {
-    if let Err(error) = exchange(mode)
-        && !error.is_fatal()
-    {
+#[cold]
+fn restore_again(mode: CUstreamCaptureMode) {
+    if let Err(error) = exchange_again(mode) {
         report!(Warn, "could not restore the thread's capture mode: {error}");
     }
 }

@@ -101,7 +101,8 @@ impl Graph {
         let resource = template::track(&template.contexts, exec, |raw| unsafe {
             call!(cuGraphExecDestroy(raw))
         });
-        let (replays, _memory) = recording.replays(&resource);
+        let mut replays = Replays::default();
+        let _memory = recording.give_to(&mut replays, &resource);
         Ok(Self {
             replays,
             _memory,
@@ -158,9 +159,7 @@ impl Graph {
         }
         updated?;
         self.template = template;
-        let (replays, memory) = capture.session.recording.replays(&self.resource);
-        replays.follow(&self.replays);
-        (self.replays, self._memory) = (replays, memory);
+        self._memory = (capture.session.recording).give_to(&mut self.replays, &self.resource);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use crate::driver::{Handle, call, fetch, retry_once};
 use crate::memory::set_to_zero;
 use crate::order::{CAPTURED_ELSEWHERE, Phase, Queue, Recording, StreamKind, Timeline};
 use crate::stream::{Abort, CaptureState, Part};
-use crate::sync::{Mutex, lock, lock_unless_forked};
+use crate::sync::{Mutex, lock, lock_unless_forked, this_thread};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
 use std::sync::Arc;
@@ -140,7 +140,7 @@ impl Session {
             state: stream.capture_state().clone(),
             _counted: stream.context().count_capture(),
         };
-        let owner = Some((self.clone() as Arc<dyn Abort>, std::thread::current().id()));
+        let owner = Some((self.clone() as Arc<dyn Abort>, this_thread()));
         if self.form != Form::Lent
             && !member.state.set(Part {
                 recording: self.recording.clone(),

@@ -140,14 +140,18 @@ impl Stream {
         }
         let needs = Needs {
             proof,
-            is_checked: true,
-            ..Needs::default()
+            ..Needs::CHECKED
         };
-        let launched = queue.order(&mut claims, needs, &mut |_| {
-            // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
-            unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
-                .map_err(|error| explain(error, function, config))
-        });
+        let launched = queue.order_inline(
+            &mut claims,
+            needs,
+            #[inline(always)]
+            |_| {
+                // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
+                unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
+                    .map_err(|error| explain(error, function, config))
+            },
+        );
         // Their locks have been released, so there is nothing to drop one by one.
         if !claims.spilled() {
             std::mem::forget(claims);

@@ -69,16 +69,18 @@ impl Footprint {
         width: usize,
         axes: impl ExactSizeIterator<Item = (usize, isize)> + Clone,
     ) -> Self {
-        match axes.len() {
-            0 => Self::range(start..start + width as u64),
-            _ => Self::repeated(start..start + width as u64, axes),
+        let mut this = Self::range(start..start + width as u64);
+        if axes.len() > 0 {
+            this.repeat(axes);
         }
+        this
     }
 
-    /// Builds a box of a C-order field as it stands: each stride is beyond the reach of those before it.
+    /// Does the work of `new` in place, on a range. It is quickest for a box of a C-order field: each stride
+    /// is beyond the reach of those before it.
     #[inline(never)]
-    fn repeated(run: Range<u64>, axes: impl Iterator<Item = (usize, isize)> + Clone) -> Self {
-        let (mut end, mut width) = (run.end, run.end - run.start);
+    pub(crate) fn repeat(&mut self, axes: impl Iterator<Item = (usize, isize)> + Clone) {
+        let (mut end, mut width) = (self.end, self.end - self.start);
         let (mut terms, mut count, mut reach) = ([Term::default(); INLINE], 0, width);
         for (len, stride) in axes.clone().filter(|axis| axis.0 > 1) {
             let (stride, last) = (stride.max(0) as u64, len as u64 - 1);
@@ -87,18 +89,13 @@ impl Footprint {
             } else if stride > reach && count < INLINE {
                 (terms[count], count) = (Term { stride, last }, count + 1);
             } else {
-                return Self::repeated_anyhow(run, axes);
+                return *self = Self::repeated_anyhow(self.hull(), axes);
             }
             (end, reach) = (end + stride * last, stride * len as u64);
         }
-        Self {
-            start: run.start,
-            end,
-            form: if count == 0 {
-                Form::Range
-            } else {
-                Form::Box(width, terms)
-            },
+        self.end = end;
+        if count > 0 {
+            self.form = Form::Box(width, terms);
         }
     }
 

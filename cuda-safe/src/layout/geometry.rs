@@ -37,27 +37,34 @@ impl Geometry {
         width: usize,
         axes: impl IntoIterator<Item = Axis, IntoIter: Clone>,
     ) -> Self {
-        let (mut this, mut last) = (Self::flat(dst, src, width), 0);
+        let mut this = Self::flat(dst, src, width);
+        this.repeat(axes);
+        this
+    }
+
+    /// Does the work of `collapse` in place, on a flat one. Moving a geometry costs as much as making it.
+    #[inline]
+    pub(crate) fn repeat(&mut self, axes: impl IntoIterator<Item = Axis, IntoIter: Clone>) {
+        let (width, mut last) = (self.width, 0);
         let axes = axes.into_iter().filter(|axis| axis.0 > 1);
         // They nearly always come in order.
         for axis in axes.clone() {
             if axis.1 < std::mem::replace(&mut last, axis.1) {
-                return Self::flat(dst, src, width).sort_and_join(axes.collect());
+                *self = Self::flat(self.dst, self.src, width);
+                return self.sort_and_join(axes.collect());
             }
-            this.join(axis);
+            self.join(axis);
         }
-        this
     }
 
     #[inline(never)]
-    fn sort_and_join(mut self, mut axes: SmallVec<[Axis; 6]>) -> Self {
+    fn sort_and_join(&mut self, mut axes: SmallVec<[Axis; 6]>) {
         for axis in axes.iter_mut().filter(|axis| axis.1 < 0) {
             self.advance(*axis, axis.0 - 1);
             (axis.1, axis.2) = (-axis.1, -axis.2);
         }
         axes.sort_unstable_by_key(|axis| axis.1);
         axes.into_iter().for_each(|axis| self.join(axis));
-        self
     }
 
     /// Adds an axis outside the others.

@@ -5,7 +5,9 @@ use super::{DeviceBuffer, pool};
 use crate::driver::call;
 use crate::driver::scope::{self, report};
 use crate::layout::byte_len;
-use crate::order::{Claim, Entry, Mode, Needs, Queue, Recording, Resource, Storage, gather};
+use crate::order::{
+    Claim, Entry, Mode, Needs, Operation, Queue, Recording, Resource, Storage, gather,
+};
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;
@@ -82,23 +84,24 @@ fn allocate(queue: &Queue<'_>, bytes: usize, wanted: Wanted) -> Result<Arc<Resou
     if let Some(recording) = queue.recording() {
         return in_capture(queue, recording, bytes, wanted);
     }
-    let (resource, mut operation) = with_room(context, bytes, || {
+    let initialize = |resource: Arc<Resource>, operation: &mut Operation<'_>| {
+        if wanted != Wanted::Uninit {
+            // So that the first use elsewhere does not wait for later work too.
+            operation.wants_event = true;
+            // SAFETY: these are the bytes that were just allocated, in this stream's order.
+            unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
+        }
+        Ok(resource)
+    };
+    with_room(context, bytes, || {
         if wanted != Wanted::ZeroedPlain
-            && let Some(pooled) = pool::allocate(queue, bytes)?
+            && let Some(pooled) = pool::allocate(queue, bytes, initialize)?
         {
             return Ok(pooled);
         }
         let plain = Plain::allocate(context, bytes, queue.current())?;
-        let mut operation = queue.begin()?;
-        Ok((plain.allocated_by(&mut operation), operation))
-    })?;
-    if wanted != Wanted::Uninit {
-        // So that the first use elsewhere does not wait for later work too.
-        operation.wants_event = true;
-        // SAFETY: these are the bytes that were just allocated, in this stream's order.
-        unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
-    }
-    Ok(resource)
+        queue.in_operation(|operation| initialize(plain.allocated_by(operation), operation))
+    })
 }
 
 #[inline(never)]

@@ -4,7 +4,7 @@ use super::tracker::{State, Ticket, Tracker};
 use super::{Mode, Proof, Resource};
 use crate::Result;
 use crate::layout::Footprint;
-use crate::sync::BriefGuard;
+use crate::sync::{BriefGuard, seldom};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -34,6 +34,14 @@ impl<'a> Claim<'a> {
             resource,
             mode: Mode::Write,
             footprint: Footprint::range(address..address + bytes as u64),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reading(resource: &'a Arc<Resource>, address: u64, bytes: usize) -> Self {
+        Self {
+            mode: Mode::Read,
+            ..Self::writing(resource, address, bytes)
         }
     }
 }
@@ -112,19 +120,29 @@ impl<'e, 'a> Locks<'e, 'a> {
         Self(entries)
     }
 
-    /// Returns whether any tracker has an open access or a graph, and so needs `prepare`.
+    pub(super) fn lock(&mut self) {
+        self.lock_and_test(|_, _| false);
+    }
+
+    /// Locks the trackers, and returns `true` only if every claim passes a test.
     #[inline(always)]
-    pub(super) fn lock(&mut self) -> bool {
-        (self.lock_with(Tracker::try_lock)).unwrap_or_else(|| self.lock_in_order())
+    pub(super) fn lock_and_test(
+        &mut self,
+        test: impl Fn(&State, &Claim<'_>) -> bool + Copy,
+    ) -> bool {
+        (self.lock_with(Tracker::try_lock, test)).unwrap_or_else(|| {
+            Locks(self.0).lock_in_order();
+            false
+        })
     }
 
     /// Waits for the trackers in the order of their addresses. That is one order for all threads, or two
     /// operations could each hold a lock that the other wants.
     #[cold]
-    fn lock_in_order(&mut self) -> bool {
+    fn lock_in_order(mut self) {
         self.0.iter_mut().for_each(|entry| entry.held = None);
         (self.0).sort_unstable_by_key(|entry| ptr::from_ref(entry.tracker));
-        self.lock_with(|tracker| Some(tracker.lock())) != Some(false)
+        self.lock_with(|tracker| Some(tracker.lock()), |_, _| false);
     }
 
     /// Stops at a tracker that is taken, by another thread or by an entry further back.
@@ -132,18 +150,30 @@ impl<'e, 'a> Locks<'e, 'a> {
     fn lock_with(
         &mut self,
         lock: impl Fn(&'a Tracker) -> Option<BriefGuard<'a, State>>,
+        test: impl Fn(&State, &Claim<'_>) -> bool,
     ) -> Option<bool> {
-        let (mut last, mut is_special) = (ptr::null(), false);
-        for Entry { tracker, held, .. } in &mut *self.0 {
-            if !ptr::eq(last, *tracker) {
-                let state = lock(tracker)?;
-                is_special |= !state.is_plain();
-                // It is `None`, and checking that would cost.
-                mem::forget(held.replace(state));
-                last = *tracker;
+        let (mut last, mut passes) = (None::<(&Tracker, &State)>, true);
+        for Entry {
+            claim,
+            tracker,
+            held,
+        } in &mut *self.0
+        {
+            let state = match last {
+                Some((same, state)) if ptr::eq(same, *tracker) => state,
+                _ => {
+                    // It is `None`, and checking that would cost.
+                    mem::forget(held.replace(lock(tracker)?));
+                    held.as_deref()?
+                }
+            };
+            if !test(state, claim) {
+                seldom();
+                passes = false;
             }
+            last = Some((tracker, state));
         }
-        Some(is_special)
+        Some(passes)
     }
 
     /// Calls `each` for every claim, and unlocks each tracker after its last.
@@ -172,8 +202,17 @@ impl<'e, 'a> Locks<'e, 'a> {
 
     /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks
     /// and returns that.
-    #[cold]
+    #[inline(always)]
     pub(super) fn prepare(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
+        let mut states = self.0.iter().filter_map(|entry| entry.held.as_deref());
+        match states.all(State::is_plain) {
+            true => None,
+            false => self.prepare_special(proof),
+        }
+    }
+
+    #[cold]
+    fn prepare_special(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
         let mut obstacle = None;
         self.for_each(|state, tracker, claim| {
             state.tell_graphs(claim.mode);

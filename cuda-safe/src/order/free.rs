@@ -12,26 +12,27 @@ use std::sync::atomic::Ordering;
 /// An operation that uses a resource.
 pub(super) type Use<'a> = (&'a Arc<Timeline>, u64);
 
-/// Begins an operation on a stream that has used the resource, and comes after all its other users
-/// anyway. That stream can then reuse the memory at once.
+/// Queues `free` on a stream that has used the resource, and comes after all its other users anyway. That
+/// stream can then reuse the memory at once.
 #[inline(always)]
-fn on_last_user<'a>(
+fn on_last_user(
     context: &Context,
-    uses: &[Use<'a>],
-    current: &'a Current,
-) -> Option<Operation<'a>> {
+    uses: &[Use<'_>],
+    current: &Current,
+    free: impl FnOnce(&mut Operation<'_>) -> Result<()>,
+) -> Option<Result<()>> {
     let is_pending = |(timeline, seq): &&Use<'_>| !timeline.has_finished(*seq);
     let is_idle = !uses.iter().any(|one| is_pending(&one));
     for user in uses {
         if user.0.is_in(context)
             && (is_idle || is_pending(&user))
-            && let Some(operation) = Operation::try_begin(user.0, current)
+            && let Some(operation) = &mut Operation::try_begin(user.0, current)
             && (uses.iter().filter(is_pending)).all(|(other, seq)| operation.passed(other) >= *seq)
             && !operation.is_behind_callback_after(user.1)
             // SAFETY: the stream is running.
             && unsafe { user.0.check_not_captured(current) }.is_ok()
         {
-            return Some(operation);
+            return Some(free(operation));
         }
     }
     None
@@ -43,7 +44,7 @@ fn on_reaper(
     context: &Context,
     uses: &[Use<'_>],
     current: &Current,
-    free: impl FnOnce(Operation<'_>) -> Result<()>,
+    free: impl FnOnce(&mut Operation<'_>) -> Result<()>,
 ) -> Option<Result<()>> {
     let reaper = context
         .extension::<Timelines>()
@@ -53,14 +54,14 @@ fn on_reaper(
     for (timeline, seq) in uses {
         operation.wait_for(timeline, *seq).ok()?;
     }
-    Some(free(operation))
+    Some(free(&mut operation))
 }
 
 /// # Safety
 /// The operation must be on a running stream of `context`, and come after all uses of the memory.
 #[inline(always)]
 unsafe fn queue_free(
-    mut operation: Operation<'_>,
+    operation: &mut Operation<'_>,
     free: FreeInStream,
     context: &Context,
     base: u64,
@@ -77,13 +78,11 @@ impl Tracked {
     fn free_in_stream(&mut self, free: FreeInStream, current: &Current) -> Option<Result<()>> {
         let (context, uses) = (&self.context, self.tracker.get_mut().accesses.last_uses());
         // SAFETY: both pass an operation of this context that comes after all uses.
-        let free = |operation: Operation<'_>| unsafe {
+        let free = |operation: &mut Operation<'_>| unsafe {
             queue_free(operation, free, context, self.base, self.bytes)
         };
-        match on_last_user(context, &uses, current) {
-            Some(operation) => Some(free(operation)),
-            None => on_reaper(context, &uses, current, free),
-        }
+        on_last_user(context, &uses, current, free)
+            .or_else(|| on_reaper(context, &uses, current, free))
     }
 
     #[inline(always)]
@@ -191,13 +190,19 @@ impl Release for Tracked {
         let free = match self.kind.freeing() {
             Freeing::InStream(free) => free,
             Freeing::ByOwner => return self.keep_behind_event().map(Ok),
+            Freeing::WithItsWhole if self.tracker.get_mut().is_reserved => {
+                // Its capture has used the tracker of its segment.
+                self.kind.keep(self, Uses::new());
+                return Some(Ok(()));
+            }
             _ => return None,
         };
         let only = self.tracker.get_mut().accesses.only_use()?;
         let (current, _deferring) = (self.context.enter().ok()?, Deferring::begin());
-        let operation = on_last_user(&self.context, &[only], &current)?;
-        // SAFETY: that operation comes after all uses.
-        Some(unsafe { queue_free(operation, free, &self.context, self.base, self.bytes) })
+        // SAFETY: it passes an operation of this context that comes after all uses.
+        on_last_user(&self.context, &[only], &current, |operation| unsafe {
+            queue_free(operation, free, &self.context, self.base, self.bytes)
+        })
     }
 
     #[inline(never)]

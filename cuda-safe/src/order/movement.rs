@@ -59,10 +59,12 @@ impl Movement {
     pub(super) fn note(&mut self, timeline: u64, mode: Mode) -> bool {
         let moves = match mode {
             Mode::Use => return false,
-            Mode::Read => self.owner != timeline && !self.is_shared,
-            Mode::Write => self.owner != timeline || self.is_shared,
+            _ if self.owner == timeline && !self.is_shared => false,
+            Mode::Read => !self.is_shared,
+            Mode::Write => true,
         };
         if moves {
+            crate::sync::seldom();
             self.is_shared = mode == Mode::Read && self.owner != 0;
             if self.owner != 0 {
                 self.stay.end();

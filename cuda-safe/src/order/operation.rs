@@ -4,7 +4,7 @@ use super::timeline::Submission;
 use super::{Phase, StreamKind, Timeline, forward, thread_exit};
 use crate::context::Current;
 use crate::driver::{call, retry_once};
-use crate::sync::{MutexGuard, lock, poll_until, try_lock};
+use crate::sync::{MutexGuard, lock, poll_until, this_thread, try_lock};
 use crate::{Error, Result};
 use cuda_sys::CUevent;
 use std::sync::Arc;
@@ -101,7 +101,7 @@ impl<'a> Operation<'a> {
     /// one timeline.
     #[cold]
     fn follow_other_threads(&mut self) -> Result<()> {
-        let this_thread = Some(std::thread::current().id());
+        let this_thread = Some(this_thread());
         if self.submission.thread != this_thread
             && let Some(last) = self
                 .timeline

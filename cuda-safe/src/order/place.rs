@@ -8,7 +8,7 @@
 //! An operation waits only for those that got through step 2 before it, so no two wait for each other.
 
 use super::accesses::Conflict;
-use super::claims::Locks;
+use super::claims::{Locks, Obstacle};
 use super::tracker::{State, Ticket, Tracker};
 use super::{Claim, Entry, Mode, Operation, Proof, Queue, Recording, Resource, Timeline};
 use crate::Result;
@@ -38,19 +38,40 @@ pub(crate) struct Needs {
     pub(crate) is_checked: bool,
 }
 
+impl Needs {
+    /// Nothing but `is_checked`.
+    pub(crate) const CHECKED: Self = Self {
+        proof: Proof::Borrows,
+        reads_ahead: false,
+        initializes: false,
+        is_checked: true,
+    };
+}
+
 impl Queue<'_> {
     /// Runs `work`, which queues an operation, after everything that conflicts with the claims and
     /// before everything that will. It is told whether it may read ahead of the stream.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn order(
         &self,
         claims: &mut [Entry<'_>],
         needs: Needs,
         work: &mut Work<'_>,
     ) -> Result<()> {
+        self.order_inline(claims, needs, work)
+    }
+
+    /// Is `order`, for the two calls whose every instruction shows: a launch and a small copy.
+    #[inline(always)]
+    pub(crate) fn order_inline(
+        &self,
+        claims: &mut [Entry<'_>],
+        needs: Needs,
+        mut work: impl FnMut(bool) -> Result<()>,
+    ) -> Result<()> {
         match &self.recording {
-            None => self.admit(claims, needs, None, work),
-            Some(recording) => self.order_in_capture(recording, claims, needs, work),
+            None => self.admit_inline(claims, needs, None, work),
+            Some(recording) => self.order_in_capture(recording, claims, needs, &mut work),
         }
     }
 
@@ -64,10 +85,13 @@ impl Queue<'_> {
         work: &mut Work<'_>,
     ) -> Result<()> {
         if !recording.needs_trackers() {
-            self.check_contexts(claims)?;
-            let _operation = self.begin()?;
-            recording.note(claims.iter().map(|entry| entry.claim))?;
-            return work(false);
+            if !needs.is_checked {
+                self.check_contexts(claims)?;
+            }
+            return self.in_operation(|_| {
+                recording.note(claims.iter().map(|entry| entry.claim))?;
+                work(false)
+            });
         }
         let claims = || claims.iter().map(|entry| entry.claim);
         let stand_ins = self.stand_ins(claims())?;
@@ -109,51 +133,38 @@ impl Queue<'_> {
         open: Option<Ticket>,
         work: &mut Work<'_>,
     ) -> Result<()> {
+        self.admit_inline(claims, needs, open, work)
+    }
+
+    /// The driver's call evicts our code from the processor's caches, so an operation costs by the length of
+    /// the code that it runs. All that is not usual is therefore left to `settle`.
+    #[inline(always)]
+    fn admit_inline(
+        &self,
+        claims: &mut [Entry<'_>],
+        needs: Needs,
+        open: Option<Ticket>,
+        mut work: impl FnMut(bool) -> Result<()>,
+    ) -> Result<()> {
         if !needs.is_checked {
             self.check_contexts(claims)?;
         }
-        let mut claims = Locks::new(claims);
         loop {
-            let mut operation = self.begin()?;
-            if claims.lock()
-                && let Some(obstacle) = claims.prepare(needs.proof)
-            {
+            let (mut operation, mut may_read_ahead) = (self.lock(), false);
+            self.check(&mut operation)?;
+            let is_usual = open.is_none() && !needs.reads_ahead;
+            if !operation.lock_and_record(claims, is_usual) {
                 seldom();
-                drop(operation);
-                obstacle.clear()?;
-                continue;
-            }
-            let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();
-            operation.wants_event |= needs.initializes && open.is_none();
-            let mut conflicts = None;
-            claims.unlock(
-                #[inline(always)]
-                |state, tracker, claim| {
-                    if state.accesses.may_conflict(operation.timeline, claim.mode) {
-                        seldom();
-                        if open.is_none() && operation.repeats(state, claim) {
-                            return;
-                        }
-                        if state.orders(claim.resource, &claim.footprint) {
-                            operation.collect(state, tracker, claim, &mut conflicts);
-                        }
+                match operation.settle(claims, needs, open)? {
+                    Ok(has_no_writer) => may_read_ahead = has_no_writer,
+                    Err(obstacle) => {
+                        drop(operation);
+                        obstacle.clear()?;
+                        continue;
                     }
-                    match open {
-                        None => operation.record(state, claim),
-                        Some(ticket) => {
-                            seldom();
-                            state.add_open(ticket, claim.mode, &claim.footprint)
-                        }
-                    }
-                },
-            );
-            if let Some(conflicts) = &mut conflicts {
-                seldom();
-                operation.place_waits(conflicts)?;
-                if open.is_none() {
-                    operation.replace_all(conflicts);
                 }
             }
+            operation.wants_event |= needs.initializes && open.is_none();
             return work(may_read_ahead);
         }
     }
@@ -165,6 +176,65 @@ fn check_elsewhere(resource: &Resource) -> Result<()> {
 }
 
 impl Operation<'_> {
+    /// Takes step 2, and returns `true`, if `is_usual` and it is plain to see that nothing is in the way.
+    /// Otherwise it only locks the trackers.
+    #[inline(never)]
+    fn lock_and_record(&mut self, claims: &mut [Entry<'_>], is_usual: bool) -> bool {
+        let (mut claims, own) = (Locks::new(claims), self.timeline);
+        let is_free = |state: &State, claim: &Claim<'_>| {
+            state.is_plain() && !state.accesses.may_conflict(own, claim.mode)
+        };
+        let is_done = claims.lock_and_test(is_free) && is_usual;
+        if is_done {
+            claims.unlock(
+                #[inline(always)]
+                |state, _, claim| self.record(state, claim),
+            );
+        }
+        is_done
+    }
+
+    /// Takes steps 2 and 3 with the trackers locked, and returns whether the work may read ahead. If an open
+    /// access is in the way, it only unlocks them.
+    #[inline(never)]
+    fn settle<'a>(
+        &mut self,
+        claims: &mut [Entry<'a>],
+        needs: Needs,
+        open: Option<Ticket>,
+    ) -> Result<Result<bool, Obstacle<'a>>> {
+        let mut claims = Locks::new(claims);
+        if let Some(obstacle) = claims.prepare(needs.proof) {
+            return Ok(Err(obstacle));
+        }
+        let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();
+        let mut conflicts = None;
+        claims.unlock(
+            #[inline(always)]
+            |state, tracker, claim| {
+                if state.accesses.may_conflict(self.timeline, claim.mode) {
+                    if open.is_none() && self.repeats(state, claim) {
+                        return;
+                    }
+                    if state.orders(claim.resource, &claim.footprint) {
+                        self.collect(state, tracker, claim, &mut conflicts);
+                    }
+                }
+                match open {
+                    None => self.record(state, claim),
+                    Some(ticket) => state.add_open(ticket, claim.mode, &claim.footprint),
+                }
+            },
+        );
+        if let Some(conflicts) = &mut conflicts {
+            self.place_waits(conflicts)?;
+            if open.is_none() {
+                self.replace_all(conflicts);
+            }
+        }
+        Ok(Ok(may_read_ahead))
+    }
+
     #[inline(never)]
     pub(super) fn collect<'a>(
         &self,
@@ -202,9 +272,11 @@ impl Operation<'_> {
     pub(super) fn record(&mut self, state: &mut State, claim: &Claim<'_>) {
         let seq = self.number();
         let recorded = (state.accesses).record(self.timeline, seq, claim.mode, &claim.footprint);
-        self.wants_event |= self.moves(state, claim) && !recorded.is_unsought;
         if recorded.merged {
             report_merge(self.timeline, claim);
+        }
+        if self.moves(state, claim) && !recorded.is_unsought {
+            self.wants_event = true;
         }
     }
 

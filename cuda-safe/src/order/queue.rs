@@ -120,8 +120,24 @@ impl<'s> Queue<'s> {
     #[inline(always)]
     pub(crate) fn begin(&self) -> Result<Operation<'_>> {
         let mut operation = self.lock();
+        self.check(&mut operation).map(|()| operation)
+    }
+
+    /// Like `begin`, for the length of `work`, and without the cost of moving the operation.
+    #[inline(always)]
+    pub(crate) fn in_operation<R>(
+        &self,
+        work: impl FnOnce(&mut Operation<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let mut operation = self.lock();
+        self.check(&mut operation)?;
+        work(&mut operation)
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, operation: &mut Operation<'_>) -> Result<()> {
         operation.check()?;
-        self.check_recording().map(|()| operation)
+        self.check_recording()
     }
 
     /// A stream's captures share a timeline, so its phase may be that of a later one. This goes with each

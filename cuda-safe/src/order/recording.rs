@@ -9,7 +9,6 @@ use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -38,7 +37,9 @@ pub(crate) struct Recording {
 
 #[derive(Default)]
 struct State {
-    touched: FxHashMap<usize, Touched>,
+    touched: Vec<Touched>,
+    /// The place in `touched` of each resource's address.
+    places: FxHashMap<usize, usize>,
     temporaries: Arc<Temporaries>,
     /// The buffers that it has allocated, of which some have been dropped.
     buffers: Vec<Weak<Resource>>,
@@ -55,16 +56,24 @@ impl State {
         if let Some(first) = segment.and_then(|segment| segment.kind.first_of_family()) {
             self.note(capture, &Claim::whole(first, Mode::Write))?;
         }
-        let touched = self.touched.entry(Arc::as_ptr(resource).addr());
-        if matches!(touched, Entry::Vacant(_)) {
-            self.allocations.extend(segment.map(Arc::downgrade));
+        let next = self.touched.len();
+        let place = *self
+            .places
+            .entry(Arc::as_ptr(resource).addr())
+            .or_insert(next);
+        if place == next {
+            self.touched.push(Touched {
+                resource: resource.clone(),
+                tracker: None,
+                accesses: Accesses::new(),
+                hold: resource.kind.holds().map(|holds| holds.up_to(0)),
+            });
+            if segment.is_some() {
+                self.allocations.push(Arc::downgrade(resource));
+                (self.touched[place].accesses).push((Mode::Write, Footprint::everything()));
+            }
         }
-        let touched = touched.or_insert_with(|| Touched {
-            resource: resource.clone(),
-            tracker: None,
-            accesses: Accesses::from_iter(segment.map(|_| (Mode::Write, Footprint::everything()))),
-            hold: resource.kind.holds().map(|holds| holds.up_to(0)),
-        });
+        let touched = &mut self.touched[place];
         if let Some(hold) = &mut touched.hold {
             hold.extend(claim.footprint.hull().end);
         }
@@ -195,14 +204,11 @@ impl Recording {
                 .drain(..)
                 .filter_map(|buffer| buffer.upgrade()),
         );
-        state.touched.extend(outputs.iter().map(|output| {
-            let touched = Touched {
-                resource: output.clone(),
-                tracker: None,
-                accesses: Accesses::from_buf([(Mode::Write, Footprint::everything())]),
-                hold: None,
-            };
-            (Arc::as_ptr(output).addr(), touched)
+        state.touched.extend(outputs.iter().map(|output| Touched {
+            resource: output.clone(),
+            tracker: None,
+            accesses: Accesses::from_buf([(Mode::Write, Footprint::everything())]),
+            hold: None,
         }));
         outputs
     }
@@ -215,45 +221,38 @@ impl Recording {
 
     /// Adds the contexts of its memory to a list.
     pub(crate) fn add_contexts(&self, contexts: &mut Vec<Context>) {
-        for Touched { resource, .. } in lock(&self.state).touched.values() {
+        for Touched { resource, .. } in &lock(&self.state).touched {
             if !contexts.contains(&resource.context) {
                 contexts.push(resource.context.clone());
             }
         }
     }
 
-    /// Returns what orders the replays of the graph, whose own resource is `graph`, and its memory.
-    pub(crate) fn replays(&self, graph: &Arc<Resource>) -> (Replays, Kept) {
-        let mut touched = std::mem::take(&mut lock(&self.state).touched);
-        let keep = |each: &mut Touched| (each.resource.clone(), each.hold.take());
-        let memory = touched.values_mut().map(keep).collect();
-        let own = (
-            graph.clone(),
-            Accesses::from_buf([(Mode::Use, Footprint::everything())]),
-        );
-        let gathered = |Touched {
-                            resource,
-                            mut accesses,
-                            ..
-                        }| {
-            if accesses.len() > 1 {
-                let claim = |(mode, footprint)| Claim {
-                    resource: &resource,
-                    mode,
-                    footprint,
-                };
-                let claims = super::gather(accesses.drain(..).map(claim).collect());
-                accesses.extend(
-                    claims
-                        .into_iter()
-                        .map(|claim| (claim.mode, claim.footprint)),
-                );
-            }
-            (resource, accesses)
-        };
-        (
-            Replays::new(touched.into_values().map(gathered).chain([own])),
-            memory,
-        )
+    /// Gives its accesses to the `replays` of a graph, whose own resource is `graph`, and returns its memory.
+    pub(crate) fn give_to(&self, replays: &mut Replays, graph: &Arc<Resource>) -> Kept {
+        let mut state = lock(&self.state);
+        let mut touched = std::mem::take(&mut state.touched);
+        state.places.clear();
+        drop(state);
+        for Touched {
+            resource, accesses, ..
+        } in touched.iter_mut().filter(|each| each.accesses.len() > 1)
+        {
+            let claim = |(mode, footprint)| Claim {
+                resource,
+                mode,
+                footprint,
+            };
+            let claims = super::gather(accesses.drain(..).map(claim).collect());
+            accesses.extend(
+                claims
+                    .into_iter()
+                    .map(|claim| (claim.mode, claim.footprint)),
+            );
+        }
+        let own = Accesses::from_buf([(Mode::Use, Footprint::everything())]);
+        let all = touched.iter().map(|each| (&each.resource, &each.accesses));
+        replays.update(all.chain([(graph, &own)]).collect());
+        Vec::from_iter(touched.into_iter().map(|each| (each.resource, each.hold)))
     }
 }

@@ -7,11 +7,12 @@
 use super::claims::Locks;
 use super::recording::Accesses;
 use super::tracker::State;
-use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline, Tracked};
 use crate::Result;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// What a graph shares with its trackers. Nothing else is locked under it.
 #[derive(Default)]
@@ -25,7 +26,8 @@ struct Record {
 /// A graph's accesses to one resource.
 pub(super) struct Usage {
     record: Arc<Mutex<Record>>,
-    index: usize,
+    /// Its place in the graph's list. It is read and changed only under the record's lock.
+    index: AtomicUsize,
     /// Sorted by mode.
     accesses: Accesses,
 }
@@ -47,7 +49,7 @@ impl State {
         {
             let link = self.graphs().swap_remove(at);
             let mut record = lock(&link.record);
-            record.touched.push(link.index);
+            record.touched.push(link.index.load(Ordering::Relaxed));
             if let Some((timeline, seq)) = &record.last {
                 for (mode, footprint) in &link.accesses {
                     self.accesses.record(timeline, *seq, *mode, footprint);
@@ -58,7 +60,9 @@ impl State {
 }
 
 /// What orders the replays of one graph.
+#[derive(Default)]
 pub(crate) struct Replays {
+    /// Sorted by the resource's address.
     usage: Vec<(Arc<Resource>, Link)>,
     record: Arc<Mutex<Record>>,
     /// The resources that the next replay has to look at, beside the touched ones. This is also the
@@ -73,34 +77,43 @@ pub(crate) struct Replay<'a> {
 }
 
 impl Replays {
-    /// Each resource comes once, with its accesses sorted by mode.
-    pub(super) fn new(all: impl Iterator<Item = (Arc<Resource>, Accesses)>) -> Self {
-        let record = Arc::<Mutex<Record>>::default();
-        let mut all = Vec::from_iter(all);
-        all.sort_by_cached_key(|(resource, _)| Arc::as_ptr(resource));
-        let link = |(index, (resource, accesses))| {
-            let record = record.clone();
-            (
-                resource,
-                Arc::new(Usage {
-                    record,
-                    index,
-                    accesses,
-                }),
-            )
-        };
-        let usage = Vec::from_iter(all.into_iter().enumerate().map(link));
-        Self {
-            pending: Mutex::new((0..usage.len()).collect()),
-            usage,
-            record,
+    /// Makes `all` the graph's accesses. Each resource comes once, with its accesses sorted by mode.
+    ///
+    /// What has not changed keeps its link, so the next replay need not look at it. The record stays too: the
+    /// driver runs the replays of a graph in turn, also across an update.
+    pub(super) fn update(&mut self, mut all: Vec<(&Arc<Resource>, &Accesses)>) {
+        all.sort_by_key(|(resource, _)| Arc::as_ptr(resource));
+        let mut is_pending = vec![false; self.usage.len()];
+        let earlier = std::mem::replace(&mut self.usage, Vec::with_capacity(all.len()));
+        let mut earlier = earlier.into_iter().peekable();
+        for (resource, accesses) in all {
+            let is_same =
+                |(old, link): &(_, Link)| Arc::ptr_eq(old, resource) && link.accesses == *accesses;
+            while let Some((old, link)) =
+                earlier.next_if(|old| Arc::as_ptr(&old.0) <= Arc::as_ptr(resource) && !is_same(old))
+            {
+                old.unlink(&link);
+            }
+            self.usage.push(earlier.next_if(is_same).unwrap_or_else(|| {
+                let usage = Usage {
+                    record: self.record.clone(),
+                    index: AtomicUsize::new(usize::MAX),
+                    accesses: accesses.clone(),
+                };
+                (resource.clone(), Arc::new(usage))
+            }));
         }
-    }
+        earlier.for_each(|(old, link)| old.unlink(&link));
 
-    /// The driver runs the replays of a graph in turn, also across an update.
-    pub(crate) fn follow(&self, earlier: &Self) {
-        let last = lock(&earlier.record).last.clone();
-        lock(&self.record).last = last;
+        // Only now can no link of the old list tell the graph any more.
+        let (mut pending, mut record) = (lock(&self.pending), lock(&self.record));
+        (pending.drain(..).chain(record.touched.drain(..))).for_each(|old| is_pending[old] = true);
+        for (index, (_, link)) in self.usage.iter().enumerate() {
+            if is_pending.get(link.index.load(Ordering::Relaxed)) != Some(&false) {
+                pending.push(index);
+            }
+            link.index.store(index, Ordering::Relaxed);
+        }
     }
 
     /// Returns whether a replay touches a byte of `claim`.
@@ -190,21 +203,20 @@ impl Replays {
     }
 }
 
+impl Tracked {
+    /// Turns a link that its graph is giving up into ordinary accesses.
+    fn unlink(&self, own: &Link) {
+        // Only a tracker that has a link shares it.
+        if Arc::strong_count(own) > 1 {
+            self.tracker.lock().unlink(|link| Arc::ptr_eq(link, own));
+        }
+    }
+}
+
 impl Drop for Replays {
     fn drop(&mut self) {
-        if crate::driver::forked() {
-            return;
-        }
-        // Only a tracker that has a link shares it.
-        for (resource, own) in self
-            .usage
-            .iter()
-            .filter(|(_, own)| Arc::strong_count(own) > 1)
-        {
-            resource
-                .tracker
-                .lock()
-                .unlink(|link| Arc::ptr_eq(link, own));
+        if !crate::driver::forked() {
+            (self.usage.iter()).for_each(|(resource, link)| resource.unlink(link));
         }
     }
 }

@@ -44,14 +44,17 @@ pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured throu
     another thread; use another stream, or in Graph::capture the one that the closure is given";
 
 impl Phase {
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(self) -> Result<()> {
+        if self == Self::Running {
+            return Ok(());
+        }
+        crate::sync::seldom();
         match self {
-            Self::Running => Ok(()),
             Self::Captured => Err(Error::Capture(CAPTURED_ELSEWHERE)),
             Self::Ended => Err(Error::Capture("the capture has been aborted")),
             // Closing records an event first, so only repeated failures of the driver lead here.
-            Self::Closed => Err(Error::DriverDefect(
+            _ => Err(Error::DriverDefect(
                 "the driver failed to record an event, so it is unknown when a stream's work finishes",
             )),
         }
@@ -226,6 +229,7 @@ impl Timeline {
     ///
     /// # Safety
     /// The stream must be alive.
+    #[inline]
     pub(super) unsafe fn check_not_captured(&self, _current: &Current) -> Result<()> {
         if !self.is_exposed() || self.kind == StreamKind::Recorded {
             return Ok(());

@@ -3,13 +3,13 @@
 use super::Stream;
 use crate::driver::fetch;
 use crate::order::{CAPTURED_ELSEWHERE, Recording, StreamKind, Timeline};
-use crate::sync::{Mutex, lock, lock_unless_forked};
+use crate::sync::{Mutex, lock, lock_unless_forked, this_thread};
 use crate::{Error, Result};
 use cuda_sys::{CUresult, CUstreamCaptureStatus};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, ThreadId};
+use std::thread::ThreadId;
 
 /// A capture in progress, as its streams see it.
 pub(crate) trait Abort: Send + Sync + UnwindSafe + RefUnwindSafe {
@@ -63,7 +63,7 @@ impl CaptureState {
             Some(Part {
                 owner: Some((_, owner)),
                 ..
-            }) if *owner != thread::current().id() => Err(Error::Capture(CAPTURED_ELSEWHERE)),
+            }) if *owner != this_thread() => Err(Error::Capture(CAPTURED_ELSEWHERE)),
             part => Ok(part.as_ref().map(read)),
         }
     }

@@ -182,7 +182,7 @@ impl Stream {
         let shared =
             |id, thread| waiters.get_or_make((queue.raw().addr(), id, thread), Arc::default);
         let id = match self.timeline().kind() {
-            StreamKind::PerThread => return Ok(shared(0, Some(std::thread::current().id()))),
+            StreamKind::PerThread => return Ok(shared(0, Some(crate::sync::this_thread()))),
             StreamKind::Legacy => Some(0),
             // The address may have been another stream's, whose events have nothing to do with ours.
             StreamKind::Borrowed if cuda_sys::symbol::cuStreamGetId.is_available() => {

@@ -3,7 +3,6 @@
 use crate::copy::plan::{Grid, Pieces, Pitches};
 use crate::copy::transfer::Transfer;
 use crate::driver::call;
-use crate::layout::Geometry;
 use crate::memory::Memory;
 use crate::{Context, Result};
 use cuda_sys::{CUDA_MEMCPY3D, CUarray, CUmemorytype, CUpointer_attribute, CUstream};
@@ -131,9 +130,14 @@ fn copy_row(stream: CUstream, transfer: &Transfer<'_>, (dst, src): (u64, u64)) -
 
 /// Queues a flat copy within the memory of the stream's own context.
 #[inline(always)]
-pub(in crate::copy) fn copy_device_row(stream: CUstream, row: &Geometry) -> Result<()> {
+pub(in crate::copy) fn copy_device_row(
+    stream: CUstream,
+    dst: u64,
+    src: u64,
+    bytes: usize,
+) -> Result<()> {
     // SAFETY: the row is that of a transfer, which is claimed and borrowed.
-    unsafe { call!(cuMemcpyDtoDAsync_v2(row.dst, row.src, row.width, stream)) }
+    unsafe { call!(cuMemcpyDtoDAsync_v2(dst, src, bytes, stream)) }
 }
 
 /// Queues the copy on `stream`, whose `context` is current.

@@ -13,24 +13,29 @@ pub(in crate::memory) struct Pooled;
 /// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
 /// or that a small one is full.
 #[inline(always)]
-pub(in crate::memory) fn allocate<'q>(
-    queue: &'q Queue<'_>,
+pub(in crate::memory) fn allocate(
+    queue: &Queue<'_>,
     bytes: usize,
-) -> Result<Option<(Arc<Resource>, Operation<'q>)>> {
+    initialize: impl FnOnce(Arc<Resource>, &mut Operation<'_>) -> Result<Arc<Resource>>,
+) -> Result<Option<Arc<Resource>>> {
     let Some(pool) = queue.context().raw_pool()? else {
         return Ok(None);
     };
-    let mut operation = queue.begin()?;
-    // SAFETY: the pool is alive, and the stream running.
-    let address =
-        match unsafe { fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), queue.raw())) }
-        {
-            Err(Error::OutOfMemory { .. }) if pool.is_small => return Ok(None),
-            other => other?,
-        };
-    pool.count(bytes as isize);
-    let pooled = Resource::unshared(queue.context(), Pooled, address, bytes);
-    Ok(Some((pooled.allocated_by(&mut operation), operation)))
+    queue.in_operation(
+        #[inline(always)]
+        |operation| {
+            // SAFETY: the pool is alive, and the stream running.
+            let address = match unsafe {
+                fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), queue.raw()))
+            } {
+                Err(Error::OutOfMemory { .. }) if pool.is_small => return Ok(None),
+                other => other?,
+            };
+            pool.count(bytes as isize);
+            let pooled = Resource::unshared(queue.context(), Pooled, address, bytes);
+            initialize(pooled.allocated_by(operation), operation).map(Some)
+        },
+    )
 }
 
 pub(in crate::memory) fn count_as_freed(context: &Context, bytes: usize) {

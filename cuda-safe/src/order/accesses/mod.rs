@@ -99,11 +99,9 @@ fn overlaps(new: &Footprint, old: &Footprint) -> bool {
 impl<T: Progress> Logs<T> {
     #[inline(always)]
     fn has_other_than(&self, own: &Arc<T>) -> bool {
-        self.rest.as_ref().is_some_and(|rest| !rest.is_empty())
-            || self
-                .first
-                .as_ref()
-                .is_some_and(|(only, _)| !Arc::ptr_eq(only, own))
+        self.first.as_ref().is_some_and(|(first, _)| {
+            !Arc::ptr_eq(first, own) || self.rest.as_ref().is_some_and(|rest| !rest.is_empty())
+        })
     }
 
     #[inline(always)]

@@ -115,7 +115,7 @@ impl Temporaries {
         };
         let miss = match list.take(size, fit, suits) {
             Ok(piece) => {
-                return Ok(self.cut(segments[piece.segment].clone(), piece, bytes, capture));
+                return Ok(self.cut(&segments[piece.segment], piece, bytes, capture));
             }
             Err(miss) => miss,
         };
@@ -159,7 +159,7 @@ impl Temporaries {
         state.segments.push(segment.clone());
         let reused = wanted.gathered.iter().map(|piece| piece.bytes.len()).sum();
         let piece = (state.list).add(bytes.next_multiple_of(ALIGNMENT), segment.bytes, reused);
-        self.cut(segment, piece, bytes, capture)
+        self.cut(&segment, piece, bytes, capture)
     }
 
     pub(super) fn give_up(&self, wanted: &Wanted) {
@@ -172,23 +172,20 @@ impl Temporaries {
 
     fn cut(
         self: &Arc<Self>,
-        segment: Arc<Resource>,
+        segment: &Arc<Resource>,
         piece: Piece,
         bytes: usize,
         capture: u64,
     ) -> Arc<Resource> {
-        let (context, base) = (
-            segment.context.clone(),
-            segment.base + piece.bytes.start as u64,
-        );
+        let base = segment.base + piece.bytes.start as u64;
         let kind = Cut {
-            segment,
+            segment: segment.clone(),
             piece,
             from: Arc::downgrade(self),
             is_shared: self.is_shared,
             capture: AtomicU64::new(capture),
         };
-        let mut buffer = Resource::unshared(&context, kind, base, bytes);
+        let mut buffer = Resource::unshared(&segment.context, kind, base, bytes);
         buffer.tracker.get_mut().is_reserved = true;
         Arc::new(buffer)
     }
