@@ -3,7 +3,7 @@
 use crate::common::{Gate, assert_refused};
 use crate::rig::{LEN, Rig};
 use cuda_safe::{DeviceBuffer, Error, Graph, Result, Stream};
-use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
+use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, tests};
 use cuda_sys::CUresult;
 
 tests![
@@ -12,6 +12,7 @@ tests![
     other_scalars_and_buffers_take_effect_without_a_new_instantiation,
     queued_replays_keep_their_old_arguments_and_memory.isolated(),
     the_new_memory_is_ordered_and_the_old_is_let_go,
+    memory_that_an_update_keeps_is_still_ordered,
     another_shape_is_refused_with_its_reason_and_the_graph_still_works,
     a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded,
     after_a_failure_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
@@ -121,6 +122,45 @@ fn the_new_memory_is_ordered_and_the_old_is_let_go() -> TestResult {
         (&guard[..], &new.read()?[..]),
         (&[1; LEN][..], &[2; LEN][..])
     );
+    Ok(())
+}
+
+/// Each update swaps two of twelve buffers, so most keep their mode and some their place in the graph's list.
+fn memory_that_an_update_keeps_is_still_ordered() -> TestResult {
+    let (rig, mut rng) = (Rig::primary()?, rng());
+    let [stream, other] = rig.streams()?;
+    let buffers = (0..12).map(|_| Ok(stream.zeroed::<u32>(LEN)?.into_shared()));
+    let buffers = buffers.collect::<Result<Vec<_>>>()?;
+    let (mut roles, mut model) = (Vec::from_iter(0..12), [0; 12]);
+    let record = |roles: &[usize]| {
+        let copy = |pair: &[usize]| {
+            rig.slow_copy(&stream, buffers[pair[0]].region_mut(..)?, &buffers[pair[1]])
+        };
+        roles[..8].chunks(2).try_for_each(copy)
+    };
+    let (mut graph, ()) = stream.capture(|_| record(&roles))?;
+    let mut seen = Vec::new();
+    for stamp in 1..count(400, 100) as u32 {
+        let at = rng.usize(..12);
+        match rng.u8(..4) {
+            0 => {
+                roles.swap(at, rng.usize(..12));
+                update(&mut graph, &stream, || record(&roles))?;
+            }
+            1 => {
+                stream.replay(&graph)?;
+                (roles[..8].chunks(2)).for_each(|pair| model[pair[0]] = model[pair[1]]);
+            }
+            2 => {
+                rig.slow_fill(&other, buffers[at].region_mut(..)?, stamp)?;
+                model[at] = stamp;
+            }
+            _ => seen.push((other.upload(&buffers[at])?, model[at])),
+        }
+    }
+    for (copy, expected) in seen {
+        assert_eq!(ends(&other, &copy)?, [expected; 2]);
+    }
     Ok(())
 }
 
