@@ -162,10 +162,10 @@ impl Control for Remote {
         lock().ignore_waits = ignore;
     }
 
-    fn mark(&self, stream: u64, found: &mut dyn FnMut(usize, &[u64])) {
+    fn mark(&self, stream: u64, found: &mut dyn FnMut(&[u64])) {
         let mut call = lock();
         if let Ok(stream) = call.target(stream) {
-            found(stream.lane, call.queue.lanes[stream.lane].last.counts());
+            found(call.queue.lanes[stream.lane].last.counts());
         }
     }
 

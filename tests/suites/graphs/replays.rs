@@ -2,8 +2,8 @@
 
 use crate::common::assert_refused;
 use crate::rig::{LEN, Rig, SLOW, cost, host_read, host_write};
-use cuda_safe::{Error, Graph, Result};
-use cuda_safe_tests::{TestResult, count, tests};
+use cuda_safe::{Error, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, count, sim, tests};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ tests![
     a_capture_may_span_two_contexts,
     a_capture_waits_only_for_conflicts.sim_only(),
     a_replay_is_ordered_like_any_operation,
+    a_replay_waits_and_is_waited_for_only_where_it_conflicts.sim_only(),
     a_replay_claims_only_its_boxes.sim_only(),
     a_graph_keeps_its_memory_and_kernels_alive,
     a_replay_that_conflicts_with_a_guard_is_refused,
@@ -121,6 +122,24 @@ fn a_replay_is_ordered_like_any_operation() -> TestResult {
             [[value; LEN], [value - 1; LEN]]
         );
     }
+    Ok(())
+}
+
+fn a_replay_waits_and_is_waited_for_only_where_it_conflicts() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, other] = rig.streams()?;
+    let (mut used, mut unused) = (stream.zeroed::<u32>(LEN)?, other.zeroed::<u32>(LEN)?);
+    let (graph, ()) = stream.capture(|_| rig.slow_fill(&stream, &mut used, 1))?;
+    let mark = |stream: &Stream| sim().mark(stream.as_raw());
+    rig.slow_fill(&other, &mut used, 2)?;
+    let before = mark(&other);
+    stream.replay(&graph)?;
+    let replay = mark(&stream);
+    rig.slow_fill(&other, &mut unused, 3)?;
+    let beside = mark(&other);
+    rig.slow_fill(&other, &mut used, 4)?;
+    assert!(before.happens_before(&replay) && replay.happens_before(&mark(&other)));
+    assert!(!replay.happens_before(&beside) && !beside.happens_before(&replay));
     Ok(())
 }
 

@@ -22,7 +22,6 @@ pub struct Sim(&'static dyn Control);
 /// The last operation that had been queued on a stream when [`Sim::mark`] was called.
 #[derive(Clone, Debug)]
 pub struct Mark {
-    lane: usize,
     clock: Vec<u64>,
 }
 
@@ -30,7 +29,9 @@ impl Mark {
     /// Returns whether `later` cannot start until this operation has finished, because of stream order, an event
     /// or a wait on the host. Two operations can overlap if this is false both ways.
     pub fn happens_before(&self, later: &Mark) -> bool {
-        later.clock.get(self.lane).unwrap_or(&0) >= self.clock.get(self.lane).unwrap_or(&0)
+        // A replay runs on lanes of its own, so the stream's lane alone would not show it.
+        let is_passed = |(lane, count)| later.clock.get(lane).unwrap_or(&0) >= count;
+        self.clock.iter().enumerate().all(is_passed)
     }
 }
 
@@ -185,9 +186,9 @@ impl Sim {
     /// If the stream is not alive.
     pub fn mark<T>(&self, stream: *mut T) -> Mark {
         let mut mark = None;
-        self.0.mark(stream.addr() as u64, &mut |lane, clock| {
+        self.0.mark(stream.addr() as u64, &mut |clock| {
             let clock = clock.to_vec();
-            mark = Some(Mark { lane, clock });
+            mark = Some(Mark { clock });
         });
         mark.expect("only a live stream can be marked")
     }

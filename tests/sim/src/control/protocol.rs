@@ -45,8 +45,8 @@ pub(crate) trait Control: Sync {
     fn pending(&self) -> usize;
     fn set_paused(&self, paused: bool);
     fn ignore_waits(&self, ignore: bool);
-    /// Gives the lane and the clock of the stream's last operation, if the stream is alive.
-    fn mark(&self, stream: u64, found: &mut dyn FnMut(usize, &[u64]));
+    /// Gives the clock of the stream's last operation, if the stream is alive.
+    fn mark(&self, stream: u64, found: &mut dyn FnMut(&[u64]));
     fn host_access(&self, address: u64, bytes: u64, write: bool);
     fn register_kernel(&self, name: &str, kernel: Kernel);
 }

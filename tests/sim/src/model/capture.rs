@@ -191,6 +191,7 @@ impl State {
             points[node.branch].push(after);
         }
         self.wait_for(stream, &end)?;
+        self.queue.lanes[stream.lane].last.join(&end.clock);
         self.executables.get_mut(handle)?.end = end;
         Ok(())
     }
