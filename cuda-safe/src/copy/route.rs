@@ -107,6 +107,7 @@ pub(super) fn quick_box<'c>(
     Some((kernel::if_loaded(context, launch.kernel)?, launch))
 }
 
+/// What the planner may ask about a copy.
 struct Facts<'a> {
     context: &'a Context,
     transfer: &'a Transfer<'a>,

@@ -152,6 +152,7 @@ impl Queue<'_> {
         loop {
             let (mut operation, mut may_read_ahead) = (self.lock(), false);
             self.check(&mut operation)?;
+            operation.wants_event |= needs.initializes && open.is_none();
             let is_usual = open.is_none() && !needs.reads_ahead;
             if !operation.lock_and_record(claims, is_usual) {
                 seldom();
@@ -164,7 +165,6 @@ impl Queue<'_> {
                     }
                 }
             }
-            operation.wants_event |= needs.initializes && open.is_none();
             return work(may_read_ahead);
         }
     }

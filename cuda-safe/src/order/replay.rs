@@ -84,26 +84,23 @@ impl Replays {
     pub(super) fn update(&mut self, mut all: Vec<(&Arc<Resource>, &Accesses)>) {
         all.sort_by_key(|(resource, _)| Arc::as_ptr(resource));
         let mut is_pending = vec![false; self.usage.len()];
-        let earlier = std::mem::replace(&mut self.usage, Vec::with_capacity(all.len()));
-        let mut earlier = earlier.into_iter().peekable();
-        for (resource, accesses) in all {
-            let is_same =
-                |(old, link): &(_, Link)| Arc::ptr_eq(old, resource) && link.accesses == *accesses;
-            while let Some((old, link)) =
-                earlier.next_if(|old| Arc::as_ptr(&old.0) <= Arc::as_ptr(resource) && !is_same(old))
-            {
-                old.unlink(&link);
+        let mut kept = vec![None; all.len()];
+        for (old, link) in self.usage.drain(..) {
+            match all.binary_search_by_key(&Arc::as_ptr(&old), |(new, _)| Arc::as_ptr(new)) {
+                Ok(at) if link.accesses == *all[at].1 => kept[at] = Some((old, link)),
+                _ => old.unlink(&link),
             }
-            self.usage.push(earlier.next_if(is_same).unwrap_or_else(|| {
-                let usage = Usage {
-                    record: self.record.clone(),
-                    index: AtomicUsize::new(usize::MAX),
-                    accesses: accesses.clone(),
-                };
-                (resource.clone(), Arc::new(usage))
-            }));
         }
-        earlier.for_each(|(old, link)| old.unlink(&link));
+        let new = |(resource, accesses): (&Arc<Resource>, &Accesses)| {
+            let usage = Usage {
+                record: self.record.clone(),
+                index: AtomicUsize::new(usize::MAX),
+                accesses: accesses.clone(),
+            };
+            (resource.clone(), Arc::new(usage))
+        };
+        let both = all.into_iter().zip(kept);
+        (self.usage).extend(both.map(|(each, kept)| kept.unwrap_or_else(|| new(each))));
 
         // Only now can no link of the old list tell the graph any more.
         let (mut pending, mut record) = (lock(&self.pending), lock(&self.record));

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use anyhow::{Context as _, anyhow, ensure};
 use cuda_safe::{Context, Device, Result};
 use cuda_safe_tests::{TestResult, sim, tests};
-use cuda_sys::CUresult;
+use cuda_sys::{CUresult, CUstreamCaptureMode};
 
 use super::exchanged::EVERY_KIND;
 use super::handles::Handle;
@@ -24,6 +24,9 @@ tests![
     copies_and_fills_survive_each_failure.sim_only(),
     launches_and_graphs_survive_each_failure.sim_only(),
 ];
+
+/// The mode that a thread starts in.
+const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 /// Contexts that another library holds, so that their end cannot hide a leak inside them.
 struct Stage {
@@ -74,6 +77,10 @@ impl Stage {
                     current() == self.bystander.raw,
                     "the current context changed"
                 );
+                let mut mode = GLOBAL;
+                // SAFETY: the pointer is valid for the call.
+                unsafe { raw!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
+                ensure!(mode == GLOBAL, "the capture mode changed");
                 ensure!(failed.is_some() || outcome.is_ok(), "{:?}", outcome.err());
                 afterwards(state, outcome).context("afterwards")
             };

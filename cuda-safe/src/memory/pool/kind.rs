@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 pub(in crate::memory) struct Pooled;
 
-/// Allocates in stream order, and returns the operation that does. `None` means that there is no pool,
-/// or that a small one is full.
+/// Allocates in stream order, and calls `initialize` in the same operation. `None` means that there is no
+/// pool, or that a small one is full.
 #[inline(always)]
 pub(in crate::memory) fn allocate(
     queue: &Queue<'_>,
