@@ -156,6 +156,9 @@ impl Event {
     ///   futures have been dropped.
     /// - Whenever the result is used, its latest record must not be part of a capture.
     ///
+    /// Driver 13.0 can crash if a stream of another context waits for a record on a default or a blocking stream.
+    /// Let a stream of `context` wait instead, and wait for an event of that one.
+    ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a null handle.
     pub unsafe fn from_raw(context: &Context, raw: CUevent) -> Result<Self> {

@@ -1,39 +1,72 @@
-//! Letting another context wait for a per-thread stream.
+//! Letting another context wait for a stream that is not one of our own.
 //!
-//! Driver 13.0 crashes in about one of a hundred such waits. It does not if the event was recorded on an
-//! ordinary stream, or if the waiting stream is of the event's own context. So the wait takes both steps.
+//! Driver 13.0 can crash in a wait for an event of another context, if that was recorded after a kernel on a
+//! per-thread stream. It also has for the streams that wait for those by themselves: the legacy one and the
+//! blocking ones. Our own streams are neither, and a wait within one context is safe. So the wait goes
+//! through one of ours.
 
-use super::Timeline;
+use super::{StreamKind, Timeline};
+use crate::Result;
+use crate::context::Current;
 use crate::driver::{call, fetch, retry_once};
-use crate::{Error, Result};
 use cuda_sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
-/// Makes `waiter` wait for `event`, through a new stream in the context of `source`. One that was kept
-/// could be waiting for later work already.
+/// Returns whether `waiter` must not wait for an event of `source` directly.
+#[inline]
+pub(super) fn is_needed(waiter: &Timeline, source: &Timeline) -> bool {
+    !matches!(source.kind(), StreamKind::Owned | StreamKind::Recorded)
+        && !source.shares_context_with(waiter)
+}
+
+/// Makes `waiter` wait for `event`, unless operation `seq` of `source` has finished.
 ///
 /// # Safety
-/// `waiter` must be a live stream of the current context, and `event` a live event of `source`.
+/// `waiter` must be a live stream of the current context, and `event` a live event after that operation.
 #[cold]
-pub(super) unsafe fn wait(waiter: CUstream, source: &Timeline, event: CUevent) -> Result<()> {
-    let visit = source.presence().visit().ok_or(Error::ContextDestroyed)?;
-    let current = visit.enter()?;
-    let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
-    // SAFETY: the context is current.
-    let stream = unsafe { fetch!(|out| cuStreamCreateWithPriority(out, flags, 0)) }?;
+pub(super) unsafe fn wait(
+    waiter: CUstream,
+    event: CUevent,
+    (source, seq): (&Timeline, u64),
+) -> Result<()> {
+    // SAFETY: the event is of the context that is visited, and the caller vouches for it.
+    let visited = source.visit(seq, |current| unsafe { follower(event, current) }.map(Some))?;
+    let Some((follower, _visit)) = visited else {
+        return Ok(());
+    };
+    // SAFETY: the caller vouches for the stream, and the visit keeps the event's context.
+    let waited = unsafe { call!(cuStreamWaitEvent(waiter, follower, 0)) };
+    // SAFETY: the event is ours alone, and a wait that is queued outlasts it.
+    waited.and(unsafe { destroy(follower) })
+}
+
+/// Returns a new event that follows `event`. Its stream is new too, since one that was kept could be waiting
+/// for later work already.
+///
+/// # Safety
+/// `event` must be a live event of the current context.
+unsafe fn follower(event: CUevent, _current: &Current) -> Result<CUevent> {
     let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
-    // SAFETY: the context is current.
-    let waited = unsafe { fetch!(|out| cuEventCreate(out, flags)) }.and_then(|next| {
-        // SAFETY: all three are alive, and of the current context.
-        let recorded = unsafe {
+    // SAFETY: a context is current.
+    let follower = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;
+    let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+    // SAFETY: all are of the current context. The stream is ours alone, and its work outlasts it.
+    let recorded = unsafe {
+        fetch!(|out| cuStreamCreateWithPriority(out, flags, 0)).and_then(|stream| {
             call!(cuStreamWaitEvent(stream, event, 0))
-                .and_then(|()| call!(cuEventRecord(next, stream)))
-        };
-        drop(current);
-        // SAFETY: the waiter's context is current again, and the visit keeps that of `next`.
-        let waited = recorded.and_then(|()| unsafe { call!(cuStreamWaitEvent(waiter, next, 0)) });
-        // SAFETY: the event is ours alone, and a wait that is queued outlasts it.
-        waited.and(retry_once(|| unsafe { call!(cuEventDestroy_v2(next)) }))
-    });
-    // SAFETY: the stream is ours alone, and its work goes on.
-    waited.and(retry_once(|| unsafe { call!(cuStreamDestroy_v2(stream)) }))
+                .and_then(|()| call!(cuEventRecord(follower, stream)))
+                .and(retry_once(|| call!(cuStreamDestroy_v2(stream))))
+        })
+    };
+    match recorded {
+        Ok(()) => Ok(follower),
+        // SAFETY: nothing else has seen the event.
+        Err(error) => unsafe { destroy(follower) }.and(Err(error)),
+    }
+}
+
+/// # Safety
+/// The event must be alive, and not be used again.
+unsafe fn destroy(event: CUevent) -> Result<()> {
+    // SAFETY: the caller's promise is the same.
+    retry_once(|| unsafe { call!(cuEventDestroy_v2(event)) })
 }

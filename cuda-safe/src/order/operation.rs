@@ -157,13 +157,10 @@ impl<'a> Operation<'a> {
             self.fence()?;
         }
         let at = self.number();
-        let needs_forwarding = |other: &&Arc<Timeline>| {
-            other.kind() == StreamKind::PerThread && !other.shares_context_with(self.timeline)
-        };
         // SAFETY: the stream is running, and the caller vouches for the event.
         unsafe {
-            match after.map(|(other, _)| other).filter(needs_forwarding) {
-                Some(other) => forward::wait(self.timeline.raw(), other, event),
+            match after.filter(|(other, _)| forward::is_needed(self.timeline, other)) {
+                Some((other, seq)) => forward::wait(self.timeline.raw(), event, (other, seq)),
                 None => call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)),
             }
         }?;

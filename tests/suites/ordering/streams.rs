@@ -13,7 +13,7 @@ tests![
     halves_do_not_wait_and_the_whole_waits_for_both,
     a_stream_may_be_dropped_with_work_pending,
     the_per_thread_stream_is_ordered_across_threads,
-    another_context_waits_for_the_per_thread_stream,
+    another_context_waits_for_the_default_streams,
     a_host_write_waits_for_a_slow_upload,
     staged_copies_are_ordered,
     a_loan_that_panics_still_counts,
@@ -106,19 +106,21 @@ fn the_per_thread_stream_is_ordered_across_threads() -> TestResult {
     Ok(())
 }
 
-fn another_context_waits_for_the_per_thread_stream() -> TestResult {
+fn another_context_waits_for_the_default_streams() -> TestResult {
     let (rig, second) = (Rig::primary()?, Rig::second()?);
-    let (stream, reader) = (rig.context().per_thread_stream()?, &second.gpu.stream);
-    let (mut data, mut copy) = (stream.zeroed::<u32>(LEN)?, reader.zeroed::<u32>(LEN)?);
-    rig.slow_fill(&stream, &mut data, 6)?;
-    reader.copy(&mut copy, &data)?;
-    assert_eq!(reader.download(&copy)?, [6; LEN]);
+    let (context, reader) = (rig.context(), &second.gpu.stream);
+    for stream in [context.per_thread_stream()?, context.legacy_stream()?] {
+        let (mut data, mut copy) = (stream.zeroed::<u32>(LEN)?, reader.zeroed::<u32>(LEN)?);
+        rig.slow_fill(&stream, &mut data, 6)?;
+        reader.copy(&mut copy, &data)?;
+        assert_eq!(reader.download(&copy)?, [6; LEN]);
 
-    rig.gpu.spin(&stream, SLOW)?;
-    let spun = stream.record_event()?;
-    reader.wait(&spun)?;
-    reader.synchronize()?;
-    assert!(spun.is_done()?);
+        rig.gpu.spin(&stream, SLOW)?;
+        let spun = stream.record_event()?;
+        reader.wait(&spun)?;
+        reader.synchronize()?;
+        assert!(spun.is_done()?);
+    }
     Ok(())
 }
 

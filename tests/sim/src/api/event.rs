@@ -66,9 +66,15 @@ pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> O
         Some(_) => Record::Captured(call.branch(stream)?.0.end.clone()),
         None => Record::Queued(call.end_of(stream)?),
     };
+    let mut threads = call
+        .contexts
+        .get(stream.site.context)?
+        .default_streams
+        .keys();
+    let follows_per_thread = stream.role != Role::NonBlocking && threads.any(|&thread| thread != 0);
     let event = call.events.get_mut(event)?;
     (event.record, event.asked) = (Some(record), 0);
-    event.is_per_thread = stream.role == Role::PerThread;
+    event.follows_per_thread = follows_per_thread;
     Ok(())
 }
 
@@ -134,7 +140,8 @@ pub(super) fn cuStreamWaitEvent(
     flags: u32,
 ) -> Outcome {
     let stream = call.target(stream)?;
-    if site_of(call, event)?.context != stream.site.context && call.events.get(event)?.is_per_thread
+    if site_of(call, event)?.context != stream.site.context
+        && call.events.get(event)?.follows_per_thread
     {
         return Err(misuse(
             CUresult::CUDA_ERROR_UNKNOWN,

@@ -43,8 +43,8 @@ pub(crate) struct Event {
     pub shared: Option<std::sync::Arc<super::shared::SharedFile>>,
     pub timed: bool,
     pub record: Option<Record>,
-    /// The last record was on a per-thread stream.
-    pub is_per_thread: bool,
+    /// The last record was on a per-thread stream, or on one that synchronizes with such a stream.
+    pub follows_per_thread: bool,
     /// Queries since the last record.
     pub asked: u32,
 }
