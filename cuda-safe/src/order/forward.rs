@@ -1,9 +1,8 @@
 //! Letting another context wait for a stream that is not one of our own.
 //!
 //! Driver 13.0 can crash in a wait for an event of another context, if that was recorded after a kernel on a
-//! per-thread stream. It also has for the streams that wait for those by themselves: the legacy one and the
-//! blocking ones. Our own streams are neither, and a wait within one context is safe. So the wait goes
-//! through one of ours.
+//! per-thread stream. The legacy stream and blocking ones synchronize with those, and are under suspicion too.
+//! A wait within one context has not crashed, so the wait goes through a stream of ours there.
 
 use super::{StreamKind, Timeline};
 use crate::Result;

@@ -83,7 +83,7 @@ fn sixteen_threads_share_handles_of_every_type() -> TestResult {
     })
 }
 
-/// Driver 13.0 crashes here if a stream waits directly for one of these.
+/// Driver 13.0 crashes here if a stream waits directly for another context's per-thread stream.
 fn threads_pass_memory_from_blocking_streams_to_another_context() -> TestResult {
     let sites = shared_sites()?;
     let mut streams = Vec::new();
