@@ -80,14 +80,10 @@ pub(super) fn quick_row<'a>(
     context: &Context,
     transfer: &Transfer<'a>,
 ) -> Option<[&'a Arc<Resource>; 2]> {
-    let Geometry {
-        dst,
-        src,
-        width,
-        axes,
-    } = &transfer.geometry;
-    let is_row = axes.is_empty() && (1..LONG_ROW).contains(width);
-    (is_row && dst.abs_diff(*src) >= *width as u64).then(|| own_sides(context, transfer))?
+    let row = &transfer.geometry;
+    let is_short_row = row.axes.is_empty() && (1..LONG_ROW).contains(&row.width);
+    let is_apart = row.dst.abs_diff(row.src) >= row.width as u64;
+    (is_short_row && is_apart).then(|| own_sides(context, transfer))?
 }
 
 /// Returns the launch of a copy that the planner would give to the kernel for small boxes.

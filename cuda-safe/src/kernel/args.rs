@@ -121,8 +121,8 @@ impl<'a> Argument<'a> {
     #[inline(always)]
     pub(super) fn bytes(&self) -> &[u8] {
         match &self.value {
-            Value::Word(word) => bytemuck::bytes_of(word),
             Value::Borrowed(bytes) => bytes,
+            Value::Word(word) => bytemuck::bytes_of(word),
             Value::Fields(fields) => bytemuck::cast_slice(fields),
             Value::Described(described) => &described.fields.bytes,
         }

@@ -25,7 +25,8 @@ pub(super) fn is_needed(waiter: &Timeline, source: &Timeline) -> bool {
 pub(super) unsafe fn wait(
     waiter: CUstream,
     event: CUevent,
-    (source, seq): (&Timeline, u64),
+    source: &Timeline,
+    seq: u64,
 ) -> Result<()> {
     // SAFETY: the event is of the context that is visited, and the caller vouches for it.
     let visited = source.visit(seq, |current| unsafe { follower(event, current) }.map(Some))?;

@@ -160,7 +160,7 @@ impl<'a> Operation<'a> {
         // SAFETY: the stream is running, and the caller vouches for the event.
         unsafe {
             match after.filter(|(other, _)| forward::is_needed(self.timeline, other)) {
-                Some((other, seq)) => forward::wait(self.timeline.raw(), event, (other, seq)),
+                Some((other, seq)) => forward::wait(self.timeline.raw(), event, other, seq),
                 None => call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)),
             }
         }?;

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use cuda_safe::{Context, Device, Error, Stream};
+use cuda_safe::{Context, Device, Error, Result, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, is_simulated, seed, tests};
 
 use super::kinds::{GRAPH, KINDS, filled_on, holds};
@@ -35,6 +35,11 @@ fn together(threads: u64, work: impl Fn(u64, Rng) -> TestResult + Sync) -> TestR
     })
 }
 
+/// Returns new sites in the same two contexts.
+fn beside([first, second]: &[Gpu; 2]) -> Result<[Gpu; 2]> {
+    Ok([site(first.context.clone())?, site(second.context.clone())?])
+}
+
 fn sixteen_threads_share_handles_of_every_type() -> TestResult {
     let shared = shared_sites()?;
     let mut slots = Vec::new();
@@ -50,10 +55,7 @@ fn sixteen_threads_share_handles_of_every_type() -> TestResult {
         false => start.elapsed() < Duration::from_secs(length as u64),
     };
     together(16, |_, mut rng| {
-        let own = [
-            site(shared[0].context.clone())?,
-            site(shared[1].context.clone())?,
-        ];
+        let own = beside(&shared)?;
         for step in (0..).take_while(goes_on) {
             // The threads move through the list together, so that they meet.
             let (home, kind, slot) = &slots[(step / 3 + rng.usize(..4)) % slots.len()];
@@ -101,10 +103,7 @@ fn threads_pass_memory_from_blocking_streams_to_another_context() -> TestResult 
         ]);
     }
     together(16, |_, mut rng| {
-        let own = [
-            site(sites[0].context.clone())?,
-            site(sites[1].context.clone())?,
-        ];
+        let own = beside(&sites)?;
         for _ in 0..count(6, 400) {
             let (home, stamp) = (rng.usize(..2), rng.u32(..));
             let (stream, other) = (&streams[home][rng.usize(..3)], &own[1 - home]);
