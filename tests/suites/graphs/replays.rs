@@ -2,8 +2,9 @@
 
 use crate::common::assert_refused;
 use crate::rig::{LEN, Rig, SLOW, cost, host_read, host_write};
-use cuda_safe::{Error, Graph, Result, Stream};
-use cuda_safe_tests::{TestResult, count, sim, tests};
+use cuda_safe::{Device, Error, Graph, Result, Stream};
+use cuda_safe_tests::{TestResult, count, driver_version, sim, skip, tests};
+use cuda_sys::Version;
 use std::thread;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ tests![
     a_capture_runs_nothing_and_each_replay_runs_it_all,
     forked_streams_are_ordered_inside_a_capture,
     a_capture_may_span_two_contexts,
+    a_capture_refuses_memory_whose_context_was_reset.sim_only(),
     a_capture_waits_only_for_conflicts.sim_only(),
     a_replay_is_ordered_like_any_operation,
     a_replay_waits_and_is_waited_for_only_where_it_conflicts.sim_only(),
@@ -80,6 +82,25 @@ fn forked_streams_are_ordered_inside_a_capture() -> TestResult {
 
 fn a_capture_may_span_two_contexts() -> TestResult {
     check_fork(&Rig::primary()?, &Rig::second()?)
+}
+
+fn a_capture_refuses_memory_whose_context_was_reset() -> TestResult {
+    if driver_version() < Version::new(12, 0) {
+        skip!("a reset needs CUDA 12.0");
+    }
+    let (stream, device) = (Rig::primary()?.gpu.stream, Device::get(1)?);
+    let stale = device.primary_context()?.zeroed_pinned::<u32>(LEN)?;
+    let mut data = stream.zeroed::<u32>(LEN)?;
+    // SAFETY: no other thread or library uses the device.
+    unsafe { device.reset() }?;
+    let (graph, refused) = stream.capture(|_| {
+        stream.fill(&mut data, 7)?;
+        Ok(stream.copy(&mut data, &stale))
+    })?;
+    assert!(matches!(refused, Err(Error::ContextDestroyed)));
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&data)?, [7; LEN]);
+    Ok(())
 }
 
 fn a_capture_waits_only_for_conflicts() -> TestResult {
