@@ -37,14 +37,14 @@
 //!
 //! [`Test`] has the marks. A suite's `mod.rs` declares its files and names them in [`suite!`].
 
-mod harness;
+mod run;
 mod settings;
 mod target;
 mod test;
 
 pub use fastrand::Rng;
 
-pub use harness::{child, main};
+pub use run::{child, main};
 pub use settings::{count, rng, seed};
 pub use target::{driver_version, is_simulated, sim};
 pub use test::{Skip, Test, TestResult};
