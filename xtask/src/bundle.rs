@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
         built.extend(torch::client()?);
     }
     match args.has(Part::Mpi).then(cuda_safe_runner::mpi::missing) {
-        Some(None) => drop(built.insert(MPI.into(), mpi::client(root())?)),
+        Some(None) => drop(built.insert(MPI.into(), mpi::client()?)),
         Some(Some(reason)) => println!("the MPI client is left out, as it {reason}"),
         None => {}
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cuda_safe_runner::{PROBE, SUITES, Shipped, Site};
 use serde_json::Value;
 
+use crate::libraries::Libraries;
 use crate::workspace::{cargo, output, root};
 
 /// Selects the same features for every build, so that they share their dependencies.
@@ -17,6 +18,8 @@ pub const WORKSPACE: [&str; 2] = ["--workspace", "--all-features"];
 pub struct Built {
     /// The executables: a package's `main.rs` by the package's name, any other by its own.
     pub programs: BTreeMap<String, PathBuf>,
+    /// The libraries.
+    pub libraries: Libraries,
     /// Whether everything compiled.
     pub result: Result<()>,
 }
@@ -25,10 +28,12 @@ pub struct Built {
 pub fn build(command: &mut Command) -> Result<Built> {
     command.arg("--message-format=json-render-diagnostics");
     let output = (command.stderr(Stdio::inherit()).output()).context("cannot start cargo")?;
-    let messages = String::from_utf8_lossy(&output.stdout);
+    let lines = output.stdout.split(|&byte| byte == b'\n');
+    let messages: Vec<Value> = lines.flat_map(serde_json::from_slice).collect();
     let failure = || anyhow::anyhow!("the build failed; cargo's messages are above");
     Ok(Built {
-        programs: messages.lines().filter_map(executable).collect(),
+        programs: messages.iter().filter_map(executable).collect(),
+        libraries: Libraries::announced(&messages),
         result: output.status.success().then_some(()).ok_or_else(failure),
     })
 }
@@ -87,8 +92,7 @@ pub fn newest_simulator(site: &Site) -> &Shipped {
 }
 
 /// The name and path of the executable that one of cargo's messages announces, if any.
-fn executable(message: &str) -> Option<(String, PathBuf)> {
-    let message: Value = serde_json::from_str(message).ok()?;
+fn executable(message: &Value) -> Option<(String, PathBuf)> {
     let (path, target) = (message["executable"].as_str()?, &message["target"]);
     let mut name = target["name"].as_str()?;
     let kind = target["kind"][0].as_str()?;
@@ -115,7 +119,7 @@ mod tests {
             "executable": "/t/x", "package_id": id, "profile": { "test": test },
             "target": { "name": "x", "kind": [kind], "src_path": "/w/main.rs" },
         });
-        super::executable(&message.to_string()).map(|(name, _)| name)
+        super::executable(&message).map(|(name, _)| name)
     }
 
     #[test]

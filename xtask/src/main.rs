@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod fetch;
 mod kernels;
+mod libraries;
 mod sim;
 mod test;
 mod workspace;

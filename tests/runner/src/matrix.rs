@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::driver::SYSTEM;
 use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests};
 
-/// The large examples with their arguments, which the first release has too. An example checks its own result.
+/// The large examples with their arguments. An example checks its own result.
 pub const EXAMPLES: [(&str, &[&str]); 3] = [
     (DEMO, &["--small"]),
     (DEMO, &["--small", "--graph"]),

@@ -12,9 +12,12 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::Result;
-use cuda_safe_runner::{CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Site, TestArgs};
+use cuda_safe_runner::{
+    CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Site, TOUR, TestArgs,
+};
 
-use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, probe_site, programs, site};
+use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, site};
+use crate::libraries::Libraries;
 use crate::workspace::cargo;
 use crate::{bindings_checks, kernels};
 
@@ -29,7 +32,7 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
     }
-    let mut site = prepare(args.suite.as_deref(), &mut report)?;
+    let (mut site, libraries) = prepare(args.suite.as_deref(), &mut report)?;
     let simulator = newest_simulator(&site);
     let starts = |group| {
         let wanted = args.wants(group);
@@ -39,14 +42,9 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
         wanted
     };
 
-    // These build in folders of their own, which fills the time in which the other checks use one core.
-    let (wants_compat, wants_cross) = (args.wants("compat"), args.wants("cross"));
-    let builds = thread::spawn(move || {
-        (
-            wants_compat.then(compat::build),
-            wants_cross.then(cross::check_all),
-        )
-    });
+    // This builds in a folder of its own, which fills the time in which the other checks use one core.
+    let wants_cross = args.wants("cross");
+    let builds = thread::spawn(move || wants_cross.then(cross::check_all));
 
     if starts("unit") {
         unit::run(simulator, args.verbose, &mut report);
@@ -62,10 +60,10 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if starts("package") {
         outside::package(simulator, &mut report);
     }
-    let (released, crossed) = builds.join().expect("the builds do not panic");
-    if let Some(released) = released.filter(|_| starts("compat")) {
-        compat::run(released, simulator, args.verbose, &mut report);
+    if starts("compat") {
+        compat::run(&libraries, simulator, args.verbose, &mut report);
     }
+    let crossed = builds.join().expect("the builds do not panic");
     let mpi = starts("mpi")
         .then(|| mpi::run(simulator, &mut report))
         .flatten();
@@ -80,7 +78,7 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if !args.suite.as_deref().is_some_and(is_host_group) {
         let matrix = Matrix::open(&site, args, false, &mut report);
         if starts("readme") {
-            outside::readme(&matrix.drivers, &mut report);
+            outside::readme(&libraries, &matrix.drivers, &mut report);
         }
         if args.suite.as_deref() != Some("readme") {
             matrix.run(&mut report);
@@ -95,24 +93,25 @@ fn is_host_group(name: &str) -> bool {
 }
 
 /// Builds what `suite` needs and no more, so that work on one is not held up by another.
-fn prepare(suite: Option<&str>, report: &mut Report) -> Result<Site> {
-    let with_probe = |selection: &[&str]| site(programs(&[selection, &["--bin", PROBE]].concat())?);
+fn prepare(suite: Option<&str>, report: &mut Report) -> Result<(Site, Libraries)> {
+    let in_workspace = |targets: &[&'static str]| [&WORKSPACE[..], targets].concat();
+    let selection = match suite {
+        None => in_workspace(&["--bins", "--tests", "--examples", "--keep-going"]),
+        Some("examples") => in_workspace(&["--examples"]),
+        // An example brings in the library, and the crates that the guide uses beside it.
+        Some("compat" | "readme") => in_workspace(&["--example", TOUR]),
+        Some("serve") => in_workspace(&["--bin", SERVE]),
+        Some("cublas") => in_workspace(&["--bin", CUBLAS]),
+        Some("nccl") => in_workspace(&["--bin", NCCL]),
+        Some(group) if is_host_group(group) || ["mpi", "torch"].contains(&group) => {
+            vec!["--package", PROBE]
+        }
+        Some(path) => one_suite(path.split_once("::").map_or(path, |(suite, _)| suite))?,
+    };
+    let built = build(cargo().args(["build", "--bin", PROBE]).args(selection))?;
     match suite {
-        None => {
-            let targets = ["--bins", "--tests", "--examples", "--keep-going"];
-            let built = build(cargo().arg("build").args(WORKSPACE).args(targets))?;
-            report.check("build", HOST, "the workspace builds", built.result);
-            site(built.programs)
-        }
-        Some("examples") => with_probe(&[&WORKSPACE[..], &["--examples"]].concat()),
-        Some("serve") => with_probe(&[&WORKSPACE[..], &["--bin", SERVE]].concat()),
-        Some("cublas") => with_probe(&[&WORKSPACE[..], &["--bin", CUBLAS]].concat()),
-        Some("nccl") => with_probe(&[&WORKSPACE[..], &["--bin", NCCL]].concat()),
-        Some("readme" | "mpi" | "torch") => probe_site(),
-        Some(group) if is_host_group(group) => probe_site(),
-        Some(path) => {
-            let suite = path.split_once("::").map_or(path, |(suite, _)| suite);
-            with_probe(&one_suite(suite)?)
-        }
+        None => report.check("build", HOST, "the workspace builds", built.result),
+        Some(_) => built.result?,
     }
+    Ok((site(built.programs)?, built.libraries))
 }

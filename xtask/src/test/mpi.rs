@@ -1,6 +1,6 @@
 //! Runs the MPI client on two and four ranks, on the simulator.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -21,7 +21,7 @@ pub fn run(simulator: &Shipped, report: &mut Report) -> Option<PathBuf> {
         return None;
     }
     let failed = |error| report.check("mpi", HOST, "the MPI client builds", Err(error));
-    let client = client(root()).map_err(failed).ok()?;
+    let client = client().map_err(failed).ok()?;
     for (ranks, test) in tests {
         let result = mpi::run(&client, ranks, |mpirun| {
             mpirun.env("CUDA_SYS_DRIVER", &simulator.path)
@@ -31,8 +31,8 @@ pub fn run(simulator: &Shipped, report: &mut Report) -> Option<PathBuf> {
     Some(client)
 }
 
-/// Builds the client in `tree`. The `mpi` crate runs bindgen, so it gets the fetched libclang.
-pub fn client(tree: &Path) -> Result<PathBuf> {
+/// Builds the client. The `mpi` crate runs bindgen, so it gets the fetched libclang.
+pub fn client() -> Result<PathBuf> {
     // That libclang comes without `stddef.h`, which the C compiler has.
     let headers = output(Command::new("cc").arg("-print-file-name=include"))?;
     let mut cargo = cargo();
@@ -41,5 +41,5 @@ pub fn client(tree: &Path) -> Result<PathBuf> {
         "BINDGEN_EXTRA_CLANG_ARGS",
         format!("-isystem {}", headers.trim_end()),
     );
-    outside::program(&mut cargo, &tree.join("tests/clients/mpi"))
+    outside::program(&mut cargo, &root().join("tests/clients/mpi"))
 }

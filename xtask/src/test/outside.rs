@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::guide;
 use crate::compile::build;
+use crate::libraries::Libraries;
 use crate::workspace::{cargo, output, root, target_dir};
 
 /// The version of both published crates, which is the workspace's.
@@ -20,13 +21,18 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const SHARED_PROFILE: &str = "--config=profile.dev.debug=false";
 
 /// Runs the program on each driver, built against the checkout.
-pub fn readme(drivers: &[Driver], report: &mut Report) {
-    let dependency = format!("{{ path = {} }}", json!(root().join("cuda-safe")));
-    // A fixed folder lets cargo reuse the last build.
-    let program = match compile(&target_dir().join("readme"), "readme", &dependency) {
-        Ok(program) => program,
-        Err(error) => return report.check("readme", HOST, "the README builds", Err(error)),
-    };
+pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
+    let program = target_dir().join("readme.exe");
+    let built = libraries
+        .command("rustc", &["cuda_safe"])
+        .and_then(|mut rustc| {
+            let source = program.with_extension("rs");
+            fs::write(&source, todays_program()?)?;
+            output(rustc.arg(source).arg("-o").arg(&program))
+        });
+    if let Err(error) = built {
+        return report.check("readme", HOST, "the README builds", Err(error));
+    }
     for driver in drivers {
         let result = check(driver.apply(&mut Command::new(&program)));
         report.check("readme", &driver.name, "the README's program", result);
@@ -96,7 +102,7 @@ fn unpack_packages(dir: &Path) -> Result<String> {
 
 /// Builds the README's program in `dir` as the crate `name`, with `cuda-safe = dependency`.
 fn compile(dir: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
-    let source = readme_program(root())?;
+    let source = todays_program()?;
     let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[workspace]");
     let manifest = format!("{package}\n[dependencies]\ncuda-safe = {dependency}\n");
     fs::create_dir_all(dir.join("src"))?;
@@ -116,11 +122,15 @@ pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
     first.ok_or_else(|| anyhow!("{} has no program", dir.display()))
 }
 
-/// The program in the README of `tree`.
-pub fn readme_program(tree: &Path) -> Result<String> {
-    let readme = fs::read_to_string(tree.join("README.md")).context("cannot read README.md")?;
-    let source = first_block(&readme, "rust").context("README.md has no Rust block")?;
-    Ok(source.to_owned())
+/// The program in the checkout's README.
+fn todays_program() -> Result<String> {
+    let readme = fs::read_to_string(root().join("README.md")).context("cannot read README.md")?;
+    readme_program(&readme).map(str::to_owned)
+}
+
+/// The program in the text of a README.
+pub fn readme_program(readme: &str) -> Result<&str> {
+    first_block(readme, "rust").context("README.md has no Rust block")
 }
 
 /// The code of the first block that is marked as `language`.
