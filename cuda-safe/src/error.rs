@@ -226,6 +226,10 @@ fn explanation(call: &str, code: CUresult) -> &'static str {
         ("cuIpcOpenMemHandle_v2" | "cuIpcOpenEventHandle", _) => {
             ": the handle must come from another process on this machine, which still has what it exported"
         }
+        ("cuMemExportToShareableHandle", CUresult::CUDA_ERROR_OPERATING_SYSTEM) => {
+            ": the process has too few file descriptors left, and each piece of the buffer takes one; \
+             raise the limit (ulimit -n), or grow the buffer in fewer steps"
+        }
         ("cuMemImportFromShareableHandle", _) => {
             ": the descriptor must be one of exported GPU memory"
         }

@@ -1,10 +1,10 @@
 //! Points in a stream's work.
 
 use crate::context::{Current, Owned, Presence, Release};
-use crate::driver::{call, fetch, ready, retry_once, scope};
+use crate::driver::{call, check_handle, fetch, ready, retry_once, scope};
 use crate::error::invalid;
 use crate::future::{HostEvent, Listed, Waiter};
-use crate::order::{Recording, Timeline};
+use crate::order::{Recording, Timeline, forward};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::CUevent;
 use std::fmt;
@@ -119,9 +119,13 @@ impl Stream {
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));
         }
+        // Nobody knows where an event of others was recorded.
+        let is_forwarded = point.is_none() && event.context() != self.context();
+        let follower = is_forwarded.then(|| event.follower()).transpose()?;
+        let raw = follower.as_ref().unwrap_or(event).as_raw();
         let after = point.map(|point| (&point.timeline, point.seq));
         // SAFETY: the event's context has been checked, and that operation recorded it.
-        unsafe { queue.begin()?.wait_for_event(event.as_raw(), after) }
+        unsafe { queue.begin()?.wait_for_event(raw, after) }
     }
 }
 
@@ -147,6 +151,16 @@ impl Event {
         Self::new(context, HostEvent::foreign(raw), role, None)
     }
 
+    /// Returns an event that follows this one's latest record, and that another context can wait for.
+    fn follower(&self) -> Result<Self> {
+        let (context, current) = (self.context(), self.enter()?);
+        // SAFETY: this event is alive, as its context is, and the new one is ours.
+        unsafe {
+            let raw = forward::follower(self.as_raw(), &current)?;
+            Ok(Self::foreign(context, raw, Role::Plain))
+        }
+    }
+
     /// Borrows an event that another library made. It is never recorded or destroyed by this crate.
     ///
     /// Each call on the result goes by the event's latest record. Awaiting it polls, about every millisecond.
@@ -156,18 +170,13 @@ impl Event {
     ///   futures have been dropped.
     /// - Whenever the result is used, its latest record must not be part of a capture.
     ///
-    /// Driver 13.0 can crash if a stream of another context waits for a record on a default or a blocking stream.
-    /// Let a stream of `context` wait instead, and wait for an event of that one.
-    ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a null handle.
+    /// [`Error::InvalidArgument`] for null, and for any other number that cannot be a pointer.
     pub unsafe fn from_raw(context: &Context, raw: CUevent) -> Result<Self> {
         context.check()?;
-        match raw.is_null() {
-            true => Err(invalid!("the event handle is null")),
-            // SAFETY: the caller vouches for the event.
-            false => Ok(unsafe { Self::foreign(context, raw, Role::Borrowed) }),
-        }
+        check_handle("event", raw)?;
+        // SAFETY: the caller vouches for the event.
+        Ok(unsafe { Self::foreign(context, raw, Role::Borrowed) })
     }
 
     /// Returns the context that it belongs to.
@@ -229,12 +238,12 @@ impl Event {
         Ok(())
     }
 
-    /// Waits for both events, and returns the GPU's time from `earlier` to this one: zero if this
-    /// one came first. The resolution is about half a microsecond.
+    /// Waits for both events, and returns the GPU's time from `earlier` to this one. The resolution is about
+    /// half a microsecond.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] unless both come from [`Stream::record_timing_event`] in one context.
-    /// A [borrowed](Self::from_raw) one counts too, and the driver refuses it if it has no time.
+    /// [`Error::InvalidArgument`] unless both come from [`Stream::record_timing_event`] in one context, and
+    /// if this one came first. A [borrowed](Self::from_raw) one counts too, and the driver refuses it if it has no time.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let _current = self.enter()?;
@@ -255,7 +264,16 @@ impl Event {
         // SAFETY: both events are alive, as their context is.
         let millis: f32 =
             unsafe { fetch!(|out| cuEventElapsedTime(out, earlier.as_raw(), self.as_raw())) }?;
-        Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
+        // Two events of one stream can have the same time.
+        let is_swapped = (self.inner.point.as_ref().zip(earlier.inner.point.as_ref())).is_some_and(
+            |(end, start)| Arc::ptr_eq(&end.timeline, &start.timeline) && end.seq < start.seq,
+        );
+        match Duration::try_from_secs_f64(f64::from(millis) / 1e3) {
+            Ok(time) if !is_swapped => Ok(time),
+            _ => Err(invalid!(
+                "this event came before the one that was given as earlier; swap them: end.elapsed_since(&start)"
+            )),
+        }
     }
 
     /// Drops this handle, and returns any failure that a drop would only log.

@@ -3,6 +3,7 @@
 mod captures;
 mod current;
 mod extensions;
+mod marker;
 mod owned;
 mod presence;
 mod registry;

@@ -1,18 +1,17 @@
 //! Every way to obtain a context. Only these consult the registry, so that all handles to one
 //! context share its state.
 
+use super::marker::Marker;
 use super::shared::{Identity, Kind, Shared};
 use super::{Context, Current, Extension, Owned, Presence, WeakContext};
 use crate::driver::scope::{self, report};
 use crate::driver::{self, call, fetch, retry_once};
-use crate::error::invalid;
 use crate::sync::{Mutex, lock};
 use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, Version};
 use std::sync::Arc;
 
 struct Entry {
-    kind: Kind,
     device: Device,
     context: WeakContext,
 }
@@ -26,14 +25,21 @@ fn find(entries: &[Entry], identity: &Identity) -> Option<Context> {
         .find_map(|entry| entry.context.upgrade())
 }
 
-fn listed(which: impl Fn(&&Entry) -> bool) -> Vec<WeakContext> {
-    let entries = lock(&REGISTRY);
-    let chosen = entries.iter().filter(which);
-    chosen.map(|entry| entry.context.clone()).collect()
+/// Returns the handle that we have already to a context that was just read from the driver.
+fn known(identity: &Identity) -> Result<Option<Context>> {
+    let found = find(&lock(&REGISTRY), identity);
+    // Without ids, it may be from before a reset. The check also keeps such a one from being found again.
+    match (found.as_ref().filter(|_| identity.id.is_none())).map(Context::check) {
+        Some(Err(Error::ContextDestroyed)) => Ok(None),
+        Some(Err(error)) if !error.is_fatal() => Err(error),
+        _ => Ok(found),
+    }
 }
 
 fn on_device(device: Device) -> Vec<WeakContext> {
-    listed(|entry| entry.device == device)
+    let entries = lock(&REGISTRY);
+    let chosen = entries.iter().filter(|entry| entry.device == device);
+    chosen.map(|entry| entry.context.clone()).collect()
 }
 
 /// Wraps a hold on a context. The hold is given up if that fails, or if the context is known.
@@ -43,11 +49,19 @@ fn on_device(device: Device) -> Vec<WeakContext> {
 unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context> {
     let build = || {
         // SAFETY: the hold moves into the same struct as the identity.
-        let identity = unsafe { Identity::of(raw) }?;
+        let mut identity = unsafe { Identity::of(raw) }?;
+        if let Some(known) = known(&identity)? {
+            return Ok((known, false));
+        }
         let limits = device.limits()?;
+        let _deferring = scope::Deferring::begin();
         let mut entries = lock(&REGISTRY);
+        // Another thread may have been faster.
         if let Some(known) = find(&entries, &identity) {
             return Ok((known, false));
+        }
+        if kind == Kind::Primary && identity.id.is_none() {
+            identity.marker = Some(Marker::allocate(&identity.enter()?)?);
         }
         let shared = Shared {
             presence: Presence::new(identity.clone()),
@@ -56,13 +70,13 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context
             kind,
             limits,
             extensions: Default::default(),
+            given_away: Mutex::default(),
         };
         let context = Context {
             shared: Arc::new(Owned::new(shared)),
         };
         entries.retain(|entry| !entry.context.has_ended());
         entries.push(Entry {
-            kind,
             device,
             context: context.downgrade(),
         });
@@ -100,7 +114,6 @@ impl Device {
     /// unless you need isolation.
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn primary_context(self) -> Result<Context> {
-        self.notice_reset()?;
         // SAFETY: the driver checks the device.
         let raw = unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw())) }?;
         // SAFETY: the retain is ours.
@@ -111,19 +124,6 @@ impl Device {
         // SAFETY: the driver checks the device, and both pointers are valid for the call.
         unsafe { fetch!(|out| cuDevicePrimaryCtxGetState(self.as_raw(), &mut 0, out)) }
             .map(|active: i32| active != 0)
-    }
-
-    /// Without ids, a reset shows only until a retain starts the context again, so look before ours.
-    fn notice_reset(self) -> Result<()> {
-        if cuda_sys::symbol::cuCtxGetId.is_available() {
-            return Ok(());
-        }
-        // Listed first: one that is made after the question is not what the answer is about.
-        let known = listed(|entry| entry.device == self && entry.kind == Kind::Primary);
-        if !known.is_empty() && !self.has_active_primary()? {
-            known.iter().for_each(|old| old.identity().note_gone());
-        }
-        Ok(())
     }
 
     /// Creates a context of its own on this GPU.
@@ -158,7 +158,7 @@ impl Device {
     ///   only be dropped, and so must its partitions with their streams and graphs.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] before 12.0, where old handles could not be told from new ones.
+    /// [`Error::Unsupported`] before 12.0, where contexts have no ids.
     /// [`Error::Capture`] inside a capture. [`Error::Driver`] while another library has a partition of the GPU.
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     pub unsafe fn reset(self) -> Result<()> {
@@ -213,8 +213,7 @@ impl Context {
         // SAFETY: null names the current context, whose destruction the driver reports as an error.
         let mut identity = unsafe { Identity::of(std::ptr::null_mut()) }?;
         identity.raw.0 = raw;
-        let known = find(&lock(&REGISTRY), &identity);
-        let context = match known {
+        let context = match known(&identity)? {
             Some(known) => Some(known).filter(|known| known.shared.kind != Kind::Borrowed),
             None => classify(identity)?.1,
         };
@@ -228,15 +227,15 @@ impl Context {
     /// keeps alive by itself, it must not be destroyed before the result, its clones and everything
     /// made from them have been dropped. A drop inside a host callback takes effect later, and does not
     /// count.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for null, and for any other number that cannot be a pointer.
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
         driver::init()?;
-        if raw.is_null() {
-            return Err(invalid!("the context handle is null"));
-        }
+        driver::check_handle("context", raw)?;
         // SAFETY: the caller keeps the context alive.
         let identity = unsafe { Identity::of(raw) }?;
-        let known = find(&lock(&REGISTRY), &identity);
-        if let Some(known) = known {
+        if let Some(known) = known(&identity)? {
             return Ok(known);
         }
         match classify(identity)? {

@@ -1,12 +1,13 @@
 //! The state behind all handles to one context, and how it ends.
 
 use super::extensions::Extensions;
-use super::{Current, Presence, Release};
+use super::marker::Marker;
+use super::{Context, Current, Presence, Release};
 use crate::device::Limits;
 use crate::driver::{Handle, call, fetch, retry_once, scope};
-use crate::sync::per_thread;
+use crate::sync::{Mutex, lock, per_thread};
 use crate::{Device, Error, Result};
-use cuda_sys::{CUcontext, CUctx_st, CUresult};
+use cuda_sys::{CUcontext, CUctx_st, CUdeviceptr, CUresult};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -35,6 +36,8 @@ pub(super) struct Identity {
     pub(super) id: Option<u64>,
     /// Stands in for the id on drivers without: we have seen the context gone.
     gone: Arc<AtomicBool>,
+    /// On those drivers, it tells a primary context from its successor, which has the same handle.
+    pub(super) marker: Option<Marker>,
 }
 
 impl Identity {
@@ -51,6 +54,7 @@ impl Identity {
             raw: Handle(raw),
             id,
             gone: Arc::default(),
+            marker: None,
         })
     }
 
@@ -65,9 +69,10 @@ impl Identity {
         (self.raw.0, self.id) == (found.raw.0, found.id) && !self.gone.load(Ordering::Acquire)
     }
 
-    /// Remembers a reset, which without ids could not be told once the context has started again.
-    pub(super) fn note_gone(&self) {
+    /// Remembers the end of a context without an id, so that `matches` does not take a successor for it.
+    fn note_gone(&self) -> Error {
         self.gone.fetch_or(self.id.is_none(), Ordering::Release);
+        Error::ContextDestroyed
     }
 
     /// Asks whether `raw`, which is our handle or null, is still this context.
@@ -92,10 +97,7 @@ impl Identity {
             {
                 Err(error)
             }
-            _ => {
-                self.note_gone();
-                Err(Error::ContextDestroyed)
-            }
+            _ => Err(self.note_gone()),
         }
     }
 
@@ -119,7 +121,11 @@ impl Identity {
         // SAFETY: the context is pushed only once it has been shown to be alive.
         let current = unsafe { Current::ensure(self.raw.0, || self.confirm(self.raw.0)) }?;
         WAS_CURRENT.with(|was| was.set(!current.is_pushed()));
-        self.confirm(std::ptr::null_mut()).map(|()| current)
+        self.confirm(std::ptr::null_mut())?;
+        match self.marker {
+            Some(marker) if !marker.is_allocated(&current)? => Err(self.note_gone()),
+            _ => Ok(current),
+        }
     }
 }
 
@@ -130,6 +136,30 @@ pub(super) struct Shared {
     pub(super) limits: Limits,
     pub(super) extensions: Extensions,
     pub(super) presence: Arc<Presence>,
+    /// Memory that the caller has taken over, and that would end with the context.
+    pub(super) given_away: Mutex<Vec<Marker>>,
+}
+
+impl Context {
+    /// Keeps the context from ending while the caller has not freed the allocation at `address`.
+    pub(crate) fn outlive(&self, address: CUdeviceptr, current: &Current) -> Result<()> {
+        let marker = Marker::at(address, current)?;
+        let mut all = lock(&self.shared.given_away);
+        if all.len() == all.capacity() {
+            all.retain(|marker| marker.is_allocated(current).unwrap_or(true));
+            let room = all.len();
+            all.reserve(room);
+        }
+        all.push(marker);
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn has_given_away(&self, current: &Current) -> bool {
+        let is_left = |marker: &Marker| retry_once(|| marker.is_allocated(current)).unwrap_or(true);
+        lock(&self.given_away).iter().any(is_left)
+    }
 }
 
 impl Release for Shared {
@@ -155,10 +185,14 @@ impl Release for Shared {
         };
         self.presence.end();
         let is_destroyed = matches!(current, Ok(None));
-        // SAFETY: the work has finished, or the context is gone.
-        let emptied =
-            current.and_then(|current| unsafe { self.extensions.release(current.as_ref()) });
-        if is_destroyed && self.kind != Kind::Primary {
+        let is_needed = matches!(&current, Ok(Some(current)) if self.has_given_away(current));
+        // SAFETY: the work has finished, or the context is gone. Nobody enters it any more, so its marker can go.
+        let emptied = current.and_then(|current| unsafe {
+            let released = self.extensions.release(current.as_ref());
+            let marker = self.identity.marker.zip(current.as_ref());
+            released.and(marker.map_or(Ok(()), |(marker, current)| marker.free(current)))
+        });
+        if is_needed || (is_destroyed && self.kind != Kind::Primary) {
             return emptied;
         }
         // SAFETY: this is the last use of our hold on the context.

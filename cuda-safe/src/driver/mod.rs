@@ -3,6 +3,7 @@
 pub(crate) mod capture_mode;
 pub(crate) mod scope;
 
+use crate::error::invalid;
 use crate::{Error, Result};
 use capture_mode::Relaxed;
 use cuda_sys::{CUresult, Unavailable, Version};
@@ -176,6 +177,24 @@ impl<T> Copy for Handle<T> {}
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as for `Send`. Graphs, whose handles are not thread-safe, are only used under a lock.
 unsafe impl<T> Sync for Handle<T> {}
+
+/// Returns whether a pointer can have this value. The first page and the upper half are never a program's.
+#[inline]
+pub(crate) fn is_address(address: u64) -> bool {
+    (4096..=i64::MAX as u64).contains(&address)
+}
+
+/// Refuses a number that the driver would follow as a pointer, and that cannot be one, such as Python's -1.
+pub(crate) fn check_handle<T>(what: &str, raw: *mut T) -> Result<()> {
+    match raw.addr() {
+        0 => Err(invalid!("the {what} handle is null")),
+        address if is_address(address as u64) && address.is_multiple_of(4) => Ok(()),
+        number => Err(invalid!(
+            "{} is no {what} handle, since it cannot be a pointer",
+            number as isize
+        )),
+    }
+}
 
 /// Reads the text that the driver wrote into a buffer.
 pub(crate) fn text(buffer: &[u8]) -> String {

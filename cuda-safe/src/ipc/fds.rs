@@ -5,6 +5,7 @@ use crate::driver::{call, fetch, retry_once};
 use crate::error::invalid;
 use crate::layout::byte_len;
 use crate::memory::Reserved;
+use crate::sync::lock;
 use crate::{Context, DeviceBuffer, GrowableBuffer, Result};
 use bytemuck::Pod;
 use cuda_sys::CUmemAllocationHandleType;
@@ -39,14 +40,16 @@ impl<T: Pod> GrowableBuffer<T> {
     /// Lets other processes open the present elements. The handle is a file descriptor and a size in bytes for
     /// each of the pieces in which the buffer has grown. Send them over a Unix socket, with the length.
     ///
-    /// What has been imported outlives this buffer and this process, and does not grow with the buffer.
+    /// What has been imported outlives this buffer and this process, and does not grow with the buffer. The last
+    /// piece can reach beyond the elements. The call sets that rest to zero, and waits for it.
     ///
     /// # Safety
     /// The importers' use of the pieces must be ordered against ours, as for [`DeviceBuffer::export_ipc`], for as
-    /// long as we use this buffer. Growing it writes the rest of the last piece.
+    /// long as we use this buffer. Growing, shrinking and exporting it write the rest of the last piece.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) on a system that has no such descriptors.
+    /// [`Error::Driver`](crate::Error::Driver) if the process has too few left.
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub unsafe fn export_fds(&self) -> Result<Export<Vec<(OwnedFd, usize)>>> {
         let (_current, reserved) = (self.context().enter()?, self.reserved()?);
@@ -56,13 +59,15 @@ impl<T: Pod> GrowableBuffer<T> {
             ));
         }
         let (base, bytes) = (self.as_raw(), byte_len::<T>(self.len())?);
-        let pieces = reserved
-            .mappings()
-            .into_iter()
-            .filter(|piece| piece.start < bytes);
+        let mut pieces = reserved.mappings();
+        pieces.retain(|piece| piece.start < bytes);
+        let rest = bytes..pieces.last().map_or(0, |last| last.end);
+        self.wipe(rest.clone())?;
+        *lock(&reserved.exported_rest) = rest;
         // SAFETY: each is a mapping of ours.
-        let pieces =
-            pieces.map(|piece| Ok((unsafe { export(base + piece.start as u64) }?, piece.len())));
+        let pieces = pieces
+            .iter()
+            .map(|piece| Ok((unsafe { export(base + piece.start as u64) }?, piece.len())));
         Ok(Export {
             handle: pieces.collect::<Result<_>>()?,
             _hold: Some(reserved.holds.up_to(base + bytes as u64)),

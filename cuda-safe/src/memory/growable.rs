@@ -8,10 +8,11 @@ use crate::driver::scope;
 use crate::error::invalid;
 use crate::layout::byte_len;
 use crate::order::Resource;
+use crate::sync::lock;
 use crate::{Layout, Result, Stream};
 use bytemuck::Pod;
 use std::marker::PhantomData;
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 const GROWS_IN_CAPTURE: &str = "a growable buffer cannot be made or grown on a stream that is being captured; do that before or after the capture";
@@ -48,14 +49,15 @@ impl Stream {
     pub fn zeroed_growable<T: Pod>(&self, len: usize, max_len: usize) -> Result<GrowableBuffer<T>> {
         let (queue, context) = (self.enter()?, self.context());
         queue.refuse_in_capture(GROWS_IN_CAPTURE)?;
-        byte_len::<T>(len)?;
+        let bytes = byte_len::<T>(len)?;
         if len > max_len {
             return Err(invalid!(
                 "a length of {len} is more than the maximum of {max_len}"
             ));
         }
         let most = (max_len.saturating_mul(size_of::<T>())).min(context.limits().memory);
-        let mut buffer = GrowableBuffer::new(Reserved::track(context, most, queue.current())?, 0);
+        let reserve = || Reserved::track(context, most, queue.current());
+        let mut buffer = GrowableBuffer::new(with_room(context, bytes, reserve)?, 0);
         drop(queue);
         buffer.grow(self, len).map(|()| buffer)
     }
@@ -68,6 +70,18 @@ impl<T: Pod> GrowableBuffer<T> {
 
     pub(crate) fn reserved(&self) -> Result<&Reserved> {
         Reserved::of(&self.resource)
+    }
+
+    /// Sets mapped bytes to zero after their last use, and waits for that, since no importer could.
+    pub(crate) fn wipe(&self, bytes: Range<usize>) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let address = self.resource.base + bytes.start as u64;
+        self.context().outside_capture(|stream| {
+            set_to_zero(&stream.enter()?, &self.resource, address, bytes.len())?;
+            stream.synchronize()
+        })
     }
 
     /// Returns the length that its addresses have room for.
@@ -122,7 +136,8 @@ impl<T: Pod> GrowableBuffer<T> {
     /// Makes it `len` elements long, unless it is shorter.
     ///
     /// Memory goes back to the GPU in the pieces in which it was added: one for each `grow`, and for each
-    /// 512 MiB of that. If a whole piece lies beyond `len`, the call waits for the buffer's last use.
+    /// 512 MiB of that. If a whole piece lies beyond `len`, the call waits for the buffer's last use. It also
+    /// waits to set elements to zero that have been added to an exported piece since its export.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle, an export or a
@@ -142,6 +157,8 @@ impl<T: Pod> GrowableBuffer<T> {
                  holds more; drop those first"
             ));
         }
+        let exported = lock(&self.reserved()?.exported_rest).clone();
+        self.wipe(exported.start.max(bytes)..exported.end.min(byte_len::<T>(self.len)?))?;
         if self.reserved()?.has_mapping_after(bytes) {
             self.resource.wait_until_unused()?;
         }

@@ -3,6 +3,7 @@
 use super::DeviceBuffer;
 use super::kinds::{Adopted, Borrowed, Empty, Plain};
 use super::pool::{Pooled, count_as_freed};
+use crate::driver::is_address;
 use crate::error::invalid;
 use crate::layout::byte_len;
 use crate::order::{Owner, Resource};
@@ -24,7 +25,8 @@ impl<T: Pod> DeviceBuffer<T> {
     ///   `DeviceBuffer` for the same bytes counts as other use.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a null or misaligned address.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an address that is null, misaligned, or no
+    /// pointer at all.
     pub unsafe fn from_raw(context: &Context, address: CUdeviceptr, len: usize) -> Result<Self> {
         context.check()?;
         let bytes = Self::check_raw(address, len)?;
@@ -67,7 +69,8 @@ impl<T: Pod> DeviceBuffer<T> {
     /// Waits for the buffer's last use, and gives its memory away. The caller frees it with `cuMemFree`, or
     /// from a pool also with `cuMemFreeAsync`. An empty buffer gives 0. A borrowed one stays its lender's to free.
     ///
-    /// The result does not keep the [`context`](Self::context) alive, and plain memory ends with that.
+    /// The address stays valid until it is freed, or the device is reset. Plain memory would end with its
+    /// [`context`](Self::context), so a context whose last handle is dropped before that free stays for good.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, an export or a loan holds it,
@@ -81,7 +84,7 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     fn prepare_to_leave(&self) -> Result<()> {
-        let (memory, _current) = (&self.resource, self.context().enter()?);
+        let (memory, current) = (&self.resource, self.context().enter()?);
         let is_own = memory.kind::<Plain>().is_some() || memory.kind::<Pooled>().is_some();
         if !is_own && memory.kind::<Borrowed>().is_none() && memory.kind::<Empty>().is_none() {
             return Err(invalid!(
@@ -91,6 +94,9 @@ impl<T: Pod> DeviceBuffer<T> {
         }
         memory.check_sole()?;
         memory.wait_until_unused()?;
+        if memory.kind::<Plain>().is_some() {
+            self.context().outlive(memory.base, &current)?;
+        }
         if memory.kind::<Pooled>().is_some() {
             count_as_freed(self.context(), memory.bytes);
         }
@@ -101,7 +107,7 @@ impl<T: Pod> DeviceBuffer<T> {
     #[inline]
     pub(crate) fn check_raw(address: CUdeviceptr, len: usize) -> Result<usize> {
         let bytes = byte_len::<T>(len)?;
-        let fits = address.checked_add(bytes as u64).is_some() && (address != 0 || len == 0);
+        let fits = address.checked_add(bytes as u64).is_some() && (is_address(address) || len == 0);
         if !fits || !address.is_multiple_of(align_of::<T>() as u64) {
             let align = align_of::<T>();
             return Err(invalid!(

@@ -1,4 +1,4 @@
-//! Letting another context wait for a stream that is not one of our own.
+//! Letting another context wait for a stream that is not one of our own, or not known.
 //!
 //! Driver 13.0 can crash in a wait for an event of another context, if that was recorded after a kernel on a
 //! per-thread stream. The legacy stream and blocking ones synchronize with those, and are under suspicion too.
@@ -44,7 +44,7 @@ pub(super) unsafe fn wait(
 ///
 /// # Safety
 /// `event` must be a live event of the current context.
-unsafe fn follower(event: CUevent, _current: &Current) -> Result<CUevent> {
+pub(crate) unsafe fn follower(event: CUevent, _current: &Current) -> Result<CUevent> {
     let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
     // SAFETY: a context is current.
     let follower = unsafe { fetch!(|out| cuEventCreate(out, flags)) }?;

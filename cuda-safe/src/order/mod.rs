@@ -4,7 +4,7 @@ mod accesses;
 mod awaited;
 mod claims;
 mod event_ring;
-mod forward;
+pub(crate) mod forward;
 mod free;
 mod holds;
 mod host;

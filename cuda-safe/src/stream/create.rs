@@ -2,7 +2,7 @@
 
 use super::handles::Handles;
 use super::{Inner, Part, Role, Stream};
-use crate::driver::{call, fetch, scope};
+use crate::driver::{call, check_handle, fetch, scope};
 use crate::error::invalid;
 use crate::order::{Recording, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
@@ -97,7 +97,8 @@ impl Stream {
     /// it has one, must also outlive the graphs that were captured on it.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it belongs to another context.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it belongs to another context, and for a
+    /// number that cannot be a pointer. One such is -1, by which DLPack's Python protocol means no stream.
     pub unsafe fn from_raw(context: &Context, raw: CUstream) -> Result<Self> {
         let _current = context.enter()?;
         let mut partition = None;
@@ -106,6 +107,7 @@ impl Stream {
         } else if raw == CU_STREAM_PER_THREAD {
             StreamKind::PerThread
         } else {
+            check_handle("stream", raw)?;
             // SAFETY: the caller vouches for the handle.
             let owner: CUcontext = unsafe { fetch!(|out| cuStreamGetCtx(raw, out)) }?;
             if owner != context.as_raw() {

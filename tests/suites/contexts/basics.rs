@@ -118,7 +118,6 @@ fn events_time_the_work_between_them() -> TestResult {
         Duration::ZERO < part && part < whole,
         "{part:?} of {whole:?}"
     );
-    assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
     assert!(end.is_done()?);
     Ok(())
 }

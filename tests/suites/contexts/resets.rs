@@ -38,6 +38,7 @@ tests![
         .sim_only()
         .env("CUDA_SIM_HIDE", "cuCtxGetId"),
     a_reset_is_refused_in_a_capture.sim_only(),
+    a_reset_is_noticed_after_the_other_library_has_started_again.isolated(),
 ];
 
 /// Resets the first GPU. Each caller is alone in its process, on one thread, and has left no work of
@@ -166,7 +167,6 @@ fn a_batch_from_a_stale_buffer_to_its_successor_is_stale() -> TestResult {
 }
 
 fn a_reset_by_another_library_is_noticed() -> TestResult {
-    skip_without_reset()?;
     let (device, old_site) = (Device::get(0)?, primary_site(0)?);
     let old = one_of_each(&old_site, 1)?;
     // SAFETY: nothing else runs in this process.
@@ -371,4 +371,40 @@ fn another_librarys_reset_is_noticed_on_every_release() -> TestResult {
     assert_stale("the old stream", old.stream.zeroed::<u8>(1));
     drop(old);
     transposes(&new)
+}
+
+/// Before 12.0 the new context has the old one's handle, and no id.
+fn a_reset_is_noticed_after_the_other_library_has_started_again() -> TestResult {
+    type Notice = fn(&Context, &Foreign) -> Result<Context>;
+    let first_calls: [Notice; 4] = [
+        |old, _| {
+            assert!(!old.is_alive());
+            old.device().primary_context()
+        },
+        |old, _| old.device().primary_context(),
+        |_, theirs| Ok(theirs.within(Context::current)?.expect("it is current")),
+        // SAFETY: they hold the context.
+        |_, theirs| unsafe { Context::from_raw(theirs.raw) },
+    ];
+    // No mipmap can be made once such a reset has taken one.
+    let kinds = || EVERY_KIND.iter().filter(|kind| kind.name() != "mipmap");
+    let populate = |site: &Gpu, stamp| -> Result<Vec<_>> {
+        kinds().map(|kind| kind.make(site, stamp)).collect()
+    };
+    for first_call in first_calls {
+        let (device, old_site) = (Device::get(0)?, primary_site(0)?);
+        let old = populate(&old_site, 1)?;
+        old_site.context.synchronize()?;
+        // SAFETY: nothing else runs in this process.
+        unsafe { raw!(cuDevicePrimaryCtxReset_v2(device.as_raw())) };
+        let theirs = Foreign::retain(device);
+        // SAFETY: a context is current. These take the first addresses, and end with it.
+        theirs.within(|| (0..4).for_each(|_| unsafe { raw!(cuMemAlloc_v2(&mut 0, 1)) }));
+        let site = site(first_call(&old_site.context, &theirs)?)?;
+        assert!(site.context.is_alive() && site.context != old_site.context);
+        let new = populate(&site, 2)?;
+        bury(old, [&old_site, &site], false)?;
+        new.iter().try_for_each(|handle| handle.check(&site))?;
+    }
+    Ok(())
 }

@@ -24,6 +24,7 @@ tests![
     every_copy_works_between_contexts_of_one_gpu,
     contexts_of_one_gpu_cannot_be_peers,
     foreign_event_can_be_awaited_and_not_recorded,
+    a_buffer_id_ends_with_a_reset_and_is_never_reused.isolated(),
 ];
 
 /// Retains the primary context and makes it current.
@@ -280,4 +281,27 @@ fn foreign_event_can_be_awaited_and_not_recorded() -> TestResult {
     call!(cuEventRecord(event, on_b) => CUDA_ERROR_INVALID_HANDLE);
     assert_eq!(read(address, 1, on_b)?, [9]);
     Ok(())
+}
+
+fn a_buffer_id_ends_with_a_reset_and_is_never_reused() -> TestResult {
+    let id_at = |address| -> TestResult<u64> {
+        let (mut attribute, mut id) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, 0u64);
+        let mut place = (&raw mut id).cast();
+        call!(cuPointerGetAttributes(
+            1,
+            &mut attribute,
+            &mut place,
+            address
+        ));
+        Ok(id)
+    };
+    primary()?;
+    let old = alloc(1)?;
+    let old_id = id_at(old)?;
+    reset()?;
+    assert_ne!(id_at(old)?, old_id);
+    let new = alloc(1)?;
+    assert!(new == old || !cuda_safe_tests::is_simulated());
+    assert_ne!(id_at(new)?, old_id);
+    release()
 }

@@ -3,7 +3,7 @@
 use super::SLOW;
 use crate::common::{Gate, Gpu, assert_refused, block_on, poll_once};
 use cuda_safe::{DeviceBuffer, IpcEvent, IpcHandle, LaunchConfig};
-use cuda_safe_tests::{TestResult, child, tests};
+use cuda_safe_tests::{TestResult, child, skip, tests};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,6 +19,9 @@ tests![
     an_export_keeps_its_memory,
     bad_handles_are_refused,
     bad_pieces_are_refused,
+    an_export_has_zeros_behind_its_elements,
+    too_few_descriptors_are_named.isolated(),
+    network_cards_reach_growable_memory_where_the_gpu_allows,
 ];
 
 const LEN: usize = 1000;
@@ -289,5 +292,84 @@ fn bad_pieces_are_refused() -> TestResult {
             &[why],
         );
     }
+    Ok(())
+}
+
+fn an_export_has_zeros_behind_its_elements() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let (stream, context) = (&gpu.stream, &gpu.context);
+    let check = |pieces: &[(OwnedFd, usize)]| -> TestResult {
+        stream.synchronize()?;
+        // SAFETY: all work on the pieces has finished, and the download waits.
+        let imported = unsafe { DeviceBuffer::<u32>::import_fds(context, pieces, PAGE) }?;
+        let all = stream.download(&imported)?;
+        assert!(
+            all[..2] == [7; 2] && all[2..].iter().all(|&rest| rest == 0),
+            "{:?}",
+            &all[..8]
+        );
+        Ok(())
+    };
+    let mut buffer = stream.zeroed_growable::<u32>(4, PAGE)?;
+    gpu.spin(stream, SLOW)?;
+    stream.fill(&mut buffer, 7)?;
+    buffer.shrink(2)?;
+    // SAFETY: as above.
+    let export = unsafe { buffer.export_fds() }?;
+    check(export.handle())?;
+
+    buffer.grow(stream, 6)?;
+    stream.fill(&mut buffer, 7)?;
+    buffer.shrink(2)?;
+    check(export.handle())
+}
+
+fn too_few_descriptors_are_named() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let mut buffer = stream.zeroed_growable::<u32>(PAGE, 2 * PAGE)?;
+    buffer.grow(&stream, 2 * PAGE)?;
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointers are valid for the calls, this process is the test's own, and nothing is imported.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0);
+        let low = libc::rlimit {
+            rlim_cur: limit.rlim_cur.min(256),
+            ..limit
+        };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &low), 0);
+        let mut all = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+        all.pop();
+        assert_refused(
+            buffer.export_fds(),
+            &["too few file descriptors", "ulimit -n"],
+        );
+        drop(all);
+        assert_eq!(buffer.export_fds()?.handle().len(), 2);
+    }
+    Ok(())
+}
+
+fn network_cards_reach_growable_memory_where_the_gpu_allows() -> TestResult {
+    use cuda_sys::{CUdevice_attribute as A, CUpointer_attribute};
+    let stream = Gpu::primary()?.stream;
+    let (buffer, device) = (
+        stream.zeroed_growable::<u32>(1, PAGE)?,
+        stream.context().device(),
+    );
+    if device.attribute(A::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)? == 0
+        || device.attribute(A::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)? == 0
+    {
+        skip!("this GPU has no RDMA for virtual memory");
+    }
+    let (_current, mut is_capable) = (stream.context().make_current()?, 0u32);
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE;
+    // SAFETY: the attribute has at most four bytes.
+    super::succeeds(unsafe {
+        cuda_sys::cuPointerGetAttribute((&raw mut is_capable).cast(), attribute, buffer.as_raw())
+    });
+    assert_eq!(is_capable, 1);
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use super::{SLOW, handed_back, succeeds};
 use crate::common::{Gate, Gpu, assert_refused, block_on, poll_once};
-use cuda_safe::{DeviceBuffer, Event};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe::{Context, Device, DeviceBuffer, Event, Stream};
+use cuda_safe_tests::{TestResult, sim, tests};
 use std::pin::pin;
 use std::ptr::null_mut;
 
@@ -12,6 +12,17 @@ tests![
     memory_that_cannot_leave_is_handed_back,
     a_borrowed_event_orders_and_times_another_librarys_work,
     awaiting_a_borrowed_event_goes_by_its_latest_record.isolated(),
+    an_address_outlives_the_last_handle_to_its_context
+        .isolated()
+        .may_leak(),
+    an_upload_without_pools_outlives_its_context
+        .sim_only()
+        .env("CUDA_SIM_POOLS", "0")
+        .may_leak(),
+    a_context_ends_once_what_it_gave_away_is_freed.sim_only(),
+    a_number_that_is_no_pointer_is_no_handle,
+    another_context_waits_for_an_event_of_unknown_origin,
+    swapped_events_are_told_to_swap,
 ];
 
 fn an_address_is_the_callers_after_the_last_use() -> TestResult {
@@ -20,19 +31,9 @@ fn an_address_is_the_callers_after_the_last_use() -> TestResult {
     for mut buffer in [stream.zeroed::<u32>(4)?, stream.zeroed_plain(4)?] {
         gpu.spin(&other, SLOW)?;
         other.fill(&mut buffer, 7)?;
-        let (address, mut found) = (buffer.into_raw()?, [0u32; 4]);
+        let address = buffer.into_raw()?;
         let _would_take_its_place = stream.zeroed::<u32>(4)?;
-        let _current = gpu.context.make_current()?;
-        // SAFETY: the memory is ours, and has 16 bytes.
-        unsafe {
-            succeeds(cuda_sys::cuMemcpyDtoH_v2(
-                found.as_mut_ptr().cast(),
-                address,
-                16,
-            ));
-            succeeds(cuda_sys::cuMemFree_v2(address));
-        }
-        assert_eq!(found, [7; 4]);
+        assert_eq!(take(&gpu.context, address)?, [7; 4]);
     }
     assert_eq!(stream.zeroed::<u32>(0)?.into_raw()?, 0);
     Ok(())
@@ -113,5 +114,109 @@ fn awaiting_a_borrowed_event_goes_by_its_latest_record() -> TestResult {
     });
     block_on(future)?;
     assert!(lender.is_done()?);
+    Ok(())
+}
+
+/// Reads and frees four elements, as another library would.
+fn take(context: &Context, address: u64) -> TestResult<[u32; 4]> {
+    let (_current, mut found) = (context.make_current()?, [0u32; 4]);
+    // SAFETY: the memory is ours, and has 16 bytes.
+    unsafe {
+        succeeds(cuda_sys::cuMemcpyDtoH_v2(
+            found.as_mut_ptr().cast(),
+            address,
+            16,
+        ));
+        succeeds(cuda_sys::cuMemFree_v2(address));
+    }
+    Ok(found)
+}
+
+fn check_outliving(allocate: fn(&Stream) -> cuda_safe::Result<DeviceBuffer<u32>>) -> TestResult {
+    let device = Device::get(0)?;
+    for obtain in [Device::primary_context, Device::create_context] {
+        let stream = obtain(device)?.new_stream()?;
+        let mut buffer = allocate(&stream)?;
+        stream.fill(&mut buffer, 7)?;
+        let address = buffer.into_raw()?;
+        drop(stream);
+        assert_eq!(take(&device.primary_context()?, address)?, [7; 4]);
+    }
+    Ok(())
+}
+
+fn an_address_outlives_the_last_handle_to_its_context() -> TestResult {
+    check_outliving(|stream| stream.zeroed(4))?;
+    check_outliving(|stream| stream.zeroed_plain(4))
+}
+
+fn an_upload_without_pools_outlives_its_context() -> TestResult {
+    check_outliving(|stream| stream.upload(&[0; 4]))
+}
+
+fn a_context_ends_once_what_it_gave_away_is_freed() -> TestResult {
+    let stream = Device::get(0)?.create_context()?.new_stream()?;
+    for _ in 0..10 {
+        take(stream.context(), stream.zeroed_plain::<u32>(4)?.into_raw()?)?;
+    }
+    drop(stream);
+    assert_eq!(sim().count("cuCtxDestroy_v2"), 1);
+    Ok(())
+}
+
+fn a_number_that_is_no_pointer_is_no_handle() -> TestResult {
+    let context = Gpu::primary()?.context;
+    for number in [-1isize, -8, 3, 8, u32::MAX as isize] {
+        let why = &[&number.to_string(), "cannot be a pointer"];
+        // SAFETY: each is refused.
+        unsafe {
+            assert_refused(Stream::from_raw(&context, number as _), why);
+            assert_refused(Event::from_raw(&context, number as _), why);
+            assert_refused(Context::from_raw(number as _), why);
+            let buffer = DeviceBuffer::<u32>::from_raw(&context, number as _, 1);
+            assert_refused(buffer, &["cannot be the address"]);
+        }
+    }
+    Ok(())
+}
+
+/// A direct wait can crash driver 13.0, which the simulator reports.
+fn another_context_waits_for_an_event_of_unknown_origin() -> TestResult {
+    let (gpu, waiter) = (Gpu::primary()?, Gpu::second()?.stream);
+    let (theirs, shared) = (
+        gpu.context.per_thread_stream()?,
+        gpu.context.new_ipc_event()?,
+    );
+    // SAFETY: the events order the fills and the downloads.
+    let mut buffer = unsafe { theirs.zeroed::<u32>(4)?.without_ordering() };
+    for value in [1, 2] {
+        gpu.spin(&theirs, SLOW)?;
+        theirs.fill(&mut buffer, value)?;
+        let lender = theirs.record_event()?;
+        match value {
+            // SAFETY: the lender is dropped last.
+            1 => waiter.wait(&unsafe { Event::from_raw(&gpu.context, lender.as_raw()) }?),
+            _ => shared.record(&theirs).and_then(|()| waiter.wait(&shared)),
+        }?;
+        assert_eq!(waiter.download(&buffer)?, [value; 4]);
+    }
+    Ok(())
+}
+
+fn swapped_events_are_told_to_swap() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let (stream, other) = (&gpu.stream, gpu.context.new_stream()?);
+    let (start, next) = (stream.record_timing_event()?, stream.record_timing_event()?);
+    gpu.spin(stream, SLOW)?;
+    other.wait(&stream.record_event()?)?;
+    for end in [
+        next,
+        stream.record_timing_event()?,
+        other.record_timing_event()?,
+    ] {
+        assert_refused(start.elapsed_since(&end), &["swap them"]);
+        end.elapsed_since(&start)?;
+    }
+    assert!(start.elapsed_since(&start)?.is_zero());
     Ok(())
 }

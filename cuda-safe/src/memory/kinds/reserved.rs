@@ -11,6 +11,7 @@ use cuda_sys::{
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
     CUmemGenericAllocationHandle,
 };
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The driver unmaps only whole mappings, and takes about as long for a large one as for a small one.
@@ -20,18 +21,28 @@ pub(crate) struct Reserved {
     pub(crate) granularity: usize,
     /// The kind of handle by which its memory can be exported, if any.
     pub(crate) exports: CUmemAllocationHandleType,
+    /// Whether network cards can reach its memory, as they can plain memory.
+    has_rdma: bool,
+    /// What lay behind the elements in the pieces of the last export. Importers can map it too.
+    pub(crate) exported_rest: Mutex<Range<usize>>,
     /// The offset at which each mapping ends. Each begins where the last one ended.
     ends: Mutex<Vec<usize>>,
     pub(crate) holds: Holds,
 }
 
-fn properties(device: Device, exports: CUmemAllocationHandleType) -> CUmemAllocationProp {
-    CUmemAllocationProp {
+fn properties(
+    device: Device,
+    exports: CUmemAllocationHandleType,
+    has_rdma: bool,
+) -> CUmemAllocationProp {
+    let mut properties = CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         requestedHandleTypes: exports,
         location: location(device),
         ..Default::default()
-    }
+    };
+    properties.allocFlags.gpuDirectRDMACapable = has_rdma.into();
+    properties
 }
 
 /// Maps `memory`, and gives its handle up.
@@ -81,14 +92,17 @@ impl Reserved {
         bytes: usize,
         _current: &Current,
     ) -> Result<(Self, u64, usize)> {
-        let has_fds =
-            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
-        let exports = match context.device().attribute(has_fds)? {
-            0 => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            _ => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        use CUdevice_attribute as A;
+        let has = |attribute| (context.device().attribute(attribute)).map(|value| value != 0);
+        let exports = match has(A::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)?
+        {
+            false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
         };
+        let has_rdma = has(A::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)?
+            && has(A::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?;
         let (properties, least) = (
-            properties(context.device(), exports),
+            properties(context.device(), exports, has_rdma),
             CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM,
         );
         // SAFETY: the properties are valid for the call.
@@ -100,6 +114,8 @@ impl Reserved {
         let this = Self {
             granularity: granularity.max(1),
             exports,
+            has_rdma,
+            exported_rest: Mutex::default(),
             ends: Mutex::default(),
             holds: Holds::default(),
         };
@@ -119,7 +135,7 @@ impl Reserved {
     pub(in crate::memory) fn map_up_to(&self, resource: &Tracked, bytes: usize) -> Result<()> {
         let (before, wanted) = (self.mapped(), bytes.next_multiple_of(self.granularity));
         let step = LARGEST_MAPPING.next_multiple_of(self.granularity);
-        let properties = properties(resource.context.device(), self.exports);
+        let properties = properties(resource.context.device(), self.exports, self.has_rdma);
         let add = |start| {
             let bytes = step.min(wanted - start);
             // SAFETY: the properties are valid for the call.
@@ -162,7 +178,7 @@ impl Reserved {
     }
 
     /// Returns the offsets of each mapping.
-    pub(crate) fn mappings(&self) -> Vec<std::ops::Range<usize>> {
+    pub(crate) fn mappings(&self) -> Vec<Range<usize>> {
         let mut start = 0;
         (lock(&self.ends).iter())
             .map(|&end| std::mem::replace(&mut start, end)..end)

@@ -173,6 +173,8 @@ pub(super) fn cuDeviceGetAttribute(
             | "VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED"
             | "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"
             | "IPC_EVENT_SUPPORTED"
+            | "GPU_DIRECT_RDMA_SUPPORTED"
+            | "GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED"
             | "STREAM_PRIORITIES_SUPPORTED"
             | "COOPERATIVE_LAUNCH" => 1,
             name if name.starts_with("MAXIMUM_") => array_limit(name),

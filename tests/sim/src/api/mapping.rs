@@ -7,7 +7,7 @@ use super::pool::device_at;
 use super::prelude::*;
 use crate::model::mapping::{GRANULARITY, Physical};
 use crate::model::memory::OUT_OF_MEMORY;
-use crate::model::shared::SharedFile;
+use crate::model::shared::{NO_DESCRIPTOR, SharedFile};
 
 const BY_FD: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -55,6 +55,7 @@ pub(super) fn cuMemCreate(
     valid(properties.type_ == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     let physical = Physical {
         is_exportable: properties.requestedHandleTypes == BY_FD,
+        has_rdma: properties.allocFlags.gpuDirectRDMACapable != 0,
         device,
         size,
         file: OnceLock::new(),
@@ -96,7 +97,7 @@ pub(super) fn cuMemExportToShareableHandle(
         shared
             .file
             .try_clone()
-            .map_err(|_| OUT_OF_MEMORY)?
+            .map_err(|_| NO_DESCRIPTOR)?
             .into_raw_fd(),
     )
 }
@@ -115,6 +116,7 @@ pub(super) fn cuMemImportFromShareableHandle(
         device,
         size: file.pages.size,
         is_exportable: false,
+        has_rdma: false,
         file: file.into(),
     };
     handle.set(add(call, physical)?)

@@ -99,6 +99,14 @@ fn describe(
         A::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => (of(&|block| block.base), 8),
         A::CU_POINTER_ATTRIBUTE_RANGE_SIZE => (of(&|block| block.called.size), 8),
         A::CU_POINTER_ATTRIBUTE_MAPPED => (of(&|_| 1), 4),
+        A::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE => {
+            match block.map(|block| &block.kind) {
+                Some(Kind::Reserved(all)) => {
+                    (all.memory_at(address).map_or(0, |it| it.has_rdma.into()), 4)
+                }
+                kind => (matches!(kind, Some(Kind::Plain)).into(), 4),
+            }
+        }
         A::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => match block.map(|block| &block.kind) {
             Some(&Kind::Pool(pool)) => (pool, 8),
             _ => (0, 8),

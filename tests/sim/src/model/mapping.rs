@@ -21,6 +21,7 @@ pub(crate) struct Physical {
     pub device: usize,
     pub size: u64,
     pub is_exportable: bool,
+    pub has_rdma: bool,
     /// Its bytes, once they have more than one address.
     pub file: OnceLock<Arc<SharedFile>>,
 }
@@ -34,6 +35,14 @@ pub(crate) struct Reservation {
 struct Mapping {
     addresses: Range<u64>,
     memory: Arc<Physical>,
+}
+
+impl Reservation {
+    /// Returns the memory that is mapped at `address`.
+    pub fn memory_at(&self, address: u64) -> Option<&Arc<Physical>> {
+        let mut mappings = self.mappings.iter();
+        Some(&mappings.find(|it| it.addresses.contains(&address))?.memory)
+    }
 }
 
 impl State {
@@ -132,9 +141,8 @@ impl State {
 
     /// Returns a new handle to the memory that is mapped at `address`.
     pub fn retain_mapped(&mut self, address: u64) -> Outcome<Handle> {
-        let mut mappings = self.reservation(address)?.mappings.iter();
-        let mapping = mappings.find(|it| it.addresses.contains(&address));
-        let memory = mapping.ok_or(INVALID_VALUE)?.memory.clone();
+        let memory = self.reservation(address)?.memory_at(address);
+        let memory = memory.ok_or(INVALID_VALUE)?.clone();
         Ok(self.physical.insert(0, memory))
     }
 

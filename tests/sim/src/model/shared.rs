@@ -15,6 +15,8 @@ use crate::sys::CUresult;
 /// What an IPC handle holds: a mark, a process, a descriptor there, its file's number, and a size.
 pub(crate) type Name = [u64; 8];
 
+pub(crate) const NO_DESCRIPTOR: CUresult = CUresult::CUDA_ERROR_OPERATING_SYSTEM;
+
 const MARK: u64 = u64::from_le_bytes(*b"cuda-sim");
 
 pub(crate) struct SharedFile {
@@ -26,7 +28,7 @@ impl SharedFile {
     pub fn create(size: u64) -> Outcome<Arc<Self>> {
         // SAFETY: the name ends in a NUL.
         let fd = unsafe { libc::memfd_create(c"cuda-sim".as_ptr(), libc::MFD_CLOEXEC) };
-        ensure(fd >= 0, OUT_OF_MEMORY)?;
+        ensure(fd >= 0, NO_DESCRIPTOR)?;
         // SAFETY: the descriptor is new.
         let file = unsafe { File::from_raw_fd(fd) };
         file.set_len(size).map_err(|_| OUT_OF_MEMORY)?;
