@@ -1,8 +1,10 @@
 //! The one error type.
 
+use cuda_safe_compile as compile;
 use cuda_sys::{CUresult, LoadError, Unavailable, Version};
-use std::borrow::Cow;
 use std::fmt;
+
+pub(crate) use compile::message::brief;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -240,11 +242,16 @@ fn explanation(call: &str, code: CUresult) -> &'static str {
     }
 }
 
-/// Returns the start of a text of the caller's, for a message.
-pub(crate) fn brief(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(200) {
-        Some((end, _)) => format!("{}... ({} bytes)", &text[..end], text.len()).into(),
-        None => text.into(),
+impl From<compile::Error> for Error {
+    fn from(error: compile::Error) -> Self {
+        match error {
+            compile::Error::NoCompiler(tried) => Self::NoCompiler(tried),
+            compile::Error::InvalidArgument(reason) => Self::InvalidArgument(reason),
+            compile::Error::Compile { reason, log, .. } => Self::Compile { reason, log },
+            compile::Error::Io { what, cause, .. } => Self::Io { what, cause },
+            compile::Error::OutOfMemory(bytes) => Self::no_host_memory(bytes),
+            other => Self::other(other),
+        }
     }
 }
 

@@ -88,6 +88,9 @@ pub use dlpark;
 
 pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
 pub use copy::{CopyBatch, CopyOptions, Engine, Location, SendBatch, SourceOrder};
+#[cfg(feature = "nvrtc")]
+#[doc(inline)]
+pub use cuda_safe_compile::{CompileOptions, Compiled};
 pub use device::Device;
 pub use driver::driver_version;
 pub use error::{Error, Result};
@@ -95,8 +98,6 @@ pub use event::Event;
 pub use future::Completion;
 pub use graph::{Capture, CaptureStreams, Graph, GraphPool};
 pub use ipc::{Export, IpcEvent, IpcHandle};
-#[cfg(feature = "nvrtc")]
-pub use kernel::{CompileOptions, Compiled};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
 pub use layout::{DynLayout, Layout, Ranges};
 #[cfg(feature = "dlpack")]

@@ -66,7 +66,8 @@ fn leads_somewhere(page: &Path, target: &str) -> bool {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let others = [".", "docs", "cuda-sys", "tests/sim"].map(|folder| files(folder, "md"));
+    let others = [".", "docs", "cuda-sys", "cuda-safe/compile", "tests/sim"]
+        .map(|folder| files(folder, "md"));
     let mut broken = Vec::new();
     for page in [guide_pages(), others.concat()].concat() {
         let text = read(&page);

@@ -43,7 +43,7 @@ impl Module {
             name: name.into(),
             parameters: None,
             max_threads: 0,
-            required_block: self.required_blocks.get(self.names.symbol(name)).copied(),
+            required_block: self.symbols.required_block(name),
             best_block: OnceLock::new(),
             cluster: OnceLock::new(),
             max_shared: OnceLock::new(),

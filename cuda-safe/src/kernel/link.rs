@@ -1,12 +1,12 @@
 //! Linking units of relocatable code into one module.
 
+use super::Module;
 use super::module::aligned_copy;
-use super::names::{Instance, Names};
-use super::{Module, image, required_block};
 use crate::driver::scope::{self, report};
 use crate::driver::{self, call, fetch};
 use crate::error::invalid;
 use crate::{Context, Error, Result};
+use cuda_safe_compile::code::{Ptx, Symbols};
 use cuda_sys::{CUjit_option, CUjitInputType, CUlinkState, CUresult};
 use std::ffi::c_void;
 use std::ptr;
@@ -62,41 +62,23 @@ impl Context {
     /// defined twice or never. [`Error::InvalidArgument`] if there is no unit, or one is not text.
     #[doc(alias("cuLinkCreate", "cuLinkAddData", "cuLinkComplete"))]
     pub fn link_ptx(&self, units: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Module> {
-        self.link_texts(units, Vec::new())
+        let units = units
+            .into_iter()
+            .enumerate()
+            .map(|(index, unit)| Ptx::new(unit).map_err(|error| in_unit(index, error.into())));
+        // SAFETY: there is no cubin.
+        unsafe { self.link(&units.collect::<Result<Vec<_>>>()?, &[]) }
     }
 
-    pub(super) fn link_texts(
-        &self,
-        units: impl IntoIterator<Item: AsRef<[u8]>>,
-        instances: Vec<Instance>,
-    ) -> Result<Module> {
-        let texts = units.into_iter().enumerate().map(|(index, unit)| {
-            image::ptx_text(unit.as_ref()).map_err(|error| match error {
-                Error::InvalidArgument(reason) => {
-                    invalid!("unit {index}, counting from 0: {reason}")
-                }
-                other => other,
-            })
-        });
-        let texts = texts.collect::<Result<Vec<_>>>()?;
-        let units = Vec::from_iter(texts.iter().map(|text| Unit {
-            ptx: text,
-            cubin: None,
-        }));
-        // SAFETY: each text ends in a NUL.
-        unsafe { self.link(&units, instances) }
-    }
-
+    /// `cubins` is empty, or has the cubin to link in place of each unit.
+    ///
     /// # Safety
-    /// Each unit must have a well-formed cubin, or none and PTX that ends in a NUL.
-    pub(super) unsafe fn link(
-        &self,
-        units: &[Unit<'_>],
-        instances: Vec<Instance>,
-    ) -> Result<Module> {
+    /// Each cubin must be well-formed.
+    pub(super) unsafe fn link(&self, units: &[Ptx], cubins: &[&[u8]]) -> Result<Module> {
         if units.is_empty() {
             return Err(invalid!("there is no unit to link"));
         }
+        let symbols = Symbols::of_ptx(units)?;
         let _current = self.enter()?;
         scope::check_may_block()?;
         let mut log = vec![0u8; LOG_BYTES];
@@ -113,42 +95,34 @@ impl Context {
             fetch!(|out| cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), out))
         }?);
         let added = units.iter().enumerate().try_for_each(|(index, unit)| {
-            let (kind, code) = match unit.cubin {
-                Some(cubin) => (CUjitInputType::CU_JIT_INPUT_CUBIN, cubin),
-                None => (CUjitInputType::CU_JIT_INPUT_PTX, unit.ptx.as_bytes()),
+            let (kind, code) = match cubins.get(index) {
+                Some(&cubin) => (CUjitInputType::CU_JIT_INPUT_CUBIN, cubin),
+                None => (CUjitInputType::CU_JIT_INPUT_PTX, unit.as_bytes_with_nul()),
             };
-            // SAFETY: the caller vouches for the code.
+            // SAFETY: the caller vouches for a cubin, and the PTX ends in a NUL.
             unsafe { linker.add(kind, code, index) }.map_err(|error| (Some(index), error))
         });
         let (failed, error) =
             match added.and_then(|()| linker.complete().map_err(|error| (None, error))) {
-                Ok(image) => {
-                    let texts = units.iter().map(|unit| unit.ptx);
-                    let blocks = texts.clone().flat_map(required_block::in_ptx).collect();
-                    // SAFETY: the driver wrote the image, and the linker keeps it until after the call.
-                    return unsafe { self.load(image, None, blocks, Names::new(texts, instances)) };
-                }
+                // SAFETY: the driver wrote the image, and the linker keeps it until after the call.
+                Ok(image) => return unsafe { self.load(image, units, symbols) },
                 Err(failure) => failure,
             };
         drop(linker);
         let log = driver::text(&log);
         Err(match failed {
-            Some(index) => match self.explain(error, log, image::ptx_version(units[index].ptx)) {
-                Error::Compile { reason, log } => Error::Compile {
-                    reason: format!("unit {index}, counting from 0: {reason}"),
-                    log,
-                },
-                other => other,
-            },
+            Some(index) => in_unit(index, self.explain(error, log, Some(&units[index]))),
             None => unlinked(error, log),
         })
     }
 }
 
-/// A unit's PTX, and the cubin to link in its place.
-pub(super) struct Unit<'a> {
-    pub(super) ptx: &'a str,
-    pub(super) cubin: Option<&'a [u8]>,
+/// Adds which unit an error is about.
+fn in_unit(index: usize, mut error: Error) -> Error {
+    if let Error::InvalidArgument(reason) | Error::Compile { reason, .. } = &mut error {
+        *reason = format!("unit {index}, counting from 0: {reason}");
+    }
+    error
 }
 
 /// The driver has no code of its own for a name that is not defined, so the log tells.

@@ -1,8 +1,6 @@
 //! Loaded GPU code, and its globals.
 
-use super::image;
-use super::names::Names;
-use super::required_block::{self, RequiredBlocks};
+use super::names;
 use crate::context::{Current, Owned};
 use crate::driver::{self, Handle, call, fetch, scope};
 use crate::error::brief;
@@ -10,12 +8,12 @@ use crate::memory::zeroed_vec;
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, ContextRegionMut, Error, Result};
 use bytemuck::Pod;
+use cuda_safe_compile::code::{self, Ptx, Symbols};
 use cuda_sys::{CUjit_option, CUmod_st, CUmodule, CUresult};
 use std::ffi::{CString, c_void};
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, ptr};
+use std::{fmt, ptr, slice};
 
 /// Kernels and their globals, loaded into one context.
 ///
@@ -40,8 +38,8 @@ pub struct Module {
     /// One tracker for the code and all its globals, so that a launch is ordered against them.
     pub(super) resource: Arc<Resource>,
     raw: Handle<CUmod_st>,
-    pub(super) required_blocks: Arc<RequiredBlocks>,
-    pub(super) names: Arc<Names>,
+    pub(super) symbols: Arc<Symbols>,
+    pub(super) unlisted_kernels: Option<Arc<[String]>>,
 }
 
 /// A module's code and globals, as a kind of memory.
@@ -67,21 +65,6 @@ impl Kind for Loaded {
     }
 }
 
-/// Reads no more than it takes to see that a file is too large: it may have no end.
-pub(super) fn read(path: &Path, limit: image::Limit) -> Result<Vec<u8>> {
-    let failed = |cause| Error::Io {
-        what: format!("read {}", brief(&path.to_string_lossy())),
-        cause,
-    };
-    let file = std::fs::File::open(path).map_err(failed)?;
-    let len = file.metadata().map_err(failed)?.len();
-    limit.check(len)?;
-    let mut bytes = Vec::new();
-    (bytes.try_reserve_exact(len as usize)).map_err(|_| Error::no_host_memory(len as usize))?;
-    (file.take(limit.bytes + 1).read_to_end(&mut bytes)).map_err(failed)?;
-    limit.check(bytes.len() as u64).map(|()| bytes)
-}
-
 /// The driver reads an image's headers in place, and `include_bytes!` aligns nothing.
 pub(super) fn aligned_copy(image: &[u8]) -> Result<Vec<u128>> {
     let mut aligned = zeroed_vec::<u128>(image.len().div_ceil(size_of::<u128>()))?;
@@ -98,22 +81,19 @@ impl Context {
     /// more than 256 MiB.
     #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
     pub fn load_ptx(&self, ptx: impl AsRef<[u8]>) -> Result<Module> {
-        let text = image::ptx_text(ptx.as_ref())?;
-        // SAFETY: the text ends in a NUL, and cannot be taken for a binary image.
-        unsafe {
-            self.load(
-                text.as_ptr().cast(),
-                image::ptx_version(&text),
-                required_block::in_ptx(&text),
-                Names::new([&*text], Vec::new()),
-            )
-        }
+        self.load_text(&Ptx::new(ptx)?)
     }
 
     /// Like [`load_ptx`](Self::load_ptx), from a file.
     #[doc(alias = "cuModuleLoad")]
     pub fn load_ptx_file(&self, path: impl AsRef<Path>) -> Result<Module> {
-        self.load_ptx(read(path.as_ref(), image::TEXT)?)
+        self.load_text(&Ptx::read(path)?)
+    }
+
+    pub(super) fn load_text(&self, ptx: &Ptx) -> Result<Module> {
+        let (text, units) = (ptx.as_bytes_with_nul(), slice::from_ref(ptx));
+        // SAFETY: the text ends in a NUL, and cannot be taken for a binary image.
+        unsafe { self.load(text.as_ptr().cast(), units, Symbols::of_ptx(units)?) }
     }
 
     /// Loads a cubin or a fatbin.
@@ -129,17 +109,10 @@ impl Context {
     pub unsafe fn load_image(&self, image: impl AsRef<[u8]>) -> Result<Module> {
         // Asked once: the caller's code could give another image each time.
         let image = image.as_ref();
-        image::check_binary(image)?;
+        let symbols = Symbols::of_binary(image)?;
         let aligned = aligned_copy(image)?;
         // SAFETY: the image is whole, and the caller vouches for the rest.
-        unsafe {
-            self.load(
-                aligned.as_ptr().cast(),
-                None,
-                required_block::in_binary(image),
-                Names::default(),
-            )
-        }
+        unsafe { self.load(aligned.as_ptr().cast(), &[], symbols) }
     }
 
     /// Like [`load_image`](Self::load_image), from a file.
@@ -148,17 +121,18 @@ impl Context {
     /// That of [`load_image`](Self::load_image), for the file's contents.
     pub unsafe fn load_image_file(&self, path: impl AsRef<Path>) -> Result<Module> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.load_image(read(path.as_ref(), image::BINARY)?) }
+        unsafe { self.load_image(code::read_binary(path)?) }
     }
 
+    /// `units` has the PTX that the code was made from, if that is known.
+    ///
     /// # Safety
     /// `code` must be PTX that ends in a NUL, or a well-formed image.
     pub(super) unsafe fn load(
         &self,
         code: *const c_void,
-        ptx_version: Option<&str>,
-        required_blocks: RequiredBlocks,
-        names: Names,
+        units: &[Ptx],
+        symbols: Symbols,
     ) -> Result<Module> {
         let _current = self.enter()?;
         scope::check_may_block()?;
@@ -182,22 +156,22 @@ impl Context {
             ))
         };
         let raw =
-            Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), ptx_version))?);
+            Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), units.first()))?);
         Ok(Module {
             resource: Resource::track(self, Loaded(raw), 0, 0),
             raw,
-            required_blocks: Arc::new(required_blocks),
-            names: Arc::new(names),
+            symbols: Arc::new(symbols),
+            unlisted_kernels: names::unlisted_kernels(units),
         })
     }
 
-    pub(super) fn explain(&self, error: Error, log: String, ptx_version: Option<&str>) -> Error {
+    pub(super) fn explain(&self, error: Error, log: String, ptx: Option<&Ptx>) -> Error {
         let Error::Driver { code, .. } = error else {
             return error;
         };
         let reason = match code {
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| {
-                let ptx = ptx_version.map_or("the PTX".into(), |version| format!("PTX version {}", brief(version)));
+                let ptx = ptx.and_then(Ptx::version).map_or("the PTX".into(), |version| format!("PTX version {}", brief(version)));
                 format!("{ptx} is too new for this CUDA {driver} driver; update the driver, or compile with CUDA {driver} or older")
             }),
             CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => self.device().compute_capability().map(|(major, minor)| {
@@ -251,7 +225,7 @@ impl Module {
     ) -> Result<R> {
         let missing = || self.missing(kind, name);
         let _current = self.context().enter()?;
-        let found = get(&CString::new(self.names.symbol(name)).map_err(|_| missing())?);
+        let found = get(&CString::new(self.symbols.symbol(name)).map_err(|_| missing())?);
         found.map_err(|error| {
             if error.is(CUresult::CUDA_ERROR_NOT_FOUND) {
                 missing()

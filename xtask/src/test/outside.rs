@@ -14,7 +14,7 @@ use crate::compile::build;
 use crate::libraries::Libraries;
 use crate::workspace::{cargo, output, root, target_dir};
 
-/// The version of both published crates, which is the workspace's.
+/// The version of the published crates, which is the workspace's.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Builds dependencies as the workspace does, so that those are shared.
@@ -39,7 +39,7 @@ pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
     }
 }
 
-/// Packages both crates, and runs the program from the packages and from a git URL. The guide is
+/// Packages the crates, and runs the program from the packages and from a git URL. The guide is
 /// checked from the packages too, and its chapter on testing from the URL.
 pub fn package(simulator: &Shipped, report: &mut Report) {
     let run = |name, dependency: &dyn Fn(&Path) -> Result<String>| {
@@ -79,7 +79,7 @@ pub fn package(simulator: &Shipped, report: &mut Report) {
 
 /// Unpacks fresh packages into `dir`, and returns the dependency that leads to them.
 fn unpack_packages(dir: &Path) -> Result<String> {
-    let packages = ["cuda-safe", "cuda-safe-sys"];
+    let packages = ["cuda-safe", "cuda-safe-compile", "cuda-safe-sys"];
     // Cargo's own verification would only repeat the build that follows.
     let mut package = cargo();
     package.args(["package", "--allow-dirty", "--no-verify"]);

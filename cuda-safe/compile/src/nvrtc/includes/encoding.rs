@@ -1,14 +1,14 @@
 //! Source files as editors save them. Pure.
 
-use crate::kernel::image;
+use crate::text::{is_padding, utf16};
 
 /// Returns a file's text as NVRTC reads it, if it is in another form: with a byte-order mark, in
 /// UTF-16, with bare carriage returns or with padding at the end. Other bytes stay as they are.
-pub(in crate::kernel) fn convert(file: &[u8]) -> Option<Vec<u8>> {
-    let decoded = image::utf16(file).map(String::from_iter);
+pub(in crate::nvrtc) fn convert(file: &[u8]) -> Option<Vec<u8>> {
+    let decoded = utf16(file).map(String::from_iter);
     let text = decoded.as_ref().map_or(file, String::as_bytes);
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let is_blank = |byte: &&u8| image::is_padding(char::from(**byte)) && byte.is_ascii();
+    let is_blank = |byte: &&u8| is_padding(char::from(**byte)) && byte.is_ascii();
     let (body, end) = text.split_at(text.len() - text.iter().rev().take_while(is_blank).count());
     let mut bare_returns = memchr::memchr_iter(b'\r', text)
         .filter(|at| text.get(at + 1) != Some(&b'\n'))

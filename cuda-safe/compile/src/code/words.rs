@@ -1,6 +1,4 @@
-//! Reading PTX word by word. Pure.
-
-#![forbid(unsafe_code)]
+//! Reading PTX word by word.
 
 /// Splits PTX into words, without comments and strings. Braces and semicolons are words too.
 pub(super) fn words(mut text: &str) -> impl Iterator<Item = &str> {

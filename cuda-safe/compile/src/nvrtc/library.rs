@@ -1,12 +1,12 @@
 //! Loading NVRTC.
 
 use super::search::{self, Machine, VARIABLE};
+use super::version::Version;
 use super::{cache, toolkit};
-use crate::driver::scope::{Deferring, report};
 use crate::{Error, Result};
-use cuda_sys::Version;
 use libloading::Library;
 use std::ffi::{c_char, c_int, c_void};
+use std::fmt;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -25,8 +25,9 @@ pub(super) struct Output {
     pub(super) bytes: Get<u8>,
 }
 
-/// The compiler's functions, with the types of `nvrtc.h`. Its library is never closed.
-pub(super) struct Nvrtc {
+/// NVIDIA's compiler, of CUDA 11.2 or later. Its library is never closed.
+// The functions have the types of `nvrtc.h`.
+pub struct Nvrtc {
     pub(super) version: Version,
     pub(super) architectures: Vec<u32>,
     /// Where NVIDIA's headers are. It is empty if they were not found.
@@ -46,37 +47,68 @@ pub(super) struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// Returns the process's compiler. Only the first call searches.
-    pub(super) fn get(driver: Version) -> Result<&'static Self> {
-        static FOUND: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
-        // A logger may compile too.
-        let _deferring = Deferring::begin();
-        let found = FOUND.get_or_init(|| Self::find(driver)).as_ref();
-        found.map_err(|message| Error::NoCompiler(message.clone()))
+    /// Returns the newest NVRTC on this machine: the file that the variable `CUDA_SAFE_NVRTC` names, or
+    /// else that of CUDA 13, 12 or 11 on the library path, in the toolkit's folder or in the active Python
+    /// environment. Once it has been found, later calls do not search.
+    ///
+    /// # Errors
+    /// [`Error::NoCompiler`], which lists the files that were tried.
+    pub fn find() -> Result<&'static Self> {
+        Self::find_for_driver(u32::MAX)
     }
 
-    fn find(driver: Version) -> Result<Self, String> {
+    /// Like [`find`](Self::find), but takes one of a later major release than the driver's, such as 12,
+    /// only if there is no other. Such a driver would not load its code.
+    pub fn find_for_driver(major: u32) -> Result<&'static Self> {
+        /// One for each order of the search.
+        static FOUND: [OnceLock<Nvrtc>; search::RELEASES + 1] =
+            [const { OnceLock::new() }; search::RELEASES + 1];
+        let slot = &FOUND[search::releases_after(major)];
+        if let Some(nvrtc) = slot.get() {
+            return Ok(nvrtc);
+        }
+        let (found, file) = Self::search(major).map_err(Error::NoCompiler)?;
+        let nvrtc = slot.get_or_init(|| found);
+        // Only now, since a logger may compile too.
+        log::debug!(
+            "loaded {nvrtc:?} from {}, with the headers in {:?}",
+            file.display(),
+            nvrtc.include_folders
+        );
+        Ok(nvrtc)
+    }
+
+    /// Loads the library in `file`, whatever else the machine has.
+    ///
+    /// # Safety
+    /// The file must be NVIDIA's NVRTC. Its code runs, and what it writes is trusted.
+    ///
+    /// # Errors
+    /// [`Error::NoCompiler`] if it does not load.
+    pub unsafe fn open(file: impl AsRef<Path>) -> Result<Self> {
+        let file = file.as_ref();
+        Self::load(file).map_err(|reason| {
+            Error::NoCompiler(format!(
+                "cannot load NVRTC from {}: {reason}",
+                file.display()
+            ))
+        })
+    }
+
+    /// Returns its CUDA release, such as `(12, 8)`.
+    #[doc(alias = "nvrtcVersion")]
+    pub fn version(&self) -> (u32, u32) {
+        (self.version.major, self.version.minor)
+    }
+
+    fn search(driver_major: u32) -> Result<(Self, PathBuf), String> {
         let mut message = format!(
             "cannot load NVRTC; install the CUDA toolkit, or activate a Python environment that has the \
              wheel nvidia-cuda-nvrtc-cu12, or set {VARIABLE} to the library's file. These were tried:"
         );
-        let machine = Machine {
-            on_windows: cfg!(windows),
-            variable: &|name| std::env::var_os(name),
-            wheels_in: &toolkit::wheels,
-        };
-        for file in search::candidates(driver, &machine) {
-            match Self::load(&file, &machine) {
-                Ok(nvrtc) => {
-                    report!(
-                        Debug,
-                        "loaded NVRTC {} from {}, with the headers in {:?}",
-                        nvrtc.version,
-                        file.display(),
-                        nvrtc.include_folders
-                    );
-                    return Ok(nvrtc);
-                }
+        for file in search::candidates(driver_major, &this_machine()) {
+            match Self::load(&file) {
+                Ok(nvrtc) => return Ok((nvrtc, file)),
                 Err(reason) => {
                     let name = format!("{}: ", file.display());
                     message += &format!("\n  {name}{}", reason.trim_start_matches(&name));
@@ -86,7 +118,7 @@ impl Nvrtc {
         Err(message)
     }
 
-    fn load(file: &Path, machine: &Machine<'_>) -> Result<Self, String> {
+    fn load(file: &Path) -> Result<Self, String> {
         type One = unsafe extern "C" fn(*mut u32) -> Status;
         type Two = unsafe extern "C" fn(*mut u32, *mut u32) -> Status;
         let library = open(file)?;
@@ -120,14 +152,16 @@ impl Nvrtc {
         let version = Version::new(major, minor);
         // NVRTC asks for this by its bare name, which outside the library path works only if it is
         // already loaded. If it is missing altogether, the compiler's log says so.
-        if let Err(reason) = open(&search::builtins(file, version)) {
-            report!(Debug, "NVRTC has to find its built-ins by itself: {reason}");
-        }
+        drop(open(&search::builtins(file, version)));
         let file =
             file_with(get_version as *const c_void).and_then(|file| std::path::absolute(file).ok());
         Ok(Self {
             identity: format!("{version} {:?}", file.as_deref().map(cache::stamp)),
-            include_folders: toolkit::include_folders(file.as_deref(), version, &machine.roots()),
+            include_folders: toolkit::include_folders(
+                file.as_deref(),
+                version,
+                &this_machine().roots(),
+            ),
             version,
             architectures,
             create: symbol!("nvrtcCreateProgram"),
@@ -140,6 +174,20 @@ impl Nvrtc {
             ptx: output!("nvrtcGetPTX"),
             cubin: output!("nvrtcGetCUBIN"),
         })
+    }
+}
+
+impl fmt::Debug for Nvrtc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NVRTC {}", self.version)
+    }
+}
+
+fn this_machine() -> Machine<'static> {
+    Machine {
+        on_windows: cfg!(windows),
+        variable: &|name| std::env::var_os(name),
+        wheels_in: &toolkit::wheels,
     }
 }
 

@@ -1,7 +1,7 @@
 //! What to do about a header that was not found. Pure.
 
-use crate::error::brief;
-use cuda_sys::Version;
+use crate::message::brief;
+use crate::nvrtc::version::Version;
 use std::path::PathBuf;
 
 /// How the names of NVIDIA's headers start, with the wheel that has them. The first match counts.
@@ -24,7 +24,7 @@ const WHEELS: [(&[&str], &str); 3] = [
 ];
 
 /// Returns how to supply the header that a failure's log misses, if it misses one.
-pub(in crate::kernel) fn advice(log: &str, nvrtc: Version, toolkit: &[PathBuf]) -> Option<String> {
+pub(in crate::nvrtc) fn advice(log: &str, nvrtc: Version, toolkit: &[PathBuf]) -> Option<String> {
     let name = log.split_once(" open source file \"")?.1.split_once('"')?.0;
     let ours = "name its folder with CompileOptions::include_dir";
     let wheel = WHEELS
@@ -32,7 +32,7 @@ pub(in crate::kernel) fn advice(log: &str, nvrtc: Version, toolkit: &[PathBuf]) 
         .find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
     let remedy = match wheel {
         Some(&(_, wheel)) => {
-            let wheel = match (wheel, nvrtc.major()) {
+            let wheel = match (wheel, nvrtc.major) {
                 (_, major @ ..13) => format!("{wheel}-cu{major}"),
                 ("nvidia-cuda-nvcc", _) => "nvidia-cuda-crt".into(),
                 _ => wheel.into(),

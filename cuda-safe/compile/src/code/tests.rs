@@ -1,4 +1,5 @@
-use super::{ELF, FATBIN, check_binary, ptx_text, ptx_version};
+use super::Ptx;
+use super::binary::{ELF, FATBIN, check_binary};
 use proptest::prelude::*;
 
 const PTX: &str = "// a kernel\n.version 7.0\n.target sm_50\n";
@@ -31,6 +32,10 @@ fn elf_with_segments() -> Vec<u8> {
 
 fn fatbin(declared: u64) -> Vec<u8> {
     [FATBIN, &[1, 0, 16, 0], &declared.to_le_bytes(), &[7; 40]].concat()
+}
+
+fn ptx_text(bytes: &[u8]) -> crate::Result<String> {
+    Ok(Ptx::new(bytes)?.text)
 }
 
 fn refusal<T: std::fmt::Debug>(outcome: crate::Result<T>) -> String {
@@ -100,7 +105,7 @@ fn every_way_to_save_ptx_gives_the_same_text() {
     for bytes in saved {
         let text = ptx_text(&bytes).unwrap();
         assert_eq!(text, ptx_text(PTX.as_bytes()).unwrap());
-        assert_eq!(ptx_version(&text), Some("7.0"));
+        assert_eq!(Ptx::new(bytes).unwrap().version(), Some("7.0"));
     }
 }
 
@@ -111,7 +116,7 @@ fn empty_text_and_an_inner_nul_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::properties::seeded(256))]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn accepted_text_is_ascii_with_one_nul_at_its_end(bytes: Vec<u8>) {

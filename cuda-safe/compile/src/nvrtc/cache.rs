@@ -6,8 +6,7 @@
 #![forbid(unsafe_code)]
 
 use super::Compiled;
-use crate::driver::scope::report;
-use crate::kernel::names::Instance;
+use crate::code::symbols::Instance;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -100,7 +99,7 @@ impl Cache {
         // Its time is that of its last use. A folder that can only be read still serves.
         let touched = File::options().write(true).open(&path);
         if let Err(error) = touched.and_then(|file| file.set_modified(SystemTime::now())) {
-            report!(Debug, "cannot mark {} as used: {error}", path.display());
+            log::debug!("cannot mark {} as used: {error}", path.display());
         }
         Some(compiled)
     }
@@ -110,8 +109,7 @@ impl Cache {
         let contents = encode(compiled);
         let entry = [&checksum(key, &contents), &*contents].concat();
         if let Err(error) = self.write(&self.path(key), &entry) {
-            report!(
-                Warn,
+            log::warn!(
                 "cannot cache compiled code in {}: {error}",
                 self.folder.display()
             );
@@ -159,7 +157,7 @@ impl Cache {
 /// Another process may have been first.
 fn remove(path: &Path) {
     if let Err(error) = fs::remove_file(path) {
-        report!(Debug, "cannot remove {}: {error}", path.display());
+        log::debug!("cannot remove {}: {error}", path.display());
     }
 }
 

@@ -193,7 +193,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::properties::seeded(500))]
+        #![proptest_config(crate::seeded(500))]
 
         #[test]
         fn any_text_gives_whole_names(text in r#"(#include|__has_include|R|[ \n\\/*"'<>()1])*"#) {

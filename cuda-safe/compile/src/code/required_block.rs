@@ -1,10 +1,8 @@
-//! Finding the kernels that run only in blocks of one size, as `.reqntid` says. Pure.
+//! Finding the kernels that run only in blocks of one size, as `.reqntid` says.
 //!
 //! The driver has no attribute for that size, and its occupancy calls ignore it.
 
-#![forbid(unsafe_code)]
-
-use super::image::{ELF, field};
+use super::binary::{ELF, field};
 use super::words::words;
 use std::collections::HashMap;
 
@@ -106,7 +104,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::properties::seeded(500))]
+        #![proptest_config(crate::seeded(500))]
 
         #[test]
         fn a_damaged_image_names_no_kernel(bytes in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..300)) {

@@ -6,10 +6,27 @@ use super::cache::Cache;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 
-/// The options and headers of [`Context::compile`](crate::Context::compile).
+/// What to compile for. An architecture among the [options](CompileOptions::option) replaces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target<'a> {
+    /// An architecture by NVRTC's name: `sm_90` for PTX and machine code, or `compute_75` for PTX alone.
+    Named(&'a str),
+    /// A GPU by its compute capability. It gets machine code where NVRTC can make that, and else the
+    /// newest PTX that it runs.
+    Gpu {
+        /// The 8 of 8.6.
+        major: u32,
+        /// The 6 of 8.6.
+        minor: u32,
+    },
+}
+
+/// The options and headers of a compilation.
 ///
 /// ```
-/// let options = cuda_safe::CompileOptions::new()
+/// # use cuda_safe_compile::CompileOptions;
+/// let options = CompileOptions::new()
 ///     .name("blur.cu")
 ///     .option("--use_fast_math")
 ///     .header("radius.h", "#define RADIUS 2")
@@ -27,7 +44,7 @@ pub struct CompileOptions {
 }
 
 impl CompileOptions {
-    /// Returns the defaults: C++17, for the context's GPU.
+    /// Returns the defaults: C++17, and no cache.
     pub fn new() -> Self {
         Self::default()
     }
@@ -47,7 +64,7 @@ impl CompileOptions {
 
     /// Makes `#include "name"` give `text`. It replaces an earlier header of that name.
     ///
-    /// `cuda_safe.cuh`, which declares the struct for a [view](crate::KernelArg), is always there.
+    /// `cuda_safe.cuh`, which declares the struct for a view, is always there.
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         let name = name.into();
         self.headers.retain(|(earlier, _)| *earlier != name);
@@ -57,10 +74,7 @@ impl CompileOptions {
 
     /// Returns each header's name and text. Ours is among them, unless the caller has replaced it.
     pub(super) fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        const OURS: (&str, &str) = (
-            "cuda_safe.cuh",
-            include_str!("../../../include/cuda_safe.cuh"),
-        );
+        const OURS: (&str, &str) = ("cuda_safe.cuh", include_str!("../../include/cuda_safe.cuh"));
         let theirs = self.headers.iter().map(|(name, text)| (&**name, &**text));
         theirs.clone().chain(
             theirs
@@ -78,8 +92,8 @@ impl CompileOptions {
     }
 
     /// Compiles a kernel by its name in C++, such as `add<float>` or `image::blur`, and makes
-    /// [`Module::function`](crate::Module::function) take that name. For a variable and
-    /// [`Module::global`](crate::Module::global), give its address, as in `&table<float>`.
+    /// `Module::function` take that name. For a variable and
+    /// `Module::global`, give its address, as in `&table<float>`.
     #[doc(alias("nvrtcAddNameExpression", "template"))]
     pub fn instantiate(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
@@ -144,10 +158,10 @@ impl CompileOptions {
         !self.options.iter().any(is_off)
     }
 
-    /// Returns the command line for the architecture `gpu`, such as 90, given those that NVRTC knows.
+    /// Returns the command line for `target`, given the architectures that NVRTC knows.
     pub(super) fn arguments(
         &self,
-        gpu: u32,
+        target: Target<'_>,
         known: &[u32],
         toolkit: &[PathBuf],
     ) -> Result<Vec<Vec<u8>>> {
@@ -167,7 +181,7 @@ impl CompileOptions {
             arguments.push("--std=c++17".into());
         }
         if !has(["-arch", "--gpu-architecture"]) {
-            arguments.push(format!("--gpu-architecture={}", architecture(gpu, known)?).into());
+            arguments.push(format!("--gpu-architecture={}", architecture(target, known)?).into());
         }
         let include =
             |dir: &PathBuf| [b"--include-path=", dir.as_os_str().as_encoded_bytes()].concat();
@@ -176,8 +190,11 @@ impl CompileOptions {
     }
 }
 
-/// Machine code where NVRTC can make it, and else the newest PTX that the GPU runs.
-fn architecture(gpu: u32, known: &[u32]) -> Result<String> {
+fn architecture(target: Target<'_>, known: &[u32]) -> Result<String> {
+    let gpu = match target {
+        Target::Named(name) => return Ok(name.into()),
+        Target::Gpu { major, minor } => major.saturating_mul(10).saturating_add(minor),
+    };
     match known.iter().filter(|&&known| known <= gpu).max() {
         Some(&same) if same == gpu => Ok(format!("sm_{gpu}")),
         Some(older) => Ok(format!("compute_{older}")),
@@ -190,10 +207,11 @@ fn architecture(gpu: u32, known: &[u32]) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::CompileOptions;
+    use super::{CompileOptions, Target};
 
     fn line(options: &CompileOptions, gpu: u32) -> String {
-        match options.arguments(gpu, &[75, 80, 90], &[]) {
+        let (major, minor) = (gpu / 10, gpu % 10);
+        match options.arguments(Target::Gpu { major, minor }, &[75, 80, 90], &[]) {
             Ok(arguments) => String::from_utf8(arguments.join(&b' ')).unwrap(),
             Err(error) => error.to_string(),
         }

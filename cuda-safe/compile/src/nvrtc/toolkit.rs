@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use cuda_sys::Version;
+use super::version::Version;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -43,8 +43,8 @@ pub(super) fn include_folders(
     let nearest = roots.flat_map(installations).min_by_key(|folders| {
         let release = release(&folders[0]).unwrap_or(version);
         (
-            release.major().abs_diff(version.major()),
-            release.minor().abs_diff(version.minor()),
+            release.major.abs_diff(version.major),
+            release.minor.abs_diff(version.minor),
         )
     });
     let folders = nearest.into_iter().flatten();

@@ -2,15 +2,17 @@
 
 #![forbid(unsafe_code)]
 
-use cuda_sys::Version;
+use super::version::Version;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Names the library's file, and so switches the search off.
 pub(super) const VARIABLE: &str = "CUDA_SAFE_NVRTC";
 
+pub(super) const RELEASES: usize = 3;
+
 /// Each major release, with its file on Linux and on Windows.
-const NAMES: [(u32, &str, &str); 3] = [
+const NAMES: [(u32, &str, &str); RELEASES] = [
     (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
     (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
     (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
@@ -54,8 +56,16 @@ impl Machine<'_> {
     }
 }
 
+/// Returns how many of the releases are later than a driver's.
+pub(super) fn releases_after(driver_major: u32) -> usize {
+    NAMES
+        .iter()
+        .filter(|(major, ..)| *major > driver_major)
+        .count()
+}
+
 /// Returns the files to try, best first. A bare name is for the system's own search.
-pub(super) fn candidates(driver: Version, machine: &Machine<'_>) -> Vec<PathBuf> {
+pub(super) fn candidates(driver_major: u32, machine: &Machine<'_>) -> Vec<PathBuf> {
     let &Machine {
         on_windows,
         variable,
@@ -89,7 +99,7 @@ pub(super) fn candidates(driver: Version, machine: &Machine<'_>) -> Vec<PathBuf>
     }
     // A driver loads nothing that a later major release compiled, so those go last.
     let mut names = NAMES;
-    names.sort_by_key(|&(major, ..)| major > driver.major());
+    names.sort_by_key(|&(major, ..)| major > driver_major);
     let names = names.map(|(_, linux, windows)| if on_windows { windows } else { linux });
     let everywhere = |name| folders.iter().map(move |folder| folder.join(name));
     names.into_iter().flat_map(everywhere).collect()
@@ -97,7 +107,7 @@ pub(super) fn candidates(driver: Version, machine: &Machine<'_>) -> Vec<PathBuf>
 
 /// Returns the file beside `compiler` that NVRTC opens when it compiles.
 pub(super) fn builtins(compiler: &Path, version: Version) -> PathBuf {
-    let (major, minor) = (version.major(), version.minor());
+    let (major, minor) = (version.major, version.minor);
     compiler.with_file_name(match cfg!(windows) {
         true => format!("nvrtc-builtins64_{major}{minor}.dll"),
         false => format!("libnvrtc-builtins.so.{major}.{minor}"),
@@ -106,10 +116,10 @@ pub(super) fn builtins(compiler: &Path, version: Version) -> PathBuf {
 
 #[cfg(all(test, unix))]
 mod tests {
-    use super::{Machine, OsString, PathBuf, VARIABLE, Version};
+    use super::{Machine, OsString, PathBuf, VARIABLE};
 
     fn candidates(
-        driver: Version,
+        driver: u32,
         on_windows: bool,
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Vec<PathBuf> {
@@ -122,9 +132,7 @@ mod tests {
     }
 
     fn with(name: &str, value: &str, driver: u32) -> Vec<PathBuf> {
-        candidates(Version::new(driver, 0), false, |asked| {
-            (asked == name).then(|| value.into())
-        })
+        candidates(driver, false, |asked| (asked == name).then(|| value.into()))
     }
 
     #[test]
@@ -135,7 +143,7 @@ mod tests {
 
     #[test]
     fn windows_is_searched_in_condas_folder_and_the_absolute_ones_of_the_path() {
-        let files = candidates(Version::new(13, 0), true, |name| match name {
+        let files = candidates(13, true, |name| match name {
             "CONDA_PREFIX" => Some(r"C:\env".into()),
             "PATH" => Some(r#".;;tools;"D:\my kit\bin";\\host\cuda"#.into()),
             _ => None,

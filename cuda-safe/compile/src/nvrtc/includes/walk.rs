@@ -2,7 +2,7 @@
 
 use super::directives::{self, Directive};
 use super::{encoding, standard};
-use crate::kernel::{image, module};
+use crate::text::{self, TEXT};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -153,7 +153,7 @@ impl<'a> Walk<'a, '_> {
         if let Some(&index) = self.files.get(&identity) {
             return Some(index);
         }
-        let mut bytes = module::read(&path, image::TEXT).ok()?;
+        let mut bytes = text::read(&path, TEXT).ok()?;
         if origin == Origin::File
             && let Some(converted) = encoding::convert(&bytes)
         {

@@ -3,9 +3,10 @@
 use super::CompileOptions;
 use super::includes::{self, Sources};
 use super::library::{Nvrtc, Output, Raw, Status};
-use crate::error::{brief, invalid};
-use crate::kernel::names::Instance;
-use crate::{Error, Result, driver};
+use crate::code::symbols::Instance;
+use crate::error::invalid;
+use crate::message::brief;
+use crate::{Error, Result};
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::{panic, ptr, thread};
 
@@ -34,7 +35,7 @@ impl Strings {
     fn new<T: AsRef<[u8]>>(what: &str, texts: impl IntoIterator<Item = T>) -> Result<Self> {
         let terminate = |text: T| {
             let text = text.as_ref();
-            crate::kernel::image::TEXT.check(text.len() as u64)?;
+            crate::text::TEXT.check(text.len() as u64)?;
             CString::new(text)
                 .map_err(|nul| invalid!("{what} has a NUL at byte {}", nul.nul_position()))
         };
@@ -47,16 +48,16 @@ impl Strings {
     }
 }
 
-pub(super) struct Program {
-    nvrtc: &'static Nvrtc,
+pub(super) struct Program<'a> {
+    nvrtc: &'a Nvrtc,
     raw: Raw,
     instances: Strings,
 }
 
-impl Program {
+impl<'a> Program<'a> {
     /// `end` is added to the source.
     pub(super) fn new(
-        nvrtc: &'static Nvrtc,
+        nvrtc: &'a Nvrtc,
         sources: &Sources<'_>,
         end: &str,
         options: &CompileOptions,
@@ -104,7 +105,7 @@ impl Program {
         // SAFETY: the program is alive, and the list has `count` terminated strings.
         let status =
             unsafe { (self.nvrtc.compile)(self.raw, arguments.count, arguments.pointers.as_ptr()) };
-        let log = driver::text(&self.read(&self.nvrtc.log)?);
+        let log = self.read_text(&self.nvrtc.log)?;
         check(self.nvrtc, status, &log).map(|()| log)
     }
 
@@ -130,13 +131,19 @@ impl Program {
         self.instances.owners.iter().map(instance).collect()
     }
 
-    pub(super) fn ptx(&self) -> Result<Vec<u8>> {
-        self.read(&self.nvrtc.ptx)
+    pub(super) fn ptx(&self) -> Result<String> {
+        self.read_text(&self.nvrtc.ptx)
     }
 
     /// It is empty for a virtual architecture.
     pub(super) fn cubin(&self) -> Result<Vec<u8>> {
         self.read(&self.nvrtc.cubin)
+    }
+
+    fn read_text(&self, output: &Output) -> Result<String> {
+        let bytes = self.read(output)?;
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(text.trim_end_matches('\0').trim_end().into())
     }
 
     fn read(&self, output: &Output) -> Result<Vec<u8>> {
@@ -154,7 +161,7 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for Program<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is ours, and is not used again. That leaves the call no way to fail.
         unsafe { (self.nvrtc.destroy)(&mut self.raw) };

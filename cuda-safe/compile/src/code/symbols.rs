@@ -1,0 +1,136 @@
+//! What the kernels and variables of some code are called.
+
+use super::required_block::{self, RequiredBlocks};
+use super::{Ptx, binary};
+use crate::Result;
+use crate::error::invalid;
+use crate::message::brief;
+
+/// What the driver cannot tell about the kernels and variables of a module.
+///
+/// A *symbol* is a name as the code has it. A *name* is a symbol, or the C++ name of something that was
+/// instantiated, such as `add<float>`.
+#[derive(Clone, Debug)]
+pub struct Symbols {
+    instances: Vec<Instance>,
+    required_blocks: RequiredBlocks,
+}
+
+/// A kernel or a variable that was asked for by its name in C++.
+#[derive(Clone, Debug)]
+pub(crate) struct Instance {
+    pub(crate) name: String,
+    pub(crate) mangled: String,
+}
+
+/// Returns the mangled name of an instance. Blanks and a leading `&` make no difference.
+pub(crate) fn mangled<'a>(instances: &'a [Instance], name: &str) -> Option<&'a str> {
+    fn essence(name: &str) -> impl Iterator<Item = char> {
+        let characters = name.chars().filter(|c| !c.is_whitespace());
+        characters.skip_while(|&c| c == '&')
+    }
+    let found = (instances.iter()).find(|instance| essence(&instance.name).eq(essence(name)));
+    found.map(|instance| &*instance.mangled)
+}
+
+/// Refuses a name that would lead to only one of two kernels or variables.
+fn check_unambiguous(instances: &[Instance]) -> Result<()> {
+    let is_hidden = |each: &&Instance| mangled(instances, &each.name) != Some(&each.mangled);
+    match instances.iter().find(is_hidden) {
+        None => Ok(()),
+        Some(second) => Err(invalid!(
+            "{:?} means different things in two units; instantiate it under names that differ",
+            brief(&second.name)
+        )),
+    }
+}
+
+impl Symbols {
+    /// Reads the units that make up one module.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if two units have instantiated different
+    /// things under one name.
+    pub fn of_ptx(units: &[Ptx]) -> Result<Self> {
+        let instances = Vec::from_iter(units.iter().flat_map(|unit| unit.instances.clone()));
+        check_unambiguous(&instances)?;
+        let texts = units.iter().map(|unit| &*unit.text);
+        Ok(Self {
+            instances,
+            required_blocks: texts.flat_map(required_block::in_ptx).collect(),
+        })
+    }
+
+    /// Reads a cubin, or those in a fatbin that are not compressed.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the image is shorter than its headers
+    /// say, of another format, or over 4 GiB.
+    pub fn of_binary(image: &[u8]) -> Result<Self> {
+        binary::check_binary(image)?;
+        Ok(Self {
+            instances: Vec::new(),
+            required_blocks: required_block::in_binary(image),
+        })
+    }
+
+    /// Returns the symbol for a name.
+    pub fn symbol<'a>(&'a self, name: &'a str) -> &'a str {
+        mangled(&self.instances, name).unwrap_or(name)
+    }
+
+    /// Returns the name for each symbol, sorted and without repeats.
+    pub fn names(&self, mut symbols: Vec<String>) -> Vec<String> {
+        for symbol in &mut symbols {
+            let mut instances = self.instances.iter();
+            if let Some(instance) = instances.find(|instance| instance.mangled == *symbol) {
+                symbol.clone_from(&instance.name);
+            }
+        }
+        symbols.sort();
+        symbols.dedup();
+        symbols
+    }
+
+    /// Returns the only block in which the named kernel runs, if it has a `.reqntid`.
+    pub fn required_block(&self, name: &str) -> Option<[u32; 3]> {
+        self.required_blocks.get(self.symbol(name)).copied()
+    }
+
+    /// Says why a driver has not found `name`. `kind` is a word such as "kernel", and `listed` has the
+    /// symbols of that kind, where they are known.
+    pub fn explain_missing(&self, kind: &str, name: &str, listed: Option<Vec<String>>) -> String {
+        let name = brief(name);
+        let known = listed.map_or_else(String::new, |all| suggest(&name, self.names(all)));
+        format!(
+            "the module has no {kind} named {name:?}{known}; C++ names are mangled unless declared \
+             extern \"C\" or given to CompileOptions::instantiate"
+        )
+    }
+}
+
+/// Lists the kernels whose names are nearest to `wanted`, the nearest first.
+fn suggest(wanted: &str, kernels: Vec<String>) -> String {
+    const SHOWN: usize = 5;
+    // Of `ns::add<float>`, the mangled name has `3add`.
+    let plain = wanted.split('<').next().unwrap_or(wanted);
+    let plain = plain.rsplit(':').next().unwrap_or(plain).trim();
+    let encoded = format!("{}{plain}", plain.len());
+    let mut names = Vec::from_iter(kernels.iter().map(|name| brief(name)));
+    names.sort_by_cached_key(|name| {
+        let is_same = name.split('<').next() == Some(plain)
+            || (name.starts_with("_Z") && name.contains(&encoded));
+        (
+            !is_same,
+            strsim::osa_distance(&wanted.to_lowercase(), &name.to_lowercase()),
+        )
+    });
+    match names.len() {
+        0 => ", nor any other".into(),
+        1..=SHOWN => format!("; it has {}", names.join(", ")),
+        count => format!(
+            "; the nearest of its {count} are {}",
+            names[..SHOWN].join(", ")
+        ),
+    }
+}

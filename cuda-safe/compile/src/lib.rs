@@ -1,0 +1,38 @@
+//! Compiles CUDA C++ with NVRTC, on a machine that needs no GPU and no driver.
+//!
+//! ```no_run
+//! # #[cfg(feature = "nvrtc")] {
+//! use cuda_safe_compile::{CompileOptions, Nvrtc, Target};
+//!
+//! let source = r#"extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= FACTOR; }"#;
+//! let options = CompileOptions::new().option("-DFACTOR=3");
+//! let compiled = Nvrtc::find()?.compile(source, Target::Named("sm_90"), &options)?;
+//! assert!(compiled.ptx().contains(".entry scale"));
+//! # }
+//! # Ok::<(), cuda_safe_compile::Error>(())
+//! ```
+//!
+//! The crate `cuda-safe` loads and runs the result, and its `Context::compile` calls this one.
+//!
+//! The compiler is behind the default feature `nvrtc`. Without it, only [`code`] is left.
+
+pub mod code;
+mod error;
+#[doc(hidden)]
+pub mod message;
+#[cfg(feature = "nvrtc")]
+mod nvrtc;
+mod text;
+
+pub use error::{Error, Result};
+#[cfg(feature = "nvrtc")]
+pub use nvrtc::{CompileOptions, Compiled, Nvrtc, Target};
+
+/// Returns settings for property tests that are the same on every run, and write no file.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let mut config = proptest::test_runner::Config::with_cases(cases);
+    config.rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    config.failure_persistence = None;
+    config
+}
