@@ -11,7 +11,7 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const RELEASES: [&str; 5] = include!("../src/releases.in");
+const RELEASES: [&str; 6] = include!("../src/releases.in");
 const PROTOCOL: &str = include_str!("../src/control/protocol.rs");
 
 fn main() -> Result<()> {

@@ -7,7 +7,7 @@ use std::{env, io};
 pub(crate) const DRIVER: &str = "CUDA_SYS_DRIVER";
 
 /// The releases that the simulator plays, oldest first.
-pub const RELEASES: [&str; 5] = include!("releases.in");
+pub const RELEASES: [&str; 6] = include!("releases.in");
 
 /// Returns the file that plays `release`, one of [`RELEASES`], for use in `CUDA_SYS_DRIVER`.
 ///

@@ -4,6 +4,7 @@ mod compat;
 mod cross;
 mod guide;
 pub mod mpi;
+mod nvrtc;
 mod outside;
 pub mod torch;
 mod unit;
@@ -63,6 +64,9 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     if starts("compat") {
         compat::run(&libraries, simulator, args.verbose, &mut report);
     }
+    if starts("nvrtc") {
+        nvrtc::run(&site, simulator, args.verbose, &mut report);
+    }
     let crossed = builds.join().expect("the builds do not panic");
     let mpi = starts("mpi")
         .then(|| mpi::run(simulator, &mut report))
@@ -89,7 +93,10 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.
 fn is_host_group(name: &str) -> bool {
-    ["unit", "bindings", "ptx", "package", "compat", "cross"].contains(&name)
+    [
+        "unit", "bindings", "ptx", "package", "compat", "nvrtc", "cross",
+    ]
+    .contains(&name)
 }
 
 /// Builds what `suite` needs and no more, so that work on one is not held up by another.
@@ -100,6 +107,7 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<(Site, Libraries)
         Some("examples") => in_workspace(&["--examples"]),
         // An example brings in the library, and the crates that the guide uses beside it.
         Some("compat" | "readme") => in_workspace(&["--example", TOUR]),
+        Some("nvrtc") => one_suite(nvrtc::SUITE)?,
         Some("serve") => in_workspace(&["--bin", SERVE]),
         Some("cublas") => in_workspace(&["--bin", CUBLAS]),
         Some("nccl") => in_workspace(&["--bin", NCCL]),
