@@ -3,8 +3,7 @@
 //! A test is a plain function, listed once in its file with what it needs:
 //!
 //! ```
-//! use cuda_safe_tests::{TestResult, child, count, driver_version, rng, skip, tests};
-//! use cuda_sys::Version;
+//! use cuda_safe_tests::{TestResult, child, count, driver_is_at_least, rng, skip, tests};
 //!
 //! tests![
 //!     sums_commute,
@@ -13,7 +12,7 @@
 //! ];
 //!
 //! fn sums_commute() -> TestResult {
-//!     if driver_version() < Version::new(12, 0) {
+//!     if !driver_is_at_least(12, 0) {
 //!         skip!("needs CUDA 12.0");
 //!     }
 //!     let mut rng = rng();
@@ -46,7 +45,7 @@ pub use fastrand::Rng;
 
 pub use run::{child, main};
 pub use settings::{count, rng, seed};
-pub use target::{driver_version, is_simulated, sim};
+pub use target::{driver_is_at_least, driver_version, is_simulated, sim};
 pub use test::{Skip, Test, TestResult};
 
 // The Rust blocks of the pages in `docs`, as doctests.

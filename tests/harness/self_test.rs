@@ -3,6 +3,7 @@
 use std::process::{Command, ExitCode};
 use std::{env, fs, ptr, thread};
 
+use cuda_safe_sim::{RELEASES, library};
 use cuda_safe_tests::{TestResult, child, skip, tests};
 
 /// Makes this binary run [`samples`] in place of its own tests.
@@ -15,6 +16,7 @@ tests![
     a_driver_that_does_not_load_fails_the_run,
     a_scenario_has_its_own_status_and_output,
     greets.scenario(),
+    a_test_is_repeated_on_just_the_simulators_that_differ_in_what_it_used,
     on_a_real_driver_plain_tests_share_a_process_until_one_fails,
 ];
 
@@ -124,6 +126,44 @@ fn on_a_real_driver_plain_tests_share_a_process_until_one_fails() -> TestResult 
     Ok(())
 }
 
+fn a_test_is_repeated_on_just_the_simulators_that_differ_in_what_it_used() -> TestResult {
+    let ledger = format!(
+        "{}/ledger-{}",
+        env!("CARGO_TARGET_TMPDIR"),
+        std::process::id()
+    );
+    fs::create_dir_all(&ledger)?;
+    let mut reports = Vec::new();
+    for release in RELEASES.into_iter().rev() {
+        let mut harness = harness("uses_")?;
+        harness.env("CUDA_SYS_DRIVER", library(release)?);
+        let output = harness.args(["--ledger", &ledger]).output()?;
+        reports.push((release, String::from_utf8(output.stdout)?));
+    }
+    fs::remove_dir_all(&ledger)?;
+    let [older @ .., newest] = RELEASES;
+    for (sample, repeats) in [
+        ("nothing", &[][..]),
+        ("a_function_of_13_0", &["12.8"]),
+        ("that_in_a_child", &["12.8"]),
+        ("a_comparison_with_12_4", &["12.0"]),
+        ("ptx_of_12_0", &["11.8"]),
+        ("the_version", &older),
+        ("the_version_of_the_driver_itself", &older),
+        ("the_version_to_no_effect", &[]),
+        ("nothing_and_fails", &older),
+    ] {
+        let skip = format!("uses_{sample} ... ignored");
+        let runs = reports
+            .iter()
+            .rev()
+            .filter(|(_, report)| !report.contains(&skip));
+        let runs = Vec::from_iter(runs.map(|&(release, _)| release));
+        assert_eq!(runs, [repeats, &[newest]].concat(), "{sample}");
+    }
+    Ok(())
+}
+
 fn greets() -> TestResult {
     println!("hello");
     std::process::exit(7)
@@ -131,7 +171,9 @@ fn greets() -> TestResult {
 
 /// Tests for the harness under test to run.
 mod samples {
-    use super::{TestResult, env, ptr, skip, tests, thread};
+    use cuda_safe_tests::{driver_is_at_least, driver_version};
+
+    use super::{TestResult, child, env, ptr, skip, tests, thread};
 
     tests![
         returns_an_error,
@@ -151,6 +193,15 @@ mod samples {
         placed_first,
         placed_failing,
         placed_after,
+        uses_nothing,
+        uses_a_function_of_13_0,
+        uses_that_in_a_child,
+        uses_a_comparison_with_12_4,
+        uses_ptx_of_12_0.may_leak(),
+        uses_the_version,
+        uses_the_version_of_the_driver_itself,
+        uses_the_version_to_no_effect.any_release(),
+        uses_nothing_and_fails,
     ];
 
     fn returns_an_error() -> TestResult {
@@ -230,6 +281,51 @@ mod samples {
 
     fn placed_exclusive() -> TestResult {
         placed_first()
+    }
+
+    fn uses_nothing() -> TestResult {
+        Ok(())
+    }
+
+    fn uses_a_function_of_13_0() -> TestResult {
+        cuda_sys::symbol::cuMemcpyBatchAsync_v2.is_available();
+        Ok(())
+    }
+
+    fn uses_that_in_a_child() -> TestResult {
+        Ok(child(uses_a_function_of_13_0).status().map(drop)?)
+    }
+
+    fn uses_a_comparison_with_12_4() -> TestResult {
+        driver_is_at_least(12, 4);
+        Ok(())
+    }
+
+    fn uses_ptx_of_12_0() -> TestResult {
+        let ptx = c".version 8.0\n.target sm_50\n.address_size 64\n";
+        allocate()?;
+        // SAFETY: the call writes one handle, and reads a C string.
+        let _ = unsafe { cuda_sys::cuModuleLoadData(&mut ptr::null_mut(), ptx.as_ptr().cast()) }?;
+        Ok(())
+    }
+
+    fn uses_the_version() -> TestResult {
+        driver_version();
+        Ok(())
+    }
+
+    fn uses_the_version_of_the_driver_itself() -> TestResult {
+        // SAFETY: the call writes one integer.
+        let _ = unsafe { cuda_sys::cuDriverGetVersion(&mut 0) }?;
+        Ok(())
+    }
+
+    fn uses_the_version_to_no_effect() -> TestResult {
+        uses_the_version()
+    }
+
+    fn uses_nothing_and_fails() -> TestResult {
+        returns_an_error()
     }
 
     fn allocate() -> TestResult<cuda_sys::CUdeviceptr> {

@@ -19,14 +19,23 @@ pub fn sim() -> &'static Sim {
     attached().expect("this is a real driver: mark the test `sim_only`")
 }
 
-/// The release of the driver under test.
+/// Returns whether the driver under test is of CUDA `major.minor` or later.
+pub fn driver_is_at_least(major: u32, minor: u32) -> bool {
+    match attached() {
+        Some(sim) => sim.is_at_least(major, minor),
+        None => driver_version() >= Version::new(major, minor),
+    }
+}
+
+/// The release of the driver under test. A test that asks runs on every simulator.
 ///
 /// # Panics
 /// If no driver loads.
 pub fn driver_version() -> Version {
-    match cuda_sys::load() {
-        Ok(driver) => driver.version(),
-        Err(error) => panic!("{error}"),
+    match (cuda_sys::load(), attached().map(Sim::release)) {
+        (_, Some((major, minor))) => Version::new(major, minor),
+        (Ok(driver), None) => driver.version(),
+        (Err(error), None) => panic!("{error}"),
     }
 }
 

@@ -4,10 +4,6 @@ use std::any::type_name;
 use std::fmt;
 use std::time::Duration;
 
-use cuda_safe_sim::RELEASES;
-
-use crate::{driver_version, is_simulated};
-
 /// What a test or one of its helpers returns. Any error converts with `?`.
 pub type TestResult<T = ()> = anyhow::Result<T>;
 
@@ -29,6 +25,7 @@ pub struct Test {
     pub(crate) needs_simulator: Option<bool>,
     pub(crate) env: Vec<(&'static str, &'static str)>,
     pub(crate) timeout: Duration,
+    pub(crate) is_for_any_release: bool,
     pub(crate) may_leak: bool,
     pub(crate) is_scenario: bool,
 }
@@ -43,6 +40,7 @@ impl Test {
             needs_simulator: None,
             env: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
+            is_for_any_release: false,
             may_leak: false,
             is_scenario: false,
         }
@@ -73,16 +71,10 @@ impl Test {
         self
     }
 
-    /// Skips the test on the older simulated releases: for a slow one to which the release makes no difference.
+    /// Runs the test on one simulator of several: for a slow one whose subject is the same on every release,
+    /// though it makes calls that are not.
     pub fn any_release(mut self) -> Self {
-        let body = self.body;
-        self.body = Box::new(move || {
-            let [.., newest] = RELEASES;
-            if is_simulated() && driver_version().to_string() != newest {
-                crate::skip!("is the same on every release, so one simulator runs it");
-            }
-            body()
-        });
+        self.is_for_any_release = true;
         self
     }
 

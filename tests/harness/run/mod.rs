@@ -5,6 +5,7 @@
 
 #[cfg(target_env = "gnu")]
 mod crash;
+mod ledger;
 mod options;
 mod process;
 mod report;

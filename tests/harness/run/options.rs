@@ -1,6 +1,7 @@
 //! The command line of a test binary: the part of libtest's that applies here.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use clap::Parser;
 
@@ -30,6 +31,9 @@ pub(super) struct Options {
     /// How many long-lived processes share the plain tests on a real driver.
     #[arg(long, value_name = "N", default_value = "4")]
     pub workers: NonZeroUsize,
+    /// Keeps results in this folder, and skips a test whose result on another simulator holds for this one.
+    #[arg(long, value_name = "DIR")]
+    pub ledger: Option<PathBuf>,
 
     #[arg(long, hide = true)]
     pub worker: bool,

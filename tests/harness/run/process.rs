@@ -2,6 +2,7 @@
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -33,11 +34,12 @@ pub(super) struct Worker {
 
 impl Worker {
     /// Starts a worker with extra environment variables.
-    pub fn start(env: &[(&str, &str)]) -> io::Result<Self> {
+    pub fn start(env: &[(&str, &str)], record: Option<(&str, &Path)>) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let process = this_program()
             .arg("--worker")
             .envs(env.iter().copied())
+            .envs(record)
             .stdin(Stdio::piped())
             .stdout(writer.try_clone()?)
             .stderr(writer)

@@ -9,22 +9,34 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::ledger::Entry;
 use super::process::Worker;
 use super::{Options, Outcome, Report};
 use crate::test::Isolation;
-use crate::{Test, settings};
+use crate::{Test, driver_version, settings};
 
 /// How long a worker may take to exit after its last test.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs every test and gives each result to `report`.
 pub(super) fn run(tests: &[&Test], simulated: bool, options: &Options, report: &Report) {
+    let ledger = options.ledger.as_deref().filter(|_| simulated);
+    let entry = |test| ledger.map(|ledger| Entry::new(ledger, test, driver_version()));
     let (mut shared, mut isolated, mut exclusive) = (Vec::new(), Vec::new(), Vec::new());
     for &test in tests {
         if test.needs_simulator == Some(!simulated) {
             let needs = if simulated { "a GPU" } else { "the simulator" };
             let skipped = Outcome::Skipped(format!("needs {needs}"));
             report.add(test.name, skipped, "", Duration::ZERO);
+            continue;
+        }
+        if let Some(reason) = entry(test).and_then(|entry| entry.reason_to_skip(test)) {
+            report.add(
+                test.name,
+                Outcome::Skipped(reason.into()),
+                "",
+                Duration::ZERO,
+            );
             continue;
         }
         match (simulated, test.isolation) {
@@ -46,13 +58,13 @@ pub(super) fn run(tests: &[&Test], simulated: bool, options: &Options, report: &
                     run_in_one_process(shared, report);
                 }
                 while let Some(test) = isolated() {
-                    run_in(&mut None, test, true, report);
+                    run_in(&mut None, test, true, entry(test), report);
                 }
             });
         }
     });
     for test in exclusive {
-        run_in(&mut None, test, true, report);
+        run_in(&mut None, test, true, None, report);
     }
 }
 
@@ -67,7 +79,7 @@ fn queue<'a>(mut tests: Vec<&'a Test>) -> impl Fn() -> Option<&'a Test> + Sync {
 fn run_in_one_process<'a>(next: &impl Fn() -> Option<&'a Test>, report: &Report) {
     let mut worker = None;
     while let Some(test) = next() {
-        run_in(&mut worker, test, false, report);
+        run_in(&mut worker, test, false, None, report);
     }
     if let Some(mut worker) = worker
         && let Err(cause) = worker.finish(EXIT_TIMEOUT)
@@ -83,9 +95,16 @@ fn run_in_one_process<'a>(next: &impl Fn() -> Option<&'a Test>, report: &Report)
 }
 
 /// Runs `test` in the worker in `slot` or in a new one, and leaves it there if it can go on.
-fn run_in(slot: &mut Option<Worker>, test: &Test, is_last: bool, report: &Report) {
+fn run_in(
+    slot: &mut Option<Worker>,
+    test: &Test,
+    is_last: bool,
+    entry: Option<Entry>,
+    report: &Report,
+) {
     let start = Instant::now();
-    let mut worker = match slot.take().map_or_else(|| Worker::start(&test.env), Ok) {
+    let new_worker = || Worker::start(&test.env, entry.as_ref().map(Entry::begin).transpose()?);
+    let mut worker = match slot.take().map_or_else(new_worker, Ok) {
         Ok(worker) => worker,
         Err(error) => {
             let failed = Outcome::Failed(format!("cannot start a process: {error}"));
@@ -99,6 +118,11 @@ fn run_in(slot: &mut Option<Worker>, test: &Test, is_last: bool, report: &Report
         && let Err(cause) = worker.finish(EXIT_TIMEOUT)
     {
         (outcome, failed) = (Outcome::Failed(cause), true);
+    }
+    if let (Outcome::Passed, Some(entry)) = (&outcome, entry)
+        && let Err(error) = entry.pass()
+    {
+        outcome = Outcome::Failed(format!("cannot write to the ledger: {error}"));
     }
     let output = mem::take(&mut worker.output);
     report.add(test.name, outcome, &output, start.elapsed());

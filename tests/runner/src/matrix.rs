@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use tempfile::TempDir;
+
 use crate::driver::SYSTEM;
 use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests};
 
@@ -59,7 +61,13 @@ impl<'a> Matrix<'a> {
         let mut names: Vec<&str> = args.drivers.iter().map(String::as_str).collect();
         let by_default = names.is_empty();
         if by_default {
-            names.extend(site.shipped.iter().map(|shipped| shipped.name.as_str()));
+            // Newest first: a run shows which older simulators would do the same, but not which newer ones.
+            names.extend(
+                site.shipped
+                    .iter()
+                    .rev()
+                    .map(|shipped| shipped.name.as_str()),
+            );
             names.push(SYSTEM);
         }
         let mut drivers = Vec::new();
@@ -89,6 +97,7 @@ impl<'a> Matrix<'a> {
                 .into_iter()
                 .filter(|group| self.args.wants(group))
         };
+        let ledger = tempfile::tempdir();
         for driver in &self.drivers {
             let kind = if driver.simulated {
                 "simulated"
@@ -98,7 +107,7 @@ impl<'a> Matrix<'a> {
             println!("== {}: {kind} CUDA {}", driver.name, driver.release);
             let start = Instant::now();
             if suite.is_none_or(|suite| !is_client(suite)) {
-                self.suites(driver, report);
+                self.suites(driver, ledger.as_ref().ok(), report);
             }
             if self.args.wants("examples") {
                 for (example, arguments) in EXAMPLES {
@@ -125,10 +134,13 @@ impl<'a> Matrix<'a> {
     }
 
     /// Runs the suites in one go, so that on a real driver they share their processes.
-    fn suites(&self, driver: &Driver, report: &mut Report) {
+    fn suites(&self, driver: &Driver, ledger: Option<&TempDir>, report: &mut Report) {
         let mut results = Vec::new();
         let ran = self.site.command(SUITES).and_then(|mut command| {
             command.args(self.args.suite.iter().flat_map(|suite| ["--suite", suite]));
+            if let Some(ledger) = ledger {
+                command.arg("--ledger").arg(ledger.path());
+            }
             driver.apply(&mut command).args(&self.args.harness);
             run_tests(&mut command, self.args.verbose, |test, outcome| {
                 results.push((test.to_owned(), outcome));

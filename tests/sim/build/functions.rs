@@ -39,10 +39,12 @@ pub fn scan(folder: &str) -> Result<Vec<Function>> {
     Ok(functions)
 }
 
-/// Writes the list of names, an entry point for each function, and the lookup of one by its index.
+/// Writes the lists of names and of first releases, an entry point for each function, and the lookup of one by its index.
 pub fn exports(functions: &[Function]) -> String {
     let names: Vec<_> = functions.iter().map(|function| &function.name).collect();
     let mut code = format!("pub(crate) const NAMES: &[&str] = &{names:?};\n");
+    let since: Vec<_> = functions.iter().map(|function| function.since).collect();
+    code += &format!("pub(crate) const SINCE: &[u32] = &{since:?};\n");
     let mut arms = String::new();
     for (index, function) in functions.iter().enumerate() {
         code += &entry_point(index, function);

@@ -4,11 +4,11 @@ use std::ffi::{CStr, c_char};
 use std::io::{self, Write};
 use std::{mem, ptr};
 
-use crate::api::{self, NAMES};
+use crate::api::{self, NAMES, SINCE};
 use crate::control::protocol::{CONNECT, Connect, Control, Kernel, VERSION};
 use crate::model::calls::Request;
 use crate::model::lock::Call;
-use crate::model::settings;
+use crate::model::{release, settings};
 use crate::sys::CUresult;
 
 /// The status of a process that ends with faults.
@@ -22,7 +22,7 @@ const FAULT_STATUS: i32 = 70;
 unsafe extern "C" fn cuda_safe_sim_lookup(release: u32, name: *const c_char) -> *const () {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    settings::play(release);
+    release::play(release);
     if name == CONNECT {
         return connect as Connect as *const ();
     }
@@ -32,7 +32,10 @@ unsafe extern "C" fn cuda_safe_sim_lookup(release: u32, name: *const c_char) -> 
         // This tells a shim which of several libraries it was built with.
         env!("OUT_DIR") => at_exit as *const (),
         name if settings::is_hidden(name) => ptr::null(),
-        name => NAMES.binary_search(&name).map_or(ptr::null(), api::address),
+        name => match NAMES.binary_search(&name) {
+            Ok(index) if release::is_at_least(SINCE[index]) => api::address(index),
+            _ => ptr::null(),
+        },
     }
 }
 
@@ -82,7 +85,11 @@ fn lock() -> Call {
 
 impl Control for Remote {
     fn release(&self) -> u32 {
-        settings::release()
+        release::release()
+    }
+
+    fn is_at_least(&self, first: u32) -> bool {
+        release::is_at_least(first)
     }
 
     fn counts(&self, each: &mut dyn FnMut(&'static str, u64)) {

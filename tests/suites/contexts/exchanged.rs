@@ -9,8 +9,7 @@ use cuda_safe::dlpark::versioned::Dlpack;
 use cuda_safe::{
     Device, DeviceBuffer, DlpackTensor, Error, Event, IpcEvent, IpcHandle, Refused, Result, Stream,
 };
-use cuda_safe_tests::{TestResult, child, driver_version, is_simulated, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, child, driver_is_at_least, is_simulated, tests};
 
 use super::handles::{Entry, Kind};
 use super::kinds::{FIXED, KINDS, LEN, filled_on, holds, kinds, stream};
@@ -21,7 +20,7 @@ tests![exporter.scenario()];
 
 /// Those of `KINDS`, and these.
 pub static EVERY_KIND: LazyLock<Vec<&dyn Kind>> = LazyLock::new(|| {
-    let partitions = (driver_version() >= Version::new(12, 5)).then(partitions);
+    let partitions = driver_is_at_least(12, 5).then(partitions);
     [
         KINDS.clone(),
         memory(),

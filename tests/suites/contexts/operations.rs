@@ -6,8 +6,8 @@ use cuda_safe::{
     Result, SendBatch, Source, SourceOrder, Stream, TensorMapOptions, TextureOptions, View,
     ViewMut,
 };
-use cuda_safe_tests::driver_version;
-use cuda_sys::{CUfunction_attribute, Version};
+use cuda_safe_tests::driver_is_at_least;
+use cuda_sys::CUfunction_attribute;
 
 use super::support::{PTX, block_on, site};
 use crate::common::{Gpu, host_read};
@@ -136,7 +136,7 @@ fn with_order<T>(
     src: impl Source<T>,
     order: SourceOrder,
 ) -> Result<()> {
-    let is_refused = order == SourceOrder::DuringCall && driver_version() < Version::new(12, 8);
+    let is_refused = order == SourceOrder::DuringCall && !driver_is_at_least(12, 8);
     let order = if is_refused {
         SourceOrder::Stream
     } else {
@@ -371,7 +371,7 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
     ),
     ("a launch that is ordered by a tensor map", |s| {
         let (stream, put) = (&s.here.stream, s.here.kernel("put")?);
-        if driver_version() < Version::new(12, 0) {
+        if !driver_is_at_least(12, 0) {
             return stream.fill(&mut s.dst, 7);
         }
         let map = s
@@ -486,7 +486,7 @@ pub const QUERIES: &[(&str, Operation)] = &[
         let context = &s.here.context;
         context.limit(Limit::Stack)?;
         context.set_cache_preference(context.cache_preference()?)?;
-        if driver_version() >= Version::new(12, 1) {
+        if driver_is_at_least(12, 1) {
             context.set_waiting(context.waiting()?)?;
         }
         context.pool().peak_usage()?;

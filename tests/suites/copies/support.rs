@@ -1,8 +1,7 @@
 //! What the files of this suite share.
 
 use cuda_safe::{Context, Device, Pod};
-use cuda_safe_tests::{TestResult, driver_version, is_simulated, rng, sim, skip};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, is_simulated, rng, sim, skip};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -26,7 +25,7 @@ pub fn noise<T: Pod>(len: usize) -> Vec<T> {
 
 /// Returns whether the driver has copies with attributes.
 pub fn has_attributes() -> bool {
-    driver_version() >= Version::new(12, 8)
+    driver_is_at_least(12, 8)
 }
 
 /// Returns a context on a second GPU, or skips the test.
@@ -64,9 +63,9 @@ pub fn assert_calls<R>(expected: &[&str], work: impl FnOnce() -> R) -> R {
 
 /// Returns the name of the flat and of the 3D batch call of a driver that has them.
 pub fn batch_calls() -> [&'static str; 2] {
-    match driver_version() < Version::new(13, 0) {
-        true => ["cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"],
-        false => ["cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"],
+    match driver_is_at_least(13, 0) {
+        true => ["cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"],
+        false => ["cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"],
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use super::prelude::*;
 use crate::model::context::{Context, Device};
 use crate::model::pool::Pool;
-use crate::model::settings::{Settings, release};
+use crate::model::release::driver_version;
+use crate::model::settings::Settings;
 
 pub(super) const MULTIPROCESSORS: u32 = 4;
 pub(super) const THREADS_PER_BLOCK: u32 = 1024;
@@ -47,7 +48,7 @@ pub(super) fn cuInit(call: &mut Call, flags: u32) -> Outcome {
 }
 
 pub(super) fn cuDriverGetVersion(_: &mut Call, version: Out<u32>) -> Outcome {
-    version.set(release())
+    version.set(driver_version())
 }
 
 /// Gives a text made from a code's name, which lives as long as the process.

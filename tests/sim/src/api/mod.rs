@@ -31,7 +31,7 @@ mod stream;
 mod tensor_map;
 mod texture;
 
-pub(crate) use entry::{NAMES, address};
+pub(crate) use entry::{NAMES, SINCE, address};
 
 /// What nearly every file here needs, and every type that a signature names.
 mod prelude {

@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::model::context::Site;
 use crate::model::memory::Kind;
 use crate::model::module::{Code, Function, Module};
-use crate::model::settings::release;
+use crate::model::release::is_at_least;
 
 const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 pub(super) const INVALID_PTX: CUresult = CUresult::CUDA_ERROR_INVALID_PTX;
@@ -16,15 +16,26 @@ pub(super) const INVALID_PTX: CUresult = CUresult::CUDA_ERROR_INVALID_PTX;
 /// How a cubin and a fatbin begin.
 const BINARY_MAGIC: [&[u8]; 2] = [b"\x7fELF", &0xba55_ed50_u32.to_le_bytes()];
 
-fn newest_ptx() -> (u32, u32) {
-    match release() {
-        ..12_000 => (7, 8),
-        12_000..12_080 => (8, 0),
-        12_080..13_000 => (8, 7),
-        13_000..13_020 => (9, 0),
-        13_020..13_050 => (9, 2),
-        _ => (9, 5),
+/// Each release, and the newest version of PTX that it loads.
+const PTX_VERSIONS: [(u32, (u32, u32)); 6] = [
+    (11_080, (7, 8)),
+    (12_000, (8, 0)),
+    (12_080, (8, 7)),
+    (13_000, (9, 0)),
+    (13_020, (9, 2)),
+    (13_050, (9, 5)),
+];
+
+/// The newest version of PTX that this release loads, if that is older than `wanted`.
+fn falls_short_of(wanted: (u32, u32)) -> Option<(u32, u32)> {
+    let mut newest = None;
+    for (_, version) in (PTX_VERSIONS.into_iter()).take_while(|&(first, _)| is_at_least(first)) {
+        if version >= wanted {
+            return None;
+        }
+        newest = Some(version);
     }
+    newest
 }
 
 /// The version that the text declares, and its line. Text of a later version need not parse.
@@ -60,8 +71,9 @@ pub(super) fn check_text(image: &[u8]) -> Result<Cow<'_, str>, (CUresult, String
     if image.is_empty() {
         return Err((CUresult::CUDA_ERROR_INVALID_IMAGE, String::new()));
     }
-    let (text, newest) = (String::from_utf8_lossy(image), newest_ptx());
-    if let Some((version, line)) = declared_version(&text).filter(|&(version, _)| version > newest)
+    let text = String::from_utf8_lossy(image);
+    if let Some((version, line)) = declared_version(&text)
+        && let Some(newest) = falls_short_of(version)
     {
         let log = format!(
             "ptx input, line {line}; fatal : Unsupported .version {}.{}; current version is '{}.{}'",

@@ -3,7 +3,7 @@
 use super::memory::is_freeable;
 use super::prelude::*;
 use crate::model::pool::{Pool, READ, READ_WRITE};
-use crate::model::settings::release;
+use crate::model::release::is_at_least;
 
 pub(super) fn device_at(call: &Call, location: &CUmemLocation) -> Outcome<usize> {
     valid(location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE)?;
@@ -33,7 +33,8 @@ pub(super) fn cuMemPoolCreate(
     valid(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     let device = device_at(call, &properties.location)?;
     call.healthy(device)?;
-    valid(properties.maxSize == 0 || release() >= 12_020)?;
+    // Asked first, since the library chooses the sizes that it tries by the release.
+    valid(is_at_least(12_020) || properties.maxSize == 0)?;
     let space = match properties.maxSize {
         0 => 2 * call.settings.memory,
         size => size as u64,

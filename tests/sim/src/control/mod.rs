@@ -64,6 +64,11 @@ impl Sim {
         (version / 1000, version % 1000 / 10)
     }
 
+    /// Returns whether the release being played is `major.minor` or a later one.
+    pub fn is_at_least(&self, major: u32, minor: u32) -> bool {
+        self.0.is_at_least(major * 1000 + minor * 10)
+    }
+
     /// Returns how often each function was called since [`Sim::reset_calls`], by exported symbol.
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = BTreeMap::new();

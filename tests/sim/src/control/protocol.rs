@@ -32,6 +32,7 @@ pub(crate) trait Running {
 /// The simulator's side of `Sim`, which documents each method.
 pub(crate) trait Control: Sync {
     fn release(&self) -> u32;
+    fn is_at_least(&self, first: u32) -> bool;
     fn counts(&self, each: &mut dyn FnMut(&'static str, u64));
     fn log(&self, each: &mut dyn FnMut(&'static str));
     fn blocking_calls(&self) -> u64;

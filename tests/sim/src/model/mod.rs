@@ -15,6 +15,7 @@ pub(crate) mod module;
 pub(crate) mod pool;
 mod progress;
 pub(crate) mod queue;
+pub(crate) mod release;
 pub(crate) mod settings;
 pub(crate) mod shared;
 mod space;

@@ -1,21 +1,9 @@
-//! The release being played, and the machine that the environment describes.
+//! The machine that the environment describes.
 
 use std::env;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::failure::{INVALID_VALUE, Outcome, misuse};
 use crate::sys::CUresult;
-
-static RELEASE: AtomicU32 = AtomicU32::new(0);
-
-/// The release as `cuDriverGetVersion` gives it.
-pub(crate) fn release() -> u32 {
-    RELEASE.load(Ordering::Relaxed)
-}
-
-pub(crate) fn play(release: u32) {
-    RELEASE.store(release, Ordering::Relaxed);
-}
 
 pub(crate) fn is_hidden(symbol: &str) -> bool {
     env::var("CUDA_SIM_HIDE").is_ok_and(|list| list.split(',').any(|name| name.trim() == symbol))

@@ -3,8 +3,7 @@
 use super::op::{Memories, Op, Passing};
 use super::part::{Part, SIDE, random_shape};
 use cuda_safe::{CopyOptions, SourceOrder};
-use cuda_safe_tests::{Rng, driver_version};
-use cuda_sys::Version;
+use cuda_safe_tests::{Rng, driver_is_at_least};
 use std::time::Duration;
 
 /// What a stream refuses.
@@ -109,9 +108,7 @@ impl Chooser<'_> {
             0 => Some(CopyOptions::driver_only()),
             1 => Some(options.overlap_with_compute()),
             2 | 3 => Some(options.source_order(SourceOrder::Any)),
-            4 if driver_version() >= Version::new(12, 8) => {
-                Some(options.source_order(SourceOrder::DuringCall))
-            }
+            4 if driver_is_at_least(12, 8) => Some(options.source_order(SourceOrder::DuringCall)),
             _ => None,
         }
     }
