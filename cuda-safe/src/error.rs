@@ -129,7 +129,7 @@ pub enum Error {
     DriverDefect(&'static str),
 
     /// The two sides of a copy differ in shape.
-    #[error("cannot copy shape {src:?} into shape {dst:?}")]
+    #[error("cannot copy shape {} into shape {}", brief_list(.src), brief_list(.dst))]
     #[non_exhaustive]
     ShapeMismatch {
         /// The destination's shape.
@@ -252,6 +252,15 @@ impl From<compile::Error> for Error {
             compile::Error::OutOfMemory(bytes) => Self::no_host_memory(bytes),
             other => Self::other(other),
         }
+    }
+}
+
+/// Returns the start of a list of the caller's, such as a shape, for a message.
+pub(crate) fn brief_list<T: fmt::Debug>(list: &[T]) -> String {
+    const SHOWN: usize = 12;
+    match list.len() {
+        0..=SHOWN => format!("{list:?}"),
+        len => format!("{:?} and {} more", &list[..SHOWN], len - SHOWN),
     }
 }
 

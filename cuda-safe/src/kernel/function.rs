@@ -147,7 +147,7 @@ impl Function {
     }
 
     /// Returns the blocks in the kernel's cluster along each axis, which are 1 if it has none.
-    fn find_cluster(&self) -> Result<[u32; 3]> {
+    pub(super) fn find_cluster(&self) -> Result<[u32; 3]> {
         use CUfunction_attribute as A;
         if self.context().device().compute_capability()? < (9, 0) {
             return Ok([1; 3]);

@@ -149,7 +149,7 @@ impl Stream {
             |_| {
                 // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
                 unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) }
-                    .map_err(|error| explain(error, function, config))
+                    .map_err(|error| explain(error, self, function, config))
             },
         );
         // Their locks have been released, so there is nothing to drop one by one.
@@ -318,23 +318,39 @@ unsafe fn launch_clusters(
 
 /// Puts the driver's refusal of a launch's shape into the caller's terms.
 #[cold]
-fn explain(error: Error, function: &Function, config: &LaunchConfig) -> Error {
-    let limit = match error {
-        Error::Driver { call, code } if call.starts_with("cuLaunch") => match code {
-            CUresult::CUDA_ERROR_INVALID_VALUE => {
-                "the shape must suit the kernel's launch bounds and attributes, \
-                 with at most 2^31 - 1 blocks along x, 65,535 along y and z, and 64 threads along z"
-            }
-            CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => {
-                "a cluster must divide the grid, and has at most 8 blocks"
-            }
-            CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
-                "a cooperative grid has at most Function::max_resident_blocks_on its stream"
-            }
-            _ => return error,
-        },
+fn explain(error: Error, stream: &Stream, function: &Function, config: &LaunchConfig) -> Error {
+    let code = match error {
+        Error::Driver { call, code } if call.starts_with("cuLaunch") => code,
         _ => return error,
     };
+    let mut limit = String::from(match code {
+        CUresult::CUDA_ERROR_INVALID_VALUE => {
+            "the shape must suit the kernel's launch bounds and attributes, \
+             with at most 2^31 - 1 blocks along x, 65,535 along y and z, and 64 threads along z"
+        }
+        CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => {
+            "a cluster must divide the grid, and has at most 8 blocks"
+        }
+        CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+            "a cooperative grid has at most Function::max_resident_blocks_on its stream"
+        }
+        _ => return error,
+    });
+    let cluster = config.cluster.or_else(|| function.find_cluster().ok());
+    let suits_the_gpu = cluster.is_some_and(|cluster| {
+        (2..=8).contains(&cluster.into_iter().fold(1, u32::saturating_mul))
+            && (0..3).all(|axis| config.grid[axis].is_multiple_of(cluster[axis]))
+    });
+    if let (Some(multiprocessors), true) = (stream.timeline().partition, suits_the_gpu) {
+        let advice = format!(
+            "the stream's partition of {multiprocessors} multiprocessors may have no group that is large enough \
+             for a cluster, as is usual for the rest of a split; use smaller clusters, or another partition"
+        );
+        limit = match code {
+            CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => advice,
+            _ => format!("{limit}; also, {advice}"),
+        };
+    }
     invalid!(
         "cannot launch {} with {config:?}: {limit} ({error})",
         brief(&function.name)

@@ -1,8 +1,9 @@
 //! The rules for a shape and its strides, whether or not the rank is known to the compiler.
 
-use crate::error::invalid;
+use crate::error::{brief_list, invalid};
 use crate::{Error, Result};
 use smallvec::SmallVec;
+use std::mem;
 
 /// A borrowed layout. Both lists have one length.
 #[derive(Clone, Copy)]
@@ -90,7 +91,8 @@ impl Axes<'_> {
 
 impl std::fmt::Display for Axes<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "shape {:?} with strides {:?}", self.shape, self.strides)
+        let [shape, strides] = [self.shape, self.strides].map(brief_list);
+        write!(f, "shape {shape} with strides {strides}")
     }
 }
 
@@ -116,7 +118,10 @@ pub(super) fn pack(shape: &[usize], mut pitch: Option<usize>, strides: &mut [usi
 
 pub(super) fn step_by(shape: &mut [usize], strides: &mut [usize], steps: &[usize]) -> Result<()> {
     if steps.contains(&0) {
-        return Err(invalid!("the steps {steps:?} must all be at least 1"));
+        return Err(invalid!(
+            "the steps {} must all be at least 1",
+            brief_list(steps)
+        ));
     }
     for ((len, stride), &step) in shape.iter_mut().zip(strides).zip(steps) {
         *len = len.div_ceil(step);
@@ -128,10 +133,13 @@ pub(super) fn step_by(shape: &mut [usize], strides: &mut [usize], steps: &[usize
 }
 
 pub(super) fn check_permutation(axes: &[usize], rank: usize) -> Result<()> {
-    match axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)) {
+    let mut is_named = SmallVec::<[bool; 16]>::from_elem(false, rank);
+    let is_new = |&axis: &usize| axis < rank && !mem::replace(&mut is_named[axis], true);
+    match axes.len() == rank && axes.iter().all(is_new) {
         true => Ok(()),
         false => Err(invalid!(
-            "{axes:?} does not name each of the {rank} axes once"
+            "{} does not name each of the {rank} axes once",
+            brief_list(axes)
         )),
     }
 }
@@ -140,7 +148,8 @@ pub(super) fn check_axis(shape: &[usize], axis: usize) -> Result<()> {
     match axis < shape.len() {
         true => Ok(()),
         false => Err(Error::OutOfBounds(format!(
-            "shape {shape:?} has no axis {axis}"
+            "shape {} has no axis {axis}",
+            brief_list(shape)
         ))),
     }
 }

@@ -3,7 +3,7 @@
 use super::slice::on_axis;
 use super::{Axes, Layout, axes, resolve};
 use crate::Result;
-use crate::error::invalid;
+use crate::error::{brief_list, invalid};
 use smallvec::{SmallVec, smallvec};
 use std::ops::RangeBounds;
 
@@ -118,8 +118,8 @@ impl DynLayout {
         match self.shape.len() {
             rank if rank == count => Ok(()),
             rank => Err(invalid!(
-                "the shape {:?} needs {rank} {what}, not {count}",
-                self.shape
+                "the shape {} needs {rank} {what}, not {count}",
+                brief_list(&self.shape)
             )),
         }
     }
@@ -128,8 +128,8 @@ impl DynLayout {
         match (self.shape().try_into(), self.strides().try_into()) {
             (Ok(shape), Ok(strides)) => Ok(Layout::strided(shape, strides)),
             _ => Err(invalid!(
-                "the shape {:?} does not have {N} axes",
-                self.shape
+                "the shape {} does not have {N} axes",
+                brief_list(&self.shape)
             )),
         }
     }

@@ -1,6 +1,7 @@
 //! Sub-boxes, steps and permutations of a layout.
 
 use super::{Layout, axes};
+use crate::error::brief_list;
 use crate::{Error, Result};
 use std::ops::{Bound, Range, RangeBounds};
 
@@ -95,7 +96,10 @@ fn outside(start: Option<usize>, end: Option<usize>, len: usize) -> Error {
 
 #[cold]
 pub(super) fn on_axis(error: Error, axis: usize, shape: &[usize]) -> Error {
-    Error::OutOfBounds(format!("{error}, on axis {axis} of shape {shape:?}"))
+    Error::OutOfBounds(format!(
+        "{error}, on axis {axis} of shape {}",
+        brief_list(shape)
+    ))
 }
 
 impl<const N: usize> Layout<N> {

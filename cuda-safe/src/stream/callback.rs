@@ -39,7 +39,8 @@ impl<F: FnOnce() + Send + 'static> Callback<F> {
 
 impl Stream {
     /// Runs `callback` on a thread of the driver once the work so far has finished. Later work on
-    /// the stream waits for it, so keep it short, and never block it on GPU work.
+    /// the stream waits for it, so keep it short, and never block it on GPU work. The driver may run the callbacks
+    /// of all streams one at a time, so never let one wait for another either.
     ///
     /// Inside it, calls into this crate fail with [`Error::Reentrant`](crate::Error::Reentrant), and
     /// dropped handles are released afterwards, on another thread. A panic is caught and logged.

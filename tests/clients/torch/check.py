@@ -84,6 +84,20 @@ def it_runs_on_the_current_stream_without_waiting(ours: Any) -> None:
         assert torch.equal(torch.from_dlpack(result), expected)
 
 
+def the_stream_minus_one_makes_nothing_wait(ours: Any) -> None:
+    x, side = random(1000), torch.cuda.Stream()
+    expected = x + x
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10 * SLOW_CYCLES)
+        result = ours.add(x, x)
+    capsule = result.__dlpack__(stream=-1, max_version=(1, 0))
+    assert not side.query(), "the host has waited"
+    assert torch.cuda.current_stream().query(), "the current stream waits"
+    side.synchronize()
+    assert torch.equal(torch.from_dlpack(capsule), expected)
+
+
 def an_input_is_kept_until_we_have_read_it(ours: Any) -> None:
     x, y, side = random(1000), random(1000), torch.cuda.Stream()
     expected = x + y
@@ -145,6 +159,7 @@ def main() -> None:
         any_type_comes_back_with_our_strides,
         a_view_is_written_in_place,
         it_runs_on_the_current_stream_without_waiting,
+        the_stream_minus_one_makes_nothing_wait,
         an_input_is_kept_until_we_have_read_it,
         it_works_under_a_graph,
         bad_input_raises,

@@ -1,7 +1,10 @@
 //! What the 128 bytes of a simulated `CUtensorMap` hold. The real format is not published.
 
 /// Marks bytes that [`TensorMap::to_bytes`] wrote.
-const MAGIC: [u8; 4] = *b"TMAP";
+const MAGIC: u32 = u32::from_le_bytes(*b"TMAP");
+
+/// Bit 21 of the second word, which is where a real map has this, and which the mark leaves clear.
+const LARGE_WINDOW: u32 = 1 << 21;
 
 /// A tiled tensor map. Axis 0 is the innermost, and entries from `rank` on are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub struct TensorMap {
     pub swizzle: u8,
     /// Whether elements outside the tensor read as NaN, and not as zero.
     pub fills_nan: bool,
+    /// Whether a copy may touch all of the 128 KiB from the address on, whatever the tensor's size.
+    pub has_large_window: bool,
     /// The tensor's length on each axis, in elements.
     pub shape: [u64; 5],
     /// The strides of the axes from 1 on, in bytes.
@@ -33,7 +38,7 @@ impl TensorMap {
         let wide = self.shape.iter().chain(&self.strides);
         let narrow = self.tile.iter().chain(&self.steps);
         let mut bytes = (self.address.to_le_bytes().into_iter())
-            .chain(MAGIC)
+            .chain((MAGIC | (LARGE_WINDOW * u32::from(self.has_large_window))).to_le_bytes())
             .chain(small)
             .chain(wide.flat_map(|number| number.to_le_bytes()))
             .chain(narrow.flat_map(|number| number.to_le_bytes()));
@@ -50,6 +55,7 @@ impl TensorMap {
             rank: bytes[13],
             swizzle: bytes[14],
             fills_nan: bytes[15] != 0,
+            has_large_window: narrow(8) & LARGE_WINDOW != 0,
             shape: std::array::from_fn(|axis| wide(16 + 8 * axis)),
             strides: std::array::from_fn(|axis| wide(56 + 8 * axis)),
             tile: std::array::from_fn(|axis| narrow(88 + 4 * axis)),
@@ -57,6 +63,6 @@ impl TensorMap {
         };
         let steps = map.steps.get(1..map.rank.into())?;
         let is_sound = matches!(map.element, 1 | 2 | 4 | 8) && !steps.contains(&0);
-        (bytes[8..12] == MAGIC && is_sound).then_some(map)
+        (narrow(8) & !LARGE_WINDOW == MAGIC && is_sound).then_some(map)
     }
 }

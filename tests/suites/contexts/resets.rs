@@ -386,8 +386,12 @@ fn a_reset_is_noticed_after_the_other_library_has_started_again() -> TestResult 
         // SAFETY: they hold the context.
         |_, theirs| unsafe { Context::from_raw(theirs.raw) },
     ];
-    // No mipmap can be made once such a reset has taken one.
-    let kinds = || EVERY_KIND.iter().filter(|kind| kind.name() != "mipmap");
+    // No mipmap can be made once such a reset has taken one, and a partition would keep it from happening.
+    let kinds = || {
+        EVERY_KIND
+            .iter()
+            .filter(|kind| kind.name() != "mipmap" && !kind.name().contains("partition"))
+    };
     let populate = |site: &Gpu, stamp| -> Result<Vec<_>> {
         kinds().map(|kind| kind.make(site, stamp)).collect()
     };

@@ -1,6 +1,6 @@
 //! Views whose rank is known only at run time.
 
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, refusal};
 use cuda_safe::{DynLayout, DynView, DynViewMut, Layout};
 use cuda_safe_tests::{TestResult, count, rng, tests};
 use ndarray::{ArrayD, Axis, Slice};
@@ -9,6 +9,7 @@ tests![
     random_cuts_of_any_rank_match_ndarray,
     fixed_and_dynamic_ranks_convert_and_mix,
     bad_layouts_and_cuts_are_refused,
+    a_huge_rank_works_and_gives_short_messages.timeout(20),
 ];
 
 fn random_cuts_of_any_rank_match_ndarray() -> TestResult {
@@ -97,5 +98,33 @@ fn bad_layouts_and_cuts_are_refused() -> TestResult {
         DynViewMut::from_slice(&mut data, repeated),
         &["overlap itself"],
     );
+    Ok(())
+}
+
+fn a_huge_rank_works_and_gives_short_messages() -> TestResult {
+    const RANK: usize = 300_000;
+    let stream = Gpu::primary()?.stream;
+    let (source, mut target) = (stream.upload(&[1, 2])?, stream.zeroed::<i32>(2)?);
+    let (mut shape, twos, zeros) = (vec![1; RANK], vec![2; RANK], vec![0; RANK]);
+    shape[0] = 2;
+    let (region, backwards) = (source.region(..)?, Vec::from_iter((0..RANK).rev()));
+    let view = || region.dyn_view(&shape);
+    assert_eq!(stream.download(view()?.permute(&backwards)?)?, [1, 2]);
+    let broadcast = DynLayout::strided(&shape, &zeros)?;
+    for message in [
+        refusal(DynLayout::strided(&shape, &[1])),
+        refusal(region.dyn_view(&twos)),
+        refusal(region.slice(..1)?.dyn_view(&shape)),
+        refusal(view()?.slice(0, 3..)),
+        refusal(view()?.slice(RANK, ..)),
+        refusal(view()?.step_by(&zeros)),
+        refusal(view()?.step_by(&[1])),
+        refusal(view()?.permute(&zeros)),
+        refusal(view()?.with_rank::<2>()),
+        refusal(target.region_mut(..)?.dyn_view_mut(broadcast)),
+        refusal(stream.copy(target.view_mut([1, 2])?, view()?)),
+    ] {
+        assert!(message.len() < 300, "{} bytes", message.len());
+    }
     Ok(())
 }

@@ -21,6 +21,13 @@ tests![
     an_old_gpu_is_told_the_capability_that_it_needs
         .sim_only()
         .env("CUDA_SIM_CAPABILITY", "8.0"),
+    a_small_map_stays_in_its_memory_on_capability_10
+        .sim_only()
+        .env("CUDA_SIM_CAPABILITY", "10.0"),
+    a_small_map_stays_in_its_memory_on_capability_12
+        .sim_only()
+        .env("CUDA_SIM_CAPABILITY", "12.1"),
+    an_axis_has_at_most_2_to_the_31_elements,
 ];
 
 /// Each block has one thread, and copies one tile of 4-byte elements. The oldest compiler that we use for
@@ -285,5 +292,39 @@ fn an_old_gpu_is_told_the_capability_that_it_needs() -> TestResult {
         buffer.view(TILE)?.tensor_map(TILE, plain()),
         &["capability 9.0 and this GPU has 8.0"],
     );
+    Ok(())
+}
+
+fn a_small_map_stays_in_its_memory_on_capability_10() -> TestResult {
+    tiles_move_between_parts_of_buffers()
+}
+
+/// What counts is how much lies behind the address, and not the size of the buffer.
+fn a_small_map_stays_in_its_memory_on_capability_12() -> TestResult {
+    let (Gpu { stream, .. }, kernel) = set_up()?;
+    let shape = [256, 256];
+    let (source, mut out) = (
+        stream.upload(&vec![7u32; 1 << 16])?,
+        stream.zeroed::<u32>(1 << 16)?,
+    );
+    let from = source
+        .view(shape)?
+        .slice((254.., ..))?
+        .tensor_map(TILE, plain())?;
+    let mut to = out.view_mut(shape)?.tensor_map(TILE, plain())?;
+    // SAFETY: the maps are as described.
+    unsafe { copy_tiles((&stream, &kernel), (&mut to, &from), TILE, TILE) }?;
+    assert_eq!(stream.download(out.region(..5)?)?, [7, 7, 7, 7, 0]);
+    Ok(())
+}
+
+fn an_axis_has_at_most_2_to_the_31_elements() -> TestResult {
+    let buffer = set_up()?.0.stream.zeroed::<u32>(4)?;
+    let map = |rows| {
+        buffer
+            .view(Layout::strided([rows, 4], [0, 1]))?
+            .tensor_map(TILE, plain())
+    };
+    assert_refused(map((1 << 31) + 1), &["1 to 2^31 elements"]);
     Ok(())
 }

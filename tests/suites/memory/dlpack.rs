@@ -27,6 +27,7 @@ tests![
     a_bad_export_is_handed_back,
     a_shared_export_keeps_a_growable_buffer_long,
     a_tensor_that_is_deleted_in_a_foreign_capture_leaves_it_alone.isolated(),
+    an_empty_tensor_has_a_null_address,
 ];
 
 /// Describes memory as a producer would. `owner` goes with the tensor.
@@ -383,5 +384,15 @@ fn a_deleter_in_a_capture_of_other_streams_still_orders() -> TestResult {
         Ok(())
     })?;
     assert_eq!(gpu.stream.download(&shared)?, [5; 24]);
+    Ok(())
+}
+
+fn an_empty_tensor_has_a_null_address() -> TestResult {
+    let stream = Arc::new(Gpu::primary()?.stream);
+    let whole: Dlpack = numbers(&stream)?.into_dlpack([2, 0], stream.clone())?;
+    let shared = numbers(&stream)?.into_shared().slice(1..1)?;
+    // SAFETY: it has no element.
+    let part: Dlpack = unsafe { shared.to_dlpack([0], stream) }?;
+    assert!(whole.validate()?.data_ptr().is_null() && part.validate()?.data_ptr().is_null());
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{SLOW, succeeds};
 use crate::common::{Gpu, assert_refused, host_read};
 use cuda_safe::{Device, Error, LaunchConfig, Result, Stream};
-use cuda_safe_tests::{TestResult, count, driver_version, sim, skip, tests};
+use cuda_safe_tests::{TestResult, count, driver_version, is_simulated, sim, skip, tests};
 use cuda_sys::{CUdevResource, CUdevResourceType, CUgreenCtx, CUstream, Version};
 use std::collections::BTreeSet;
 use std::ptr::null_mut;
@@ -24,6 +24,7 @@ tests![
     an_old_driver_names_the_release
         .sim_only()
         .env("CUDA_SIM_HIDE", "cuGreenCtxStreamCreate"),
+    a_cluster_that_a_partition_cannot_hold_names_the_partition.isolated(),
 ];
 
 fn gpu() -> TestResult<Gpu> {
@@ -327,5 +328,30 @@ fn an_old_driver_names_the_release() -> TestResult {
         Gpu::primary()?.context.split(1),
         &["partition", "CUDA 12.5"],
     );
+    Ok(())
+}
+
+fn a_cluster_that_a_partition_cannot_hold_names_the_partition() -> TestResult {
+    let gpu = gpu()?;
+    if gpu.context.device().compute_capability()? < (9, 0) {
+        skip!("clusters need compute capability 9.0");
+    }
+    let (all, spin) = (gpu.stream.multiprocessors(), gpu.kernel("spin")?);
+    // An H100 is left with 12.
+    let rest = gpu
+        .context
+        .split((all.saturating_sub(12) / 8 * 8).max(1))?
+        .1;
+    let stream = rest.new_stream()?;
+    // SAFETY: the kernel takes a time, and touches no memory.
+    let launch =
+        |grid: u32| unsafe { stream.launch(&spin, LaunchConfig::new(grid, 1).cluster(8), (0u64,)) };
+    assert_refused(launch(9), &["must divide the grid"]);
+    let outcome = launch(8);
+    if outcome.is_ok() && !is_simulated() {
+        skip!("this GPU's rest holds a cluster of 8");
+    }
+    let partition = format!("partition of {} multiprocessors", rest.multiprocessors());
+    assert_refused(outcome, &[&partition]);
     Ok(())
 }

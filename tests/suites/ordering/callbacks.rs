@@ -10,6 +10,7 @@ tests![
     a_panic_in_a_callback_is_caught,
     calls_in_a_callback_are_refused,
     drops_in_a_callback_happen_after_it,
+    the_simulator_runs_the_callbacks_of_all_streams_in_turn.sim_only(),
 ];
 
 fn callbacks_run_in_stream_order() -> TestResult {
@@ -110,4 +111,20 @@ fn drops_in_a_callback_happen_after_it() -> TestResult {
         eventually(|| rig.context().pinned_pool().kept() > 0);
     }
     Ok(())
+}
+
+fn the_simulator_runs_the_callbacks_of_all_streams_in_turn() -> TestResult {
+    let context = cuda_safe::Device::get(0)?.primary_context()?;
+    let (sender, heard) = std::sync::mpsc::channel();
+    for stream in [context.new_stream()?, context.new_stream()?] {
+        let sender = sender.clone();
+        stream.call_on_host(move || {
+            sender.send("begins").unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            sender.send("ends").unwrap();
+        })?;
+    }
+    drop(sender);
+    assert_eq!(Vec::from_iter(heard), ["begins", "ends", "begins", "ends"]);
+    Ok(context.synchronize()?)
 }

@@ -40,8 +40,11 @@ fn one_stream_pays_one_event_for_initializing_and_nothing_after() -> TestResult 
         rig.slow_fill(&other, &mut theirs, 1)?;
     }
     let mut calls = sim().counts();
-    // Checks of the context, which any call makes.
-    calls.retain(|name, _| !name.starts_with("cuCtxGet"));
+    // Checks of the context, which any call makes. Before 12.0, one of them is about an allocation.
+    let has_ids = rig.context().id().is_some();
+    calls.retain(|name, _| {
+        !name.starts_with("cuCtxGet") && (has_ids || !name.starts_with("cuPointerGet"))
+    });
     assert_eq!(calls.values().sum::<u64>(), 5 * 250, "{calls:?}");
     Ok(())
 }

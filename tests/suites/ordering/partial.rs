@@ -13,6 +13,9 @@ tests![
     the_parts_are_ordered_in_launches_loans_and_replays,
     memory_behind_a_table_is_ordered_and_kept_alive,
     bad_parts_are_refused,
+    a_huge_range_of_pages_is_out_of_bounds
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "256G"),
 ];
 
 fn page(index: usize) -> std::ops::Range<usize> {
@@ -160,5 +163,17 @@ fn bad_parts_are_refused() -> TestResult {
         Duration::ZERO,
     );
     assert_refused(launched, &["ordinary host memory"]);
+    Ok(())
+}
+
+fn a_huge_range_of_pages_is_out_of_bounds() -> TestResult {
+    let stream = Rig::primary()?.gpu.stream;
+    // SAFETY: nothing reads it.
+    let cache = unsafe { stream.uninit::<u8>(200 << 30) }?;
+    for step in [1, 2] {
+        let pages = (0..1 << 40).map(|page: usize| (step * page) << 24..(step * page + 1) << 24);
+        let outcome = Partial::new(&cache).reads(pages);
+        assert!(matches!(outcome, Err(Error::OutOfBounds(_))), "{outcome:?}");
+    }
     Ok(())
 }

@@ -4,11 +4,14 @@ use super::{Describe, Fields};
 use crate::layout::{Footprint, resolve};
 use crate::memory::{Collect, Operand};
 use crate::order::{Claim, Mode};
-use crate::{Destination, Layout, Lend, Ranges, Result};
+use crate::{Destination, Error, Layout, Lend, Ranges, Result};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::fmt;
 use std::ops::Range;
+
+/// How many ranges get room on an iterator's word, before any of them has been checked.
+const MOST_UNCHECKED: usize = 1 << 14;
 
 /// A buffer, a region or a view that a kernel gets whole, and of which it touches only some parts.
 ///
@@ -74,7 +77,7 @@ impl<M: Whole> Partial<M> {
     /// Adds ranges that are read. They count elements of memory from the first, and may be in any order.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+    /// [`Error::OutOfBounds`]. [`Error::OutOfMemory`] for more ranges than the host can hold.
     pub fn reads(self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Self> {
         self.with_ranges(Mode::Read, ranges)
     }
@@ -131,10 +134,19 @@ impl<M: Whole> Partial<M> {
         let (ranges, address) = (ranges.into_iter(), |at: usize| {
             first + (at * element) as u64
         });
-        let mut bytes = Vec::with_capacity(ranges.size_hint().0.min(len));
+        let mut bytes = Vec::<Range<u64>>::with_capacity(ranges.size_hint().0.min(MOST_UNCHECKED));
         for range in ranges {
             let Range { start, end } = resolve(range, len)?;
-            bytes.extend((start < end).then(|| address(start)..address(end)));
+            match bytes.last_mut() {
+                _ if start == end => {}
+                // So a run of pages takes no memory, however far it goes before it leaves the buffer.
+                Some(last) if last.end == address(start) => last.end = address(end),
+                _ => {
+                    (bytes.try_reserve(1))
+                        .map_err(|_| Error::no_host_memory(2 * size_of_val(&*bytes)))?;
+                    bytes.push(address(start)..address(end));
+                }
+            }
         }
         self.parts
             .extend(Footprint::list(bytes).map(|all| (mode, all)));

@@ -97,9 +97,9 @@ fn export<T: Pod + DlpackElement, M: ManagedTensorBase>(
         stream,
     });
     let mut tensor = metadata.initialize(Box::new(Consumer(given)));
-    tensor.set_data(std::ptr::with_exposed_provenance_mut(
-        elements.as_raw() as usize
-    ));
+    // `dlpack.h` asks for null where there is no element.
+    let data = if bytes == 0 { 0 } else { address as usize };
+    tensor.set_data(std::ptr::with_exposed_provenance_mut(data));
     tensor.set_dtype(T::DTYPE).set_device(DLDevice {
         device_type: DLDeviceType::CUDA,
         device_id: elements.context().device().ordinal() as i32,

@@ -1,7 +1,7 @@
 //! Another library's tensor, as memory of ours.
 
 use super::{check_size, meet};
-use crate::error::invalid;
+use crate::error::{brief_list, invalid};
 use crate::memory::kinds::Adopted;
 use crate::order::{Owner, Resource, StreamKind};
 use crate::{
@@ -97,7 +97,8 @@ fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
         // An axis that is never stepped along may have any stride.
         if stride < 0 && len > 1 && tensor.num_elements() > 0 {
             return Err(invalid!(
-                "the strides {strides:?} go backwards; make the tensor contiguous"
+                "the strides {} go backwards; make the tensor contiguous",
+                brief_list(&strides)
             ));
         }
         layout.push(len as usize, stride.max(0) as usize);

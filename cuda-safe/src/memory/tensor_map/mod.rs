@@ -11,6 +11,11 @@ use cuda_sys::{CUresult, CUtensorMap, CUtensorMapInterleave, Version};
 use std::{fmt, ptr};
 use tiling::Tiling;
 
+/// On compute capability 10 to 12, this bit of a map's second word lets the GPU touch [`LARGE_WINDOW`] bytes from
+/// the map's address on. Drivers to 13.3 at least set it also where fewer are mapped, and kernels then fault at times.
+const HAS_LARGE_WINDOW: u64 = 1 << 21;
+const LARGE_WINDOW: u64 = 128 << 10;
+
 /// How a [`TensorMap`] moves its tiles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
@@ -86,7 +91,7 @@ macro_rules! mapped {
             /// [`Error::Unsupported`](crate::Error::Unsupported) before CUDA 12.0.
             /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) below compute capability 9.0, for
             /// ordinary host memory, and unless all these hold:
-            /// - The view has 1 to 5 axes of 1 to 2³² elements, which have 1, 2, 4 or 8 bytes.
+            /// - The view has 1 to 5 axes of 1 to 2³¹ elements, which have 1, 2, 4 or 8 bytes.
             /// - Its last axis is contiguous. Its address and its other strides are multiples of 16 bytes.
             /// - A tile has 1 to 256 elements along each axis, and its rows are multiples of 16 bytes.
             /// - If the view can be written, its rows are multiples of 16 bytes too. A store writes whole pieces of that size.
@@ -143,6 +148,9 @@ fn encode(operand: &Operand<'_>, tiling: &Tiling) -> Result<[u64; 16]> {
             tiling.fill
         ))
     };
+    if (10..=12).contains(&major) && tiling.span() < LARGE_WINDOW {
+        map.opaque[1] &= !HAS_LARGE_WINDOW;
+    }
     match encoded {
         Err(error) if error.is(CUresult::CUDA_ERROR_INVALID_VALUE) => Err(invalid!(
             "the driver refuses this tensor map; a tile must fit in shared memory ({error})"

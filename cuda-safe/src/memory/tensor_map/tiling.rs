@@ -142,10 +142,10 @@ impl Tiling {
         }
         if shape
             .iter()
-            .any(|&len| !(1..=1 << 32).contains(&(len as u64)))
+            .any(|&len| !(1..=1 << 31).contains(&(len as u64)))
         {
             return Err(invalid!(
-                "a tensor map has 1 to 2^32 elements along each axis, not {shape:?}"
+                "a tensor map has 1 to 2^31 elements along each axis, not {shape:?}"
             ));
         }
         if tile.iter().any(|len| !(1..=256).contains(len)) {
@@ -173,6 +173,14 @@ impl Tiling {
             (tiling.shape[index], tiling.tile[index]) = (shape[axis] as u64, tile[axis] as u32);
         }
         Ok(tiling)
+    }
+
+    /// Returns how many bytes there are from the first element to the end of the last.
+    pub(super) fn span(&self) -> u64 {
+        let steps = self.shape.iter().zip(self.strides);
+        steps.fold(self.strides[0], |span, (len, stride)| {
+            span + (len - 1) * stride
+        })
     }
 
     /// A store writes whole pieces of 16 bytes, also where the row ends inside one. The rest may be another's.
@@ -238,9 +246,9 @@ mod tests {
         let is_taken = |len, stride| {
             Tiling::new::<u8>(&[2, len], &[stride, 1], &[1, 16], TensorMapOptions::new()).is_ok()
         };
-        assert!(is_taken(1 << 32, (1 << 40) - 16));
+        assert!(is_taken(1 << 31, (1 << 40) - 16));
         assert!(
-            !is_taken((1 << 32) + 1, 16) && !is_taken(16, 1 << 40) && !is_taken(16, usize::MAX)
+            !is_taken((1 << 31) + 1, 16) && !is_taken(16, 1 << 40) && !is_taken(16, usize::MAX)
         );
     }
 }

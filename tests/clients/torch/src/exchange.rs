@@ -16,6 +16,8 @@ use std::sync::{Arc, Mutex};
 
 /// The handle of the legacy stream, which PyTorch also calls 0.
 const LEGACY: usize = 1;
+/// What a consumer passes for a stream if it orders its own work.
+const DO_NOT_SYNCHRONIZE: isize = -1;
 
 pub fn raise(error: Error) -> PyErr {
     PyValueError::new_err(error.to_string())
@@ -109,16 +111,20 @@ pub struct Output {
     /// Where its first element is.
     #[pyo3(get)]
     address: u64,
+    /// The stream on which it was made.
+    made_on: usize,
     export: Box<dyn Fn(Arc<Stream>) -> Result<Dlpack> + Send + Sync>,
 }
 
 impl Output {
     pub fn new<T: Pod + DlpackElement + Send + Sync>(
+        stream: &Stream,
         buffer: SharedBuffer<T>,
         layout: DynLayout,
     ) -> Self {
         Self {
             address: buffer.as_raw(),
+            made_on: stream.as_raw() as usize,
             // SAFETY: we make no later use of it.
             export: Box::new(move |stream| unsafe { buffer.to_dlpack(&layout, stream) }),
         }
@@ -134,7 +140,7 @@ impl Output {
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
     fn __dlpack__(
         &self,
-        stream: Option<usize>,
+        stream: Option<isize>,
         max_version: Option<(u32, u32)>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
@@ -147,7 +153,13 @@ impl Output {
                 "only DLPack 1, on the same GPU and with no copy",
             ));
         }
-        let theirs = self::stream(stream.unwrap_or(LEGACY)).map_err(raise)?;
+        let theirs = match stream {
+            None => LEGACY,
+            // The stream that made it has nothing to wait for.
+            Some(DO_NOT_SYNCHRONIZE) => self.made_on,
+            Some(raw) => raw as usize,
+        };
+        let theirs = self::stream(theirs).map_err(raise)?;
         // SAFETY: as in `operation`.
         unsafe { theirs.join_capture(None, || (self.export)(theirs.clone())) }.map_err(raise)
     }

@@ -61,7 +61,7 @@ fn add(x: &Bound<PyAny>, y: &Bound<PyAny>) -> PyResult<Output> {
             sum.region_mut(..)?.dyn_view_mut(&layout)?,
             y.view()?,
         )?;
-        Ok(Output::new(sum, layout))
+        Ok(Output::new(stream, sum, layout))
     })
 }
 
@@ -82,7 +82,7 @@ fn add_(x: &Bound<PyAny>, y: &Bound<PyAny>) -> PyResult<()> {
 fn fortran(x: &Bound<PyAny>) -> PyResult<Output> {
     fn of<T: Pod + DlpackElement + Send + Sync>(stream: &Stream, x: Input) -> Result<Output> {
         packed(stream, x.import::<T>(stream)?.view()?, true)
-            .map(|(buffer, layout)| Output::new(buffer, layout))
+            .map(|(buffer, layout)| Output::new(stream, buffer, layout))
     }
     operation([x], |stream, [x]| match x.dtype()? {
         dtype if dtype.matches(DLDataType::U8) => of::<u8>(stream, x),

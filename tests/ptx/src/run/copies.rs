@@ -1,6 +1,7 @@
 //! Runs asynchronous copies.
 
 use super::spaces::Spaces;
+use crate::code::Space;
 use crate::{Fault, TensorMap};
 
 /// A thread's small copies. They arrive only when it waits for them, so that a missing wait shows.
@@ -108,6 +109,14 @@ pub fn tile(
         return Err(Fault::MisalignedAddress(tile));
     } else if swizzle != 0 && swizzle != u64::from(map.tile[0]) * element {
         return Ok(None);
+    }
+    if map.has_large_window {
+        // No bytes, since the GPU needs the page to be mapped, and races with nobody there.
+        spaces.load(
+            (Space::Global, map.address + (128 << 10) - 1),
+            &mut [],
+            &mut [],
+        )?;
     }
     // The innermost axis has no step.
     map.steps[0] = 1;

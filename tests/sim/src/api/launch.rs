@@ -53,6 +53,8 @@ impl Shape {
         let cluster = self.cluster.or(required).unwrap_or([1; 3]);
         let is_valid = required.is_none_or(|required| required == cluster)
             && volume(cluster) <= function.max_cluster_blocks()
+            // The whole GPU has few multiprocessors only to keep grids small.
+            && (multiprocessors == MULTIPROCESSORS || volume(cluster) <= multiprocessors.into())
             && (0..3).all(|axis| self.grid[axis].is_multiple_of(cluster[axis]));
         ensure(is_valid, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE)?;
         Ok(cluster)

@@ -75,6 +75,8 @@ pub(super) fn cuTensorMapEncodeTiled(
         rank: rank as u8,
         swizzle,
         fills_nan: fill.0 != 0,
+        // A defect of real drivers, which ask for it also where the memory is smaller.
+        has_large_window: call.settings.capability >= 100,
         shape: padded(shape),
         strides: padded(strides),
         tile: padded(tile),

@@ -50,7 +50,7 @@ impl Settings {
             pools: read("CUDA_SIM_POOLS", "1 or 0", switch)?.unwrap_or(true),
             memory: read("CUDA_SIM_MEMORY", "a size such as 64M, up to 256G", size)?
                 .unwrap_or(16 << 30),
-            capability: read("CUDA_SIM_CAPABILITY", "5.0 to 9.0", capability)?.unwrap_or(90),
+            capability: read("CUDA_SIM_CAPABILITY", "5.0 to 12.9", capability)?.unwrap_or(90),
             exclusive: read("CUDA_SIM_EXCLUSIVE", "1 or 0", switch)?.unwrap_or(false),
             pool_space: read("CUDA_SIM_POOL_SPACE", "a size such as 2G", size)?.unwrap_or(u64::MAX),
             registration_error: read("CUDA_SIM_REGISTER", "1, 0 or external", registration)?
@@ -85,10 +85,9 @@ fn switch(text: &str) -> Option<bool> {
 }
 
 fn capability(text: &str) -> Option<u32> {
-    let &[major @ b'5'..=b'9', b'.', minor @ b'0'..=b'9'] = text.as_bytes() else {
-        return None;
-    };
-    Some(u32::from((major - b'0') * 10 + (minor - b'0'))).filter(|&both| both <= 90)
+    let (major, minor) = text.split_once('.')?;
+    let (major, minor): (u32, u32) = (major.parse().ok()?, minor.parse().ok()?);
+    ((5..=12).contains(&major) && minor < 10).then(|| major * 10 + minor)
 }
 
 fn registration(text: &str) -> Option<Option<CUresult>> {
