@@ -212,13 +212,16 @@ fn a_stalled_stream_holds_up_only_its_own_frees() -> TestResult {
 
 fn a_drop_that_blocks_holds_up_no_free_of_a_later_callback() -> TestResult {
     let rig = Rig::primary()?;
-    let ([stream, stalled], mut pinned) =
-        (rig.streams()?, rig.context().zeroed_pinned::<u32>(LEN)?);
-    let gate = Gate::on(&stalled)?;
-    stalled.fill(&mut pinned, 1)?;
-    stream.call_on_host(move || drop(pinned))?;
-    let buffer = stream.zeroed::<u8>(1 << 20)?;
+    let ([stream, stalled], pinned) = (rig.streams()?, rig.context().zeroed_pinned::<u32>(LEN)?);
+    let (pinned, start) = (pinned.into_shared(), Gate::on(&stream)?);
+    let (last_handle, buffer) = (pinned.clone(), stream.zeroed::<u8>(1 << 20)?);
+    stream.call_on_host(move || drop(last_handle))?;
     stream.call_on_host(move || drop(buffer))?;
+    // Callbacks take turns, so the one that stalls comes last.
+    stalled.wait(&stream.record_event()?)?;
+    let gate = Gate::on(&stalled)?;
+    stalled.fill(pinned.region_mut(..)?, 1)?;
+    drop((pinned, start));
     eventually(|| {
         stream
             .synchronize()

@@ -1,7 +1,5 @@
 //! Streams, and host functions on them.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use super::prelude::*;
 use crate::model::queue::Action;
 use crate::model::stream::Role;
@@ -70,12 +68,6 @@ pub(super) fn cuStreamGetCtx(call: &mut Call, stream: Handle, context: Out<Handl
     context.set(stream.partition.unwrap_or(stream.site.context))
 }
 
-/// A real driver may run all host functions on one thread, so that one stream's holds up another's.
-fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(super) fn cuLaunchHostFunc(
     call: &mut Call,
     stream: Handle,
@@ -85,7 +77,6 @@ pub(super) fn cuLaunchHostFunc(
     let (stream, function) = (call.target(stream)?, function.ok_or(INVALID_VALUE)?);
     let callback = move |status| {
         if status == CUresult::CUDA_SUCCESS {
-            let _turn = take_turn();
             // SAFETY: the program gave this function to be called with this data.
             unsafe { function(data as *mut c_void) };
         }
@@ -103,10 +94,8 @@ pub(super) fn cuStreamAddCallback(
     let (stream, function) = (call.target(handle)?, function.ok_or(INVALID_VALUE)?);
     valid(flags == 0)?;
     call.forbid_capture(stream)?;
-    let callback = move |status| {
-        let _turn = take_turn();
-        // SAFETY: the program gave this function to be called with this stream and data.
-        unsafe { function(handle as CUstream, status, data as *mut c_void) }
-    };
+    // SAFETY: the program gave this function to be called with this stream and data.
+    let callback =
+        move |status| unsafe { function(handle as CUstream, status, data as *mut c_void) };
     call.submit(stream, Action::Callback(Box::new(callback)))
 }

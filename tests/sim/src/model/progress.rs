@@ -24,6 +24,11 @@ impl Operation {
         matches!(self.work.action, Action::Callback(_))
     }
 
+    /// Returns whether it is the program's own callback, and not the record of an IPC event or a wait for one.
+    fn is_host_function(&self) -> bool {
+        self.is_callback() && !matches!(self.work.name, "cuEventRecord" | "cuStreamWaitEvent")
+    }
+
     fn can_start(&self, finished: &Clock) -> bool {
         let mut entries = self.clock.entries();
         entries.all(|(lane, count)| lane == self.stamp.lane || finished.get(lane) >= count)
@@ -48,6 +53,21 @@ impl State {
             self.execute(&operation);
         }
         self.queue.finished.covers(target)
+    }
+
+    /// A real driver may run all host functions on one thread, so that one stream's holds up another's.
+    fn is_turn_of(&self, next: &Operation) -> bool {
+        let is_ahead = |first: &Operation| {
+            first.is_host_function()
+                && first.work.ticket < next.work.ticket
+                && first.can_start(&self.queue.finished)
+        };
+        let mut firsts = self
+            .queue
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.operations.front());
+        !next.is_host_function() || !(self.queue.is_in_host_function || firsts.any(is_ahead))
     }
 
     fn finish_first(&mut self, lane: usize) -> Option<Operation> {
@@ -161,8 +181,15 @@ pub(super) fn serve_callbacks(lane: usize) {
             call.advance(&next.clock);
             let queue = &call.queue;
             let is_first = queue.finished.get(lane) + 1 == next.stamp.number;
-            if is_first && next.can_start(&queue.finished) && !queue.paused {
+            if is_first
+                && next.can_start(&queue.finished)
+                && !queue.paused
+                && call.is_turn_of(&next)
+            {
+                let takes_the_turn = next.is_host_function();
+                call.queue.is_in_host_function |= takes_the_turn;
                 call = run_callback(call, next);
+                call.queue.is_in_host_function &= !takes_the_turn;
                 call.finish_first(lane);
                 call.queue.lanes[lane].callbacks -= 1;
             } else {

@@ -118,6 +118,7 @@ pub(crate) struct Queue {
     /// Goes up whenever the host knows that all work has finished, after which no earlier access can race.
     pub epoch: u64,
     pub paused: bool,
+    pub is_in_host_function: bool,
     /// Threads that wait for work to finish.
     pub blocked: usize,
     /// Whether sleeping threads should look again.
@@ -136,6 +137,7 @@ impl Queue {
             held_bytes: 0,
             epoch: 0,
             paused: false,
+            is_in_host_function: false,
             blocked: 0,
             changed: false,
         }
