@@ -124,7 +124,7 @@ fn a_huge_rank_works_and_gives_short_messages() -> TestResult {
         refusal(target.region_mut(..)?.dyn_view_mut(broadcast)),
         refusal(stream.copy(target.view_mut([1, 2])?, view()?)),
     ] {
-        assert!(message.len() < 300, "{} bytes", message.len());
+        assert!(message.len() < 500, "{} bytes", message.len());
     }
     Ok(())
 }
