@@ -114,9 +114,8 @@ pub enum Error {
     )]
     GraphChanged(&'static str),
 
-    /// The call would touch pinned memory on which the host holds a conflicting guard. Borrows rule
-    /// that out, but for replays, a [`SharedBuffer`](crate::SharedBuffer), lists of `&dyn KernelArg` and
-    /// [described](crate::Describe) arguments.
+    /// The call would touch pinned memory on which the host holds a conflicting guard. One that was
+    /// forgotten counts for good.
     #[error("the host has a guard on pinned memory that this call needs; drop the guard first")]
     HostGuard,
 

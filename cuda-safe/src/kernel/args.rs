@@ -1,7 +1,7 @@
 //! The arguments of a launch.
 
 use crate::memory::{Borrowed, Memory, Operand, Whole};
-use crate::order::{Claim, Mode, Proof};
+use crate::order::{Claim, Mode};
 use crate::{Describe, Error, Fields, Partial, Surface, Texture};
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -40,9 +40,6 @@ pub trait KernelArg: ToArgument {}
 
 /// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
 /// that is longer or only known at run time.
-///
-/// Such a list borrows its members shared, so a launch with it fails with
-/// [`Error::HostGuard`](crate::Error::HostGuard) if it would write pinned memory that the host is reading.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple, with a comma after a single argument: `(&mut buffer,)`"
@@ -50,20 +47,15 @@ pub trait KernelArg: ToArgument {}
 pub trait KernelArgs: sealed::Args {}
 
 /// The private half of [`KernelArg`].
-///
-/// # Safety
-/// As for `Collect`.
-pub unsafe trait ToArgument {
+pub trait ToArgument {
     /// Returns what a launch needs to know.
     fn to_argument(&self) -> Argument<'_>;
 }
 
 mod sealed {
-    use super::{Argument, Proof};
+    use super::Argument;
 
     pub trait Args {
-        const PROOF: Proof;
-
         fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R;
     }
 }
@@ -157,8 +149,7 @@ impl Value<'_> {
 
 impl<T: Pod> KernelArg for T {}
 
-// SAFETY: each claim has the mode of its borrow, or comes from a description.
-unsafe impl<T: Pod> ToArgument for T {
+impl<T: Pod> ToArgument for T {
     #[inline(always)]
     fn to_argument(&self) -> Argument<'_> {
         Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
@@ -169,8 +160,7 @@ macro_rules! described {
     ([$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
-        // SAFETY: each claim has the mode of its borrow, or comes from a description.
-        unsafe impl<$($generics)*> ToArgument for $type {
+        impl<$($generics)*> ToArgument for $type {
             fn to_argument(&self) -> Argument<'_> {
                 Argument::described(self)
             }
@@ -192,8 +182,7 @@ macro_rules! argument {
     (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
-        // SAFETY: each claim has the mode of its borrow, or comes from a description.
-        unsafe impl<$($generics)*> ToArgument for $type {
+        impl<$($generics)*> ToArgument for $type {
             #[inline(always)]
             fn to_argument(&self) -> Argument<'_> {
                 let ($this, operand) = (self, self.operand());
@@ -213,8 +202,7 @@ macro_rules! objects {
     ($($mode:ident $type:ty),*) => {$(
         impl KernelArg for $type {}
 
-        // SAFETY: an array has no guards.
-        unsafe impl ToArgument for $type {
+        impl ToArgument for $type {
             fn to_argument(&self) -> Argument<'_> {
                 let [object, claim] = self.accesses(Mode::$mode).map(Some);
                 Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }
@@ -227,8 +215,6 @@ objects!(Read &Texture, Read &Surface, Write &mut Surface);
 impl KernelArgs for &[&dyn KernelArg] {}
 
 impl sealed::Args for &[&dyn KernelArg] {
-    const PROOF: Proof = Proof::SharedBorrows;
-
     fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
         then(&Vec::from_iter(
             self.iter().map(|&argument| argument.to_argument()),
@@ -241,8 +227,6 @@ macro_rules! tuple {
         impl<$($name: KernelArg),*> KernelArgs for ($($name,)*) {}
 
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
-            const PROOF: Proof = Proof::Borrows;
-
             #[inline(always)]
             fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
                 let all = ManuallyDrop::new([$(ToArgument::to_argument(&self.$index)),*]);

@@ -5,7 +5,7 @@ use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::memory::check_unclaimed;
-use crate::order::{Claim, Entry, Mode, Needs, Proof};
+use crate::order::{Claim, Entry, Mode, Needs};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{
@@ -71,13 +71,8 @@ impl Stream {
         config: LaunchConfig,
         args: impl KernelArgs,
     ) -> Result<()> {
-        fn proof<A: KernelArgs>(_: &A) -> Proof {
-            A::PROOF
-        }
         // SAFETY: the caller's promise is the same.
-        args.with_described(|all| unsafe {
-            self.launch_described(function, &config, all, proof(&args))
-        })
+        args.with_described(|all| unsafe { self.launch_described(function, &config, all) })
     }
 
     /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so
@@ -91,7 +86,6 @@ impl Stream {
         function: &Function,
         config: &LaunchConfig,
         arguments: &[Argument<'_>],
-        mut proof: Proof,
     ) -> Result<()> {
         let queue = self.enter()?;
         let context = queue.context();
@@ -108,7 +102,6 @@ impl Stream {
             if let Some(described) = argument.as_described() {
                 seldom();
                 add_claims(function, index, described, &mut claims)?;
-                proof = Proof::SharedBorrows;
                 if bytes.is_empty() {
                     continue;
                 }
@@ -138,13 +131,9 @@ impl Stream {
         if !function.is_ordinary(config) && !prepare(function, config)? {
             return Ok(());
         }
-        let needs = Needs {
-            proof,
-            ..Needs::CHECKED
-        };
         let launched = queue.order_inline(
             &mut claims,
-            needs,
+            Needs::CHECKED,
             #[inline(always)]
             |_| {
                 // SAFETY: the module is alive and of this context. The caller vouches for the kernel.

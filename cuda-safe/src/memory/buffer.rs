@@ -124,7 +124,6 @@ macro_rules! flat_buffer {
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
             #[inline]
             pub fn region_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ContextRegionMut<'_, T>> {
-                self.note_exclusive();
                 ContextRegionMut::new(&self.resource, self.resource.base, self.len).slice(range)
             }
 
@@ -150,8 +149,6 @@ macro_rules! flat_buffer {
             /// Its ordering is switched on.
             pub fn into_shared(self) -> $crate::SharedBuffer<T> {
                 let this = self.with_ordering();
-                // SAFETY: every guard borrows the buffer, so owning it shows that none is left.
-                unsafe { this.resource.clear_guards(true) };
                 $crate::SharedBuffer::new(this.resource, this.len)
             }
 
@@ -176,9 +173,3 @@ macro_rules! flat_buffer {
 pub(super) use {flat_buffer, owner};
 
 flat_buffer!(DeviceBuffer);
-
-impl<T: Pod> DeviceBuffer<T> {
-    /// The host has no guards on device memory, so a mutable borrow has none to rule out.
-    #[inline(always)]
-    fn note_exclusive(&mut self) {}
-}

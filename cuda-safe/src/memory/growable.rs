@@ -64,10 +64,6 @@ impl Stream {
 }
 
 impl<T: Pod> GrowableBuffer<T> {
-    /// The host has no guards on device memory, so a mutable borrow has none to rule out.
-    #[inline(always)]
-    fn note_exclusive(&mut self) {}
-
     pub(crate) fn reserved(&self) -> Result<&Reserved> {
         Reserved::of(&self.resource)
     }
@@ -179,8 +175,6 @@ impl<T: Pod> GrowableBuffer<T> {
         part.hold = Some(Arc::new(self.reserved()?.holds.up_to(end)));
         // SAFETY: switching it on asks nothing.
         unsafe { self.resource.set_ordering(true) };
-        // SAFETY: device memory has no guards.
-        unsafe { self.resource.clear_guards(true) };
         Ok(part)
     }
 }

@@ -26,11 +26,7 @@ pub trait Lend: Collect<<Self as Lend>::Raw> {
 }
 
 /// The private half of [`Lend`].
-///
-/// # Safety
-/// It must claim as written only what `Self` borrows mutably, unless it goes through a public method of
-/// `Fields`. Otherwise a live guard of the host could be taken for a forgotten one.
-pub unsafe trait Collect<Raw> {
+pub trait Collect<Raw> {
     /// Adds the claims to `fields`.
     fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Raw>;
 }
@@ -58,8 +54,7 @@ macro_rules! lent {
             type Raw = $raw;
         }
 
-        // SAFETY: each claim has the mode of its borrow.
-        unsafe impl<$($generics)*> Collect<$raw> for $type {
+        impl<$($generics)*> Collect<$raw> for $type {
             fn collect<'a>(&'a self, $fields: &mut Fields<'a>) -> Result<$raw> {
                 let $this = self;
                 $body
@@ -90,8 +85,7 @@ impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
 }
 
-// SAFETY: each claim has the mode of its borrow.
-unsafe impl<L: Lend> Collect<Vec<L::Raw>> for Vec<L> {
+impl<L: Lend> Collect<Vec<L::Raw>> for Vec<L> {
     fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<Vec<L::Raw>> {
         self.iter().map(|item| item.collect(fields)).collect()
     }
@@ -103,8 +97,7 @@ macro_rules! tuple {
             type Raw = ($($name::Raw,)*);
         }
 
-        // SAFETY: each claim has the mode of its borrow.
-        unsafe impl<$($name: Lend),*> Collect<($($name::Raw,)*)> for ($($name,)*) {
+        impl<$($name: Lend),*> Collect<($($name::Raw,)*)> for ($($name,)*) {
             fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<($($name::Raw,)*)> {
                 Ok(($(self.$index.collect(fields)?,)*))
             }
@@ -147,7 +140,7 @@ impl Stream {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
         let queue = self.enter()?;
-        let _open = queue.open(&fields.claims, needs(&fields))?;
+        let _open = queue.open(&fields.claims, Needs::default())?;
         Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
     }
 
@@ -182,7 +175,7 @@ impl Stream {
     pub fn loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
-        let open = self.enter()?.loan(&fields.claims, needs(&fields))?;
+        let open = self.enter()?.loan(&fields.claims, Needs::default())?;
         drop(fields);
         Ok(Loan {
             open: Some(open),
@@ -191,13 +184,6 @@ impl Stream {
             _memory: memory,
             _this_thread: PhantomData,
         })
-    }
-}
-
-fn needs(fields: &Fields<'_>) -> Needs {
-    Needs {
-        proof: fields.proof,
-        ..Needs::default()
     }
 }
 

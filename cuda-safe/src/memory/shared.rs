@@ -17,8 +17,7 @@ use std::sync::Arc;
 /// conflicting work runs in the order in which it was queued, and the rest overlaps.
 ///
 /// The host's [guards](ContextRegion::read) cannot be ordered like that, since they are references. A
-/// call that conflicts with a live guard fails with [`Error::HostGuard`](crate::Error::HostGuard), and a
-/// guard that is forgotten stays live.
+/// call that conflicts with a live guard fails with [`Error::HostGuard`](crate::Error::HostGuard).
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -48,7 +47,7 @@ owner!(shared [T: Pod] SharedBuffer<T>);
 crate::kernel_arg!(@buffers [T: Pod] SharedBuffer<T>);
 
 impl<T: Pod> SharedBuffer<T> {
-    /// The resource must hold `len` elements, and know that it is shared.
+    /// The resource must hold `len` elements.
     pub(super) fn new(resource: Arc<Resource>, len: usize) -> Self {
         Self {
             address: resource.base,

@@ -1,7 +1,7 @@
 //! What an operation touches, and locking the trackers of all that at once.
 
 use super::tracker::{State, Ticket, Tracker};
-use super::{Mode, Proof, Resource};
+use super::{Mode, Resource};
 use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::{BriefGuard, seldom};
@@ -203,21 +203,21 @@ impl<'e, 'a> Locks<'e, 'a> {
     /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks
     /// and returns that.
     #[inline(always)]
-    pub(super) fn prepare(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
+    pub(super) fn prepare(&mut self) -> Option<Obstacle<'a>> {
         let mut states = self.0.iter().filter_map(|entry| entry.held.as_deref());
         match states.all(State::is_plain) {
             true => None,
-            false => self.prepare_special(proof),
+            false => self.prepare_special(),
         }
     }
 
     #[cold]
-    fn prepare_special(&mut self, proof: Proof) -> Option<Obstacle<'a>> {
+    fn prepare_special(&mut self) -> Option<Obstacle<'a>> {
         let mut obstacle = None;
         self.for_each(|state, tracker, claim| {
             state.tell_graphs(claim.mode);
             let ordered = state.orders(claim.resource, &claim.footprint);
-            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, proof, ordered)
+            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, ordered)
                 && matches!(obstacle, None | Some(Obstacle(_, Ticket::Call(_))))
             {
                 obstacle = Some(Obstacle(tracker, ticket));

@@ -1,6 +1,6 @@
 //! How far into a growable buffer its graphs, shared handles and exports reach.
 
-use super::{Mode, Proof, Tracked};
+use super::{Mode, Tracked};
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use std::collections::BTreeMap;
@@ -53,10 +53,6 @@ impl Tracked {
         // A forgotten loan outlives the handle that it was taken through, so it is looked for second.
         let rest = Footprint::range(address..self.base + self.bytes as u64);
         self.kind.holds().is_some_and(reaches)
-            || (self
-                .tracker
-                .lock()
-                .obstacle(Mode::Write, &rest, Proof::Nothing, true))
-            .is_some()
+            || (self.tracker.lock().obstacle(Mode::Write, &rest, true)).is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::movement::HOST;
 use super::tracker::{State, Ticket};
-use super::{Mode, Proof, Resource, Timeline};
+use super::{Mode, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
@@ -33,14 +33,7 @@ pub(crate) enum Blocker {
 }
 
 impl<'a> HostRequest<'a> {
-    /// # Safety
-    /// Unless the resource has shared handles, no conflicting request or access may be alive, but for
-    /// forgotten ones.
-    pub(crate) unsafe fn new(
-        resource: &'a Resource,
-        mode: Mode,
-        bytes: Range<u64>,
-    ) -> Result<Self> {
+    pub(crate) fn new(resource: &'a Resource, mode: Mode, bytes: Range<u64>) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
         let ticket = Ticket::new(Ticket::Guard);
@@ -61,7 +54,7 @@ impl<'a> HostRequest<'a> {
         };
         let mut state = resource.tracker.lock();
         let ordered = state.orders(resource, bytes);
-        let call = state.obstacle(self.mode, bytes, Proof::Borrows, ordered);
+        let call = state.obstacle(self.mode, bytes, ordered);
         call.map_or(Ok(()), Ticket::check_ends)?;
         state.tell_graphs(self.mode);
         self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
@@ -147,21 +140,6 @@ impl<'a> HostRequest<'a> {
         // The thread that woke the task may have been the one to be told of a fault.
         (self.earlier.iter().flatten()).try_for_each(|(timeline, _)| timeline.check_fault())?;
         Ok(self.access)
-    }
-}
-
-impl Resource {
-    /// Removes the guards that were forgotten. With `share`, no borrow does that from now on.
-    ///
-    /// # Safety
-    /// Unless it has shared handles already, no guard may be alive, but for forgotten ones.
-    pub(crate) unsafe fn clear_guards(&self, share: bool) {
-        if let Some(mut state) = self.tracker.lock_unless_forked() {
-            state.clear_guards();
-            if share {
-                state.share();
-            }
-        }
     }
 }
 

@@ -41,4 +41,3 @@ pub(crate) use resource::{Freeing, Kind, Resource, Storage, Tracked, Uses};
 pub(crate) use temporaries::{Temporaries, Wanted};
 pub(crate) use timeline::{CAPTURED_ELSEWHERE, Phase, StreamKind, Timeline};
 pub(crate) use timelines::Timelines;
-pub(crate) use tracker::Proof;

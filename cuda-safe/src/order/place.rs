@@ -10,7 +10,7 @@
 use super::accesses::Conflict;
 use super::claims::{Locks, Obstacle};
 use super::tracker::{State, Ticket, Tracker};
-use super::{Claim, Entry, Mode, Operation, Proof, Queue, Recording, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Queue, Recording, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::seldom;
@@ -28,7 +28,6 @@ pub(super) type Conflicts<'a> = SmallVec<[(Conflict<Timeline>, &'a Tracker, &'a 
 /// What sets an operation apart from the usual.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Needs {
-    pub(crate) proof: Proof,
     /// It would like to read ahead of the stream.
     pub(crate) reads_ahead: bool,
     /// It gives new memory its first contents. An event follows, so that the first use elsewhere
@@ -41,7 +40,6 @@ pub(crate) struct Needs {
 impl Needs {
     /// Nothing but `is_checked`.
     pub(crate) const CHECKED: Self = Self {
-        proof: Proof::Borrows,
         reads_ahead: false,
         initializes: false,
         is_checked: true,
@@ -204,7 +202,7 @@ impl Operation<'_> {
         open: Option<Ticket>,
     ) -> Result<Result<bool, Obstacle<'a>>> {
         let mut claims = Locks::new(claims);
-        if let Some(obstacle) = claims.prepare(needs.proof) {
+        if let Some(obstacle) = claims.prepare() {
             return Ok(Err(obstacle));
         }
         let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();

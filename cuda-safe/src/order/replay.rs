@@ -7,7 +7,7 @@
 use super::claims::Locks;
 use super::recording::Accesses;
 use super::tracker::State;
-use super::{Claim, Entry, Mode, Operation, Proof, Queue, Resource, Timeline, Tracked};
+use super::{Claim, Entry, Mode, Operation, Queue, Resource, Timeline, Tracked};
 use crate::Result;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
@@ -150,7 +150,7 @@ impl Replays {
             let mut locks = Locks::new(&mut entries);
             locks.lock();
             // Other graphs are told before this replay shows, or two could come to wait for each other.
-            if let Some(obstacle) = locks.prepare(Proof::Nothing) {
+            if let Some(obstacle) = locks.prepare() {
                 drop((pending, operation));
                 obstacle.clear()?;
                 continue;

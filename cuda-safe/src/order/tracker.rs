@@ -31,8 +31,6 @@ struct Special {
     /// The graphs whose last replay stands for their accesses.
     graphs: Vec<Link>,
     open: Vec<Open>,
-    /// It has shared handles, so no borrow says anything about its guards.
-    is_shared: bool,
     /// The parts whose ordering is off for a scope.
     unordered: Vec<Footprint>,
 }
@@ -53,8 +51,8 @@ pub(super) enum Ticket {
     Call(u64),
     /// A guard of the host, which may have been forgotten, so nobody waits for it.
     Guard(u64),
-    /// A loan in the form of a guard. Nobody waits for it either, and no borrow rules it out: the
-    /// other library's work has no number until it closes.
+    /// A loan in the form of a guard. Nobody waits for it either. The other library's work has no number until
+    /// it closes.
     Loan(u64),
     /// Stands for the capture that the memory is reserved for.
     Capture,
@@ -75,17 +73,6 @@ impl Ticket {
             Self::Capture => Err(Error::Capture(super::temporaries::RESERVED)),
         }
     }
-}
-
-/// What the caller's borrows show about the host's guards. A guard that they rule out was forgotten.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Proof {
-    /// What is written is borrowed mutably, and the rest shared: no conflicting guard is alive.
-    #[default]
-    Borrows,
-    /// All is reached through shared borrows, which rule out only a guard that writes.
-    SharedBorrows,
-    Nothing,
 }
 
 impl Tracker {
@@ -167,48 +154,22 @@ impl State {
         }
     }
 
-    /// Forgets all guards, unless shared handles may have live ones.
-    pub(super) fn clear_guards(&mut self) {
-        self.obstacle(Mode::Write, &Footprint::everything(), Proof::Borrows, false);
-    }
-
-    pub(super) fn share(&mut self) {
-        self.special.get_or_insert_default().is_shared = true;
-    }
-
     /// Returns an open access that a new one conflicts with: one that cannot be waited for, if there is
     /// any. Without `ordered`, only guards count.
     pub(super) fn obstacle(
-        &mut self,
+        &self,
         mode: Mode,
         footprint: &Footprint,
-        proof: Proof,
         ordered: bool,
     ) -> Option<Ticket> {
         if self.is_reserved {
             return Some(Ticket::Capture);
         }
-        let Special {
-            open, is_shared, ..
-        } = self.special.as_deref_mut()?;
-        let mut found = None;
-        open.retain(|open| {
-            let is_guard = matches!(open.ticket, Ticket::Guard(_));
-            if !(ordered || is_guard) || !open.conflicts_with(mode, footprint) {
-                return true;
-            }
-            let is_forgotten = match proof {
-                _ if !is_guard || *is_shared => false,
-                Proof::Borrows => true,
-                Proof::SharedBorrows => open.mode == Mode::Write,
-                Proof::Nothing => false,
-            };
-            if !is_forgotten && matches!(found, None | Some(Ticket::Call(_))) {
-                found = Some(open.ticket);
-            }
-            !is_forgotten
-        });
-        found
+        let counts = |open: &&Open| ordered || matches!(open.ticket, Ticket::Guard(_));
+        let all = self.special.as_ref()?.open.iter().filter(counts);
+        all.filter(|open| open.conflicts_with(mode, footprint))
+            .map(|open| open.ticket)
+            .min_by_key(|ticket| matches!(ticket, Ticket::Call(_)))
     }
 
     /// Returns a call in progress that an access conflicts with.

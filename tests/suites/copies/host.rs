@@ -107,9 +107,7 @@ fn a_forgotten_guard_or_a_cancelled_future_frees_nothing() -> TestResult {
         gpu.context.zeroed_pinned::<u8>(MIB)?,
         gpu.stream.zeroed(MIB)?,
     );
-    let mut guard = pinned.write()?;
-    guard.fill(1);
-    std::mem::forget(guard);
+    pinned.write()?.fill(1);
     std::mem::forget(pinned.read()?);
     gpu.spin(&gpu.stream, SLOW)?;
     let upload = async {

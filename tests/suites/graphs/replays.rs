@@ -247,9 +247,6 @@ fn a_replay_that_conflicts_with_a_guard_is_refused() -> TestResult {
     drop(second);
     assert!(output.write().map(|_guard| refused())?);
     assert!(input.write().map(|_guard| refused())?);
-    std::mem::forget(output.read()?);
-    assert!(refused());
-    drop(output.write()?);
 
     host_write(&mut input.write()?).fill(4);
     input.read().and_then(|_guard| stream.replay(&graph))?;

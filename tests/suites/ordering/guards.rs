@@ -12,7 +12,7 @@ tests![
     an_idle_page_does_not_wait_for_a_copy_into_another.isolated(),
     each_form_waits_for_what_it_conflicts_with,
     disjoint_parts_of_one_buffer_have_guards_at_once,
-    a_forgotten_guard_gives_way_to_a_borrow_and_its_live_neighbour_does_not,
+    a_forgotten_guard_stays_in_force_on_its_range_with_the_ordering_on_or_off,
     a_failed_try_is_in_nobodys_way.isolated(),
     a_future_holds_its_place_from_its_creation_until_its_drop.isolated(),
     a_future_resolves_while_later_work_is_awaited.isolated(),
@@ -111,19 +111,34 @@ fn disjoint_parts_of_one_buffer_have_guards_at_once() -> TestResult {
     Ok(())
 }
 
-fn a_forgotten_guard_gives_way_to_a_borrow_and_its_live_neighbour_does_not() -> TestResult {
+fn a_forgotten_guard_stays_in_force_on_its_range_with_the_ordering_on_or_off() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], mut pinned) = (rig.streams()?, rig.context().zeroed_pinned::<u32>(2)?);
-    let graph = Graph::capture(&mut stream, |stream| stream.fill(&mut pinned, 9))?;
-    let (mut left, right) = pinned.region_mut(..)?.split_at(1)?;
-    mem::forget(left.reborrow().write()?);
-    let live = right.write()?;
-    stream.fill(left, 1)?;
-    assert!(matches!(stream.replay(&graph), Err(Error::HostGuard)));
-    drop(live);
-    stream.replay(&graph)?;
-    assert_eq!(*pinned.read()?, [9, 9]);
-    Ok(())
+    let stream = &rig.gpu.stream;
+    for is_ordered in [true, false] {
+        let mut pinned = rig.context().zeroed_pinned::<u32>(2)?;
+        if !is_ordered {
+            // SAFETY: one stream uses it, and is waited for before the host reads.
+            pinned = unsafe { pinned.without_ordering() };
+        }
+        let (graph, ()) = stream.capture(|_| stream.fill(&mut pinned, 9))?;
+        mem::forget(pinned.region_mut(..1)?.write()?);
+        for outcome in [
+            stream.fill(&mut pinned, 1),
+            rig.slow_fill(stream, &mut pinned, 1),
+            stream.lend(&pinned, drop),
+            stream.download(&pinned).map(drop),
+            stream.replay(&graph),
+            pinned.read().map(drop),
+            pinned.write().map(drop),
+        ] {
+            assert!(matches!(outcome, Err(Error::HostGuard)), "{outcome:?}");
+        }
+        stream.fill(pinned.region_mut(1..)?, 2)?;
+        stream.synchronize()?;
+        assert_eq!(*pinned.region(1..)?.read()?, [2]);
+    }
+    // Its successor in the pool has no guard.
+    Ok(rig.context().zeroed_pinned::<u32>(2)?.write().map(drop)?)
 }
 
 fn a_failed_try_is_in_nobodys_way() -> TestResult {

@@ -17,7 +17,7 @@ tests![
     a_copy_between_overlapping_handles_is_refused,
     a_source_is_not_read_ahead_of_a_write_through_another_handle,
     every_call_that_conflicts_with_a_guard_is_refused,
-    a_forgotten_guard_stays_in_force_unless_it_is_from_before_the_sharing,
+    a_forgotten_guard_stays_in_force_when_its_buffer_is_shared,
     a_batch_moves_to_another_thread,
     the_opt_out_of_a_part_leaves_the_rest_ordered.sim_only(),
 ];
@@ -195,13 +195,12 @@ fn every_call_that_conflicts_with_a_guard_is_refused() -> TestResult {
     Ok(())
 }
 
-fn a_forgotten_guard_stays_in_force_unless_it_is_from_before_the_sharing() -> TestResult {
+fn a_forgotten_guard_stays_in_force_when_its_buffer_is_shared() -> TestResult {
     let rig = Rig::primary()?;
     let (stream, mut pinned) = (&rig.gpu.stream, rig.context().zeroed_pinned::<u32>(2)?);
-    mem::forget(pinned.write()?);
+    stream.fill(&mut pinned, 1)?;
+    mem::forget(pinned.region(..1)?.read()?);
     let mut shared = pinned.into_shared();
-    stream.fill(&mut shared, 1)?;
-    mem::forget(shared.region(..1)?.read()?);
     assert!(matches!(stream.fill(&mut shared, 2), Err(Error::HostGuard)));
     stream.fill(shared.region_mut(1..)?, 3)?;
     assert_eq!(stream.download(&shared)?, [1, 3]);

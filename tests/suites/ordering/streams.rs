@@ -131,9 +131,7 @@ fn a_host_write_waits_for_a_slow_upload() -> TestResult {
         rig.context().zeroed_pinned::<u32>(LEN)?,
         stream.zeroed::<u32>(LEN)?,
     );
-    let mut forgotten = pinned.write()?;
-    forgotten.fill(1);
-    std::mem::forget(forgotten);
+    pinned.write()?.fill(1);
     rig.gpu.spin(stream, SLOW)?;
     stream.copy(&mut data, &pinned)?;
     host_write(&mut pinned.write()?).fill(2);

@@ -3,7 +3,7 @@
 use super::Describe;
 use crate::error::invalid;
 use crate::memory::{Memory, Operand};
-use crate::order::{Claim, Mode, Proof};
+use crate::order::{Claim, Mode};
 use crate::{Result, Source};
 use bytemuck::NoUninit;
 use smallvec::SmallVec;
@@ -24,8 +24,6 @@ pub struct Fields<'a> {
     pub(crate) claims: Vec<Claim<'a>>,
     /// The address of each member that is memory.
     pub(crate) addresses: SmallVec<[u64; 4]>,
-    /// The public methods lower it: a description reaches mutable memory through `&self`.
-    pub(crate) proof: Proof,
 }
 
 /// Checks memory that is empty, or that has no address on the GPU.
@@ -53,7 +51,6 @@ impl<'a> Fields<'a> {
             mode: Mode::Write,
             claims: Vec::new(),
             addresses: SmallVec::new(),
-            proof: Proof::Borrows,
         }
     }
 
@@ -81,19 +78,16 @@ impl<'a> Fields<'a> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for ordinary host memory or an array.
     pub fn pointer<T>(&mut self, memory: impl Source<T> + 'a) -> Result<()> {
-        self.proof = Proof::SharedBorrows;
         self.flat(&memory.into_source(), Mode::Write)
     }
 
     /// Like [`pointer`](Self::pointer), as a `View<T, N>` with as many axes as `memory` has.
     pub fn view<T>(&mut self, memory: impl Source<T> + 'a) -> Result<()> {
-        self.proof = Proof::SharedBorrows;
         self.fixed_view(&memory.into_source(), Mode::Write)
     }
 
     #[inline]
     fn begin_struct(&mut self) -> (usize, usize) {
-        self.proof = Proof::SharedBorrows;
         let start = mem::replace(&mut self.start, self.bytes.len());
         (start, mem::replace(&mut self.align, 1))
     }

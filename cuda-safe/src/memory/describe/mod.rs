@@ -115,8 +115,7 @@ macro_rules! kernel_arg {
     (@by_value [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> $crate::KernelArg for $type {}
 
-        // SAFETY: it goes through a description.
-        unsafe impl<$($generics)*> $crate::__private::ToArgument for $type {
+        impl<$($generics)*> $crate::__private::ToArgument for $type {
             fn to_argument(&self) -> $crate::__private::Argument<'_> {
                 $crate::__private::Argument::described(self)
             }
@@ -126,8 +125,7 @@ macro_rules! kernel_arg {
             type Raw = $crate::__private::Addresses;
         }
 
-        // SAFETY: it goes through a description.
-        unsafe impl<$($generics)*> $crate::__private::Collect<$crate::__private::Addresses> for $type {
+        impl<$($generics)*> $crate::__private::Collect<$crate::__private::Addresses> for $type {
             fn collect<'lent>(
                 &'lent self,
                 fields: &mut $crate::Fields<'lent>,

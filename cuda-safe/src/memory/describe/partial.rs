@@ -210,8 +210,7 @@ impl<M: Whole> Lend for Partial<M> {
     type Raw = M::Raw;
 }
 
-// SAFETY: a part is written only if the whole is a destination.
-unsafe impl<M: Whole> Collect<M::Raw> for Partial<M> {
+impl<M: Whole> Collect<M::Raw> for Partial<M> {
     fn collect<'a>(&'a self, fields: &mut Fields<'a>) -> Result<M::Raw> {
         self.narrow(fields, |fields| self.whole.collect(fields))
     }

@@ -14,13 +14,9 @@ use std::sync::Arc;
 /// Counts all that is on the stream as a write of some bytes, and makes what follows wait for their other uses.
 fn meet(queue: &Queue<'_>, resource: &Arc<Resource>, address: u64, bytes: usize) -> Result<()> {
     let claim = Claim::writing(resource, address, bytes);
-    let needs = Needs {
-        proof: crate::order::Proof::Nothing,
-        ..Needs::default()
-    };
     match bytes {
         0 => queue.check_context_of(resource),
-        _ => queue.order(&mut [Entry::new(&claim)], needs, &mut |_| Ok(())),
+        _ => queue.order(&mut [Entry::new(&claim)], Needs::default(), &mut |_| Ok(())),
     }
 }
 

@@ -28,11 +28,7 @@ unsafe fn request<'a, T>(
     let first = NonNull::new(ptr::with_exposed_provenance_mut(start as usize));
     let elements = NonNull::slice_from_raw_parts(first.unwrap_or(NonNull::dangling()), len);
     let bytes = start..start + (len * size_of::<T>()) as u64;
-    // SAFETY: every guard keeps the borrow of its region, so the caller's rules conflicting ones out.
-    Ok((
-        unsafe { HostRequest::new(resource, mode, bytes) }?,
-        Elements(elements),
-    ))
+    Ok((HostRequest::new(resource, mode, bytes)?, Elements(elements)))
 }
 
 impl<'a, T: Pod> ContextRegion<'a, T> {

@@ -28,7 +28,7 @@ use std::sync::Arc;
 ///
 /// Kernels can use it too. The host reads and writes it through guards, which first wait for the GPU
 /// work that they conflict with. Its [regions](ContextRegion::read) have guards for a part, and guards
-/// that do not block. It is cached, not write-combined. A drop does not block: the memory goes to the
+/// that do not block. A guard that is forgotten stays in force, as that of a `RefCell` does. It is cached, not write-combined. A drop does not block: the memory goes to the
 /// context's [`PinnedPool`]. `close` waits for its last use, and gives it back to the system.
 /// [`Context::pin`] makes one of the caller's own memory.
 ///
@@ -92,11 +92,5 @@ impl<T: Pod> PinnedBuffer<T> {
     /// [`Error::Capture`](crate::Error::Capture) inside a capture.
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
         self.region_mut(..)?.write()
-    }
-
-    /// A mutable region may reach a launch through a shared borrow, which could not rule guards out.
-    fn note_exclusive(&mut self) {
-        // SAFETY: every guard borrows the buffer, so `&mut self` shows that none is left.
-        unsafe { self.resource.clear_guards(false) };
     }
 }
