@@ -1,10 +1,10 @@
 //! What an operation touches, and locking the trackers of all that at once.
 
-use super::tracker::{State, Ticket, Tracker};
+use super::tracker::{State, Tracker};
 use super::{Mode, Resource};
 use crate::Result;
 use crate::layout::Footprint;
-use crate::sync::{BriefGuard, seldom};
+use crate::sync::{BriefGuard, Signal, seldom};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -111,9 +111,6 @@ impl<'a> Entry<'a> {
 /// The entries of one operation, which are locked together.
 pub(super) struct Locks<'e, 'a>(&'e mut [Entry<'a>]);
 
-/// An open access that is in the way.
-pub(super) struct Obstacle<'a>(&'a Tracker, Ticket);
-
 impl<'e, 'a> Locks<'e, 'a> {
     #[inline(always)]
     pub(super) fn new(entries: &'e mut [Entry<'a>]) -> Self {
@@ -190,6 +187,7 @@ impl<'e, 'a> Locks<'e, 'a> {
         }
     }
 
+    #[inline(always)]
     fn for_each(&mut self, mut each: impl FnMut(&mut State, &'a Tracker, &'a Claim<'a>)) {
         let mut current = None;
         for entry in &mut *self.0 {
@@ -200,30 +198,33 @@ impl<'e, 'a> Locks<'e, 'a> {
         }
     }
 
-    /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks
-    /// and returns that.
+    /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks, and refuses or
+    /// returns the end of that call. The caller must release every lock before it waits: closing needs them.
     #[inline(always)]
-    pub(super) fn prepare(&mut self) -> Option<Obstacle<'a>> {
-        let mut states = self.0.iter().filter_map(|entry| entry.held.as_deref());
-        match states.all(State::is_plain) {
-            true => None,
+    pub(super) fn prepare(&mut self) -> Result<Option<Arc<Signal>>> {
+        let mut is_plain = true;
+        self.for_each(|state, _, claim| is_plain &= state.is_plain(claim.mode));
+        match is_plain {
+            true => Ok(None),
             false => self.prepare_special(),
         }
     }
 
     #[cold]
-    fn prepare_special(&mut self) -> Option<Obstacle<'a>> {
-        let mut obstacle = None;
-        self.for_each(|state, tracker, claim| {
+    fn prepare_special(&mut self) -> Result<Option<Arc<Signal>>> {
+        let mut obstacle = Ok(None);
+        self.for_each(|state, _, claim| {
             state.tell_graphs(claim.mode);
             let ordered = state.orders(claim.resource, &claim.footprint);
-            if let Some(ticket) = state.obstacle(claim.mode, &claim.footprint, ordered)
-                && matches!(obstacle, None | Some(Obstacle(_, Ticket::Call(_))))
-            {
-                obstacle = Some(Obstacle(tracker, ticket));
+            let found = state.obstacle(claim.mode, &claim.footprint, ordered);
+            if obstacle.is_ok() && !matches!(found, Ok(None)) {
+                obstacle = found;
             }
         });
-        obstacle.inspect(|_| self.unlock(|_, _, _| ()))
+        if !matches!(obstacle, Ok(None)) {
+            self.unlock(|_, _, _| ());
+        }
+        obstacle
     }
 
     #[cold]
@@ -240,13 +241,5 @@ impl<'e, 'a> Locks<'e, 'a> {
             }
         });
         !has_writer
-    }
-}
-
-impl Obstacle<'_> {
-    /// Waits until it is gone. The caller must have released every lock: closing needs them.
-    #[cold]
-    pub(super) fn clear(self) -> Result<()> {
-        self.1.check_ends().map(|()| self.0.wait_for(self.1))
     }
 }

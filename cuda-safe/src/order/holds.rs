@@ -51,8 +51,8 @@ impl Tracked {
     pub(crate) fn is_held_from(&self, address: u64) -> bool {
         let reaches = |holds: &Holds| lock(&holds.0).range(address + 1..).next().is_some();
         // A forgotten loan outlives the handle that it was taken through, so it is looked for second.
-        let rest = Footprint::range(address..self.base + self.bytes as u64);
-        self.kind.holds().is_some_and(reaches)
-            || (self.tracker.lock().obstacle(Mode::Write, &rest, true)).is_some()
+        let rest = Footprint::range(address..u64::MAX);
+        let obstacle = || (self.tracker.lock()).obstacle(Mode::Write, &rest, true);
+        self.kind.holds().is_some_and(reaches) || !matches!(obstacle(), Ok(None))
     }
 }

@@ -6,6 +6,7 @@ use super::{Mode, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
+use crate::sync::Signal;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,14 +14,14 @@ use std::sync::Arc;
 pub(crate) struct HostAccess<'a> {
     resource: &'a Resource,
     ticket: Ticket,
+    mode: Mode,
+    /// `None` if there is no byte.
+    bytes: Option<Footprint>,
 }
 
 /// A wish for a [`HostAccess`]. Once it has been entered, no new work can come before it.
 pub(crate) struct HostRequest<'a> {
     access: HostAccess<'a>,
-    mode: Mode,
-    /// `None` if there is no byte.
-    bytes: Option<Footprint>,
     /// What it has to wait for, latest first. It is known once no conflicting call is in progress.
     earlier: Option<Vec<(Arc<Timeline>, u64)>>,
 }
@@ -36,33 +37,44 @@ impl<'a> HostRequest<'a> {
     pub(crate) fn new(resource: &'a Resource, mode: Mode, bytes: Range<u64>) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
-        let ticket = Ticket::new(Ticket::Guard);
+        let (ticket, bytes) = (
+            Ticket::new(Ticket::Guard),
+            (!bytes.is_empty()).then(|| Footprint::range(bytes)),
+        );
         Ok(Self {
-            access: HostAccess { resource, ticket },
-            mode,
-            bytes: (!bytes.is_empty()).then(|| Footprint::range(bytes)),
+            access: HostAccess {
+                resource,
+                ticket,
+                mode,
+                bytes,
+            },
             earlier: None,
         })
     }
 
     /// Takes its place in the tracker. With `only_if_idle`, it does not if it would have to wait.
-    /// Returns a call that is in the way.
-    fn enter(&mut self, only_if_idle: bool) -> Result<Option<Ticket>> {
-        let (HostAccess { resource, ticket }, Some(bytes)) = (&self.access, &self.bytes) else {
+    /// Returns the end of a call that is in the way.
+    fn enter(&mut self, only_if_idle: bool) -> Result<Option<Arc<Signal>>> {
+        let HostAccess {
+            resource,
+            ticket,
+            mode,
+            bytes: Some(ref bytes),
+        } = self.access
+        else {
             self.earlier = Some(Vec::new());
             return Ok(None);
         };
         let mut state = resource.tracker.lock();
         let ordered = state.orders(resource, bytes);
-        let call = state.obstacle(self.mode, bytes, ordered);
-        call.map_or(Ok(()), Ticket::check_ends)?;
-        state.tell_graphs(self.mode);
+        let call = state.obstacle(mode, bytes, ordered)?;
+        state.tell_graphs(mode);
         self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
         if ordered {
-            state.movement.note(HOST, self.mode);
+            state.movement.note(HOST, mode);
         }
         if !only_if_idle || self.is_clear() {
-            state.add_open(*ticket, self.mode, bytes);
+            state.add_open(ticket, mode, bytes);
         }
         Ok(call)
     }
@@ -75,7 +87,7 @@ impl<'a> HostRequest<'a> {
         let mut found = Vec::new();
         if state.orders(self.access.resource, bytes) {
             (state.accesses).conflicts(
-                self.mode,
+                self.access.mode,
                 bytes,
                 |_| 0,
                 |one| found.push((one.timeline, one.seq)),
@@ -85,11 +97,15 @@ impl<'a> HostRequest<'a> {
         found
     }
 
-    /// Returns a call that is still in the way. If there is none, `earlier` is known.
-    fn open_call(&mut self) -> Option<Ticket> {
-        let bytes = self.bytes.as_ref().filter(|_| self.earlier.is_none())?;
+    /// Returns the end of a call that is still in the way. If there is none, `earlier` is known.
+    fn open_call(&mut self) -> Option<Arc<Signal>> {
+        let bytes = self
+            .access
+            .bytes
+            .as_ref()
+            .filter(|_| self.earlier.is_none())?;
         let mut state = self.access.resource.tracker.lock();
-        let call = state.open_call(self.mode, bytes);
+        let call = state.open_call(self.access.mode, bytes);
         self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
         call
     }
@@ -97,8 +113,8 @@ impl<'a> HostRequest<'a> {
     /// Blocks until every earlier access that conflicts has finished.
     pub(crate) fn wait(mut self) -> Result<HostAccess<'a>> {
         let mut call = self.enter(false)?;
-        while let Some(ticket) = call {
-            self.access.resource.tracker.wait_for(ticket);
+        while let Some(ended) = call {
+            ended.wait();
             call = self.open_call();
         }
         for (timeline, seq) in self.earlier.iter().flatten() {
@@ -145,8 +161,10 @@ impl<'a> HostRequest<'a> {
 
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
-        if let Some(mut state) = self.resource.tracker.lock_unless_forked() {
-            state.close(self.ticket);
+        if let Some(bytes) = &self.bytes
+            && let Some(mut state) = self.resource.tracker.lock_unless_forked()
+        {
+            state.close(self.ticket, self.mode, bytes);
         }
     }
 }

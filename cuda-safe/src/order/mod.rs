@@ -9,6 +9,7 @@ mod free;
 mod holds;
 mod host;
 mod later;
+mod links;
 mod loan;
 mod movement;
 mod open;

@@ -84,7 +84,7 @@ pub(super) fn close(
     let mut locks = Locks::new(entries);
     locks.lock();
     locks.unlock(|state, _, claim| {
-        state.close(ticket);
+        state.close(ticket, claim.mode, &claim.footprint);
         let Some(operation) = &mut operation else {
             state.movement.note(timeline.id(), claim.mode);
             return;

@@ -57,7 +57,7 @@ impl Visitor {
             return self.add(resource);
         }
         if let Some(mut state) = resource.tracker.lock_unless_forked() {
-            state.unordered().push(footprint.clone());
+            state.begin_unordered(footprint);
             self.0
                 .push((Arc::downgrade(resource), Some(footprint.clone())));
         }
@@ -70,15 +70,11 @@ impl Drop for Visitor {
             let Some(resource) = resource.upgrade() else {
                 continue;
             };
-            if part.is_none() {
-                resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed);
-            } else if let Some(mut state) = resource.tracker.lock_unless_forked()
-                && let Some(at) = state
-                    .unordered()
-                    .iter()
-                    .position(|known| Some(known) == part.as_ref())
-            {
-                state.unordered().swap_remove(at);
+            match part {
+                None => drop(resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed)),
+                Some(part) => {
+                    (resource.tracker.lock_unless_forked()).map(|mut it| it.end_unordered(part));
+                }
             }
         }
     }

@@ -8,12 +8,12 @@
 //! An operation waits only for those that got through step 2 before it, so no two wait for each other.
 
 use super::accesses::Conflict;
-use super::claims::{Locks, Obstacle};
+use super::claims::Locks;
 use super::tracker::{State, Ticket, Tracker};
 use super::{Claim, Entry, Mode, Operation, Queue, Recording, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope::report;
-use crate::sync::seldom;
+use crate::sync::{Signal, seldom};
 use smallvec::SmallVec;
 use std::ptr;
 use std::sync::Arc;
@@ -156,9 +156,9 @@ impl Queue<'_> {
                 seldom();
                 match operation.settle(claims, needs, open)? {
                     Ok(has_no_writer) => may_read_ahead = has_no_writer,
-                    Err(obstacle) => {
+                    Err(call_ended) => {
                         drop(operation);
-                        obstacle.clear()?;
+                        call_ended.wait();
                         continue;
                     }
                 }
@@ -180,7 +180,7 @@ impl Operation<'_> {
     fn lock_and_record(&mut self, claims: &mut [Entry<'_>], is_usual: bool) -> bool {
         let (mut claims, own) = (Locks::new(claims), self.timeline);
         let is_free = |state: &State, claim: &Claim<'_>| {
-            state.is_plain() && !state.accesses.may_conflict(own, claim.mode)
+            state.is_plain(claim.mode) && !state.accesses.may_conflict(own, claim.mode)
         };
         let is_done = claims.lock_and_test(is_free) && is_usual;
         if is_done {
@@ -195,15 +195,15 @@ impl Operation<'_> {
     /// Takes steps 2 and 3 with the trackers locked, and returns whether the work may read ahead. If an open
     /// access is in the way, it only unlocks them.
     #[inline(never)]
-    fn settle<'a>(
+    fn settle(
         &mut self,
-        claims: &mut [Entry<'a>],
+        claims: &mut [Entry<'_>],
         needs: Needs,
         open: Option<Ticket>,
-    ) -> Result<Result<bool, Obstacle<'a>>> {
+    ) -> Result<Result<bool, Arc<Signal>>> {
         let mut claims = Locks::new(claims);
-        if let Some(obstacle) = claims.prepare() {
-            return Ok(Err(obstacle));
+        if let Some(call_ended) = claims.prepare()? {
+            return Ok(Err(call_ended));
         }
         let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();
         let mut conflicts = None;

@@ -1,5 +1,6 @@
 //! What a capture has touched and allocated.
 
+use super::links::Footprints;
 use super::temporaries::{Fit, Temporaries, Wanted};
 use super::tracker::Tracker;
 use super::{Claim, Hold, Mode, Phase, Replays, Resource};
@@ -8,18 +9,14 @@ use crate::layout::Footprint;
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-
-/// The accesses of a graph to one resource.
-pub(super) type Accesses = SmallVec<[(Mode, Footprint); 1]>;
 
 struct Touched {
     resource: Arc<Resource>,
     /// Stands in for the resource's own during the capture.
     tracker: Option<Arc<Tracker>>,
-    accesses: Accesses,
+    accesses: Footprints,
     hold: Option<Hold>,
 }
 
@@ -65,7 +62,7 @@ impl State {
             self.touched.push(Touched {
                 resource: resource.clone(),
                 tracker: None,
-                accesses: Accesses::new(),
+                accesses: Footprints::new(),
                 hold: resource.kind.holds().map(|holds| holds.up_to(0)),
             });
             if segment.is_some() {
@@ -207,7 +204,7 @@ impl Recording {
         state.touched.extend(outputs.iter().map(|output| Touched {
             resource: output.clone(),
             tracker: None,
-            accesses: Accesses::from_buf([(Mode::Write, Footprint::everything())]),
+            accesses: Footprints::from_buf([(Mode::Write, Footprint::everything())]),
             hold: None,
         }));
         outputs
@@ -250,7 +247,7 @@ impl Recording {
                     .map(|claim| (claim.mode, claim.footprint)),
             );
         }
-        let own = Accesses::from_buf([(Mode::Use, Footprint::everything())]);
+        let own = Footprints::from_buf([(Mode::Use, Footprint::everything())]);
         let all = touched.iter().map(|each| (&each.resource, &each.accesses));
         replays.update(all.chain([(graph, &own)]).collect());
         Vec::from_iter(touched.into_iter().map(|each| (each.resource, each.hold)))

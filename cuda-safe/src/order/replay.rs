@@ -1,69 +1,21 @@
 //! Ordering a graph's replays, at a cost that does not grow with the memory that it uses.
 //!
-//! A replay leaves a link in each of its trackers. The links all point to one record of the last
-//! replay, so the next replay updates them all at once. Whoever conflicts with a link turns it into
-//! ordinary accesses, and tells the graph. Only those trackers are looked at by the next replay.
+//! A replay leaves a [`Link`] in each of its trackers. The next replay looks only at those that have lost theirs.
 
 use super::claims::Locks;
-use super::recording::Accesses;
-use super::tracker::State;
-use super::{Claim, Entry, Mode, Operation, Queue, Resource, Timeline, Tracked};
+use super::links::{Footprints, Link, Record};
+use super::{Claim, Entry, Operation, Queue, Resource, Tracked};
 use crate::Result;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-/// What a graph shares with its trackers. Nothing else is locked under it.
-#[derive(Default)]
-struct Record {
-    /// Each replay comes after the one before, so this stands for them all.
-    last: Option<(Arc<Timeline>, u64)>,
-    /// The resources that have lost their link.
-    touched: Vec<usize>,
-}
-
-/// A graph's accesses to one resource.
-pub(super) struct Usage {
-    record: Arc<Mutex<Record>>,
-    /// Its place in the graph's list. It is read and changed only under the record's lock.
-    index: AtomicUsize,
-    /// Sorted by mode.
-    accesses: Accesses,
-}
-
-pub(super) type Link = Arc<Usage>;
-
-impl State {
-    /// Turns the links that conflict with an access in `mode` into ordinary accesses.
-    pub(super) fn tell_graphs(&mut self, mode: Mode) {
-        self.unlink(|link| {
-            let ends = [link.accesses.first(), link.accesses.last()];
-            (ends.into_iter().flatten()).any(|(theirs, _)| mode.conflicts_with(*theirs))
-        });
-    }
-
-    fn unlink(&mut self, which: impl Fn(&Link) -> bool) {
-        while !self.is_plain()
-            && let Some(at) = self.graphs().iter().position(&which)
-        {
-            let link = self.graphs().swap_remove(at);
-            let mut record = lock(&link.record);
-            record.touched.push(link.index.load(Ordering::Relaxed));
-            if let Some((timeline, seq)) = &record.last {
-                for (mode, footprint) in &link.accesses {
-                    self.accesses.record(timeline, *seq, *mode, footprint);
-                }
-            }
-        }
-    }
-}
+use std::sync::atomic::Ordering;
 
 /// What orders the replays of one graph.
 #[derive(Default)]
 pub(crate) struct Replays {
     /// Sorted by the resource's address.
-    usage: Vec<(Arc<Resource>, Link)>,
+    usage: Vec<(Arc<Resource>, Arc<Link>)>,
     record: Arc<Mutex<Record>>,
     /// The resources that the next replay has to look at, beside the touched ones. This is also the
     /// graph's lock, since the driver cannot launch one graph on two threads at once.
@@ -77,27 +29,25 @@ pub(crate) struct Replay<'a> {
 }
 
 impl Replays {
-    /// Makes `all` the graph's accesses. Each resource comes once, with its accesses sorted by mode.
+    /// Makes `all` the graph's accesses. Each resource comes once.
     ///
     /// What has not changed keeps its link, so the next replay need not look at it. The record stays too: the
     /// driver runs the replays of a graph in turn, also across an update.
-    pub(super) fn update(&mut self, mut all: Vec<(&Arc<Resource>, &Accesses)>) {
+    pub(super) fn update(&mut self, mut all: Vec<(&Arc<Resource>, &Footprints)>) {
         all.sort_by_key(|(resource, _)| Arc::as_ptr(resource));
         let mut is_pending = vec![false; self.usage.len()];
         let mut kept = vec![None; all.len()];
         for (old, link) in self.usage.drain(..) {
             match all.binary_search_by_key(&Arc::as_ptr(&old), |(new, _)| Arc::as_ptr(new)) {
-                Ok(at) if link.accesses == *all[at].1 => kept[at] = Some((old, link)),
+                Ok(at) if link.footprints == *all[at].1 => kept[at] = Some((old, link)),
                 _ => old.unlink(&link),
             }
         }
-        let new = |(resource, accesses): (&Arc<Resource>, &Accesses)| {
-            let usage = Usage {
-                record: self.record.clone(),
-                index: AtomicUsize::new(usize::MAX),
-                accesses: accesses.clone(),
-            };
-            (resource.clone(), Arc::new(usage))
+        let new = |(resource, footprints): (&Arc<Resource>, &Footprints)| {
+            (
+                resource.clone(),
+                Link::new(&self.record, footprints.clone()),
+            )
         };
         let both = all.into_iter().zip(kept);
         (self.usage).extend(both.map(|(each, kept)| kept.unwrap_or_else(|| new(each))));
@@ -106,19 +56,19 @@ impl Replays {
         let (mut pending, mut record) = (lock(&self.pending), lock(&self.record));
         (pending.drain(..).chain(record.touched.drain(..))).for_each(|old| is_pending[old] = true);
         for (index, (_, link)) in self.usage.iter().enumerate() {
-            if is_pending.get(link.index.load(Ordering::Relaxed)) != Some(&false) {
+            if is_pending.get(link.in_graph.load(Ordering::Relaxed)) != Some(&false) {
                 pending.push(index);
             }
-            link.index.store(index, Ordering::Relaxed);
+            link.in_graph.store(index, Ordering::Relaxed);
         }
     }
 
     /// Returns whether a replay touches a byte of `claim`.
     pub(crate) fn touch(&self, claim: &Claim<'_>) -> bool {
-        let address = |(resource, _): &(Arc<Resource>, Link)| Arc::as_ptr(resource);
+        let address = |(resource, _): &(Arc<Resource>, Arc<Link>)| Arc::as_ptr(resource);
         let found = (self.usage).binary_search_by_key(&Arc::as_ptr(claim.resource), address);
         found.is_ok_and(|at| {
-            (self.usage[at].1.accesses.iter()).any(|(_, bytes)| bytes.overlaps(&claim.footprint))
+            (self.usage[at].1.footprints.iter()).any(|(_, bytes)| bytes.overlaps(&claim.footprint))
         })
     }
 
@@ -140,7 +90,7 @@ impl Replays {
             pending.dedup();
             let mut claims = SmallVec::<[Claim<'_>; 4]>::new();
             for (resource, link) in pending.iter().map(|&index| &self.usage[index]) {
-                claims.extend(link.accesses.iter().map(|(mode, footprint)| Claim {
+                claims.extend(link.footprints.iter().map(|(mode, footprint)| Claim {
                     resource,
                     mode: *mode,
                     footprint: footprint.clone(),
@@ -150,9 +100,9 @@ impl Replays {
             let mut locks = Locks::new(&mut entries);
             locks.lock();
             // Other graphs are told before this replay shows, or two could come to wait for each other.
-            if let Some(obstacle) = locks.prepare() {
+            if let Some(call_ended) = locks.prepare()? {
                 drop((pending, operation));
-                obstacle.clear()?;
+                call_ended.wait();
                 continue;
             }
             let mut record = lock(&self.record);
@@ -166,10 +116,8 @@ impl Replays {
             let mut links = pending.iter().map(|&index| &self.usage[index]).peekable();
             locks.unlock(|state, tracker, claim| {
                 let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
-                if let Some((_, link)) = links.next_if(is_next)
-                    && !state.graphs().iter().any(|known| Arc::ptr_eq(known, link))
-                {
-                    state.graphs().push(link.clone());
+                if let Some((_, link)) = links.next_if(is_next) {
+                    state.link(link);
                 }
                 operation.wants_event |= operation.moves(state, claim);
                 let ordered = state.orders(claim.resource, &claim.footprint);
@@ -202,10 +150,10 @@ impl Replays {
 
 impl Tracked {
     /// Turns a link that its graph is giving up into ordinary accesses.
-    fn unlink(&self, own: &Link) {
+    fn unlink(&self, own: &Arc<Link>) {
         // Only a tracker that has a link shares it.
         if Arc::strong_count(own) > 1 {
-            self.tracker.lock().unlink(|link| Arc::ptr_eq(link, own));
+            self.tracker.lock().unlink(own);
         }
     }
 }

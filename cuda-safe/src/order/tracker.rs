@@ -2,15 +2,20 @@
 //!
 //! No driver call, log message or drop of a handle may happen while a tracker is locked.
 
-use super::accesses::Accesses;
+use super::accesses::{Accesses, Intervals};
+use super::links::{Link, Links};
 use super::movement::Movement;
-use super::replay::Link;
 use super::{Mode, Timeline, Tracked};
 use crate::layout::Footprint;
 use crate::sync::{BriefGuard, BriefLock, Signal};
 use crate::{Error, Result};
-use std::sync::Arc;
+use smallvec::SmallVec;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
+    until it has ended; bring this stream in with Capture::add_stream, or if the buffer is cut from a GraphPool, \
+    which it can never leave, allocate it with Stream::zeroed_output";
 
 #[derive(Default)]
 pub(super) struct Tracker(BriefLock<State>);
@@ -29,19 +34,21 @@ pub(super) struct State {
 #[derive(Default)]
 struct Special {
     /// The graphs whose last replay stands for their accesses.
-    graphs: Vec<Link>,
-    open: Vec<Open>,
+    graphs: Links,
+    /// By mode.
+    open: [Intervals<Open>; 3],
+    /// It has shared handles, so no borrow says anything about its guards.
+    is_shared: bool,
     /// The parts whose ordering is off for a scope.
-    unordered: Vec<Footprint>,
+    unordered: Intervals<Vec<Footprint>>,
 }
 
-/// An access that has begun, and has no number yet.
+/// The accesses of one ticket, in one mode and with one hull, that have begun and have no number yet.
 struct Open {
     ticket: Ticket,
-    mode: Mode,
-    footprint: Footprint,
+    footprints: SmallVec<[Footprint; 1]>,
     /// Made by the first who waits for it.
-    closed: Option<Arc<Signal>>,
+    closed: OnceLock<Arc<Signal>>,
 }
 
 /// Names the open accesses of one call or guard.
@@ -54,8 +61,6 @@ pub(super) enum Ticket {
     /// A loan in the form of a guard. Nobody waits for it either. The other library's work has no number until
     /// it closes.
     Loan(u64),
-    /// Stands for the capture that the memory is reserved for.
-    Capture,
 }
 
 impl Ticket {
@@ -64,14 +69,9 @@ impl Ticket {
         kind(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Refuses an access that conflicts with this one, unless it can wait.
-    pub(super) fn check_ends(self) -> Result<()> {
-        match self {
-            Self::Call(_) => Ok(()),
-            Self::Guard(_) => Err(Error::HostGuard),
-            Self::Loan(_) => Err(Error::Lent),
-            Self::Capture => Err(Error::Capture(super::temporaries::RESERVED)),
-        }
+    fn number(self) -> u64 {
+        let (Self::Call(number) | Self::Guard(number) | Self::Loan(number)) = self;
+        number
     }
 }
 
@@ -95,93 +95,185 @@ impl Tracker {
     pub(super) fn lock_unless_forked(&self) -> Option<BriefGuard<'_, State>> {
         (self.0.try_lock()).or_else(|| (!crate::driver::forked()).then(|| self.lock()))
     }
+}
 
-    /// Blocks until an open access has closed. The caller must hold no lock.
-    pub(super) fn wait_for(&self, ticket: Ticket) {
-        let mut state = self.lock();
-        let open = state.open().iter_mut().find(|open| open.ticket == ticket);
-        let closed = open.map(|open| open.closed.get_or_insert_default().clone());
-        drop(state);
-        closed.inspect(|closed| closed.wait());
+impl Special {
+    #[inline(never)]
+    fn may_conflict(&self, mode: Mode) -> bool {
+        (mode.conflicting()).any(|it| self.graphs.has(it) || !self.open[it as usize].is_empty())
+    }
+
+    fn open_conflicts(&self, mode: Mode, bytes: &Footprint) -> impl Iterator<Item = &Open> {
+        let near = |theirs: Mode| self.open[theirs as usize].overlapping(bytes.hull());
+        (mode.conflicting().flat_map(near).map(|(_, open)| open))
+            .filter(|open| open.footprints.iter().any(|theirs| bytes.overlaps(theirs)))
     }
 }
 
 impl State {
-    /// Returns whether `accesses` is all that a new access has to look at.
+    /// Returns whether `accesses` is all that a new access in `mode` has to look at.
     #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        !self.is_reserved
-            && (self.special.as_ref())
-                .is_none_or(|all| all.open.is_empty() && all.graphs.is_empty())
+    pub(super) fn is_plain(&self, mode: Mode) -> bool {
+        !self.is_reserved && (self.special.as_ref()).is_none_or(|all| !all.may_conflict(mode))
     }
 
-    pub(super) fn graphs(&mut self) -> &mut Vec<Link> {
-        &mut self.special.get_or_insert_default().graphs
+    fn special(&mut self) -> &mut Special {
+        self.special.get_or_insert_default()
     }
 
-    pub(super) fn unordered(&mut self) -> &mut Vec<Footprint> {
-        &mut self.special.get_or_insert_default().unordered
+    pub(super) fn link(&mut self, link: &Arc<Link>) {
+        self.special().graphs.add(link);
+    }
+
+    pub(super) fn unlink(&mut self, link: &Link) {
+        if let Some(special) = &mut self.special {
+            special.graphs.remove(link, &mut self.accesses);
+        }
+    }
+
+    /// Turns the links that conflict with an access in `mode` into ordinary accesses.
+    pub(super) fn tell_graphs(&mut self, mode: Mode) {
+        if let Some(special) = &mut self.special {
+            special.graphs.remove_conflicting(mode, &mut self.accesses);
+        }
+    }
+
+    /// Switches the ordering off for a part, until `end_unordered` is called for it as often.
+    pub(super) fn begin_unordered(&mut self, part: &Footprint) {
+        let all = &mut self.special().unordered;
+        (all.get_or_insert(part.hull(), 0, Vec::new)).push(part.clone());
+    }
+
+    pub(super) fn end_unordered(&mut self, part: &Footprint) {
+        let all = &mut self.special().unordered;
+        let same_hull = all.get_or_insert(part.hull(), 0, Vec::new);
+        (same_hull.iter().position(|known| known == part)).map(|at| same_hull.swap_remove(at));
+        if same_hull.is_empty() {
+            all.remove(part.hull(), 0);
+        }
     }
 
     /// Returns whether an access to `bytes` of `resource`, whose state this is, gets its waits.
     #[inline]
     pub(super) fn orders(&self, resource: &Tracked, bytes: &Footprint) -> bool {
-        let has = |part: &Footprint| part.covers(&bytes.hull()) || part == bytes;
-        resource.is_ordered()
-            && !self
-                .special
-                .as_ref()
-                .is_some_and(|all| all.unordered.iter().any(has))
-    }
-
-    fn open(&mut self) -> &mut Vec<Open> {
-        &mut self.special.get_or_insert_default().open
+        let parts = self.special.as_ref().map(|all| &all.unordered);
+        resource.is_ordered() && parts.is_none_or(|all| all.is_empty() || !has_part(all, bytes))
     }
 
     pub(super) fn add_open(&mut self, ticket: Ticket, mode: Mode, footprint: &Footprint) {
-        self.open().push(Open {
+        let new = || Open {
             ticket,
-            mode,
-            footprint: footprint.clone(),
-            closed: None,
-        });
+            footprints: SmallVec::new(),
+            closed: OnceLock::new(),
+        };
+        let all = &mut self.special().open[mode as usize];
+        let open = all.get_or_insert(footprint.hull(), ticket.number(), new);
+        open.footprints.push(footprint.clone());
     }
 
-    /// Removes the open accesses of a ticket.
-    pub(super) fn close(&mut self, ticket: Ticket) {
-        for open in self.open().extract_if(.., |open| open.ticket == ticket) {
-            open.closed.inspect(|closed| closed.raise());
+    /// Undoes `add_open`, if that was called.
+    pub(super) fn close(&mut self, ticket: Ticket, mode: Mode, footprint: &Footprint) {
+        let all = &mut self.special().open[mode as usize];
+        if let Some(open) = all.remove(footprint.hull(), ticket.number()) {
+            open.closed.get().inspect(|closed| closed.raise());
         }
     }
 
-    /// Returns an open access that a new one conflicts with: one that cannot be waited for, if there is
-    /// any. Without `ordered`, only guards count.
+    /// Refuses an access that conflicts with an open one which may never close. Otherwise it returns the end of a call
+    /// that is in the way. Without `ordered`, only guards count.
     pub(super) fn obstacle(
         &self,
         mode: Mode,
         footprint: &Footprint,
         ordered: bool,
-    ) -> Option<Ticket> {
+    ) -> Result<Option<Arc<Signal>>> {
         if self.is_reserved {
-            return Some(Ticket::Capture);
+            return Err(Error::Capture(RESERVED));
         }
-        let counts = |open: &&Open| ordered || matches!(open.ticket, Ticket::Guard(_));
-        let all = self.special.as_ref()?.open.iter().filter(counts);
-        all.filter(|open| open.conflicts_with(mode, footprint))
-            .map(|open| open.ticket)
-            .min_by_key(|ticket| matches!(ticket, Ticket::Call(_)))
+        let Some(special) = self.special.as_deref().filter(|all| all.may_conflict(mode)) else {
+            return Ok(None);
+        };
+        let mut call = None;
+        for open in special.open_conflicts(mode, footprint) {
+            match open.ticket {
+                Ticket::Guard(_) => return Err(Error::HostGuard),
+                _ if !ordered => {}
+                Ticket::Loan(_) => return Err(Error::Lent),
+                Ticket::Call(_) => call = Some(open.closed.get_or_init(Arc::default).clone()),
+            }
+        }
+        Ok(call)
     }
 
-    /// Returns a call in progress that an access conflicts with.
-    pub(super) fn open_call(&mut self, mode: Mode, footprint: &Footprint) -> Option<Ticket> {
-        let mut calls = (self.open().iter()).filter(|open| matches!(open.ticket, Ticket::Call(_)));
-        let found = calls.find(|open| open.conflicts_with(mode, footprint));
-        found.map(|open| open.ticket)
+    /// Returns the end of a call in progress that an access conflicts with.
+    pub(super) fn open_call(&self, mode: Mode, footprint: &Footprint) -> Option<Arc<Signal>> {
+        let mut all = self.special.as_ref()?.open_conflicts(mode, footprint);
+        let call = all.find(|open| matches!(open.ticket, Ticket::Call(_)))?;
+        Some(call.closed.get_or_init(Arc::default).clone())
     }
 }
 
-impl Open {
-    fn conflicts_with(&self, mode: Mode, footprint: &Footprint) -> bool {
-        mode.conflicts_with(self.mode) && footprint.overlaps(&self.footprint)
+/// Returns whether one of the `parts` has all of `bytes`.
+#[cold]
+fn has_part(parts: &Intervals<Vec<Footprint>>, bytes: &Footprint) -> bool {
+    let hull = bytes.hull();
+    let near = parts.overlapping(hull.start..hull.start + 1);
+    (near.flat_map(|(_, same_hull)| same_hull)).any(|part| part.covers(&hull) || part == bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::accesses::tests::LOOKS;
+    use super::{Footprint, Link, Mode, State, Ticket, has_part};
+    use crate::sync::{Mutex, lock};
+    use std::sync::Arc;
+
+    const MANY: u64 = 4000;
+
+    fn page(index: u64) -> Footprint {
+        Footprint::range(index << 12..(index + 1) << 12)
+    }
+
+    #[test]
+    fn idle_graphs_leave_an_access_that_does_not_conflict_on_the_short_path() {
+        for mode in [Mode::Read, Mode::Use] {
+            let (mut state, record) = (State::default(), Arc::<Mutex<_>>::default());
+            let new = |_| Link::new(&record, [(mode, page(0))].into());
+            let links = Vec::from_iter((0..MANY).map(new));
+            (links.iter().chain(&links)).for_each(|link| state.link(link));
+            assert!(state.is_plain(mode) && !state.is_plain(Mode::Write));
+
+            links.iter().step_by(2).for_each(|link| state.unlink(link));
+            state.tell_graphs(mode);
+            assert_eq!(lock(&record).touched.len(), links.len() / 2);
+            state.tell_graphs(Mode::Write);
+            links.iter().for_each(|link| state.unlink(link));
+            assert_eq!(lock(&record).touched.len(), links.len());
+            assert!(state.is_plain(Mode::Write));
+        }
+    }
+
+    #[test]
+    fn an_access_does_not_look_at_the_open_accesses_or_the_unordered_parts_of_other_bytes() {
+        let mut state = State::default();
+        let calls = Vec::from_iter((0..MANY).map(|at| (Ticket::new(Ticket::Call), page(2 * at))));
+        for (ticket, bytes) in &calls {
+            state.add_open(*ticket, Mode::Write, bytes);
+            state.begin_unordered(bytes);
+        }
+        LOOKS.set(0);
+        for (index, is_taken) in [(MANY, true), (MANY + 1, false)] {
+            assert_eq!(
+                state.open_call(Mode::Read, &page(index)).is_some(),
+                is_taken
+            );
+            assert_eq!(has_part(&state.special().unordered, &page(index)), is_taken);
+        }
+        assert!(LOOKS.get() < 10, "{}", LOOKS.get());
+        for (ticket, bytes) in &calls {
+            state.close(*ticket, Mode::Write, bytes);
+            state.end_unordered(bytes);
+        }
+        assert!(state.is_plain(Mode::Write) && state.special().unordered.is_empty());
     }
 }

@@ -18,8 +18,19 @@ pub(super) const EXACT_BOXES: usize = 1_024;
 /// Up to this many boxes are kept even when their accesses have finished.
 const REMEMBERED: usize = 512;
 
+/// A box with more readers or writers than this forgets the finished ones whenever they are searched.
+const CROWD: usize = 64;
+
 /// The last access of each timeline, sorted by its address.
 type Users<T> = SmallVec<[(Arc<T>, u64); 2]>;
+
+#[inline(always)]
+fn place_of<T>(users: &Users<T>, on: &Arc<T>) -> Option<usize> {
+    match &users[..] {
+        [(first, _), ..] if Arc::ptr_eq(first, on) => Some(0),
+        all => (all.binary_search_by_key(&Arc::as_ptr(on), |user| Arc::as_ptr(&user.0))).ok(),
+    }
+}
 
 struct Known<T> {
     footprint: Footprint,
@@ -103,12 +114,23 @@ impl<T: Progress> Known<T> {
     }
 
     #[inline(always)]
-    fn conflicts<'a>(&'a self, at: usize, mode: Mode, latest: &mut Latest<'a, T>) {
+    fn conflicts<'a>(
+        &'a self,
+        at: usize,
+        mode: Mode,
+        latest: &mut Latest<'a, T>,
+        crowded: &mut Vec<usize>,
+    ) {
         for other in [Mode::Read, Mode::Write] {
             if !mode.conflicts_with(other) {
                 continue;
             }
-            for &(ref timeline, seq) in &self.users[other as usize] {
+            let users = &self.users[other as usize];
+            if users.len() > CROWD {
+                crowded.push(at);
+            }
+            for &(ref timeline, seq) in users {
+                super::count_look();
                 if seq <= timeline.finished() {
                     continue;
                 }
@@ -189,13 +211,9 @@ impl<T: Progress> Boxes<T> {
             self.written += 1;
         }
         let users = &mut self.all[at].users[mode as usize];
-        let place = match &users[..] {
-            [(only, _)] if Arc::ptr_eq(only, on) => Ok(0),
-            all => all.binary_search_by_key(&Arc::as_ptr(on), |user| Arc::as_ptr(&user.0)),
-        };
-        match place {
-            Ok(known) => users[known].1 = seq.max(users[known].1),
-            Err(_) => {
+        match place_of(users, on) {
+            Some(known) => users[known].1 = seq.max(users[known].1),
+            None => {
                 if users.len() == users.capacity() {
                     users.retain(|(timeline, seq)| *seq > timeline.finished());
                     users.reserve(users.len());
@@ -222,16 +240,18 @@ impl<T: Progress> Boxes<T> {
         if !known.footprint.is_same_box(bytes) || !self.knows_neighbours(known) {
             return None;
         }
-        let are_behind = |users: &Users<T>| users.iter().all(|(other, seq)| is_behind(other, *seq));
+        let are_behind = |users: &Users<T>| {
+            users.len() <= CROWD && users.iter().all(|(other, seq)| is_behind(other, *seq))
+        };
         for &other in known.neighbours(mode) {
             let [readers, writers] = &self.all[usize::from(other)].users;
             if !are_behind(writers) || (mode == Mode::Write && !are_behind(readers)) {
                 return None;
             }
         }
-        let mut users = self.all[at].users[mode as usize].iter_mut();
-        let (_, last) = users.find(|(user, _)| Arc::ptr_eq(user, on))?;
-        (*last, self.recent) = (seq.max(*last), at);
+        let users = &mut self.all[at].users[mode as usize];
+        let own = place_of(users, on)?;
+        (users[own].1, self.recent) = (seq.max(users[own].1), at);
         Some(self.note_access(at, on))
     }
 
@@ -269,7 +289,7 @@ impl<T: Progress> Boxes<T> {
         passed: &impl Fn(&Arc<T>) -> u64,
         found: &mut impl FnMut(Conflict<T>),
     ) {
-        let mut latest = Latest::new();
+        let (mut latest, mut crowded) = (Latest::new(), Vec::new());
         let place = bytes.is_box().then(|| self.find(bytes).ok()).flatten();
         if let Some(at) = place {
             if !self.knows_neighbours(&self.all[at]) {
@@ -280,7 +300,7 @@ impl<T: Progress> Boxes<T> {
                 .iter()
                 .map(|&other| usize::from(other))
             {
-                self.all[other].conflicts(other, mode, &mut latest);
+                self.all[other].conflicts(other, mode, &mut latest, &mut crowded);
             }
         } else {
             let hull = bytes.hull();
@@ -291,17 +311,11 @@ impl<T: Progress> Boxes<T> {
                     && (bytes.covers(&known.footprint.hull())
                         || super::overlaps(bytes, &known.footprint))
                 {
-                    known.conflicts(other, mode, &mut latest);
+                    known.conflicts(other, mode, &mut latest, &mut crowded);
                 }
             }
         }
         latest.retain(|(timeline, seq, ..)| *seq > passed(timeline));
-        if latest.is_empty() {
-            if place.is_none() {
-                self.quiet = self.find_quiet();
-            }
-            return;
-        }
         let mut awaited = SmallVec::<[usize; 8]>::new();
         for (timeline, seq, mode, at) in latest {
             let (timeline, footprint) = (timeline.clone(), self.all[at].footprint.clone());
@@ -312,6 +326,10 @@ impl<T: Progress> Boxes<T> {
                 footprint,
             });
             awaited.push(at);
+        }
+        (crowded.into_iter()).for_each(|at| self.all[at].forget_finished());
+        if awaited.is_empty() && place.is_none() {
+            self.quiet = self.find_quiet();
         }
         awaited.into_iter().for_each(|at| self.all[at].stay.end());
     }
@@ -335,6 +353,9 @@ impl<T: Progress> Boxes<T> {
     }
 
     fn find_quiet(&self) -> Quiet<T> {
+        if (self.all.iter().flat_map(|known| &known.users)).any(|users| users.len() > CROWD) {
+            return Quiet::No;
+        }
         let all = self.all.iter().flat_map(Known::accesses);
         let mut pending = all.filter(|(timeline, _, seq)| *seq > timeline.finished());
         match pending.next() {

@@ -4,14 +4,18 @@
 
 mod boxes;
 mod index;
+mod intervals;
 mod log;
+mod logs;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use crate::layout::Footprint;
 use boxes::Boxes;
 use index::Span;
+pub(super) use intervals::Intervals;
 use log::Log;
+use logs::Logs;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -31,6 +35,11 @@ impl Mode {
     #[inline]
     pub(crate) fn conflicts_with(self, other: Self) -> bool {
         self != other || self == Self::Write
+    }
+
+    #[inline]
+    pub(super) fn conflicting(self) -> impl Iterator<Item = Self> {
+        (Self::ALL.into_iter()).filter(move |other| self.conflicts_with(*other))
     }
 }
 
@@ -57,16 +66,6 @@ pub(super) struct Recorded {
     pub(super) is_unsought: bool,
 }
 
-type LogList<T> = Vec<(Arc<T>, Log)>;
-
-/// The logs of one mode, one for each timeline.
-struct Logs<T> {
-    /// Most memory is used by one stream, and has no other. Without this there is none.
-    first: Option<(Arc<T>, Log)>,
-    /// Sorted by the address of the timeline, and boxed to keep a tracker small.
-    rest: Option<Box<LogList<T>>>,
-}
-
 pub(super) struct Accesses<T> {
     boxes: Option<Box<Boxes<T>>>,
     /// All else, by mode.
@@ -78,64 +77,22 @@ impl<T> Default for Accesses<T> {
     fn default() -> Self {
         Self {
             boxes: None,
-            logs: [const {
-                Logs {
-                    first: None,
-                    rest: None,
-                }
-            }; 3],
+            logs: [Logs::EMPTY; 3],
         }
     }
 }
 
-/// The unit of work in a search, which the tests count.
+/// Marks the unit of work in a search, which the tests count.
 #[inline(always)]
-fn overlaps(new: &Footprint, old: &Footprint) -> bool {
+fn count_look() {
     #[cfg(test)]
     tests::LOOKS.set(tests::LOOKS.get() + 1);
-    new.overlaps(old)
 }
 
-impl<T: Progress> Logs<T> {
-    #[inline(always)]
-    fn has_other_than(&self, own: &Arc<T>) -> bool {
-        self.first.as_ref().is_some_and(|(first, _)| {
-            !Arc::ptr_eq(first, own) || self.rest.as_ref().is_some_and(|rest| !rest.is_empty())
-        })
-    }
-
-    #[inline(always)]
-    fn retain(&mut self, mut keep: impl FnMut(&Arc<T>, &mut Log) -> bool) {
-        self.first.take_if(|(timeline, log)| !keep(timeline, log));
-        if let Some(rest) = &mut self.rest {
-            rest.retain_mut(|(timeline, log)| keep(timeline, log));
-            self.first = self.first.take().or_else(|| rest.pop());
-        }
-    }
-
-    fn of(&mut self, on: &Arc<T>) -> &mut Log {
-        let address = |(known, _): &(Arc<T>, Log)| Arc::as_ptr(known);
-        let is_finished = |(known, log): &(Arc<T>, Log)| log.last() <= known.finished();
-        let place = |rest: &[_]| rest.binary_search_by_key(&Arc::as_ptr(on), address);
-        if let Some(Ok(at)) = self.rest.as_ref().map(|rest| place(rest)) {
-            return &mut self.rest.get_or_insert_default()[at].1;
-        }
-        self.first
-            .take_if(|first| !Arc::ptr_eq(&first.0, on) && is_finished(first));
-        let first = self.first.get_or_insert_with(|| (on.clone(), Log::EMPTY));
-        if Arc::ptr_eq(&first.0, on) {
-            return &mut first.1;
-        }
-        let rest = self.rest.get_or_insert_default();
-        if rest.len() == rest.capacity() {
-            rest.retain(|log| !is_finished(log));
-            let room = rest.len();
-            rest.reserve(room);
-        }
-        let at = rest.partition_point(|log| address(log) < Arc::as_ptr(on));
-        rest.insert(at, (on.clone(), Log::EMPTY));
-        &mut rest[at].1
-    }
+#[inline(always)]
+fn overlaps(new: &Footprint, old: &Footprint) -> bool {
+    count_look();
+    new.overlaps(old)
 }
 
 impl<T: Progress> Accesses<T> {
@@ -243,7 +200,8 @@ impl<T: Progress> Accesses<T> {
             if logs.first.is_none() || !mode.conflicts_with(other) {
                 continue;
             }
-            logs.retain(|timeline, log| {
+            logs.retain_near(bytes.hull(), |timeline, log| {
+                count_look();
                 let (finished, passed) = (timeline.finished(), passed(timeline));
                 let (last, after) = (log.last(), finished.max(passed));
                 if last > after
@@ -269,7 +227,7 @@ impl<T: Progress> Accesses<T> {
     /// operation that the write is known to come after.
     pub(super) fn replace(&mut self, bytes: &Footprint, passed: impl Fn(&Arc<T>) -> u64) {
         for logs in &mut self.logs {
-            logs.retain(|timeline, log| {
+            logs.retain_near(bytes.hull(), |timeline, log| {
                 !bytes.covers(&log.hull()) || log.last() > passed(timeline)
             });
         }
@@ -301,12 +259,7 @@ impl<T: Progress> Accesses<T> {
     pub(super) fn last_uses(&self) -> SmallVec<[(&Arc<T>, u64); 4]> {
         let mut uses = SmallVec::<[_; 4]>::new();
         for logs in &self.logs {
-            if let Some((timeline, log)) = &logs.first {
-                note_use(&mut uses, timeline, log.last());
-            }
-            for (timeline, log) in logs.rest.iter().flat_map(|rest| rest.iter()) {
-                note_use(&mut uses, timeline, log.last());
-            }
+            logs.for_each(|timeline, log| note_use(&mut uses, timeline, log.last()));
         }
         if let Some(boxes) = &self.boxes {
             boxes

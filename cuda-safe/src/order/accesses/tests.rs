@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 thread_local! {
     /// How many remembered accesses this thread has compared with a new one.
-    pub(super) static LOOKS: Cell<usize> = const { Cell::new(0) };
+    pub(in crate::order) static LOOKS: Cell<usize> = const { Cell::new(0) };
 }
 
 const STREAMS: usize = 4;
@@ -309,7 +309,7 @@ fn boxes_that_a_loop_comes_back_to_are_not_compared_again() {
             accesses.record(stream, round * 200 + index + 1, Mode::Write, &bytes);
         }
     }
-    assert_eq!(LOOKS.get(), 0);
+    assert_eq!(LOOKS.get(), 200, "each box looks only at its own writer");
 }
 
 #[test]
@@ -348,4 +348,60 @@ fn a_read_looks_at_no_reader_and_finished_streams_are_forgotten() {
         stream.finished.store(1, Ordering::Relaxed);
     }
     assert_eq!((LOOKS.get(), accesses.last_uses().len()), (0, 1));
+}
+
+/// Returns the most looks that a write of `bytes` takes, after the first.
+fn looks_to_write(accesses: &mut Accesses<Stream>, bytes: impl Fn(u64) -> Footprint) -> usize {
+    let [own] = streams();
+    let write = |seq| {
+        LOOKS.set(0);
+        let passed = |other: &Arc<Stream>| {
+            if Arc::ptr_eq(&own, other) {
+                u64::MAX
+            } else {
+                0
+            }
+        };
+        accesses.conflicts(Mode::Write, &bytes(seq), passed, drop);
+        accesses.record(&own, seq, Mode::Write, &bytes(seq));
+        LOOKS.get()
+    };
+    (1..100).map(write).skip(1).max().unwrap()
+}
+
+#[test]
+fn an_access_does_not_look_at_the_streams_of_other_parts() {
+    let (streams, mut accesses) = (streams::<4000>(), Accesses::default());
+    let part = |index: u64| Footprint::range(index * 8..index * 8 + 8);
+    for (index, stream) in (0..).zip(&streams) {
+        accesses.record(stream, 1, Mode::Write, &part(index));
+    }
+    let looks = looks_to_write(&mut accesses, |seq| part(seq * 37));
+    assert!(looks < 20, "{looks}");
+    assert_eq!(accesses.last_uses().len(), streams.len() + 1);
+}
+
+#[test]
+fn a_write_looks_at_the_finished_readers_of_a_box_only_once() {
+    let (streams, mut accesses) = (streams::<4000>(), Accesses::default());
+    let column = Footprint::new(0, 1, [(3, 999)].into_iter());
+    for stream in &streams {
+        accesses.record(stream, 1, Mode::Read, &column);
+    }
+    (streams.iter()).for_each(|stream| stream.finished.store(1, Ordering::Relaxed));
+    assert!(looks_to_write(&mut accesses, |_| column.clone()) < 20);
+}
+
+proptest! {
+    #![proptest_config(crate::properties::seeded(128))]
+
+    #[test]
+    fn intervals_give_exactly_the_ranges_that_overlap(all in vec(span(200), 0..40), wanted in span(200)) {
+        let (mut intervals, wide) = (super::Intervals::default(), |range: &Range<usize>| range.start as u64..range.end as u64);
+        (0..).zip(&all).for_each(|(id, range)| *intervals.get_or_insert(wide(range), id, || ()));
+        let mut found = Vec::from_iter(intervals.overlapping(wide(&wanted)).map(|(id, ())| id as usize));
+        found.sort_unstable();
+        let meets = |&at: &usize| all[at].start < wanted.end && wanted.start < all[at].end;
+        prop_assert_eq!(found, Vec::from_iter((0..all.len()).filter(meets)));
+    }
 }

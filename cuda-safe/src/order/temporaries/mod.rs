@@ -9,6 +9,7 @@
 
 mod free_list;
 
+use super::tracker::RESERVED;
 use super::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked, Uses};
 use crate::context::Current;
 use crate::layout::Footprint;
@@ -25,10 +26,6 @@ const ALIGNMENT: usize = 512;
 
 /// The GPU's unit of virtual memory. So much comes from the pool, before it is worth taking one.
 const PAGE: usize = 2 << 20;
-
-pub(super) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
-    until it has ended; bring this stream in with Capture::add_stream, or if the buffer is cut from a GraphPool, \
-    which it can never leave, allocate it with Stream::zeroed_output";
 
 /// The segments of one graph, or of several that share them.
 #[derive(Default)]
