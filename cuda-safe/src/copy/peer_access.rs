@@ -72,7 +72,7 @@ impl Context {
         }
         if peer.pool().set_access(from, true)? {
             // The check runs on streams of its own, so a capture on this thread has no part in it.
-            scope::set_capturing(false, || self.check_peer_writes(peer))?;
+            scope::ignoring_captures(|| self.check_peer_writes(peer))?;
         }
         self.note_peer_access(peer);
         Ok(())

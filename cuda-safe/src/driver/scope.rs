@@ -2,10 +2,13 @@
 
 use crate::sync::per_thread;
 use crate::{Error, Result};
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 /// A drop or a log message that has been put off.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
@@ -23,10 +26,19 @@ pub(crate) enum Closure {
 struct State {
     closure: Cell<Option<Closure>>,
     deferring: Cell<u32>,
-    capturing: Cell<bool>,
+    /// The length of `CAPTURES`, or 0 while those are to be ignored.
+    captures: Cell<usize>,
     jobs: ManuallyDrop<RefCell<Vec<Job>>>,
     /// A callback's drops that never block, and so must not queue behind one that does.
     quick_jobs: ManuallyDrop<RefCell<Vec<Job>>>,
+}
+
+/// A capture that this thread has queued work in. Any thread may end it.
+struct ThreadCapture {
+    recording: Weak<dyn Any + Send + Sync>,
+    is_over: Arc<AtomicBool>,
+    /// It refuses all other work of this thread.
+    is_exclusive: bool,
 }
 
 per_thread! {
@@ -34,11 +46,12 @@ per_thread! {
         State {
             closure: Cell::new(None),
             deferring: Cell::new(0),
-            capturing: Cell::new(false),
+            captures: Cell::new(0),
             jobs: ManuallyDrop::new(RefCell::new(Vec::new())),
             quick_jobs: ManuallyDrop::new(RefCell::new(Vec::new())),
         }
     };
+    static CAPTURES: RefCell<Vec<ThreadCapture>> = const { RefCell::new(Vec::new()) };
 }
 
 #[inline]
@@ -139,28 +152,76 @@ macro_rules! report {
 }
 pub(crate) use report;
 
-/// Runs `body` as part of a capture's closure, or with `false` as if there were none.
-pub(crate) fn set_capturing<R>(capturing: bool, body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
+/// Runs `action` on this thread's open captures, unless the thread is ending.
+fn with_captures<R: Default>(action: impl FnOnce(&mut Vec<ThreadCapture>) -> R) -> R {
+    let open = |all: &RefCell<Vec<ThreadCapture>>| {
+        let mut all = all.borrow_mut();
+        all.retain(|capture| !capture.is_over.load(Ordering::Acquire));
+        let result = action(&mut all);
+        STATE.with(|state| state.captures.set(all.len()));
+        result
+    };
+    CAPTURES.try_with(open).unwrap_or_default()
+}
+
+/// Counts a capture as this thread's until `is_over`. Once it has been exclusive, it stays so.
+pub(crate) fn enter_capture(
+    recording: Weak<dyn Any + Send + Sync>,
+    is_over: &Arc<AtomicBool>,
+    is_exclusive: bool,
+) {
+    with_captures(|all| {
+        match (all.iter_mut()).find(|known| Arc::ptr_eq(&known.is_over, is_over)) {
+            Some(known) => known.is_exclusive |= is_exclusive,
+            None => all.push(ThreadCapture {
+                recording,
+                is_over: is_over.clone(),
+                is_exclusive,
+            }),
+        }
+    });
+}
+
+/// Returns no less than the number of this thread's open captures.
+#[inline]
+pub(crate) fn most_captures() -> usize {
+    STATE.with(|state| state.captures.get())
+}
+
+/// Returns the recordings of this thread's open captures. `most_captures` must not be 0.
+pub(crate) fn captures<R: Any + Send + Sync>() -> Vec<Arc<R>> {
+    let recording = |capture: &ThreadCapture| capture.recording.upgrade()?.downcast().ok();
+    with_captures(|all| all.iter().filter_map(recording).collect())
+}
+
+/// Runs `body` as if this thread had no capture.
+pub(crate) fn ignoring_captures<R>(body: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
     impl Drop for Restore {
         fn drop(&mut self) {
-            STATE.with(|state| state.capturing.set(self.0));
+            STATE.with(|state| state.captures.set(self.0));
         }
     }
-    let _restore = Restore(STATE.with(|state| state.capturing.replace(capturing)));
+    let _restore = Restore(STATE.with(|state| state.captures.replace(0)));
     body()
 }
 
 pub(crate) const BLOCKS_IN_CAPTURE: &str =
     "a blocking call cannot be made during a capture; make it before or after the capture";
 
-/// Returns whether this thread is running a capture's closure.
+/// Returns whether a capture refuses all other work of this thread.
 #[inline]
 pub(crate) fn is_capturing() -> bool {
-    STATE.with(|state| state.capturing.get())
+    most_captures() > 0 && has_exclusive_capture()
+}
+
+#[cold]
+fn has_exclusive_capture() -> bool {
+    with_captures(|all| all.iter().any(|capture| capture.is_exclusive))
 }
 
 /// Refuses a call that would take effect at once, where the caller expects it to be recorded.
+#[inline]
 pub(crate) fn check_may_block() -> Result<()> {
     match is_capturing() {
         false => Ok(()),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 ///
 /// Until it ends, whatever this thread queues on its streams is recorded and not run, through any handle
 /// to them. Other threads' calls on those streams fail with [`Error::Capture`](crate::Error::Capture).
-/// All other streams work as usual, on this thread too.
+/// So does any other work of this thread that conflicts with what has been recorded, since it would run first.
 ///
 /// ```
 /// # cuda_safe_sim::install();

@@ -10,7 +10,7 @@ pub use capture::{Capture, GraphPool};
 pub use streams::CaptureStreams;
 
 use crate::context::Owned;
-use crate::driver::{Handle, call, scope};
+use crate::driver::{Handle, call};
 use crate::error::invalid;
 use crate::order::{CAPTURED_ELSEWHERE, Kept, Mode, Recording, Replays, Resource};
 use crate::{Context, Error, Result, Source, Stream};
@@ -91,7 +91,8 @@ impl Graph {
                 .iter()
                 .map(|stream| stream.for_capture(recording.clone())),
         );
-        scope::set_capturing(true, || record(S::lend(&lent).ok_or_else(no_stream)?))?;
+        recording.enter(true);
+        record(S::lend(&lent).ok_or_else(no_stream)?)?;
         capture.end()
     }
 

@@ -4,8 +4,8 @@ use super::Template;
 use crate::context::Counted;
 use crate::driver::scope::{Deferring, report};
 use crate::driver::{Handle, call, fetch, retry_once};
-use crate::memory::set_to_zero;
-use crate::order::{CAPTURED_ELSEWHERE, Phase, Queue, Recording, StreamKind, Timeline};
+use crate::memory::{Mapped, set_to_zero};
+use crate::order::{CAPTURED_ELSEWHERE, Phase, Queue, Recording, Resource, StreamKind, Timeline};
 use crate::stream::{Abort, CaptureState, Part};
 use crate::sync::{Mutex, lock, lock_unless_forked, this_thread};
 use crate::{Context, Error, Result, Stream};
@@ -108,6 +108,7 @@ impl Session {
             return Err(error);
         }
         lock(&this.members).push(member);
+        this.recording.enter(false);
         Ok(this)
     }
 
@@ -250,16 +251,20 @@ impl Session {
 
     /// Makes ordinary, zeroed buffers of those that outlive the capture.
     fn release_outputs(&self) -> Result<()> {
-        let release = |output: Arc<crate::order::Resource>| {
+        let outputs = self.recording.take_outputs();
+        // This changes mappings that several of them may lie in, so it comes before any is used.
+        let pages = outputs.iter().map(|output| Mapped::around(output));
+        let pages = pages.collect::<Result<Vec<_>>>()?;
+        let release = |(output, pages): (&Arc<Resource>, _)| {
             let zero = |segment: &_| {
                 let work = |stream: &Stream| {
                     set_to_zero(&stream.enter()?, segment, output.base, output.bytes)
                 };
                 retry_once(|| output.context.outside_capture(work))
             };
-            output.leave_capture(zero)
+            output.leave_capture(pages, zero)
         };
-        (self.recording.take_outputs().into_iter().map(release)).fold(Ok(()), Result::and)
+        (outputs.iter().zip(pages).map(release)).fold(Ok(()), Result::and)
     }
 
     /// Ends it with no graph, and returns what came of letting the outputs go.

@@ -5,6 +5,7 @@ use crate::driver::{call, fetch, retry_once};
 use crate::error::invalid;
 use crate::layout::byte_len;
 use crate::memory::Reserved;
+use crate::order::{Claim, Mode};
 use crate::sync::lock;
 use crate::{Context, DeviceBuffer, GrowableBuffer, Result};
 use bytemuck::Pod;
@@ -59,6 +60,7 @@ impl<T: Pod> GrowableBuffer<T> {
             ));
         }
         let (base, bytes) = (self.as_raw(), byte_len::<T>(self.len())?);
+        Claim::whole(&self.resource, Mode::Write).check_not_captured()?;
         let mut pieces = reserved.mappings();
         pieces.retain(|piece| piece.start < bytes);
         let rest = bytes..pieces.last().map_or(0, |last| last.end);

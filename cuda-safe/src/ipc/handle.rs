@@ -6,7 +6,7 @@ use crate::driver::{call, fetch};
 use crate::error::invalid;
 use crate::layout::element_size;
 use crate::memory::Plain;
-use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
+use crate::order::{Claim, Freeing, Kind, Mode, Resource, Storage, Tracked};
 use crate::{Context, DeviceBuffer, Result};
 use bytemuck::Pod;
 use cuda_sys::{CUipcMem_flags, CUipcMemHandle};
@@ -34,6 +34,7 @@ impl<T: Pod> DeviceBuffer<T> {
                 "only a buffer from Stream::zeroed_plain that is not empty has an IPC handle"
             ));
         }
+        Claim::whole(&self.resource, Mode::Write).check_not_captured()?;
         // SAFETY: the address is that of a live allocation from `cuMemAlloc`.
         let handle: CUipcMemHandle =
             unsafe { fetch!(|out| cuIpcGetMemHandle(out, self.as_raw())) }?;

@@ -67,7 +67,7 @@ pub struct Argument<'a> {
     /// The memory that it names, and the access to that if it has any element.
     pub(super) memory: Option<Memory<'a>>,
     pub(super) claim: Option<Claim<'a>>,
-    /// A texture or a surface itself, which must outlast the launch.
+    /// A texture or a surface itself, which must outlast the launch, or what a growable buffer may gain.
     pub(super) object: Option<Claim<'a>>,
 }
 
@@ -190,7 +190,7 @@ macro_rules! argument {
                     value: $value,
                     memory: Some(operand.memory),
                     claim: operand.claim(Mode::$mode),
-                    object: None,
+                    object: operand.growth(Mode::$mode),
                 }
             }
         }

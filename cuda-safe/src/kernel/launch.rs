@@ -5,7 +5,7 @@ use super::{Function, KernelArgs, LaunchConfig};
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::memory::check_unclaimed;
-use crate::order::{Claim, Entry, Mode, Needs};
+use crate::order::{Claim, Entry, Mode, Needs, Queue};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{
@@ -101,7 +101,7 @@ impl Stream {
             let (index, bytes) = (values.len(), argument.bytes());
             if let Some(described) = argument.as_described() {
                 seldom();
-                add_claims(function, index, described, &mut claims)?;
+                add_claims(&queue, function, index, described, &mut claims)?;
                 if bytes.is_empty() {
                     continue;
                 }
@@ -119,7 +119,7 @@ impl Stream {
             } else if let Some(memory) = argument.memory {
                 check_unclaimed(memory)?;
             }
-            if let Some(object) = &argument.object {
+            if let Some(object) = argument.object.as_ref().filter(|it| queue.needs(it)) {
                 seldom();
                 queue.check_context_of(object.resource)?;
                 claims.push(Entry::new(object));
@@ -151,13 +151,14 @@ impl Stream {
 
 #[inline(never)]
 fn add_claims<'a>(
+    queue: &Queue<'_>,
     function: &Function,
     index: usize,
     described: &'a Described<'a>,
     claims: &mut SmallVec<[Entry<'a>; 33]>,
 ) -> Result<()> {
     described.failure.take().map_or(Ok(()), Err)?;
-    for claim in &described.fields.claims {
+    for claim in described.fields.claims.iter().filter(|it| queue.needs(it)) {
         if claim.resource.context != *function.context() {
             check_reach(function, index, claim)?;
         }

@@ -1,12 +1,13 @@
 //! Allocating device memory.
 
-use super::kinds::{Empty, Plain, Segment};
+use super::kinds::{Empty, Mapped, Plain};
 use super::{DeviceBuffer, pool};
 use crate::driver::call;
 use crate::driver::scope::{self, report};
 use crate::layout::byte_len;
 use crate::order::{
-    Claim, Entry, Mode, Needs, Operation, Queue, Recording, Resource, Storage, gather,
+    Claim, Entry, Mode, Needs, Operation, Queue, Recording, Request, Resource, Segment, Storage,
+    gather,
 };
 use crate::{Context, Error, Result, Stream};
 use bytemuck::Pod;
@@ -123,9 +124,19 @@ fn in_capture(
             now(bytes, Wanted::Zeroed).inspect(|output| recording.note_allocation(output))
         }
         Wanted::Zeroed | Wanted::Uninit => {
-            recording.temporary(context, bytes, |segment| match segment.is_virtual {
+            // Peer access would not open virtual memory.
+            let can_remap = context.limits().has_virtual_memory && !context.is_reached_by_a_peer();
+            let request = Request {
+                context,
+                bytes,
+                can_remap,
+            };
+            recording.temporary(request, |segment| match segment.is_virtual {
                 true => virtual_segment(queue, segment),
-                false => now(segment.bytes, Wanted::Uninit),
+                false => now(segment.bytes, Wanted::Uninit).map(|addresses| Segment {
+                    addresses,
+                    pages: None,
+                }),
             })
         }
     }?;
@@ -135,16 +146,19 @@ fn in_capture(
     Ok(resource)
 }
 
-fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<Arc<Resource>> {
+fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<Segment> {
     let context = queue.context();
-    let allocate = || Segment::allocate(context, wanted, queue.current());
-    let segment = scope::set_capturing(false, || with_room(context, wanted.bytes, allocate))?;
+    let allocate = || Mapped::allocate(context, wanted, queue.current());
+    let segment = scope::ignoring_captures(|| with_room(context, wanted.bytes, allocate))?;
     if !wanted.reused.is_empty() {
         // On every stream, its users come after those of the same memory at the old addresses.
         let old = (wanted.reused.iter()).map(|(old, mapping)| {
             Claim::writing(old, old.base + mapping.start as u64, mapping.len())
         });
-        let claims = gather(old.chain([Claim::whole(&segment, Mode::Write)]).collect());
+        let claims = gather(
+            old.chain([Claim::whole(&segment.addresses, Mode::Write)])
+                .collect(),
+        );
         queue.order(
             &mut Vec::from_iter(claims.iter().map(Entry::new)),
             Needs::default(),

@@ -84,7 +84,7 @@ macro_rules! owner {
 
 /// The methods of a flat buffer with the fields `resource` and `len`.
 macro_rules! flat_buffer {
-    ($name:ident) => {
+    ($name:ident $(, can_grow: $can_grow:literal)?) => {
         $crate::memory::buffer::owner!([T: Pod] $name<T>);
 
         impl<T: Pod> $name<T> {
@@ -159,7 +159,7 @@ macro_rules! flat_buffer {
 
             #[inline]
             pub(crate) fn operand(&self) -> Operand<'_> {
-                self.whole().operand()
+                Operand { $(can_grow: $can_grow,)? ..self.whole().operand() }
             }
         }
 

@@ -7,9 +7,9 @@ use super::{ContextRegion, ContextRegionMut, Operand, SharedBuffer, View, ViewMu
 use crate::driver::scope;
 use crate::error::invalid;
 use crate::layout::byte_len;
-use crate::order::Resource;
+use crate::order::{Claim, Resource};
 use crate::sync::lock;
-use crate::{Layout, Result, Stream};
+use crate::{Error, Layout, Result, Stream};
 use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::{Range, RangeBounds};
@@ -17,10 +17,15 @@ use std::sync::Arc;
 
 const GROWS_IN_CAPTURE: &str = "a growable buffer cannot be made or grown on a stream that is being captured; do that before or after the capture";
 
+const SHRINKS_IN_CAPTURE: &str = "a buffer cannot shrink while the graph that this thread is capturing uses the \
+    part that would go; no call to Capture::add_stream records this, so make it before or after the capture";
+
 /// Device memory that grows without moving: the GPU's `Vec<T>`.
 ///
 /// It reserves addresses for its largest size, and takes memory only for its length. Growing copies nothing,
 /// and graphs and shared handles stay valid. A drop blocks until its last use has finished.
+///
+/// A captured launch or loan that is given the whole buffer may use all the elements that it has at each replay.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -38,13 +43,13 @@ pub struct GrowableBuffer<T> {
     _elements: PhantomData<T>,
 }
 
-flat_buffer!(GrowableBuffer);
+flat_buffer!(GrowableBuffer, can_grow: true);
 
 impl Stream {
     /// Allocates `len` zeroed elements, which can grow to at least `max_len`, or as far as the GPU has memory.
     ///
     /// # Errors
-    /// As for [`GrowableBuffer::grow`]. [`Error::Driver`](crate::Error::Driver) on a GPU without virtual memory.
+    /// As for [`GrowableBuffer::grow`]. [`Error::Driver`] on a GPU without virtual memory.
     #[doc(alias("cuMemAddressReserve", "cuMemCreate", "cuMemMap"))]
     pub fn zeroed_growable<T: Pod>(&self, len: usize, max_len: usize) -> Result<GrowableBuffer<T>> {
         let (queue, context) = (self.enter()?, self.context());
@@ -66,6 +71,11 @@ impl Stream {
 impl<T: Pod> GrowableBuffer<T> {
     pub(crate) fn reserved(&self) -> Result<&Reserved> {
         Reserved::of(&self.resource)
+    }
+
+    fn check_not_captured(&self, bytes: Range<usize>) -> Result<()> {
+        let address = self.resource.base + bytes.start as u64;
+        Claim::writing(&self.resource, address, bytes.len()).check_not_captured()
     }
 
     /// Sets mapped bytes to zero after their last use, and waits for that, since no importer could.
@@ -96,10 +106,11 @@ impl<T: Pod> GrowableBuffer<T> {
     /// the GPU only when memory is short, and a failure leaves the length and the elements as they were.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory), also for more than the GPU has;
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for any other length beyond
+    /// [`Error::OutOfMemory`], also for more than the GPU has;
+    /// [`Error::InvalidArgument`] for any other length beyond
     /// [`max_len`](Self::max_len), or a stream of another context;
-    /// [`Error::Capture`](crate::Error::Capture) if the stream is being captured.
+    /// [`Error::Capture`] if the stream is being captured, or if an open capture of this
+    /// thread has been given the whole buffer.
     pub fn grow(&mut self, stream: &Stream, len: usize) -> Result<()> {
         let (queue, context) = (stream.enter()?, self.context());
         queue.refuse_in_capture(GROWS_IN_CAPTURE)?;
@@ -111,6 +122,7 @@ impl<T: Pod> GrowableBuffer<T> {
         }
         let (old, new) = (byte_len::<T>(self.len)?, byte_len::<T>(len)?);
         if new > old {
+            self.check_not_captured(old..new)?;
             with_room(context, new, || match new <= self.resource.bytes {
                 true => self.reserved()?.map_up_to(&self.resource, new),
                 false => Err(invalid!(
@@ -136,14 +148,19 @@ impl<T: Pod> GrowableBuffer<T> {
     /// waits to set elements to zero that have been added to an exported piece since its export.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, a shared handle, an export or a
-    /// loan reaches beyond `len`; [`Error::Capture`](crate::Error::Capture) inside a capture's closure.
+    /// [`Error::InvalidArgument`] while a graph, a shared handle, an export or a
+    /// loan reaches beyond `len`; [`Error::Capture`] if an open capture of this thread
+    /// uses elements beyond it.
     #[doc(alias = "cuMemUnmap")]
     pub fn shrink(&mut self, len: usize) -> Result<()> {
         let _current = self.context().enter()?;
         scope::check_may_block()?;
         let len = len.min(self.len);
         let bytes = byte_len::<T>(len)?;
+        let old = byte_len::<T>(self.len)?;
+        if bytes < old && self.check_not_captured(bytes..old).is_err() {
+            return Err(Error::Capture(SHRINKS_IN_CAPTURE));
+        }
         if self
             .resource
             .is_held_from(self.resource.base + bytes as u64)
@@ -154,7 +171,7 @@ impl<T: Pod> GrowableBuffer<T> {
             ));
         }
         let exported = lock(&self.reserved()?.exported_rest).clone();
-        self.wipe(exported.start.max(bytes)..exported.end.min(byte_len::<T>(self.len)?))?;
+        self.wipe(exported.start.max(bytes)..exported.end.min(old))?;
         if self.reserved()?.has_mapping_after(bytes) {
             self.resource.wait_until_unused()?;
         }
@@ -167,7 +184,7 @@ impl<T: Pod> GrowableBuffer<T> {
     /// keep the buffer from shrinking into that range. The ordering is switched on.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+    /// [`Error::OutOfBounds`].
     pub fn share(&self, range: impl RangeBounds<usize>) -> Result<SharedBuffer<T>> {
         self.context().check()?;
         let mut part = SharedBuffer::new(self.resource.clone(), self.len).slice(range)?;

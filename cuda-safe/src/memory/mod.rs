@@ -42,7 +42,7 @@ pub use dyn_view::{DynView, DynViewMut};
 pub use growable::GrowableBuffer;
 #[cfg(unix)]
 pub(crate) use kinds::Reserved;
-pub(crate) use kinds::{Object, Plain};
+pub(crate) use kinds::{Mapped, Object, Plain};
 pub use lend::{Addresses, Collect, Lend, Loan, collect_described};
 pub(crate) use level::{ArrayKind, Level};
 pub(crate) use operand::{Borrowed, Dims, Memory, Operand, Read};

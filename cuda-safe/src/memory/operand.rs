@@ -178,6 +178,8 @@ pub struct Operand<'a> {
     pub(crate) address: u64,
     pub(crate) element: usize,
     pub(crate) dims: Dims,
+    /// It is a whole growable buffer.
+    pub(crate) can_grow: bool,
 }
 
 impl<'a> Operand<'a> {
@@ -188,6 +190,7 @@ impl<'a> Operand<'a> {
             address,
             element: element_size::<T>(),
             dims: Dims::Flat(len),
+            can_grow: false,
         }
     }
 
@@ -203,6 +206,7 @@ impl<'a> Operand<'a> {
             address,
             element,
             dims: Dims::Shaped(SmallVec::from_slice(axes)),
+            can_grow: false,
         }
     }
 
@@ -222,6 +226,14 @@ impl<'a> Operand<'a> {
     #[inline(always)]
     pub(crate) fn for_kernel(&self) -> u64 {
         self.memory.for_kernel(self.address)
+    }
+
+    /// Returns the access to the elements that it may gain, for code that is given its address.
+    #[inline(always)]
+    pub(crate) fn growth(&self, mode: Mode) -> Option<Claim<'a>> {
+        let resource = self.memory.resource().filter(|_| self.can_grow)?;
+        let end = self.address + (self.dims.len() * self.element) as u64;
+        Some(Claim::growth(resource, mode, end))
     }
 
     /// Returns the access, unless there is no element or the memory is not tracked.

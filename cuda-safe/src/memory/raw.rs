@@ -75,7 +75,7 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) while a graph, an export or a loan holds it,
     /// and for memory that no address can free: adopted, imported, or allocated in a capture.
-    /// [`Error::Capture`](crate::Error::Capture) inside a capture's closure.
+    /// [`Error::Capture`](crate::Error::Capture) if an open capture of this thread uses it.
     pub fn into_raw(self) -> Result<CUdeviceptr, Refused<Self>> {
         match self.prepare_to_leave() {
             Ok(()) => Ok(Resource::abandon(self.resource)),

@@ -44,6 +44,23 @@ impl<'a> Claim<'a> {
             ..Self::writing(resource, address, bytes)
         }
     }
+
+    /// Claims all that a growable buffer can gain from `address` on. That counts only in a capture, whose replays may
+    /// find it longer.
+    #[inline]
+    pub(crate) fn growth(resource: &'a Arc<Resource>, mode: Mode, address: u64) -> Self {
+        Self {
+            resource,
+            mode,
+            footprint: Footprint::range(address..u64::MAX),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_growth(&self) -> bool {
+        let bytes = self.footprint.hull();
+        bytes.end == u64::MAX && bytes.start > 0
+    }
 }
 
 /// Leaves one claim for all the ranges of each resource and mode, and one for each distinct box.
@@ -97,12 +114,13 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// `stand_ins` has a tracker for each claim, to be used in place of its own, or is empty.
+    /// In a capture, `stand_ins` has a tracker for each claim, to be used in place of its own. Otherwise it is empty.
     pub(super) fn with(
         claims: impl IntoIterator<Item = &'a Claim<'a>>,
         stand_ins: &'a [Arc<Tracker>],
     ) -> SmallVec<[Self; 4]> {
-        let mut entries = SmallVec::<[Self; 4]>::from_iter(claims.into_iter().map(Self::new));
+        let claims = (claims.into_iter()).filter(|it| !it.is_growth() || !stand_ins.is_empty());
+        let mut entries = SmallVec::<[Self; 4]>::from_iter(claims.map(Self::new));
         (entries.iter_mut().zip(stand_ins)).for_each(|(entry, tracker)| entry.tracker = tracker);
         entries
     }

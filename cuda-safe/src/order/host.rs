@@ -2,7 +2,7 @@
 
 use super::movement::HOST;
 use super::tracker::{State, Ticket};
-use super::{Mode, Resource, Timeline};
+use super::{Claim, Mode, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
@@ -34,13 +34,21 @@ pub(crate) enum Blocker {
 }
 
 impl<'a> HostRequest<'a> {
-    pub(crate) fn new(resource: &'a Resource, mode: Mode, bytes: Range<u64>) -> Result<Self> {
+    pub(crate) fn new(resource: &'a Arc<Resource>, mode: Mode, bytes: Range<u64>) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
         let (ticket, bytes) = (
             Ticket::new(Ticket::Guard),
             (!bytes.is_empty()).then(|| Footprint::range(bytes)),
         );
+        if let Some(footprint) = bytes.clone() {
+            Claim {
+                resource,
+                mode,
+                footprint,
+            }
+            .check_not_captured()?;
+        }
         Ok(Self {
             access: HostAccess {
                 resource,

@@ -2,6 +2,7 @@
 
 mod accesses;
 mod awaited;
+mod bypass;
 mod claims;
 mod event_ring;
 pub(crate) mod forward;
@@ -39,6 +40,6 @@ pub(crate) use queue::Queue;
 pub(crate) use recording::{Kept, Recording};
 pub(crate) use replay::Replays;
 pub(crate) use resource::{Freeing, Kind, Resource, Storage, Tracked, Uses};
-pub(crate) use temporaries::{Temporaries, Wanted};
+pub(crate) use temporaries::{Request, Segment, Temporaries, Wanted};
 pub(crate) use timeline::{CAPTURED_ELSEWHERE, Phase, StreamKind, Timeline};
 pub(crate) use timelines::Timelines;

@@ -10,7 +10,7 @@
 use super::accesses::Conflict;
 use super::claims::Locks;
 use super::tracker::{State, Ticket, Tracker};
-use super::{Claim, Entry, Mode, Operation, Queue, Recording, Resource, Timeline};
+use super::{Claim, Entry, Mode, Operation, Queue, Resource, Timeline, bypass};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::{Signal, seldom};
@@ -67,27 +67,28 @@ impl Queue<'_> {
         needs: Needs,
         mut work: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
-        match &self.recording {
-            None => self.admit_inline(claims, needs, None, work),
-            Some(recording) => self.order_in_capture(recording, claims, needs, &mut work),
+        match self.is_near_capture {
+            false => self.admit_inline(claims, needs, None, work),
+            true => self.order_near_capture(claims, needs, &mut work),
         }
     }
 
     /// A capture orders its operations among themselves, and leaves the rest to each replay.
     #[cold]
-    fn order_in_capture(
+    fn order_near_capture(
         &self,
-        recording: &Recording,
         claims: &[Entry<'_>],
         needs: Needs,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        if !recording.needs_trackers() {
+        if let Some(recording) = self.recording.as_ref().filter(|it| !it.needs_trackers()) {
             if !needs.is_checked {
                 self.check_contexts(claims)?;
             }
+            let claims = claims.iter().map(|entry| entry.claim);
+            bypass::check(claims.clone(), Some(recording))?;
             return self.in_operation(|_| {
-                recording.note(claims.iter().map(|entry| entry.claim))?;
+                recording.note(claims)?;
                 work(false)
             });
         }
@@ -96,11 +97,13 @@ impl Queue<'_> {
         self.admit(&mut Entry::with(claims(), &stand_ins), needs, None, work)
     }
 
-    /// Returns a tracker for each claim in a capture, which uses trackers from then on. Otherwise it returns none.
+    /// Returns a tracker for each claim in a capture, which uses trackers from then on. Otherwise it returns none. It
+    /// refuses claims that conflict with another capture of this thread.
     pub(super) fn stand_ins<'a>(
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
     ) -> Result<Vec<Arc<Tracker>>> {
+        bypass::check(claims.clone().filter(|it| self.needs(it)), self.recording())?;
         let Some(recording) = &self.recording else {
             return Ok(Vec::new());
         };

@@ -1,6 +1,6 @@
 //! A stream that has been checked and is ready to take work.
 
-use super::{Operation, Recording, StreamKind, Timeline};
+use super::{Claim, Operation, Recording, StreamKind, Timeline};
 use crate::context::Current;
 use crate::driver::scope::{self, Deferring};
 use crate::driver::{call, ready, retry_once};
@@ -15,6 +15,8 @@ pub(crate) struct Queue<'s> {
     context: &'s Context,
     timeline: &'s Arc<Timeline>,
     pub(super) recording: Option<Arc<Recording>>,
+    /// It has a recording, or this thread may have another one.
+    pub(super) is_near_capture: bool,
     /// The handle is another library's, which may capture the stream between our calls.
     pub(super) is_borrowed: bool,
     current: Current,
@@ -51,7 +53,8 @@ impl<'s> Queue<'s> {
         is_borrowed: bool,
     ) -> Result<Self> {
         let current = context.enter()?;
-        if scope::is_capturing() && recording.is_none() {
+        let is_near_capture = recording.is_some() || scope::most_captures() > 0;
+        if is_near_capture && recording.is_none() && scope::is_capturing() {
             return Err(Error::Capture(
                 "this stream is not part of the capture, so its work would run now and never be replayed; \
                  pass it to Graph::capture, or make the call before or after the capture",
@@ -65,6 +68,7 @@ impl<'s> Queue<'s> {
             context,
             timeline,
             recording,
+            is_near_capture,
             is_borrowed,
             current,
             _deferring: Deferring::begin(),
@@ -99,6 +103,12 @@ impl<'s> Queue<'s> {
     #[inline]
     pub(crate) fn is_capturing(&self) -> bool {
         self.recording.is_some()
+    }
+
+    /// Returns whether a claim counts for work on this stream.
+    #[inline]
+    pub(crate) fn needs(&self, claim: &Claim<'_>) -> bool {
+        !claim.is_growth() || self.is_capturing()
     }
 
     #[inline]

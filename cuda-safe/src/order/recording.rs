@@ -1,10 +1,11 @@
 //! What a capture has touched and allocated.
 
+use super::accesses::{Accesses, Progress};
 use super::links::Footprints;
-use super::temporaries::{Fit, Temporaries, Wanted};
+use super::temporaries::{Request, Segment, Temporaries, Wanted};
 use super::tracker::Tracker;
 use super::{Claim, Hold, Mode, Phase, Replays, Resource};
-use crate::driver::retry_once;
+use crate::driver::{retry_once, scope};
 use crate::layout::Footprint;
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
@@ -17,7 +18,40 @@ struct Touched {
     /// Stands in for the resource's own during the capture.
     tracker: Option<Arc<Tracker>>,
     accesses: Footprints,
+    /// The graph counts as writing all of it.
+    is_temporary: bool,
+    /// Made when work outside the capture first asks about the resource.
+    index: Option<Box<Index>>,
     hold: Option<Hold>,
+}
+
+/// The first `len` accesses to a resource, in a form that can be searched.
+#[derive(Default)]
+struct Index {
+    accesses: Accesses<NeverRuns>,
+    timeline: Arc<NeverRuns>,
+    len: usize,
+}
+
+#[derive(Default)]
+struct NeverRuns;
+
+impl Progress for NeverRuns {
+    fn finished(&self) -> u64 {
+        0
+    }
+}
+
+impl Index {
+    fn conflicts(&mut self, all: &Footprints, mode: Mode, bytes: &Footprint) -> bool {
+        for (mode, footprint) in &all[self.len..] {
+            self.len += 1;
+            (self.accesses).record(&self.timeline, self.len as u64, *mode, footprint);
+        }
+        let mut is_found = false;
+        (self.accesses).conflicts(mode, bytes, |_| 0, |_| is_found = true);
+        is_found
+    }
 }
 
 /// Memory that a graph keeps from being freed, and from shrinking.
@@ -45,38 +79,49 @@ struct State {
 }
 
 impl State {
-    /// Returns the entry that a claim is ordered by: for a temporary, that of the memory it is cut from.
     #[inline]
-    fn note(&mut self, capture: u64, claim: &Claim<'_>) -> Result<&mut Touched> {
-        let segment = claim.resource.segment_in(capture)?;
-        let resource = segment.unwrap_or(claim.resource);
-        if let Some(first) = segment.and_then(|segment| segment.kind.first_of_family()) {
-            self.note(capture, &Claim::whole(first, Mode::Write))?;
-        }
-        let next = self.touched.len();
-        let place = *self
-            .places
-            .entry(Arc::as_ptr(resource).addr())
-            .or_insert(next);
-        if place == next {
+    fn place(&mut self, resource: &Arc<Resource>) -> usize {
+        let place = self.places.entry(Arc::as_ptr(resource).addr());
+        *place.or_insert_with(|| {
             self.touched.push(Touched {
                 resource: resource.clone(),
                 tracker: None,
                 accesses: Footprints::new(),
+                is_temporary: false,
+                index: None,
                 hold: resource.kind.holds().map(|holds| holds.up_to(0)),
             });
-            if segment.is_some() {
-                self.allocations.push(Arc::downgrade(resource));
-                (self.touched[place].accesses).push((Mode::Write, Footprint::everything()));
-            }
-        }
+            self.touched.len() - 1
+        })
+    }
+
+    /// Counts the graph as writing all of some memory behind its buffers.
+    #[inline]
+    fn note_temporary(&mut self, memory: &Arc<Resource>) -> &mut Touched {
+        let place = self.place(memory);
         let touched = &mut self.touched[place];
-        if let Some(hold) = &mut touched.hold {
+        if !touched.is_temporary {
+            self.allocations.push(Arc::downgrade(memory));
+            touched.accesses = Footprints::from_buf([(Mode::Write, Footprint::everything())]);
+            touched.is_temporary = true;
+        }
+        touched
+    }
+
+    /// Returns the entry that a claim is ordered by: for a temporary, that of the memory it is cut from.
+    #[inline]
+    fn note(&mut self, capture: u64, claim: &Claim<'_>) -> Result<&mut Touched> {
+        if let Some(segment) = claim.resource.segment_in(capture)? {
+            return Ok(self.note_temporary(segment));
+        }
+        let place = self.place(claim.resource);
+        let touched = &mut self.touched[place];
+        if let Some(hold) = touched.hold.as_mut().filter(|_| !claim.is_growth()) {
             hold.extend(claim.footprint.hull().end);
         }
         let is_known =
             |(mode, bytes): &(Mode, Footprint)| *mode == claim.mode && *bytes == claim.footprint;
-        if segment.is_none() && !touched.accesses.last().is_some_and(is_known) {
+        if !touched.is_temporary && !touched.accesses.last().is_some_and(is_known) {
             touched.accesses.push((claim.mode, claim.footprint.clone()));
         }
         Ok(touched)
@@ -91,6 +136,31 @@ impl Recording {
             needs_trackers: AtomicBool::new(false),
             is_over: Arc::default(),
             state: Mutex::default(),
+        })
+    }
+
+    /// Refuses this thread's other work from now on: all of it if `is_exclusive`, or else what conflicts.
+    pub(crate) fn enter(self: &Arc<Self>, is_exclusive: bool) {
+        scope::enter_capture(Arc::downgrade(self) as _, &self.is_over, is_exclusive);
+    }
+
+    /// Returns whether a claim conflicts with the work so far. Temporaries do not count, since other graphs may take
+    /// turns with their memory.
+    pub(super) fn conflicts_with(&self, claim: &Claim<'_>) -> bool {
+        let State {
+            touched, places, ..
+        } = &mut *lock(&self.state);
+        (places.get(&Arc::as_ptr(claim.resource).addr())).is_some_and(|&place| {
+            let Touched {
+                accesses,
+                index,
+                is_temporary,
+                ..
+            } = &mut touched[place];
+            !*is_temporary
+                && index
+                    .get_or_insert_default()
+                    .conflicts(accesses, claim.mode, &claim.footprint)
         })
     }
 
@@ -147,29 +217,33 @@ impl Recording {
     /// Returns a temporary. `allocate` gives a new segment, outside the capture.
     pub(crate) fn temporary(
         &self,
-        context: &Context,
-        bytes: usize,
-        allocate: impl FnOnce(&Wanted) -> Result<Arc<Resource>>,
+        request: Request<'_>,
+        allocate: impl FnOnce(&Wanted) -> Result<Segment>,
     ) -> Result<Arc<Resource>> {
         let mut state = lock(&self.state);
         state.temporaries.admit(&self.is_over)?;
-        let buffer = match state.temporaries.take(context, bytes, self.id, Fit::Close) {
-            Ok(buffer) => buffer,
+        let (buffer, written) = match state.temporaries.take(request, self.id, false) {
+            Ok(taken) => taken,
             Err(wanted) => {
+                for (old, _) in &wanted.reused {
+                    state.note_temporary(old);
+                }
                 let from = state.temporaries.clone();
                 drop(state);
-                let segment = allocate(&wanted).inspect(|segment| self.note_allocation(segment));
-                let buffer = match segment.inspect_err(|_| from.give_up(&wanted)) {
-                    Ok(segment) => from.add(&wanted, segment, bytes, self.id),
-                    Err(error @ Error::OutOfMemory { .. }) => from
-                        .take(context, bytes, self.id, Fit::Any)
-                        .or(Err(error))?,
+                let taken = match allocate(&wanted).inspect_err(|_| from.give_up(&wanted)) {
+                    Ok(segment) => from.add(&wanted, segment, request.bytes, self.id),
+                    Err(error @ Error::OutOfMemory { .. }) => {
+                        from.take(request, self.id, true).or(Err(error))?
+                    }
                     Err(error) => return Err(error),
                 };
                 state = lock(&self.state);
-                buffer
+                taken
             }
         };
+        for memory in written.iter().flatten() {
+            state.note_temporary(memory);
+        }
         if state.buffers.len() == state.buffers.capacity() {
             state.buffers.retain(|buffer| buffer.strong_count() > 0);
             let room = state.buffers.len();
@@ -205,6 +279,8 @@ impl Recording {
             resource: output.clone(),
             tracker: None,
             accesses: Footprints::from_buf([(Mode::Write, Footprint::everything())]),
+            is_temporary: false,
+            index: None,
             hold: None,
         }));
         outputs
@@ -251,5 +327,26 @@ impl Recording {
         let all = touched.iter().map(|each| (&each.resource, &each.accesses));
         replays.update(all.chain([(graph, &own)]).collect());
         Vec::from_iter(touched.into_iter().map(|each| (each.resource, each.hold)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::accesses::tests::LOOKS;
+    use super::{Footprint, Footprints, Index, Mode};
+
+    #[test]
+    fn work_beside_a_capture_does_not_look_at_all_that_it_has_recorded() {
+        let (mut index, mut all) = (Index::default(), Footprints::new());
+        let byte = |at: u64| Footprint::range(at..at + 1);
+        LOOKS.set(0);
+        for at in (0..20_000).step_by(2) {
+            all.push((Mode::Write, byte(at)));
+            assert_eq!(
+                index.conflicts(&all, Mode::Read, &byte(at / 2)),
+                at % 4 == 0
+            );
+        }
+        assert!(LOOKS.get() / all.len() < 20, "{}", LOOKS.get());
     }
 }

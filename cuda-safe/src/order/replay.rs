@@ -4,7 +4,7 @@
 
 use super::claims::Locks;
 use super::links::{Footprints, Link, Record};
-use super::{Claim, Entry, Operation, Queue, Resource, Tracked};
+use super::{Claim, Entry, Operation, Queue, Resource, Tracked, bypass};
 use crate::Result;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
@@ -72,8 +72,27 @@ impl Replays {
         })
     }
 
+    /// Returns the claims on the resource at `index`.
+    fn claims(&self, index: usize) -> impl Iterator<Item = Claim<'_>> {
+        let (resource, link) = &self.usage[index];
+        link.footprints.iter().map(move |(mode, footprint)| Claim {
+            resource,
+            mode: *mode,
+            footprint: footprint.clone(),
+        })
+    }
+
+    #[cold]
+    fn check_not_captured(&self) -> Result<()> {
+        let all = Vec::from_iter((0..self.usage.len()).flat_map(|index| self.claims(index)));
+        bypass::check(&all, None)
+    }
+
     /// Like `Queue::order`. The contexts of all the memory must have been checked.
     pub(crate) fn order<'a>(&'a self, queue: &'a Queue<'_>) -> Result<Replay<'a>> {
+        if queue.is_near_capture {
+            self.check_not_captured()?;
+        }
         loop {
             let mut operation = queue.begin()?;
             let mut pending = lock(&self.pending);
@@ -89,13 +108,7 @@ impl Replays {
             pending.sort_unstable();
             pending.dedup();
             let mut claims = SmallVec::<[Claim<'_>; 4]>::new();
-            for (resource, link) in pending.iter().map(|&index| &self.usage[index]) {
-                claims.extend(link.footprints.iter().map(|(mode, footprint)| Claim {
-                    resource,
-                    mode: *mode,
-                    footprint: footprint.clone(),
-                }));
-            }
+            (pending.iter()).for_each(|&index| claims.extend(self.claims(index)));
             let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(Entry::new));
             let mut locks = Locks::new(&mut entries);
             locks.lock();

@@ -2,7 +2,7 @@
 
 use super::temporaries::Cut;
 use super::tracker::Tracker;
-use super::{Holds, Mode, Operation, Timeline};
+use super::{Claim, Holds, Mode, Operation, Timeline};
 use crate::context::{Current, Owned};
 use crate::driver::scope;
 use crate::error::invalid;
@@ -11,6 +11,7 @@ use crate::{Context, Result};
 use cuda_sys::CUstream;
 use smallvec::SmallVec;
 use std::any::Any;
+use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
@@ -36,14 +37,13 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
         None
     }
 
-    /// For a graph's virtual segment, returns the offsets of its mappings.
-    fn mappings(&self) -> Vec<std::ops::Range<usize>> {
+    /// For pages of a graph's virtual memory, returns the offsets of their mappings in the segment.
+    fn mappings(&self) -> Vec<Range<usize>> {
         Vec::new()
     }
 
-    /// For the same, returns what a graph that uses it also counts as writing. Such segments may have the same
-    /// memory at different addresses.
-    fn first_of_family(&self) -> Option<&Arc<Resource>> {
+    /// For the same, returns a resource that keeps only some of those mappings, if there are any.
+    fn part(&self, _mappings: &[Range<usize>]) -> Option<Arc<Resource>> {
         None
     }
 
@@ -140,6 +140,7 @@ impl Resource {
 
     /// Refuses memory that is to leave this crate while anything else of ours has it.
     pub(crate) fn check_sole(self: &Arc<Self>) -> Result<()> {
+        Claim::whole(self, Mode::Write).check_not_captured()?;
         if Arc::strong_count(self) > 1 {
             return Err(invalid!(
                 "the memory cannot be given away while a graph, an export or a loan holds it; drop those first"
@@ -179,6 +180,7 @@ impl Tracked {
     /// Blocks until the work so far is done with it.
     pub(crate) fn wait_until_unused(&self) -> Result<()> {
         scope::check_may_block()?;
+        self.tracker.lock().tell_graphs(Mode::Write);
         (self.last_uses().into_iter()).try_for_each(|(on, seq)| on.wait_until_over(seq))
     }
 

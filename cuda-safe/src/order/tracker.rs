@@ -37,8 +37,6 @@ struct Special {
     graphs: Links,
     /// By mode.
     open: [Intervals<Open>; 3],
-    /// It has shared handles, so no borrow says anything about its guards.
-    is_shared: bool,
     /// The parts whose ordering is off for a scope.
     unordered: Intervals<Vec<Footprint>>,
 }

@@ -66,7 +66,7 @@ impl Context {
 
     /// Runs `work` on an idle stream, at once, although this thread may be capturing.
     pub(crate) fn outside_capture<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
-        scope::set_capturing(false, || work(&self.spare_stream()?))
+        scope::ignoring_captures(|| work(&self.spare_stream()?))
     }
 }
 

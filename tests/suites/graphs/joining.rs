@@ -1,5 +1,6 @@
 //! Work of ours inside another library's capture.
 
+use super::bypassing::assert_bypasses;
 use crate::common::{Gpu, assert_refused, eventually};
 use crate::rig::{LEN, Lender, Rig, succeeds};
 use cuda_safe::{Context, Device, Error, GraphPool, Result, Stream};
@@ -13,6 +14,7 @@ tests![
     operations_share_a_pool_and_a_failed_one_still_keeps_its_memory.isolated(),
     without_a_capture_of_theirs_the_work_just_runs_or_is_ours,
     other_threads_and_later_calls_are_still_refused.isolated(),
+    work_that_bypasses_their_capture_cannot_conflict_with_it.isolated(),
 ];
 
 /// Another library's executable graph.
@@ -166,5 +168,22 @@ fn other_threads_and_later_calls_are_still_refused() -> TestResult {
     theirs.replay(&stream)?;
     assert_eq!(stream.download(&data)?, [1, 0]);
     drop((theirs, data, stream, lender));
+    assert_all_is_freed(context)
+}
+
+fn work_that_bypasses_their_capture_cannot_conflict_with_it() -> TestResult {
+    let context = Device::get(0)?.create_context()?;
+    let ((stream, lender), outside) = (Lender::lend(&context)?, context.new_stream()?);
+    let mut data = stream.zeroed::<u32>(1)?;
+    let (graph, ()) = Theirs::capture(&stream, || {
+        join(&stream, None, || {
+            stream.fill(&mut data, 7)?;
+            assert_bypasses(|| outside.download(&data));
+            Ok::<_, Error>(())
+        })
+    })?;
+    graph.replay(&stream)?;
+    assert_eq!(outside.download(&data)?, [7]);
+    drop((graph, data, stream, outside, lender));
     assert_all_is_freed(context)
 }

@@ -60,9 +60,10 @@ fn other_streams_go_on_as_usual_on_the_same_thread() -> TestResult {
         stream.zeroed::<u32>(LEN)?,
         rig.context().zeroed_pinned::<u32>(LEN)?,
     );
+    let mut result = stream.zeroed::<u32>(LEN)?;
     rig.slow_fill(&stream, &mut data, 1)?;
     let capture = stream.begin_capture()?;
-    stream.fill(&mut data, 2)?;
+    stream.copy(&mut result, &data)?;
     other.copy(&mut pinned, &other.upload(&data)?)?;
     block_on(other.completion())?;
     assert_eq!(host_read(&pinned.read()?), [1; LEN]);
@@ -72,7 +73,7 @@ fn other_streams_go_on_as_usual_on_the_same_thread() -> TestResult {
     ));
     assert_refused(rig.context().synchronize(), &["during a capture"]);
     other.replay(&capture.end()?)?;
-    assert_eq!(stream.download(&data)?, [2; LEN]);
+    assert_eq!(stream.download(&result)?, [1; LEN]);
     Ok(())
 }
 

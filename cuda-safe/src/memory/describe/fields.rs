@@ -138,6 +138,9 @@ impl<'a> Fields<'a> {
             Some(claim) if matches!(operand.memory, Memory::Linear(_)) => self.claim(claim),
             _ => check_unclaimed(operand.memory)?,
         }
+        if let Some(growth) = operand.growth(mode) {
+            self.claim(growth);
+        }
         self.addresses.push(operand.for_kernel());
         Ok(operand.for_kernel())
     }

@@ -182,9 +182,8 @@ impl<M: Whole> Partial<M> {
     ) -> Result<R> {
         let before = fields.claims.len();
         let added = add(fields)?;
-        if fields.claims.len() > before
-            && let Some(Claim { resource, .. }) = fields.claims.pop()
-        {
+        if let Some(&Claim { resource, .. }) = fields.claims.get(before) {
+            fields.claims.truncate(before);
             if self.parts.is_empty() {
                 resource.context.check()?;
             }

@@ -3,6 +3,7 @@
 mod adopted;
 mod borrowed;
 mod empty;
+mod mappings;
 mod object;
 mod plain;
 mod reserved;
@@ -14,4 +15,4 @@ pub(super) use empty::Empty;
 pub(crate) use object::Object;
 pub(crate) use plain::Plain;
 pub(crate) use reserved::Reserved;
-pub(super) use segment::Segment;
+pub(crate) use segment::Mapped;

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// The driver unmaps only whole mappings, and takes about as long for a large one as for a small one.
-const LARGEST_MAPPING: usize = 512 << 20;
+pub(super) const LARGEST_MAPPING: usize = 512 << 20;
 
 pub(crate) struct Reserved {
     pub(crate) granularity: usize,
@@ -50,7 +50,7 @@ fn properties(
 /// # Safety
 /// The range must be reserved, unmapped, and aligned to the granularity at both ends. The handle must be the
 /// caller's.
-unsafe fn map(
+pub(super) unsafe fn map(
     device: Device,
     address: u64,
     bytes: usize,
@@ -130,16 +130,25 @@ impl Reserved {
         lock(&self.ends).last().copied().unwrap_or(0)
     }
 
+    /// Returns new memory for it, which the caller must map or release.
+    pub(super) fn create(
+        &self,
+        device: Device,
+        bytes: usize,
+    ) -> Result<CUmemGenericAllocationHandle> {
+        let properties = properties(device, self.exports, self.has_rdma);
+        // SAFETY: the properties are valid for the call.
+        unsafe { fetch!(|out| cuMemCreate(out, bytes, &properties, 0)) }
+    }
+
     /// Maps memory behind the first `bytes` of `resource`, which is its own and has that many. A failure
     /// leaves it as it was.
     pub(in crate::memory) fn map_up_to(&self, resource: &Tracked, bytes: usize) -> Result<()> {
         let (before, wanted) = (self.mapped(), bytes.next_multiple_of(self.granularity));
         let step = LARGEST_MAPPING.next_multiple_of(self.granularity);
-        let properties = properties(resource.context.device(), self.exports, self.has_rdma);
         let add = |start| {
             let bytes = step.min(wanted - start);
-            // SAFETY: the properties are valid for the call.
-            let memory = unsafe { fetch!(|out| cuMemCreate(out, bytes, &properties, 0)) }?;
+            let memory = self.create(resource.context.device(), bytes)?;
             // SAFETY: the handle is new, and the piece whole and within the reservation.
             unsafe { self.append(resource, memory, bytes) }
         };

@@ -4,6 +4,9 @@
 
 use std::ops::Range;
 
+/// The GPU's unit of virtual memory. So much comes from the pool, before it is worth taking one.
+pub(super) const PAGE: usize = 2 << 20;
+
 /// Bytes of one segment, counted from its start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Piece {
@@ -16,6 +19,9 @@ pub(in crate::order) enum Fit {
     /// A small buffer that lives long would keep a large piece from its next large user. So up to a
     /// sixteenth of the memory is spent on segments of their own for such buffers.
     Close,
+    /// Like `Close`, where a buffer may outlive its graph, and would then keep its whole segment. A segment of more
+    /// than a page goes only to a buffer that leaves less than a page of it.
+    Whole,
     Any,
 }
 
@@ -31,6 +37,8 @@ pub(super) enum Miss {
 pub(super) struct FreeList {
     /// Sorted, with neighbours joined.
     free: Vec<Piece>,
+    /// The length, the segment and the start of each, sorted.
+    by_size: Vec<(usize, usize, usize)>,
     segments: usize,
     /// The memory behind the segments, how much of it is taken, and the most that has been.
     total: usize,
@@ -40,38 +48,55 @@ pub(super) struct FreeList {
     avoided: usize,
 }
 
+impl Piece {
+    fn size_key(&self) -> (usize, usize, usize) {
+        (self.bytes.len(), self.segment, self.bytes.start)
+    }
+}
+
 impl FreeList {
-    /// Cuts `bytes` from the smallest piece that has them, in a segment that `suits`.
-    pub(super) fn take(
-        &mut self,
-        bytes: usize,
-        fit: Fit,
-        suits: impl Fn(usize) -> bool,
-    ) -> Result<Piece, Miss> {
-        let fits =
-            |(_, piece): &(usize, &Piece)| piece.bytes.len() >= bytes && suits(piece.segment);
-        let all = self.free.iter().enumerate().filter(fits);
-        let (at, _) = all
-            .min_by_key(|(_, piece)| piece.bytes.len())
-            .ok_or(Miss::NoRoom)?;
-        let Piece {
-            segment,
-            bytes: free,
-        } = &mut self.free[at];
-        if fit == Fit::Close && bytes <= free.len() / 4 && self.avoided + bytes <= self.total / 16 {
-            self.avoided += bytes;
+    /// Cuts `bytes` from the smallest piece that has them.
+    pub(super) fn take(&mut self, mut bytes: usize, fit: Fit) -> Result<Piece, Miss> {
+        let smallest = self.by_size.partition_point(|piece| piece.0 < bytes);
+        let &(len, segment, start) = self.by_size.get(smallest).ok_or(Miss::NoRoom)?;
+        if fit == Fit::Whole && len > PAGE {
+            bytes = (len - bytes < PAGE).then_some(len).ok_or(Miss::NoRoom)?;
+        }
+        let cost = if bytes > PAGE {
+            bytes.next_multiple_of(PAGE)
+        } else {
+            bytes
+        };
+        if fit != Fit::Any && bytes <= len / 4 && self.avoided + cost <= self.total / 16 {
+            self.avoided += cost;
             return Err(Miss::Avoided);
         }
-        let taken = Piece {
-            segment: *segment,
-            bytes: free.start..free.start + bytes,
-        };
-        free.start += bytes;
-        if free.start == free.end {
-            self.free.remove(at);
-        }
         self.count(bytes);
-        Ok(taken)
+        Ok(self.cut_out(Piece {
+            segment,
+            bytes: start..start + bytes,
+        }))
+    }
+
+    /// Returns how many free pieces start before a byte of a segment.
+    fn place(&self, segment: usize, byte: usize) -> usize {
+        (self.free).partition_point(|piece| (piece.segment, piece.bytes.start) < (segment, byte))
+    }
+
+    fn remove(&mut self, at: usize) -> Range<usize> {
+        let piece = self.free.remove(at);
+        (self.by_size).remove(self.by_size.partition_point(|key| *key < piece.size_key()));
+        piece.bytes
+    }
+
+    /// Takes out `part`, which lies within a free piece.
+    fn cut_out(&mut self, part: Piece) -> Piece {
+        let segment = part.segment;
+        let whole = self.remove(self.place(segment, part.bytes.end) - 1);
+        for bytes in [whole.start..part.bytes.start, part.bytes.end..whole.end] {
+            self.insert(Piece { segment, bytes });
+        }
+        part
     }
 
     fn count(&mut self, bytes: usize) {
@@ -91,7 +116,7 @@ impl FreeList {
         if self.total + bytes <= peak + peak / 8 {
             return (Vec::new(), bytes);
         }
-        let gathered = self.gather(bytes, mappings);
+        let gathered = self.gather(bytes, page, mappings);
         // If no page is free, the waste is in the ends of pages. Room for several such buffers leaves less.
         let is_tight = |size: &usize| (size.next_multiple_of(page) - size) * 8 <= *size;
         let several = (1..).map(|count| count * bytes).find(is_tight);
@@ -103,40 +128,22 @@ impl FreeList {
     fn gather(
         &mut self,
         mut wanted: usize,
+        page: usize,
         mappings: impl Fn(usize) -> Vec<Range<usize>>,
     ) -> Vec<Piece> {
-        let (mut gathered, mut free) = (Vec::new(), std::mem::take(&mut self.free));
         // The large places are the likeliest to fit a later buffer as they are.
-        free.sort_by_key(|piece| piece.bytes.len());
-        for Piece {
-            segment,
-            bytes: mut rest,
-        } in free
-        {
-            let all = if wanted > 0 {
-                mappings(segment)
-            } else {
-                Vec::new()
-            };
-            for mapping in all {
-                if wanted > 0 && rest.start <= mapping.start && mapping.end <= rest.end {
-                    self.insert(Piece {
-                        segment,
-                        bytes: rest.start..mapping.start,
-                    });
-                    (rest.start, wanted) = (mapping.end, wanted.saturating_sub(mapping.len()));
-                    gathered.push(Piece {
-                        segment,
-                        bytes: mapping,
-                    });
-                }
-            }
-            self.insert(Piece {
-                segment,
-                bytes: rest,
-            });
-        }
-        gathered
+        let places = &self.by_size[self.by_size.partition_point(|piece| piece.0 < page)..];
+        let within = |&(len, segment, start): &(usize, usize, usize)| {
+            (mappings(segment).into_iter())
+                .filter(move |mapping| start <= mapping.start && mapping.end <= start + len)
+                .map(move |bytes| Piece { segment, bytes })
+        };
+        let is_wanted = |piece: &Piece| {
+            let rest = wanted.saturating_sub(piece.bytes.len());
+            std::mem::replace(&mut wanted, rest) > 0
+        };
+        let gathered = Vec::from_iter(places.iter().flat_map(within).take_while(is_wanted));
+        Vec::from_iter(gathered.into_iter().map(|piece| self.cut_out(piece)))
     }
 
     /// Adds a segment of `size` bytes, of which `reused` were gathered, and takes its first `bytes`.
@@ -164,21 +171,21 @@ impl FreeList {
         if piece.bytes.is_empty() {
             return;
         }
-        let key = |piece: &Piece| (piece.segment, piece.bytes.start);
-        let at = self.free.partition_point(|other| key(other) < key(&piece));
-        if self
-            .free
-            .get(at)
-            .is_some_and(|next| key(next) == (piece.segment, piece.bytes.end))
+        let (segment, mut at) = (piece.segment, self.place(piece.segment, piece.bytes.start));
+        if (self.free.get(at))
+            .is_some_and(|next| (next.segment, next.bytes.start) == (segment, piece.bytes.end))
         {
-            piece.bytes.end = self.free.remove(at).bytes.end;
+            piece.bytes.end = self.remove(at).end;
         }
-        match self.free[..at].last_mut() {
-            Some(last) if (last.segment, last.bytes.end) == key(&piece) => {
-                last.bytes.end = piece.bytes.end
-            }
-            _ => self.free.insert(at, piece),
+        if (self.free[..at].last())
+            .is_some_and(|last| (last.segment, last.bytes.end) == (segment, piece.bytes.start))
+        {
+            at -= 1;
+            piece.bytes.start = self.remove(at).start;
         }
+        let key = piece.size_key();
+        (self.by_size).insert(self.by_size.partition_point(|other| *other < key), key);
+        self.free.insert(at, piece);
     }
 
     pub(super) fn total(&self) -> usize {
@@ -202,7 +209,7 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
-                let piece = list.take(bytes, Fit::Close, |_| true).unwrap_or_else(|_| {
+                let piece = list.take(bytes, Fit::Close).unwrap_or_else(|_| {
                     segments.push(list.add(bytes, bytes, 0));
                     segments[segments.len() - 1].clone()
                 });
@@ -212,6 +219,7 @@ mod tests {
                 live.push(piece);
             }
             live.into_iter().for_each(|piece| list.give_back(piece));
+            prop_assert_eq!(list.by_size.len(), segments.len());
             prop_assert_eq!(list.free, segments);
         }
 
@@ -224,7 +232,7 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
-                live.push(list.take(bytes, Fit::Any, |_| true).unwrap_or_else(|_| {
+                live.push(list.take(bytes, Fit::Any).unwrap_or_else(|_| {
                     let (gathered, _) = list.plan_segment(bytes, 1, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
                     let old = Vec::from_iter(gathered.iter().map(|piece| segments[piece.segment][piece.bytes.start]));
                     segments.push(old.into_iter().chain(list.total..).take(bytes).collect());

@@ -5,27 +5,23 @@
 //! reserved meanwhile, so that nothing else can use it.
 //!
 //! Large segments are virtual memory. When no free place fits a buffer, the free mappings of old segments are
-//! mapped again as a new one. They stay mapped in the old ones too, for the operations that name those.
+//! mapped again as a new one. They stay mapped in the old ones too, for as long as a graph names those.
 
+mod cut;
 mod free_list;
 
-use super::tracker::RESERVED;
-use super::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked, Uses};
-use crate::context::Current;
-use crate::layout::Footprint;
+use super::Resource;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
-pub(super) use free_list::Fit;
-use free_list::{FreeList, Miss, Piece};
+pub(super) use cut::Cut;
+use free_list::{Fit, FreeList, Miss, PAGE, Piece};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// What every buffer is aligned to, like one from the pool.
 const ALIGNMENT: usize = 512;
-
-/// The GPU's unit of virtual memory. So much comes from the pool, before it is worth taking one.
-const PAGE: usize = 2 << 20;
 
 /// The segments of one graph, or of several that share them.
 #[derive(Default)]
@@ -36,11 +32,43 @@ pub(crate) struct Temporaries {
 
 #[derive(Default)]
 struct State {
-    segments: Vec<Arc<Resource>>,
-    list: FreeList,
+    arenas: Vec<Arena>,
     /// Whether the capture that took from it last is over.
     user: Option<Arc<AtomicBool>>,
 }
+
+/// Segments whose places can stand for each other.
+struct Arena {
+    context: Context,
+    can_remap: bool,
+    /// By their numbers in `list`. One whose mappings have all moved on is gone.
+    segments: FxHashMap<usize, Segment>,
+    list: FreeList,
+    alias_root: AliasRoot,
+}
+
+/// Made with an arena's first virtual segment. Every graph with virtual memory from there counts as writing it, since
+/// two such graphs may name the same memory by different addresses.
+type AliasRoot = Arc<OnceLock<Arc<Resource>>>;
+
+pub(crate) struct Segment {
+    /// What its buffers are ordered by. In the pool, that is the allocation itself.
+    pub(crate) addresses: Arc<Resource>,
+    /// In virtual memory, what keeps those mappings that have not moved on.
+    pub(crate) pages: Option<Arc<Resource>>,
+}
+
+/// A buffer that a capture asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) bytes: usize,
+    /// Whether it may be virtual memory.
+    pub(crate) can_remap: bool,
+}
+
+/// A new buffer. In virtual memory, it comes with the pages and the alias root, which its graph counts as writing.
+pub(super) type Taken = (Arc<Resource>, Option<[Arc<Resource>; 2]>);
 
 /// What a new segment is to be.
 pub(crate) struct Wanted {
@@ -48,19 +76,15 @@ pub(crate) struct Wanted {
     pub(crate) is_virtual: bool,
     /// Mappings of other segments, by their offsets, that it is to begin with.
     pub(crate) reused: Vec<(Arc<Resource>, Range<usize>)>,
-    /// The first virtual segment in its context, if there is one.
-    pub(crate) first: Option<Arc<Resource>>,
+    pub(crate) alias_root: AliasRoot,
+    arena: usize,
     gathered: Vec<Piece>,
 }
 
-/// The kind of a buffer that is cut from a segment.
-pub(crate) struct Cut {
-    segment: Arc<Resource>,
-    piece: Piece,
-    from: Weak<Temporaries>,
-    is_shared: bool,
-    /// The capture that it is reserved for, or 0 once it has left that.
-    capture: AtomicU64,
+impl Segment {
+    fn mappings(&self) -> Vec<Range<usize>> {
+        (self.pages.as_ref()).map_or_else(Vec::new, |pages| pages.kind.mappings())
+    }
 }
 
 impl Temporaries {
@@ -72,7 +96,9 @@ impl Temporaries {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        lock_unless_forked(&self.state).map_or(0, |state| state.list.total())
+        lock_unless_forked(&self.state).map_or(0, |state| {
+            state.arenas.iter().map(|arena| arena.list.total()).sum()
+        })
     }
 
     /// Refuses a second open capture, given as its `is_over`. Only the one that remaps memory orders its users at
@@ -93,176 +119,112 @@ impl Temporaries {
         Ok(())
     }
 
-    /// Returns a buffer, or else the segment that it needs, which goes to `add` or to `give_up`.
+    /// Returns a buffer, or else the segment that it needs, which goes to `add` or to `give_up`. When memory
+    /// `is_short`, any free place will do.
     #[inline]
     pub(super) fn take(
         self: &Arc<Self>,
-        context: &Context,
-        bytes: usize,
+        request: Request<'_>,
         capture: u64,
-        fit: Fit,
-    ) -> Result<Arc<Resource>, Wanted> {
-        let State { segments, list, .. } = &mut *lock(&self.state);
-        let size = bytes.next_multiple_of(ALIGNMENT);
-        // Another GPU may have got access since an earlier capture.
-        let is_pool_only = self.is_shared && !context.can_remap();
-        let suits = |at: usize| {
-            segments[at].context == *context
-                && (!is_pool_only || segments[at].kind.mappings().is_empty())
+        is_short: bool,
+    ) -> Result<Taken, Wanted> {
+        let Request {
+            context,
+            bytes,
+            can_remap,
+        } = request;
+        let arenas = &mut lock(&self.state).arenas;
+        let suits = |arena: &Arena| arena.context == *context && arena.can_remap == can_remap;
+        let at = arenas.iter().position(suits).unwrap_or_else(|| {
+            arenas.push(Arena {
+                context: context.clone(),
+                can_remap,
+                segments: FxHashMap::default(),
+                list: FreeList::default(),
+                alias_root: AliasRoot::default(),
+            });
+            arenas.len() - 1
+        });
+        let (arena, size) = (&mut arenas[at], bytes.next_multiple_of(ALIGNMENT));
+        let fit = match (is_short, can_remap || self.is_shared) {
+            (true, _) => Fit::Any,
+            (false, true) => Fit::Close,
+            (false, false) => Fit::Whole,
         };
-        let miss = match list.take(size, fit, suits) {
-            Ok(piece) => {
-                return Ok(self.cut(&segments[piece.segment], piece, bytes, capture));
-            }
+        let miss = match arena.list.take(size, fit) {
+            Ok(piece) => return Ok(self.cut(arena, at, piece, bytes, capture)),
             Err(miss) => miss,
         };
-        let is_virtual = fit == Fit::Close
-            && miss == Miss::NoRoom
-            && list.total() + size > PAGE
-            && context.can_remap();
-        let mappings = |segment| {
-            if suits(segment) {
-                segments[segment].kind.mappings()
-            } else {
-                Vec::new()
-            }
-        };
-        let (gathered, room) = match is_virtual {
-            true => list.plan_segment(size, PAGE, mappings),
+        let remaps =
+            can_remap && !is_short && miss == Miss::NoRoom && arena.list.total() + size > PAGE;
+        let Arena { segments, list, .. } = arena;
+        let (gathered, room) = match remaps {
+            true => list.plan_segment(size, PAGE, |segment| segments[&segment].mappings()),
             false => (Vec::new(), size),
+        };
+        let old = |piece: &Piece| {
+            (
+                segments[&piece.segment].addresses.clone(),
+                piece.bytes.clone(),
+            )
         };
         Err(Wanted {
             bytes: room,
-            is_virtual,
-            reused: (gathered
-                .iter()
-                .map(|piece| (segments[piece.segment].clone(), piece.bytes.clone())))
-            .collect(),
-            first: (0..segments.len())
-                .find(|&at| is_virtual && !mappings(at).is_empty())
-                .map(|at| segments[at].clone()),
+            // A buffer that outlives the graph could not give back the rest of a segment from the pool.
+            is_virtual: remaps || (can_remap && size > PAGE),
+            reused: gathered.iter().map(old).collect(),
+            alias_root: arena.alias_root.clone(),
+            arena: at,
             gathered,
         })
     }
 
+    /// The caller must be `Deferring`, since pages may be dropped under the lock.
     pub(super) fn add(
         self: &Arc<Self>,
         wanted: &Wanted,
-        segment: Arc<Resource>,
+        segment: Segment,
         bytes: usize,
         capture: u64,
-    ) -> Arc<Resource> {
-        let mut state = lock(&self.state);
-        state.segments.push(segment.clone());
+    ) -> Taken {
+        let arena = &mut lock(&self.state).arenas[wanted.arena];
+        for moved in wanted.gathered.chunk_by(|a, b| a.segment == b.segment) {
+            if let Some(mut old) = arena.segments.remove(&moved[0].segment) {
+                let mut rest = old.mappings();
+                rest.retain(|mapping| moved.iter().all(|piece| piece.bytes != *mapping));
+                old.pages = old.pages.and_then(|pages| pages.kind.part(&rest));
+                (arena.segments).extend(old.pages.is_some().then_some((moved[0].segment, old)));
+            }
+        }
         let reused = wanted.gathered.iter().map(|piece| piece.bytes.len()).sum();
-        let piece = (state.list).add(bytes.next_multiple_of(ALIGNMENT), segment.bytes, reused);
-        self.cut(&segment, piece, bytes, capture)
+        let piece = (arena.list).add(
+            bytes.next_multiple_of(ALIGNMENT),
+            segment.addresses.bytes,
+            reused,
+        );
+        arena.segments.insert(piece.segment, segment);
+        self.cut(arena, wanted.arena, piece, bytes, capture)
     }
 
     pub(super) fn give_up(&self, wanted: &Wanted) {
-        let mut state = lock(&self.state);
-        wanted
-            .gathered
-            .iter()
-            .for_each(|piece| state.list.insert(piece.clone()));
+        let list = &mut lock(&self.state).arenas[wanted.arena].list;
+        (wanted.gathered.iter()).for_each(|piece| list.insert(piece.clone()));
     }
 
     fn cut(
         self: &Arc<Self>,
-        segment: &Arc<Resource>,
+        arena: &Arena,
+        at: usize,
         piece: Piece,
         bytes: usize,
         capture: u64,
-    ) -> Arc<Resource> {
-        let base = segment.base + piece.bytes.start as u64;
-        let kind = Cut {
-            segment: segment.clone(),
-            piece,
-            from: Arc::downgrade(self),
-            is_shared: self.is_shared,
-            capture: AtomicU64::new(capture),
-        };
-        let mut buffer = Resource::unshared(&segment.context, kind, base, bytes);
-        buffer.tracker.get_mut().is_reserved = true;
-        Arc::new(buffer)
-    }
-}
-
-impl Tracked {
-    /// Returns the segment of a buffer that is reserved for `capture`, and refuses one of any other.
-    #[inline]
-    pub(super) fn segment_in(&self, capture: u64) -> Result<Option<&Arc<Resource>>> {
-        let Some(cut) = self.kind.as_cut() else {
-            return Ok(None);
-        };
-        match cut.capture.load(Ordering::Acquire) {
-            0 => Ok(None),
-            own if own == capture => Ok(Some(&cut.segment)),
-            _ => Err(Error::Capture(RESERVED)),
-        }
-    }
-
-    /// Makes an ordinary buffer of one whose capture has ended. `zero` queues that for its bytes, as a
-    /// part of the segment that it is given.
-    pub(crate) fn leave_capture(
-        &self,
-        zero: impl FnOnce(&Arc<Resource>) -> Result<()>,
-    ) -> Result<()> {
-        let Some(cut) = self.kind.as_cut().filter(|cut| !cut.is_shared) else {
-            return Err(Error::Capture(
-                "a buffer from a GraphPool was still alive at the end of its capture, and other graphs would \
-                 overwrite it; drop it before, or allocate it with Stream::zeroed_output",
-            ));
-        };
-        zero(&cut.segment)?;
-        self.inherit(&cut.segment.last_uses(), self);
-        self.tracker.lock().is_reserved = false;
-        cut.capture.store(0, Ordering::Release);
-        Ok(())
-    }
-
-    /// Records `uses` as writes of the bytes of `part`.
-    fn inherit(&self, uses: &[(Arc<Timeline>, u64)], part: &Self) {
-        let bytes = Footprint::range(part.base..part.base + part.bytes as u64);
-        if let Some(mut state) = self.tracker.lock_unless_forked() {
-            for (timeline, seq) in uses {
-                state.accesses.record(timeline, *seq, Mode::Write, &bytes);
-            }
-        }
-    }
-}
-
-impl Kind for Cut {
-    fn storage(&self) -> Storage {
-        self.segment.storage
-    }
-
-    fn is_reachable(&self, _: &Tracked, other: &Context) -> bool {
-        self.segment.is_reachable_from(other)
-    }
-
-    fn freeing(&self) -> Freeing {
-        Freeing::WithItsWhole
-    }
-
-    fn as_cut(&self) -> Option<&Cut> {
-        Some(self)
-    }
-
-    fn keep(&self, buffer: &Tracked, uses: Uses) {
-        if !uses.is_empty() {
-            self.segment.inherit(&uses, buffer);
-        }
-        // The place of one that has left its capture is never given out again.
-        if self.capture.load(Ordering::Acquire) != 0
-            && let Some(from) = self.from.upgrade()
-            && let Some(mut state) = lock_unless_forked(&from.state)
-        {
-            state.list.give_back(self.piece.clone());
-        }
-    }
-
-    unsafe fn free(&self, _: &Tracked, _: Option<&Current>) -> Result<()> {
-        Ok(())
+    ) -> Taken {
+        let Segment { addresses, pages } = &arena.segments[&piece.segment];
+        let written = (pages.as_ref().zip(arena.alias_root.get()))
+            .map(|(pages, root)| [pages.clone(), root.clone()]);
+        (
+            Cut::track(self, at, addresses, piece, bytes, capture),
+            written,
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! Virtual memory. A reservation is one block, which is mapped from its start on.
+//! Virtual memory. A reservation is one block.
 
 use std::os::fd::IntoRawFd;
 use std::sync::OnceLock;
@@ -161,5 +161,5 @@ pub(super) fn cuMemSetAccess(
 }
 
 pub(super) fn cuMemUnmap(call: &mut Call, address: u64, size: u64) -> Outcome {
-    call.unmap_last(address, size)
+    call.remove_mapping(address, size)
 }

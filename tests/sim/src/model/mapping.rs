@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::State;
 use super::context::Site;
 use super::failure::{INVALID_VALUE, Outcome, ensure, misuse};
-use super::gap::{not_simulated, simulated};
+use super::gap::simulated;
 use super::lock::Call;
 use super::memory::{Kind, OUT_OF_MEMORY};
 use super::shared::SharedFile;
@@ -29,15 +29,33 @@ pub(crate) struct Physical {
 pub(crate) struct Reservation {
     /// The addresses that it took, with those skipped for alignment.
     taken: Range<u64>,
+    /// Sorted by address.
     mappings: Vec<Mapping>,
 }
 
 struct Mapping {
     addresses: Range<u64>,
     memory: Arc<Physical>,
+    is_open: bool,
 }
 
 impl Reservation {
+    /// Returns the place of the first mapping that ends after `address`.
+    fn place(&self, address: u64) -> usize {
+        (self.mappings).partition_point(|it| it.addresses.end <= address)
+    }
+
+    /// Returns whether work can use every byte of a range.
+    pub fn is_open(&self, Range { mut start, end }: Range<u64>) -> bool {
+        for mapping in &self.mappings[self.place(start)..] {
+            if start >= end || !mapping.is_open || mapping.addresses.start > start {
+                break;
+            }
+            start = mapping.addresses.end;
+        }
+        start >= end
+    }
+
     /// Returns the memory that is mapped at `address`.
     pub fn memory_at(&self, address: u64) -> Option<&Arc<Physical>> {
         let mut mappings = self.mappings.iter();
@@ -96,26 +114,29 @@ impl State {
         let memory = self.physical.get(handle)?.clone();
         let (device, size) = (memory.device, memory.size);
         let file = self.share_if_mapped(&memory)?;
-        let end = (self.reservation(address)?.mappings.last()).map(|last| last.addresses.end);
+        let reservation = self.reservation(address)?;
+        let (at, is_first) = (reservation.place(address), reservation.mappings.is_empty());
+        let next = reservation.mappings.get(at).map(|it| it.addresses.start);
         let block = self.memory.get_mut(address)?;
-        if address < end.unwrap_or(0) || address + size > block.base + block.capacity {
+        if address + size > next.unwrap_or(block.base + block.capacity) {
             let line = format!("{size} bytes at {address:#x} are mapped already, or not reserved");
             return Err(misuse(INVALID_VALUE, line));
         }
-        let continues =
-            address == end.unwrap_or(block.base) && (end.is_none() || block.site.device == device);
+        ensure(address.is_multiple_of(GRANULARITY), INVALID_VALUE)?;
         simulated(
-            continues,
-            "a mapping that does not continue the last one, on its device",
+            is_first || block.site.device == device,
+            "a reservation with memory of several devices",
         )?;
         block.site.device = device;
         block
             .storage
             .back(address - block.base, size, file.as_ref());
-        let addresses = address..address + size;
-        self.reservation(address)?
-            .mappings
-            .push(Mapping { addresses, memory });
+        let mapping = Mapping {
+            addresses: address..address + size,
+            memory,
+            is_open: false,
+        };
+        self.reservation(address)?.mappings.insert(at, mapping);
         Ok(())
     }
 
@@ -154,17 +175,19 @@ impl State {
 
     /// Lets work use a range.
     pub fn open_mapping(&mut self, address: u64, size: u64, device: usize) -> Outcome {
-        let mappings = &self.reservation(address)?.mappings;
-        ensure(
-            mappings.iter().any(|it| it.addresses.end == address + size),
-            INVALID_VALUE,
-        )?;
+        let is_own = device == self.memory.get(address)?.site.device;
+        let (reservation, end) = (self.reservation(address)?, address + size);
+        let places = reservation.place(address)..reservation.place(end);
+        let mappings = &mut reservation.mappings[places];
+        let mapped = mappings.iter().map(|it| it.memory.size).sum::<u64>();
+        let is_whole = mappings
+            .first()
+            .is_some_and(|it| it.addresses.start == address);
+        ensure(is_whole && mapped == size, INVALID_VALUE)?;
+        simulated(is_own, "access from another device")?;
+        mappings.iter_mut().for_each(|it| it.is_open = true);
         let block = self.memory.get_mut(address)?;
         let offset = address - block.base;
-        simulated(
-            device == block.site.device && offset <= block.called.size,
-            "access from another device, or beyond a gap in the access",
-        )?;
         block.called.size = block.called.size.max(offset + size);
         block.running = block.called;
         Ok(())
@@ -173,19 +196,19 @@ impl State {
 
 impl Call {
     /// It does not wait, so each access to the mapping must be known to the host.
-    pub fn unmap_last(&mut self, address: u64, size: u64) -> Outcome {
+    pub fn remove_mapping(&mut self, address: u64, size: u64) -> Outcome {
         let (name, state) = (self.name, &mut **self);
         let mappings = &mut state.reservation(address)?.mappings;
         let is_it = |mapping: &Mapping| mapping.addresses == (address..address + size);
-        if !mappings.iter().any(is_it) {
-            return Err(misuse(
-                INVALID_VALUE,
-                format!("{size} bytes at {address:#x} are no whole mapping"),
-            ));
-        }
-        let mapping = mappings
-            .pop_if(|last| is_it(last))
-            .ok_or_else(|| not_simulated("unmapping any mapping but the last"))?;
+        let Some(at) = mappings.iter().position(is_it) else {
+            let line = format!("{size} bytes at {address:#x} are no whole mapping");
+            return Err(misuse(INVALID_VALUE, line));
+        };
+        let mapping = mappings.remove(at);
+        let end = mappings
+            .iter()
+            .rfind(|it| it.is_open)
+            .map(|it| it.addresses.end);
         let (stamp, after) = &state.host_step(name);
         let block = state.memory.get_mut(address)?;
         let (offset, access) = (
@@ -198,7 +221,7 @@ impl Call {
         let range = &mut iter::once(offset..offset + size);
         block.record(range, true, access, state.queue.epoch, &mut state.faults);
         block.storage.back(offset, size, None);
-        block.called.size = block.called.size.min(offset);
+        block.called.size = end.map_or(0, |end| end - block.base);
         block.running = block.called;
         state.let_go(mapping.memory);
         Ok(())

@@ -27,7 +27,7 @@ pub(crate) enum Kind {
     Pool(Handle),
     /// Another process's plain memory: the number of its file, and how often it has been opened.
     Opened(u64, usize),
-    /// Addresses for virtual memory. The size is that of the mappings which have been opened.
+    /// Addresses for virtual memory. The size reaches to the end of the last mapping that has been opened.
     Reserved(Reservation),
     /// Part of an array or a module, which frees it.
     Internal,
@@ -78,7 +78,12 @@ impl Block {
             let line = format!("out of bounds: {range} of the {size} bytes at {base:#x}");
             return Err(misuse(INVALID_VALUE, line));
         }
-        Ok(offset)
+        match &self.kind {
+            Kind::Reserved(reserved) if !reserved.is_open(address..address + length) => {
+                Err(dead_address(address))
+            }
+            _ => Ok(offset),
+        }
     }
 
     /// Records an access to ranges of offsets, and reports the first race that it makes.
