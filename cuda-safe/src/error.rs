@@ -149,13 +149,13 @@ pub enum Error {
     #[error("{0}")]
     InvalidArgument(String),
 
-    /// GPU code could not be compiled or loaded.
-    #[error("{reason}{}{log}", if log.is_empty() { "" } else { ":\n" })]
+    /// GPU code could not be compiled or loaded. The message has the first errors of the log.
+    #[error("{reason}{}", compile::message::excerpt(log))]
     #[non_exhaustive]
     Compile {
         /// What went wrong, and the remedy if there is one.
         reason: String,
-        /// The compiler's output.
+        /// The compiler's whole output.
         log: String,
     },
 

@@ -17,8 +17,8 @@ pub enum Error {
     #[error("{0}")]
     InvalidArgument(String),
 
-    /// The source did not compile.
-    #[error("{reason}{}{log}", if log.is_empty() { "" } else { ":\n" })]
+    /// The source did not compile. The message has the first errors of the log.
+    #[error("{reason}{}", crate::message::excerpt(log))]
     #[non_exhaustive]
     Compile {
         /// The cause, with its remedy if there is one.

@@ -5,6 +5,7 @@
 use crate::error::invalid;
 use crate::message::brief;
 use crate::{Error, Result};
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
@@ -13,7 +14,7 @@ use std::path::Path;
 #[derive(Clone, Copy)]
 pub(crate) struct Limit {
     pub(crate) bytes: u64,
-    name: &'static str,
+    pub(crate) name: &'static str,
 }
 
 pub(crate) const TEXT: Limit = Limit {
@@ -52,18 +53,35 @@ pub(crate) fn read(path: &Path, limit: Limit) -> Result<Vec<u8>> {
     limit.check(bytes.len() as u64).map(|()| bytes)
 }
 
-/// Decodes a text that starts with the byte-order mark of UTF-16.
-pub(crate) fn utf16(bytes: &[u8]) -> Option<impl Iterator<Item = char>> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return None,
-    };
-    let units = bytes.as_chunks().0.iter().map(move |&pair| unit(pair));
-    Some(char::decode_utf16(units).map(|decoded| decoded.unwrap_or('?')))
+/// Returns a text as NVIDIA's compilers read it: with no byte-order mark, UTF-16, bare carriage return
+/// or padding at the end. One that is in that form already is borrowed whole.
+pub(crate) fn decode(saved: &[u8]) -> Cow<'_, [u8]> {
+    // Without a mark, this encoding gives every byte back, so a Latin-1 string keeps its value.
+    let (decoded, encoding, _) = encoding_rs::X_USER_DEFINED.decode(saved);
+    let text = encoding.encode(&decoded).0;
+    // Old editors end a file with Ctrl-Z.
+    let is_padding = |byte: &&u8| b"\0\x1a".contains(byte) || byte.is_ascii_whitespace();
+    let (body, end) = text.split_at(text.len() - text.iter().rev().take_while(is_padding).count());
+    let mut bare_returns = memchr::memchr_iter(b'\r', body)
+        .filter(|at| body.get(at + 1) != Some(&b'\n'))
+        .peekable();
+    if *text == *saved && end.trim_ascii().is_empty() && bare_returns.peek().is_none() {
+        return saved.into();
+    }
+    let mut plain = [body, b"\n"].concat();
+    bare_returns.for_each(|at| plain[at] = b'\n');
+    plain.into()
 }
 
-/// Returns whether a character means nothing at the end of a file. Old editors put Ctrl-Z there.
-pub(crate) fn is_padding(c: char) -> bool {
-    c == '\0' || c == '\x1a' || c.is_whitespace()
+#[cfg(test)]
+mod tests {
+    use super::{Cow, decode};
+
+    #[test]
+    fn a_text_without_a_mark_keeps_its_bytes() {
+        for saved in [&b"\"caf\xe9\"\r\n\n"[..], "\"caf\u{e9}\"".as_bytes(), b""] {
+            assert!(matches!(decode(saved), Cow::Borrowed(same) if same == saved));
+        }
+        assert_eq!(*decode(b"\xe9\ra\r\n\x1a"), *b"\xe9\na\n");
+    }
 }

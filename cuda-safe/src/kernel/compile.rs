@@ -38,6 +38,7 @@ impl Context {
     /// # Errors
     /// [`Error::NoCompiler`]. [`Error::Compile`], with the compiler's log.
     /// [`Error::InvalidArgument`] for a NUL byte in any of the texts, or one of more than 256 MiB.
+    /// [`Error::OutOfMemory`] if the process has less than 512 MiB of address space left.
     #[doc(alias("nvrtcCompileProgram", "compile_ptx"))]
     pub fn compile(&self, source: impl AsRef<str>, options: &CompileOptions) -> Result<Compiled> {
         let (nvrtc, target) = self.compiler()?;

@@ -17,6 +17,10 @@ tests![
     a_header_that_appears_earlier_in_the_search_is_a_miss.any_release(),
     an_include_of_a_macro_is_never_stale.any_release(),
     nor_is_any_other_include_that_is_hard_to_follow.any_release(),
+    a_header_that_a_hidden_test_finds_is_never_missed.any_release(),
+    an_option_that_changes_the_search_is_never_stale
+        .isolated()
+        .any_release(),
     a_damaged_entry_is_a_miss_and_is_mended.any_release(),
     the_entries_used_longest_ago_make_room.any_release(),
     a_folder_that_cannot_be_written_only_costs_time.any_release(),
@@ -150,6 +154,8 @@ fn nor_is_any_other_include_that_is_hard_to_follow() -> TestResult {
         ("#include <next.h>", "late/next.h"),
         ("%:include <digraph.h>", "late/digraph.h"),
         ("#inc\\\nlude <split.h>", "late/split.h"),
+        ("/* *\\\n/\n#include <after.h>\n/**/", "late/after.h"),
+        ("// /\\\n*\n/\\\n/ /*\n#include <below.h>", "late/below.h"),
     ] {
         for number in [1, 2] {
             scratch.write(file, format!("#define VALUE {number}"))?;
@@ -258,4 +264,58 @@ fn compiles_into_a_shared_folder() -> TestResult {
         );
     }
     Ok(())
+}
+
+fn a_header_that_a_hidden_test_finds_is_never_missed() -> TestResult {
+    let (context, new) = (compiler()?, CompileOptions::new);
+    for (test, options) in [
+        ("#define HAS __has_include\n#if HAS(\"x.h\")", new()),
+        ("#if HAS(\"x.h\")", new().option("-DHAS=__has_include")),
+        ("#if __has_\\\ninclude(\"x.h\")", new()),
+        (
+            "#define CAT(a, b) a##b\n#if CAT(__has_, include)(\"x.h\")",
+            new(),
+        ),
+        ("#include \"sub/has.h\"\n#if HAS", new()),
+    ] {
+        let scratch = Scratch::new()?;
+        scratch.write("sub/has.h", "#define HAS __has_include(\"x.h\")")?;
+        let source = format!("{test}\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n{STORE}");
+        let file = scratch.write("main.cu", source)?;
+        let options = options.cache(scratch.0.join("cache"), ROOMY);
+        for number in [1, 2] {
+            let compiled = context.compile_file(&file, &options)?;
+            assert_eq!(value(&context, &compiled)?, number, "{test}");
+            scratch.write("x.h", "")?;
+        }
+    }
+    Ok(())
+}
+
+fn an_option_that_changes_the_search_is_never_stale() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    let before = env::current_dir()?;
+    env::set_current_dir(&scratch.0)?;
+    let new = || CompileOptions::new().cache("cache", ROOMY);
+    for (start, options, file) in [
+        (
+            "",
+            new().option("-no-source-include").option("-include=a.h"),
+            "a.h",
+        ),
+        ("", new().option("-include=b\"c.h"), "b\"c.h"),
+        ("#include <d.h>", new().include_dir("blank "), "blank /d.h"),
+        (
+            "??=include \"e.h\"",
+            new().option("-std=c++14").option("-w"),
+            "e.h",
+        ),
+    ] {
+        for number in [1, 2] {
+            scratch.write(file, format!("#define VALUE {number}"))?;
+            let compiled = context.compile(format!("{start}\n{STORE}"), &options)?;
+            assert_eq!(value(&context, &compiled)?, number, "{file}");
+        }
+    }
+    Ok(env::set_current_dir(before)?)
 }

@@ -16,6 +16,12 @@ tests![
     a_virtual_architecture_gives_ptx_alone,
     a_cubin_for_another_gpu_says_what_to_compile_for_and_falls_back_to_ptx,
     threads_compile_at_once,
+    too_little_address_space_is_an_error_and_passes
+        .sim_only()
+        .any_release(),
+    the_stack_limit_of_the_process_is_left_alone
+        .sim_only()
+        .any_release(),
     our_header_indexes_a_view_under_a_covering_launch,
     a_cubin_of_nvrtc_loads_whole_and_is_refused_truncated,
     a_fatbin_of_nvcc_loads_whole_and_is_refused_truncated,
@@ -327,5 +333,52 @@ fn a_cubin_keeps_the_block_that_its_kernel_requires() -> TestResult {
     // SAFETY: nvcc made the image.
     let fixed = unsafe { context.load_image_file(cubin) }?.function("fixed")?;
     assert_eq!(fixed.config_for(1 << 20)?, LaunchConfig::new(1 << 13, 128));
+    Ok(())
+}
+
+/// Sets the soft limit of one of the process's resources, and returns the old one.
+fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is valid for the call.
+    assert_eq!(unsafe { libc::getrlimit(resource, &mut limit) }, 0);
+    let old = std::mem::replace(&mut limit.rlim_cur, soft);
+    // SAFETY: as above.
+    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+    old
+}
+
+fn too_little_address_space_is_an_error_and_passes() -> TestResult {
+    let context = compiler()?;
+    let branches = "if (*x == 1) *x = 2; else ".repeat(2000);
+    let deep = format!("__global__ void f(int* x) {{ {branches}; }}");
+    let status = fs::read_to_string("/proc/self/status")?;
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:"));
+    let used = size.unwrap().trim_end_matches("kB").trim().parse::<u64>()? << 10;
+    // The second is enough for the compiler's stack, and not for its heap.
+    for left in [200 << 20, 260 << 20] {
+        let old = set_limit(libc::RLIMIT_AS, used + left);
+        let compiled = context.compile(&deep, &CompileOptions::new());
+        set_limit(libc::RLIMIT_AS, old);
+        assert!(matches!(compiled, Err(Error::OutOfMemory { .. })));
+    }
+    context.compile(SOURCE, &CompileOptions::new())?;
+    Ok(())
+}
+
+fn the_stack_limit_of_the_process_is_left_alone() -> TestResult {
+    const LIMIT: u64 = 4 << 20;
+    let context = compiler()?;
+    set_limit(libc::RLIMIT_STACK, LIMIT);
+    thread::scope(|scope| {
+        let compiling = scope.spawn(|| context.compile(SOURCE, &CompileOptions::new()));
+        while !compiling.is_finished() {
+            assert_eq!(set_limit(libc::RLIMIT_STACK, LIMIT), LIMIT);
+            thread::yield_now();
+        }
+        compiling.join().unwrap()
+    })?;
     Ok(())
 }

@@ -8,9 +8,6 @@ use cuda_safe_tests::{TestResult, skip, tests};
 
 tests![
     nvidias_headers_need_no_set_up,
-    the_standard_headers_have_the_hosts_values.any_release(),
-    the_standard_headers_agree_with_libcudacxx.any_release(),
-    the_users_own_standard_header_wins.any_release(),
     a_missing_header_says_how_to_supply_it,
     a_file_includes_relative_to_each_includer.any_release(),
     files_compile_however_they_were_saved.any_release(),
@@ -19,6 +16,10 @@ tests![
         .isolated()
         .any_release(),
     a_files_errors_name_it_and_the_line.any_release(),
+    a_text_compiles_as_its_file_would.any_release(),
+    a_converted_header_is_found_whatever_its_folder_is_called.any_release(),
+    a_header_above_the_limit_is_refused_unread_where_it_is_reached.any_release(),
+    host_code_is_refused_in_a_few_lines.any_release(),
 ];
 
 /// Stores `VALUE`.
@@ -32,7 +33,10 @@ pub(super) fn value(context: &Context, compiled: &Compiled) -> TestResult<u32> {
     Ok(value)
 }
 
-fn compile_with_nvidias_headers(context: &Context, source: &str) -> TestResult<Compiled> {
+pub(super) fn compile_with_nvidias_headers(
+    context: &Context,
+    source: &str,
+) -> TestResult<Compiled> {
     match context.compile(source, &CompileOptions::new()) {
         Err(error)
             if error
@@ -58,108 +62,6 @@ fn nvidias_headers_need_no_set_up() -> TestResult {
         value(&context, &compile_with_nvidias_headers(&context, &source)?)?,
         12
     );
-    Ok(())
-}
-
-fn the_standard_headers_have_the_hosts_values() -> TestResult {
-    use std::f64::consts::*;
-    let doubles = [
-        ("M_E", E),
-        ("M_LOG2E", LOG2_E),
-        ("M_LOG10E", LOG10_E),
-        ("M_LN2", LN_2),
-        ("M_LN10", LN_10),
-        ("M_PI", PI),
-        ("M_PI_2", FRAC_PI_2),
-        ("M_PI_4", FRAC_PI_4),
-        ("M_1_PI", FRAC_1_PI),
-        ("M_2_PI", FRAC_2_PI),
-        ("M_2_SQRTPI", FRAC_2_SQRT_PI),
-        ("M_SQRT2", SQRT_2),
-        ("M_SQRT1_2", FRAC_1_SQRT_2),
-        ("DBL_MAX", f64::MAX),
-        ("DBL_MIN", f64::MIN_POSITIVE),
-        ("DBL_EPSILON", f64::EPSILON),
-        ("DBL_TRUE_MIN", f64::from_bits(1)),
-        ("FLT_MAX", f32::MAX.into()),
-        ("FLT_MIN", f32::MIN_POSITIVE.into()),
-        ("FLT_EPSILON", f32::EPSILON.into()),
-        ("FLT_TRUE_MIN", f32::from_bits(1).into()),
-    ];
-    let mut source = String::new();
-    for name in
-        "assert float inttypes limits math stdbool stddef stdint stdio stdlib string".split(' ')
-    {
-        source += &format!("#include <c{name}>\n#include \"{name}.h\"\n");
-    }
-    for (name, number) in doubles {
-        source += &format!("static_assert({name} == {number:e}, \"{name}\");\n");
-    }
-    for bits in [8, 16, 32, 64] {
-        let (max, bytes) = (u64::MAX >> (64 - bits), bits / 8);
-        source += &format!(
-            "static_assert(sizeof(std::int{bits}_t) == {bytes} && int{bits}_t(-1) < 0);
-             static_assert(uint{bits}_t(-1) == {max}ULL && UINT{bits}_MAX == {max}ULL);
-             static_assert(INT{bits}_MAX == {max}ULL / 2 && INT{bits}_MIN + INT{bits}_MAX == -1);\n"
-        );
-    }
-    source += r#"
-        #if UINT64_C(1) << 40 < INT_MAX || SIZE_MAX < ULONG_MAX || CHAR_BIT != 8
-        #error the preprocessor can use them
-        #endif
-        struct Pair { char a; std::uintptr_t b; };
-        static_assert(offsetof(Pair, b) == 8 && sizeof(nullptr_t) == sizeof(std::nullptr_t));
-        __constant__ float special[] = {-INFINITY, NAN};
-        extern "C" __global__ void store(float* out) {
-            out[0] = special[0], out[1] = special[1], out[2] = std::sqrt(out[2] + 4.0f);
-        }"#;
-    let context = compiler()?;
-    let compiled = context.compile(source, &CompileOptions::new())?;
-    assert_eq!(compiled.log(), "");
-    let [low, nan, root] =
-        run_for::<f32, 3>(&context.load_compiled(&compiled)?.function("store")?)?;
-    assert!(low == f32::NEG_INFINITY && nan.is_nan() && root == 2.0);
-    Ok(())
-}
-
-fn the_standard_headers_agree_with_libcudacxx() -> TestResult {
-    const OURS: &str = "#include <cstdint>\n#include <cstddef>\n#include <climits>\n";
-    const NVIDIAS: &str = "#include <cuda/std/cstdint>\n#include <cuda/std/cstddef>\n";
-    const VALUE: &str =
-        "#define VALUE sizeof(std::int64_t) + sizeof(cuda::std::int16_t) + INT8_MAX\n";
-    let context = compiler()?;
-    for source in [[OURS, NVIDIAS, VALUE, STORE], [NVIDIAS, OURS, VALUE, STORE]] {
-        let compiled = compile_with_nvidias_headers(&context, &source.concat())?;
-        assert_eq!(value(&context, &compiled)?, 137);
-    }
-    Ok(())
-}
-
-fn the_users_own_standard_header_wins() -> TestResult {
-    let (context, scratch, new) = (compiler()?, Scratch::new()?, CompileOptions::new);
-    scratch.write("include/stdint.h", "#define VALUE 1")?;
-    let folder = scratch.0.join("include");
-    let source = format!("#include <stdint.h>\n{STORE}");
-    for options in [
-        new().header("stdint.h", "#define VALUE 1"),
-        new().include_dir(&folder),
-        new().option(format!("-I{}", folder.display())),
-    ] {
-        assert_eq!(value(&context, &context.compile(&source, &options)?)?, 1);
-    }
-
-    // In quotes the name means the neighbour, and in angle brackets still the standard header.
-    scratch.write(
-        "util/math.h",
-        "#include <math.h>\n#define VALUE (unsigned)(100 * M_PI)",
-    )?;
-    scratch.write("util/all.h", "#include \"math.h\"")?;
-    let file = scratch.write("main.cu", format!("#include \"util/all.h\"\n{STORE}"))?;
-    assert_eq!(value(&context, &context.compile_file(file, &new())?)?, 314);
-
-    let file = scratch.write("include/main.cu", format!("#include NAME\n{STORE}"))?;
-    let compiled = context.compile_file(file, &new().option("-DNAME=\"stdint.h\""))?;
-    assert_eq!(value(&context, &compiled)?, 1);
     Ok(())
 }
 
@@ -289,5 +191,73 @@ fn a_files_errors_name_it_and_the_line() -> TestResult {
     let absent = compile(scratch.0.join("absent.cu"));
     assert!(matches!(absent, Err(Error::Io { .. })));
     assert_refused(absent, &["absent.cu"]);
+    Ok(())
+}
+
+fn a_text_compiles_as_its_file_would() -> TestResult {
+    let context = compiler()?;
+    let options =
+        CompileOptions::new().header("a.h", "\u{feff}// old\r#undef ONES\r#define ONES 3\r\x1a");
+    let source =
+        format!("#define ONES 1\n#include <a.h>\n// old\r#define VALUE 20 + ONES\n{STORE}");
+    assert_eq!(value(&context, &context.compile(source, &options)?)?, 23);
+    Ok(())
+}
+
+fn a_converted_header_is_found_whatever_its_folder_is_called() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    for folder in ["5\" disk", "\"a\" -> b", "two\nlines", "caf\u{e9}"] {
+        let write = |name, text: &str| scratch.write(&format!("{folder}/{name}"), text);
+        write("tens.h", "#define TENS 20")?;
+        write(
+            "marked.h",
+            "\u{feff}#if __has_include(\"tens.h\")\n#include \"tens.h\"\n#endif",
+        )?;
+        let file = write(
+            "main.cu",
+            &format!("#include \"marked.h\"\n#define VALUE TENS\n{STORE}"),
+        )?;
+        let compiled = context.compile_file(file, &CompileOptions::new())?;
+        assert_eq!(value(&context, &compiled)?, 20);
+    }
+    Ok(())
+}
+
+fn a_header_above_the_limit_is_refused_unread_where_it_is_reached() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    std::fs::File::create(scratch.0.join("huge.h"))?.set_len((256 << 20) + 1)?;
+    let options = CompileOptions::new().include_dir(&scratch.0);
+    let refused = context.compile("#include <huge.h>", &options);
+    assert!(matches!(refused, Err(Error::InvalidArgument(_))));
+    assert_refused(refused, &["huge.h", "256 MiB"]);
+    context.compile("#if 0\n#include <huge.h>\n#endif", &options)?;
+    Ok(())
+}
+
+fn host_code_is_refused_in_a_few_lines() -> TestResult {
+    let (context, scratch) = (compiler()?, Scratch::new()?);
+    let functions = String::from_iter((0..90).map(|number| format!("void f{number}();\n")));
+    let error = context
+        .compile(functions, &CompileOptions::new())
+        .unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains("takes no host code") && message.contains("source.cu(1)"));
+    assert!(message.len() < 1500, "{message}");
+    assert!(matches!(error, Error::Compile { log, .. } if log.contains("source.cu(90)")));
+
+    scratch.write("cub/cub.cuh", "#include <iostream>")?;
+    let options = CompileOptions::new().include_dir(&scratch.0);
+    let message = context
+        .compile("#include <cub/cub.cuh>", &options)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("block_reduce.cuh") && !message.contains("cuda/std"),
+        "{message}"
+    );
+    assert_refused(
+        context.compile("#include <iostream>", &options),
+        &["takes no host code"],
+    );
     Ok(())
 }

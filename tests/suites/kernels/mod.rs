@@ -15,6 +15,7 @@ mod naming;
 mod pinned_pool;
 mod pool;
 mod simulating;
+mod standard_headers;
 mod support;
 mod tensor_maps;
 mod textures;
@@ -36,6 +37,7 @@ cuda_safe_tests::suite![
     pinned_pool,
     pool,
     simulating,
+    standard_headers,
     tensor_maps,
     textures,
     traits

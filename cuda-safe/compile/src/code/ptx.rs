@@ -4,7 +4,7 @@ use super::binary::{ELF, FATBIN};
 use super::symbols::Instance;
 use super::words::words;
 use crate::error::invalid;
-use crate::text::{self, TEXT, is_padding, utf16};
+use crate::text::{self, TEXT};
 use crate::{Error, Result};
 use std::fmt;
 use std::path::Path;
@@ -46,6 +46,13 @@ impl Ptx {
         version?.split_whitespace().next()
     }
 
+    /// Returns the CUDA release of the compiler that wrote it, such as `12.8`, if its first lines say.
+    pub fn cuda_release(&self) -> Option<&str> {
+        let mut banner = self.text.lines().take(10);
+        let release = banner.find_map(|line| line.split_once("compilation tools, release "))?;
+        release.1.split(',').next()
+    }
+
     /// Returns the symbol of each kernel.
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
         let mut words = words(&self.text);
@@ -69,38 +76,24 @@ fn ptx_text(bytes: &[u8]) -> Result<String> {
             "this is a cubin or a fatbin and not PTX; load it with Context::load_image"
         ));
     }
-    match utf16(bytes) {
-        Some(characters) => to_ascii(characters, bytes.len() / 2),
-        None => {
-            let chunks = bytes.utf8_chunks();
-            let utf8 = chunks.flat_map(|chunk| {
-                chunk
-                    .valid()
-                    .chars()
-                    .chain(chunk.invalid().first().map(|_| '?'))
-            });
-            to_ascii(utf8, bytes.len())
-        }
-    }
-}
-
-/// Makes the one copy of a text that has at most `len` characters.
-fn to_ascii(characters: impl Iterator<Item = char>, len: usize) -> Result<String> {
+    let decoded = text::decode(bytes);
     let mut text = String::new();
-    (text.try_reserve_exact(len + 3)).map_err(|_| Error::OutOfMemory(len))?;
+    (text.try_reserve_exact(decoded.len() + 3)).map_err(|_| Error::OutOfMemory(decoded.len()))?;
     // The space keeps the driver from taking the first bytes for the magic number of any binary format.
     text.push(' ');
-    let mut previous = ' ';
-    for character in characters.skip_while(|&first| first == '\u{feff}') {
-        // The compiler refuses other characters even in comments.
-        match (std::mem::replace(&mut previous, character), character) {
-            ('\r', '\n') => {}
-            (_, '\r') => text.push('\n'),
-            _ if character.is_ascii() => text.push(character),
-            _ => text.push(if character.is_whitespace() { ' ' } else { '?' }),
-        }
-    }
-    text.truncate(text.trim_end_matches(is_padding).len());
+    // The compiler refuses other characters even in comments.
+    let to_ascii = |character: char| match character {
+        '\r' => None,
+        _ if character.is_ascii() => Some(character),
+        _ if character.is_whitespace() || character == '\u{feff}' => Some(' '),
+        _ => Some('?'),
+    };
+    text.extend(
+        String::from_utf8_lossy(&decoded)
+            .chars()
+            .filter_map(to_ascii),
+    );
+    text.truncate(text.trim_end().len());
     if text.is_empty() {
         return Err(invalid!("the PTX is empty"));
     }

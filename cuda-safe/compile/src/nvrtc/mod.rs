@@ -1,5 +1,7 @@
 //! Compiling CUDA C++ at run time.
 
+mod advice;
+mod arguments;
 mod cache;
 mod dot_products;
 mod includes;
@@ -15,13 +17,16 @@ pub use options::{CompileOptions, Target};
 
 use crate::code::Ptx;
 use crate::code::symbols::{self, Instance};
+use crate::message::brief;
 use crate::text::{self, TEXT};
 use crate::{Error, Result};
+use arguments::Parsed;
 use cache::KeyBuilder;
 use includes::Sources;
 use program::Program;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
 
 /// What NVRTC made of a source. It belongs to no context, and can be loaded in many.
 // `cuda-safe` loads the cubin unchecked, so there must be no way to make one of other bytes.
@@ -41,6 +46,7 @@ impl Nvrtc {
     /// # Errors
     /// [`Error::Compile`], with the compiler's log. [`Error::InvalidArgument`] for a NUL byte in any of
     /// the texts, or one of more than 256 MiB. [`Error::NoCompiler`] for a GPU that is too old for this NVRTC.
+    /// [`Error::OutOfMemory`] if the process has less than 512 MiB of address space left.
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(
         &self,
@@ -64,8 +70,7 @@ impl Nvrtc {
     ) -> Result<Compiled> {
         let path = path.as_ref();
         let file = text::read(path, TEXT)?;
-        let text = includes::convert(&file).unwrap_or(file);
-        self.compile_text(&text, target, &options.for_file(path))
+        self.compile_text(&text::decode(&file), target, &options.for_file(path))
     }
 
     fn compile_text(
@@ -75,9 +80,14 @@ impl Nvrtc {
         options: &CompileOptions,
     ) -> Result<Compiled> {
         TEXT.check(source.len() as u64)?;
-        let arguments = options.arguments(target, &self.architectures, &self.include_folders)?;
-        let gather = || Sources::gather(source, options, &self.include_folders);
+        (options.headers.values()).try_for_each(|text| TEXT.check(text.len() as u64))?;
+        let parsed = Parsed::new(options)?;
+        let gather = || Sources::gather(source, options, &parsed, &self.include_folders);
         let sources = gather();
+        let standard = sources.standard_folder()?;
+        let toolkit = self.include_folders.iter().map(PathBuf::as_path);
+        let folders = standard.iter().map(TempDir::path).chain(toolkit);
+        let arguments = parsed.arguments(target, &self.architectures, folders)?;
         let run_with =
             |end| Compiled::new(&Program::new(self, &sources, end, options)?, &arguments);
         let run = || {
@@ -90,12 +100,18 @@ impl Nvrtc {
             return run();
         };
         let key_of = |sources: &Sources<'_>| {
+            if let Some(option) = parsed.unknown {
+                return Err(format!(
+                    "the option {:?} may read other files",
+                    brief(option)
+                ));
+            }
             let mut key = KeyBuilder::new();
             key.add(&self.identity);
             key.add_list(&arguments);
-            key.add_list(&options.instances);
+            key.add_list(&Vec::from_iter(&options.instances));
             sources
-                .add_to(&mut key, &self.include_folders)
+                .add_to(&mut key, &parsed, &self.include_folders)
                 .map(|()| key.finish())
         };
         let key = match key_of(&sources) {

@@ -1,8 +1,8 @@
 //! One run of the compiler.
 
-use super::CompileOptions;
-use super::includes::{self, Sources};
+use super::includes::Sources;
 use super::library::{Nvrtc, Output, Raw, Status};
+use super::{CompileOptions, advice};
 use crate::code::symbols::Instance;
 use crate::error::invalid;
 use crate::message::brief;
@@ -12,16 +12,22 @@ use std::{panic, ptr, thread};
 
 /// NVRTC recurses over the source. On the 2 MiB of a usual thread, 1,500 `else if`s end the process.
 const STACK_BYTES: usize = 256 << 20;
+/// What a compilation of a usual size takes beside its stack. NVRTC aborts if it gets no memory.
+const HEAP_BYTES: usize = 256 << 20;
 
-/// Runs the compiler on a thread of its own, or on this one if that cannot be had.
-pub(super) fn on_a_large_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
+/// Runs the compiler on a thread of its own, if the process has room for that.
+pub(super) fn on_a_large_stack<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+    const ROOM: usize = STACK_BYTES + HEAP_BYTES;
+    drop(memmap2::MmapMut::map_anon(ROOM).map_err(|_| Error::OutOfMemory(ROOM))?);
     let builder = thread::Builder::new().name("cuda-safe-nvrtc".into());
-    thread::scope(
-        |scope| match builder.stack_size(STACK_BYTES).spawn_scoped(scope, &work) {
-            Ok(thread) => (thread.join()).unwrap_or_else(|payload| panic::resume_unwind(payload)),
-            Err(_) => work(),
-        },
-    )
+    thread::scope(|scope| {
+        let thread = builder.stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread.map_err(|cause| Error::Io {
+            what: "start the compiler's thread".into(),
+            cause,
+        })?;
+        (thread.join()).unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
 }
 
 /// A list of C strings.
@@ -172,10 +178,13 @@ fn check(nvrtc: &Nvrtc, status: Status, log: &str) -> Result<()> {
     if status == 0 {
         return Ok(());
     }
+    if let Some((file, limit)) = advice::file_above_the_limit(log) {
+        return Err(invalid!("cannot include {}: {limit}", brief(file)));
+    }
     // SAFETY: for any number, NVRTC returns a terminated string that lives as long as the library.
     let name = unsafe { CStr::from_ptr((nvrtc.describe)(status)) }.to_string_lossy();
     let mut reason = format!("NVRTC {} did not compile the code ({name})", nvrtc.version);
-    if let Some(advice) = includes::advice(log, nvrtc.version, &nvrtc.include_folders) {
+    if let Some(advice) = advice::for_log(log, nvrtc.version, &nvrtc.include_folders) {
         reason += &format!(": {advice}");
     }
     Err(Error::Compile {

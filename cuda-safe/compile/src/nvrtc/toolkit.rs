@@ -62,9 +62,17 @@ fn installations(root: &Path) -> impl Iterator<Item = Vec<PathBuf>> + use<> {
         let include = root.join(within).join("include");
         vec![include.clone(), include.join("cccl")]
     });
-    let split =
-        ["cuda_runtime", "cuda_nvcc", "cuda_cccl"].map(|wheel| root.join(wheel).join("include"));
-    let layouts = whole.into_iter().chain([split.into()]);
+    // Before CUDA 13, each wheel has a folder of its own. Those of libraries such as cuRAND come last.
+    const CORE: [&str; 3] = ["cuda_runtime", "cuda_nvcc", "cuda_cccl"];
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    let mut others = Vec::from_iter(entries.map(|entry| entry.file_name()));
+    others.retain(|name| name != "cu13" && CORE.iter().all(|core| name != core));
+    others.sort();
+    let wheels = CORE.map(Into::into).into_iter().chain(others);
+    let split = wheels
+        .map(|wheel| root.join(wheel).join("include"))
+        .collect();
+    let layouts = whole.into_iter().chain([split]);
     layouts.filter(|folders| folders[0].join("cuda_fp16.h").is_file())
 }
 
@@ -111,6 +119,11 @@ mod tests {
                 "nvidia/cuda_nvrtc/lib/nvrtc",
                 "nvidia/cuda_runtime",
                 "nvidia/cuda_cccl/include",
+            ),
+            (
+                "nvidia/cuda_nvrtc/lib/nvrtc",
+                "nvidia/cuda_runtime",
+                "nvidia/curand/include",
             ),
         ] {
             let root = tempfile::tempdir().unwrap();

@@ -1,195 +1,227 @@
 //! Finding the files that a C++ text names. Pure.
 //!
-//! Conditions are not evaluated, so the result is everything that the text might include.
+//! Conditions are not evaluated, so the result is everything that the text might include. Wherever the
+//! preprocessor might read the text in another way, the result says so.
 
+use super::lexer::{Lexer, Spliced};
+use std::collections::HashSet;
 use std::ops::Range;
 
-/// An `#include`, or a `__has_include`.
-#[derive(Debug, PartialEq)]
-pub(super) enum Directive {
-    /// The place of the name, with its quotes or angle brackets.
-    Named(Range<usize>),
-    /// Only the compiler can tell what is included, as when a macro gives the name.
-    Computed,
-    /// The same for a `__has_include`, which by itself includes nothing.
-    ComputedTest,
+/// What an `#include` or a `__has_include` names.
+pub(super) struct Named {
+    pub(super) name: String,
+    pub(super) is_quoted: bool,
+    pub(super) is_test: bool,
+    /// Where the name is, with its quotes or angle brackets. For a test, this starts at the keyword.
+    pub(super) place: Range<usize>,
 }
 
-pub(super) fn find(text: &[u8]) -> Vec<Directive> {
-    let (mut lexer, mut found) = (Lexer { text, at: 0 }, Vec::new());
-    let mut starts_line = true;
-    while let Some(token) = lexer.token() {
-        if starts_line && (token == b"#" || (token == b"%" && lexer.take(b":"))) {
-            if lexer.take(b"include") {
-                found.extend(lexer.name());
-            } else if lexer.take(b"include_next") || lexer.is_at_split_include() {
-                found.push(Directive::Computed);
-            }
-        } else if token == b"__has_include" && lexer.take(b"(") {
-            found.extend(lexer.name().map(|name| match name {
-                Directive::Computed => Directive::ComputedTest,
-                named => named,
-            }));
-        } else if token == b"__has_include_next" {
-            found.push(Directive::ComputedTest);
-        }
-        starts_line = token == b"\n";
-    }
-    found
+/// What the names of a text leave open. Each includes the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    #[default]
+    None,
+    /// The compiled code may depend on more than the named files.
+    Result,
+    /// It includes a file that only the compiler can find, as when a macro gives the name.
+    Includes,
 }
 
-#[derive(Clone, Copy)]
-struct Lexer<'a> {
-    text: &'a [u8],
-    at: usize,
+#[derive(Default)]
+pub(super) struct Scan {
+    pub(super) named: Vec<Named>,
+    pub(super) doubt: Doubt,
+    /// Its words that are a part of `TEST_NEXT`.
+    pub(super) pieces: HashSet<Vec<u8>>,
 }
 
-impl<'a> Lexer<'a> {
-    fn rest(&self) -> &'a [u8] {
-        self.text.get(self.at..).unwrap_or_default()
-    }
+const TEST: &[u8] = b"__has_include";
+const TEST_NEXT: &[u8] = b"__has_include_next";
 
-    fn skip_past(&mut self, end: &[u8]) {
-        self.at = memchr::memmem::find(self.rest(), end)
-            .map_or(self.text.len(), |offset| self.at + offset + end.len());
-    }
-
-    /// Skips blanks, comments and escaped line ends.
-    fn skip_gap(&mut self) {
-        loop {
-            match self.rest() {
-                [b' ' | b'\t' | b'\r' | b'\x0b' | b'\x0c', ..] => self.at += 1,
-                [b'\\', b'\n', ..] => self.at += 2,
-                [b'\\', b'\r', b'\n', ..] => self.at += 3,
-                [b'/', b'*', ..] => {
-                    self.at += 2;
-                    self.skip_past(b"*/");
-                }
-                rest @ [b'/', b'/', ..] => {
-                    let is_escaped = |line: &[u8]| line.ends_with(b"\\") || line.ends_with(b"\\\r");
-                    let end =
-                        memchr::memchr_iter(b'\n', rest).find(|&end| !is_escaped(&rest[..end]));
-                    self.at += end.unwrap_or(rest.len());
-                }
-                _ => return,
-            }
-        }
-    }
-
-    /// Returns a word, a literal or one other byte.
-    fn token(&mut self) -> Option<&'a [u8]> {
-        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-        self.skip_gap();
-        let (start, first) = (self.at, *self.rest().first()?);
-        self.at += 1;
-        if is_word(&first) {
-            // A number may have separators, as in 1'000.
-            let continues = |byte| is_word(byte) || (*byte == b'\'' && first.is_ascii_digit());
-            self.at += self
-                .rest()
-                .iter()
-                .take_while(|&byte| continues(byte))
-                .count();
-            if let b"R" | b"LR" | b"uR" | b"UR" | b"u8R" = &self.text[start..self.at] {
-                self.skip_raw_string();
-            }
-        } else if let b'"' | b'\'' = first {
-            self.skip_literal(first);
-        }
-        self.text.get(start..self.at)
-    }
-
-    /// One that is not closed, as in the prose of an `#if 0`, ends with its line.
-    fn skip_literal(&mut self, quote: u8) {
-        loop {
-            match *self.rest() {
-                [] | [b'\n', ..] => return,
-                [b'\\', b'\r', b'\n', ..] => self.at += 3,
-                [b'\\', _, ..] => self.at += 2,
-                [byte, ..] => {
-                    self.at += 1;
-                    if byte == quote {
-                        return;
-                    }
-                }
-            }
-        }
-    }
-
-    fn skip_raw_string(&mut self) {
-        if let [b'"', rest @ ..] = self.rest()
-            && let Some(len) = rest.iter().take(17).position(|&byte| byte == b'(')
+/// Returns whether macros could paste a `__has_include` together from these words.
+pub(super) fn can_paste_a_test(pieces: &HashSet<&[u8]>) -> bool {
+    let mut ends = vec![0];
+    for end in 1..=TEST_NEXT.len() {
+        if ends
+            .iter()
+            .any(|&start| pieces.contains(&TEST_NEXT[start..end]))
         {
-            self.skip_past(&[b")", &rest[..len], b"\""].concat());
+            ends.push(end);
         }
     }
+    ends.contains(&TEST.len()) || ends.contains(&TEST_NEXT.len())
+}
 
-    /// Takes the next token if it is `wanted`.
-    fn take(&mut self, wanted: &[u8]) -> bool {
-        let mut ahead = *self;
-        let matches = ahead.token() == Some(wanted);
-        if matches {
-            *self = ahead;
+/// What came before a token on its line.
+#[derive(Default)]
+struct Line<'a> {
+    tokens: usize,
+    has_hash: bool,
+    /// The word after the hash.
+    directive: &'a [u8],
+    last_two: [&'a [u8]; 2],
+    /// Whether a macro's arguments may have begun.
+    has_call: bool,
+}
+
+impl<'a> Line<'a> {
+    fn add(&mut self, token: &'a [u8]) {
+        let last = self.last_two[1];
+        match (self.tokens, token) {
+            (_, b"\n") => return *self = Self::default(),
+            (0, b"#" | b"%:") => self.has_hash = true,
+            (1, _) if self.has_hash => self.directive = token,
+            (3.., b"(") if last != b"defined" => self.has_call |= Lexer::is_word(&last[0]),
+            _ => {}
         }
-        matches
+        (self.tokens, self.last_two) = (self.tokens + 1, [last, token]);
     }
 
-    /// Returns whether the next word may be `include` with an escaped line end in it.
-    fn is_at_split_include(mut self) -> bool {
-        (self.token()).is_some_and(|start| b"include_next".starts_with(start))
-            && self.rest().starts_with(b"\\")
+    /// Returns whether the next word is a macro's name that is not expanded.
+    fn only_names(&self) -> bool {
+        let is_about_a_macro = self.directive.ends_with(b"def") || self.directive == b"define";
+        (self.tokens == 2 && is_about_a_macro)
+            || matches!(self.last_two, [_, b"defined"] | [b"defined", b"("])
     }
+}
 
-    fn name(&mut self) -> Option<Directive> {
-        self.skip_gap();
-        let (close, rest) = match self.rest() {
-            [b'"', rest @ ..] => (b'"', rest),
-            [b'<', rest @ ..] => (b'>', rest),
-            [] | [b'\n', ..] => return None,
-            _ => return Some(Directive::Computed),
+pub(super) fn scan(text: &[u8]) -> Scan {
+    let spliced = Spliced::new(text);
+    let (mut lexer, mut line, mut scan) = (Lexer::new(&spliced), Line::default(), Scan::default());
+    while let Some(token) = lexer.token() {
+        let (start, is_directive) = (lexer.at - token.len(), line.has_hash && line.tokens == 1);
+        // NVIDIA's headers have a macro for the test.
+        let is_test = token.starts_with(TEST) || token.ends_with(b"_HAS_INCLUDE");
+        let doubt = match token {
+            b"include" if is_directive => match named(&mut lexer, &spliced, None) {
+                Some(named) => {
+                    scan.named.push(named);
+                    Doubt::None
+                }
+                None => Doubt::Includes,
+            },
+            b"include_next" | b"import" | b"embed" if is_directive => Doubt::Includes,
+            _ if is_test && line.only_names() => Doubt::None,
+            _ if is_test => {
+                let has_name = token != TEST_NEXT && lexer.take(b'(');
+                let found = has_name
+                    .then(|| named(&mut lexer, &spliced, Some(start)))
+                    .flatten();
+                // Within a macro, the name may be expanded, or be looked for beside another file.
+                let is_plain = token == TEST
+                    && matches!(line.directive, b"if" | b"elif")
+                    && (found.as_ref()).is_some_and(|found| found.is_quoted || !line.has_call);
+                scan.named.extend(found);
+                if is_plain { Doubt::None } else { Doubt::Result }
+            }
+            b"__has_embed" | b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => Doubt::Result,
+            _ => {
+                // Outside directives, single letters are the names of variables.
+                let may_be_pasted =
+                    token.len() < TEST_NEXT.len() && (line.has_hash || token.len() > 1);
+                if may_be_pasted
+                    && !is_directive
+                    && TEST_NEXT.windows(token.len()).any(|part| part == token)
+                {
+                    scan.pieces.insert(token.into());
+                }
+                Doubt::None
+            }
         };
-        let len = memchr::memchr2(close, b'\n', rest).filter(|&end| rest[end] == close);
-        let Some(len) = len else {
-            return Some(Directive::Computed);
-        };
-        let start = self.at;
-        self.at += len + 2;
-        Some(Directive::Named(start..self.at))
+        scan.doubt = scan.doubt.max(doubt);
+        line.add(token);
     }
+    if lexer.is_unsure {
+        scan.doubt = scan.doubt.max(Doubt::Result);
+    }
+    scan
+}
+
+/// Takes a name in quotes or angle brackets. `test` is where a `__has_include` before it starts.
+fn named(lexer: &mut Lexer<'_>, spliced: &Spliced<'_>, test: Option<usize>) -> Option<Named> {
+    let spelled = lexer.header_name()?;
+    let start = test.unwrap_or(lexer.at - spelled.len());
+    Some(Named {
+        name: String::from_utf8(spelled[1..spelled.len() - 1].into()).ok()?,
+        is_quoted: spelled[0] == b'"',
+        is_test: test.is_some(),
+        place: spliced.original(start..lexer.at),
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Directive, find};
+    use super::{Doubt, can_paste_a_test, scan};
     use proptest::prelude::*;
 
-    fn names(text: &str) -> Vec<&str> {
-        let name = |directive| match directive {
-            Directive::Named(place) => &text[place],
-            Directive::Computed | Directive::ComputedTest => "?",
-        };
-        find(text.as_bytes()).into_iter().map(name).collect()
+    fn places(text: &str) -> Vec<&str> {
+        let named = scan(text.as_bytes()).named.into_iter();
+        named.map(|named| &text[named.place]).collect()
+    }
+
+    fn doubt(text: &str) -> Doubt {
+        scan(text.as_bytes()).doubt
     }
 
     #[test]
-    fn a_directive_is_found_however_it_is_spaced() {
-        let text = "#include<a//b>\r\n /* c\n */ # /**/ include \\\r\n \"b\" // c\n\
-                    #if defined(__has_include) && __has_include (<c>)\n#include NAME\n\
-                    #if 0\ndon't\n#endif\nint n = 1'0, m = '\"'; auto s = \"'/*\";\n#\n#include \"d\"";
-        assert_eq!(names(text), ["<a//b>", "\"b\"", "<c>", "?", "\"d\""]);
-    }
-
-    #[test]
-    fn what_is_not_followed_is_reported() {
-        let text = "%:include <a>\n#include_next <b>\n#inc\\\nlude <c>\n#if __has_include(NAME)\n#if\\\n 0";
-        assert_eq!(names(text), ["<a>", "?", "?", "?"]);
+    fn a_directive_is_found_however_it_is_spaced_and_spliced() {
+        let text = "#include<a//b>\r\n /* c\n *\\\n/ # /**/ inc\\\nlude \\\r\n \"b\\\n.h\" // c\n\
+                    #if defined(__has_include) && __has_include (<c>)\n%:include <d>\n\
+                    #if 0\ndon't\n#endif\nint n = 1'0, m = '\"'; auto s = \"'/*\";\n#\n#include \"e\"";
+        let expected = [
+            "<a//b>",
+            "\"b\\\n.h\"",
+            "__has_include (<c>",
+            "<d>",
+            "\"e\"",
+        ];
+        assert_eq!((places(text), doubt(text)), (expected.into(), Doubt::None));
+        assert_eq!(scan(text.as_bytes()).named[1].name, "b.h");
     }
 
     #[test]
     fn comments_and_strings_include_nothing() {
-        let text = "// \\\n#include <a>\n/*\n#include <b>\n*/ R\"x(\n)\"\n#include <c>\n)x\"\n\
+        let text = "// \\\n#include <a>\n/\\\n*\n#include <b>\n*/ R\"x(\n)\"\n#include <c>\n)x\"\n\
                     \"\\\n#include <d>\"\n#define S(include) #include <e>\n#include <f>";
-        assert_eq!(names(text), ["<f>"]);
+        assert_eq!(places(text), ["<f>"]);
+    }
+
+    #[test]
+    fn what_is_not_followed_is_in_doubt() {
+        for text in ["#include NAME", "#include_next <a>", "#include <a"] {
+            assert_eq!(doubt(text), Doubt::Includes, "{text}");
+        }
+        for text in [
+            "#if __has_include(NAME)",
+            "#if __has_include_next(<a>)",
+            "#define HAS __has_include",
+            "#define HAS __has_include(\"a\")",
+            "#if SAME(__has_include(<a>))",
+            "#if _CCCL_HAS_INCLUDE(<a>)",
+            "??=include <a>",
+            "1'0/*'\n#include <a>\n*/",
+            "R\"(\n#include <a>\n)\"",
+            "R\"()\\\n\"",
+            "auto built = __TIME__;",
+        ] {
+            assert_eq!(doubt(text), Doubt::Result, "{text}");
+        }
+        let portable =
+            "#ifndef __has_include\n#define __has_include(x) 0\n#endif\n/*\n#include <a>\n*/";
+        assert_eq!(doubt(portable), Doubt::None);
+    }
+
+    #[test]
+    fn a_test_may_be_pasted_only_if_all_its_pieces_are_there() {
+        let can_paste = |text: &str| {
+            let pieces = scan(text.as_bytes()).pieces;
+            can_paste_a_test(&pieces.iter().map(Vec::as_slice).collect())
+        };
+        assert!(can_paste("#if CAT(__has_, include)(<a>)"));
+        assert!(can_paste("#define TEST _ ## _h ## as_include"));
+        assert!(!can_paste(
+            "#include <a>\n#define NAME(a) a ## _ ## has\nint h, s, i, n, c, l, u, d, e;"
+        ));
     }
 
     proptest! {
@@ -197,8 +229,8 @@ mod tests {
 
         #[test]
         fn any_text_gives_whole_names(text in r#"(#include|__has_include|R|[ \n\\/*"'<>()1])*"#) {
-            for name in names(&text) {
-                prop_assert!(name == "?" || (name.len() >= 2 && name.ends_with(['"', '>'])));
+            for place in places(&text) {
+                prop_assert!(place.starts_with(['"', '<', '_']) && place.ends_with(['"', '>']));
             }
         }
     }

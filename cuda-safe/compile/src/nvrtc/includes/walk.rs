@@ -1,12 +1,17 @@
 //! Following a program's includes, by the rules that NVRTC has for them.
 
-use super::directives::{self, Directive};
-use super::{encoding, standard};
+use super::directives::{self, Doubt, Named, Scan};
+use super::standard;
+use crate::Error;
 use crate::text::{self, TEXT};
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+/// The index of the source.
+pub(super) const SOURCE: usize = 0;
+/// The index of a text that stands for the options: their macros, and the headers that they put first.
+pub(super) const PRELUDE: usize = 1;
 
 /// Where a text is from.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,8 +37,7 @@ pub(super) enum Target {
 }
 
 pub(super) struct Include {
-    pub(super) place: Range<usize>,
-    pub(super) name: String,
+    pub(super) named: Named,
     pub(super) target: Target,
 }
 
@@ -43,8 +47,8 @@ pub(super) struct Text<'a> {
     pub(super) origin: Origin,
     pub(super) bytes: Cow<'a, [u8]>,
     pub(super) includes: Vec<Include>,
-    /// Whether it may include a file that is not among those.
-    pub(super) is_open_ended: bool,
+    /// Its names move into `includes` as they are followed.
+    pub(super) scan: Scan,
 }
 
 impl<'a> Text<'a> {
@@ -52,14 +56,31 @@ impl<'a> Text<'a> {
         Self {
             name: name.into(),
             origin,
+            scan: directives::scan(&bytes),
             bytes,
             includes: Vec::new(),
-            is_open_ended: false,
         }
     }
 
     pub(super) fn folder(&self) -> &Path {
         self.name.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Returns the name under which NVRTC gets it from us: its own, if an `#include` can spell that.
+    pub(super) fn supplied_name(&self) -> Cow<'_, str> {
+        match (self.origin, self.spellable_name()) {
+            (_, Some(name)) => name.into(),
+            (Origin::Memory, _) => self.name.to_string_lossy(),
+            _ => {
+                let escaped = self.name.as_os_str().as_encoded_bytes().escape_ascii();
+                escaped.to_string().replace('"', "x22").into()
+            }
+        }
+    }
+
+    pub(super) fn spellable_name(&self) -> Option<&str> {
+        let has_both_ends = |name: &str| name.contains('"') && name.contains('>');
+        (self.name.to_str()).filter(|name| !has_both_ends(name) && !name.contains(['\n', '\r']))
     }
 
     pub(super) fn is_nvidias(&self) -> bool {
@@ -84,14 +105,10 @@ impl<'a> Walk<'a, '_> {
     pub(super) fn run(mut self) -> Vec<Text<'a>> {
         let mut index = 0;
         while index < self.texts.len() {
-            for directive in directives::find(&self.texts[index].bytes) {
-                // NVIDIA's headers wrap the test in a macro, and ask only about the host's headers.
-                if directive == Directive::ComputedTest && self.texts[index].is_nvidias() {
-                    continue;
-                }
-                match self.follow(index, directive) {
-                    Some(include) => self.texts[index].includes.push(include),
-                    None => self.texts[index].is_open_ended = true,
+            for named in std::mem::take(&mut self.texts[index].scan.named) {
+                match self.resolve(index, &named.name, named.is_quoted) {
+                    Some(target) => self.texts[index].includes.push(Include { named, target }),
+                    None => self.texts[index].scan.doubt = Doubt::Includes,
                 }
             }
             index += 1;
@@ -100,34 +117,19 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Gives nothing where only the compiler can tell what is included.
-    fn follow(&mut self, from: usize, directive: Directive) -> Option<Include> {
-        let Directive::Named(place) = directive else {
-            return None;
-        };
-        let spelled = str::from_utf8(&self.texts[from].bytes[place.clone()]).ok()?;
-        let (name, is_quoted) = (
-            spelled[1..spelled.len() - 1].to_owned(),
-            spelled.starts_with('"'),
-        );
-        let target = self.resolve(from, &name, is_quoted)?;
-        Some(Include {
-            place,
-            name,
-            target,
-        })
-    }
-
     fn resolve(&mut self, from: usize, name: &str, is_quoted: bool) -> Option<Target> {
         if let Some(&index) = self.headers.get(name) {
             return Some(Target::Text(index));
         }
+        // An option's header is always looked for in the current folder.
+        let looks_beside = self.looks_beside || from == PRELUDE;
         let from = &self.texts[from];
         let origin = if from.is_nvidias() {
             from.origin
         } else {
             Origin::File
         };
-        let beside = ((is_quoted && self.looks_beside) || Path::new(name).is_absolute())
+        let beside = ((is_quoted && looks_beside) || Path::new(name).is_absolute())
             .then(|| (from.folder(), origin));
         let users = self.folders.iter().map(|folder| (&**folder, Origin::File));
         let toolkit = self.toolkit.iter().enumerate();
@@ -153,9 +155,16 @@ impl<'a> Walk<'a, '_> {
         if let Some(&index) = self.files.get(&identity) {
             return Some(index);
         }
-        let mut bytes = text::read(&path, TEXT).ok()?;
+        let mut bytes = match text::read(&path, TEXT) {
+            // NVRTC would read all of it. This fails at once, and only if it is reached.
+            Err(Error::InvalidArgument(too_large)) => {
+                origin = Origin::Converted;
+                format!("#error {too_large}\n").into()
+            }
+            read => read.ok()?,
+        };
         if origin == Origin::File
-            && let Some(converted) = encoding::convert(&bytes)
+            && let Cow::Owned(converted) = text::decode(&bytes)
         {
             (bytes, origin) = (converted, Origin::Converted);
         }
@@ -165,6 +174,6 @@ impl<'a> Walk<'a, '_> {
     }
 }
 
-pub(super) fn is_includable(path: &Path) -> bool {
+fn is_includable(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| !metadata.is_dir())
 }

@@ -1,6 +1,6 @@
 // The types are those that NVIDIA's headers choose under NVRTC, so that both can be included.
 #pragma once
-#include <cuda_safe/limits.h>
+#include <__cuda_safe/limits.h>
 
 typedef signed char int8_t, int_least8_t, int_fast8_t;
 typedef unsigned char uint8_t, uint_least8_t, uint_fast8_t;

@@ -1,5 +1,5 @@
 #pragma once
-#include <cuda_safe/stddef.h>
+#include <__cuda_safe/stddef.h>
 
 namespace std {
 using ::memcpy; using ::memset;

@@ -1,0 +1,21 @@
+#pragma once
+#include <__cuda_safe/stdint.h>
+
+#define PRId8 "d"
+#define PRIu8 "u"
+#define PRIx8 "x"
+#define PRId16 "d"
+#define PRIu16 "u"
+#define PRIx16 "x"
+#define PRId32 "d"
+#define PRIu32 "u"
+#define PRIx32 "x"
+#define PRId64 "lld"
+#define PRIu64 "llu"
+#define PRIx64 "llx"
+#define PRIdPTR "lld"
+#define PRIuPTR "llu"
+#define PRIxPTR "llx"
+#define PRIdMAX "lld"
+#define PRIuMAX "llu"
+#define PRIxMAX "llx"
