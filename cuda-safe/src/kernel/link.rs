@@ -112,6 +112,10 @@ impl Context {
         let log = driver::text(&log);
         Err(match failed {
             Some(index) => in_unit(index, self.explain(error, log, Some(&units[index]))),
+            // The cubins of a later release than the driver's fail like this, with no log.
+            None if error.is(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
+                self.explain(error, log, None)
+            }
             None => unlinked(error, log),
         })
     }

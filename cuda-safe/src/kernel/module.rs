@@ -171,8 +171,10 @@ impl Context {
         };
         let reason = match code {
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| {
+                let from = ptx.and_then(Ptx::cuda_release).map(|release| format!(", as the compiler of CUDA {} wrote it", brief(release)));
+                let from = from.unwrap_or_default();
                 let ptx = ptx.and_then(Ptx::version).map_or("the PTX".into(), |version| format!("PTX version {}", brief(version)));
-                format!("{ptx} is too new for this CUDA {driver} driver; update the driver, or compile with CUDA {driver} or older")
+                format!("{ptx} is too new for this CUDA {driver} driver{from}; update the driver, or compile with CUDA {driver} or older")
             }),
             CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => self.device().compute_capability().map(|(major, minor)| {
                 format!("there is no code for this GPU; compile for sm_{major}{minor}, or include PTX")

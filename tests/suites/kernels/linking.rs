@@ -4,7 +4,7 @@ use super::compiling::{compiler, run_for};
 use super::support::FIXED_BLOCK;
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{CompileOptions, Error, LaunchConfig};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, sim, tests};
 
 tests![
     compiled_units_share_functions_and_variables,
@@ -12,6 +12,9 @@ tests![
     a_name_that_is_defined_twice_or_never_is_named,
     a_bad_unit_is_refused,
     one_name_for_two_instances_is_refused,
+    a_unit_of_a_later_compiler_names_both_releases,
+    a_kernel_that_was_never_linked_names_what_it_lacks,
+    so_it_does_where_the_driver_notices_only_at_the_lookup.sim_only(),
 ];
 
 const START: &str = ".version 7.0\n.target sm_52\n.address_size 64\n";
@@ -125,5 +128,45 @@ fn one_name_for_two_instances_is_refused() -> TestResult {
     let unit = |real| context.compile(SOURCE, &options.clone().option(format!("-DREAL={real}")));
     let units = [unit("float")?, unit("double")?];
     assert_refused(context.link_compiled(&units), &["put<real>", "two units"]);
+    Ok(())
+}
+
+fn a_unit_of_a_later_compiler_names_both_releases() -> TestResult {
+    let later = FIXED_BLOCK.replace("7.0", "99.0");
+    let later = format!("//\n// Cuda compilation tools, release 42.1, V42.1.7\n{later}");
+    let driver = format!("CUDA {} driver", cuda_safe::driver_version()?);
+    assert_refused(
+        Gpu::primary()?.context.link_ptx([later]),
+        &["CUDA 42.1", &driver],
+    );
+    Ok(())
+}
+
+fn a_kernel_that_was_never_linked_names_what_it_lacks() -> TestResult {
+    const SOURCE: &str = r#"
+        __device__ int helper(int);
+        extern "C" __global__ void k(int* out) { *out = helper(1); }"#;
+    let context = compiler()?;
+    let compiled = context.compile(SOURCE, &CompileOptions::new().option("-rdc=true"))?;
+    let loaded = context.load_compiled(&compiled);
+    assert_refused(loaded.and_then(|module| module.function("k")), &["helper"]);
+    Ok(())
+}
+
+fn so_it_does_where_the_driver_notices_only_at_the_lookup() -> TestResult {
+    let declared = ".extern .func (.param .b32 result) helper(.param .b32 x);";
+    let module = Gpu::primary()?
+        .context
+        .load_ptx([FIXED_BLOCK, declared].concat())?;
+    sim().fail_nth_of(
+        "cuModuleGetFunction",
+        1,
+        cuda_sys::CUresult::CUDA_ERROR_NOT_FOUND.0,
+    );
+    assert_refused(
+        module.function("fixed"),
+        &["does not define helper;", "link_compiled"],
+    );
+    assert_refused(module.function("other"), &["it has fixed"]);
     Ok(())
 }

@@ -9,7 +9,7 @@ pub(super) const ELF: &[u8] = b"\x7fELF";
 pub(super) const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
 /// Reads a little-endian field of `SIZE` bytes. One that is cut off asks for the length that it needs.
-pub(super) fn field<const SIZE: usize>(image: &[u8], offset: u64) -> Result<u64, u64> {
+fn field<const SIZE: usize>(image: &[u8], offset: u64) -> Result<u64, u64> {
     let bytes = usize::try_from(offset)
         .ok()
         .and_then(|offset| image.get(offset..)?.first_chunk::<SIZE>());
@@ -81,4 +81,48 @@ pub(super) fn check_binary(image: &[u8]) -> Result<()> {
             image.len()
         )),
     }
+}
+
+/// A section of a cubin.
+pub(super) struct Section<'a> {
+    pub(super) name: &'a [u8],
+    pub(super) bytes: &'a [u8],
+    /// The section that it refers to, which for a table of symbols has their names.
+    pub(super) linked: &'a [u8],
+}
+
+/// Returns the sections of a cubin, or of those in a fatbin that are not compressed.
+pub(super) fn sections(image: &[u8]) -> impl Iterator<Item = Section<'_>> {
+    let starts = (0..image.len()).step_by(8).map(|start| &image[start..]);
+    starts
+        .filter(|rest| rest.starts_with(ELF))
+        .flat_map(|cubin| {
+            let [size, count, names] =
+                [0x3a, 0x3c, 0x3e].map(|at| field::<2>(cubin, at).unwrap_or(0));
+            let header = move |index: u64| {
+                let start = field::<8>(cubin, 0x28).ok()?.checked_add(index * size)?;
+                cubin.get(usize::try_from(start).ok()?..)
+            };
+            let bytes = move |index| {
+                let [start, len] = [0x18, 0x20]
+                    .map(|at| usize::try_from(field::<8>(header(index)?, at).ok()?).ok());
+                cubin.get(start?..)?.get(..len?)
+            };
+            (0..count).map_while(move |index| {
+                let [name, link] = [0, 0x28].map(|at| field::<4>(header(index)?, at).ok());
+                Some(Section {
+                    name: string_at(bytes(names)?, name?)?,
+                    bytes: bytes(index).unwrap_or_default(),
+                    linked: bytes(link?).unwrap_or_default(),
+                })
+            })
+        })
+}
+
+/// Returns a string of a table in which each ends in a NUL.
+pub(super) fn string_at(table: &[u8], offset: u64) -> Option<&[u8]> {
+    table
+        .get(usize::try_from(offset).ok()?..)?
+        .split(|&byte| byte == 0)
+        .next()
 }

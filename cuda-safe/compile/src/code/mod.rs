@@ -17,6 +17,7 @@ mod required_block;
 pub(crate) mod symbols;
 #[cfg(test)]
 mod tests;
+mod undefined;
 mod words;
 
 pub use binary::read_binary;

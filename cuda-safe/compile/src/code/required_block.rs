@@ -2,7 +2,7 @@
 //!
 //! The driver has no attribute for that size, and its occupancy calls ignore it.
 
-use super::binary::{ELF, field};
+use super::binary::{self, Section};
 use super::words::words;
 use std::collections::HashMap;
 
@@ -40,46 +40,29 @@ pub(super) fn in_ptx(text: &str) -> RequiredBlocks {
 /// Looks at a cubin, or at those in a fatbin that are not compressed.
 pub(super) fn in_binary(image: &[u8]) -> RequiredBlocks {
     let mut found = RequiredBlocks::new();
-    let starts = (0..image.len()).step_by(8).map(|start| &image[start..]);
-    for cubin in starts.filter(|rest| rest.starts_with(ELF)) {
-        in_cubin(cubin, &mut found);
+    for section in binary::sections(image) {
+        in_section(&section, &mut found);
     }
     found
 }
 
 /// Each kernel has a section `.nv.info.<name>` of records: a format, a tag, and two bytes that are
 /// the value, or in one format its length.
-fn in_cubin(image: &[u8], found: &mut RequiredBlocks) -> Option<()> {
+fn in_section(section: &Section<'_>, found: &mut RequiredBlocks) -> Option<()> {
     const WITH_LENGTH: u8 = 4;
     const REQUIRED_BLOCK: u8 = 0x10;
-    let [size, count, names] = [0x3a, 0x3c, 0x3e].map(|at| field::<2>(image, at).unwrap_or(0));
-    let table = field::<8>(image, 0x28).ok()?;
-    let header = |index: u64| image.get(usize::try_from(table.checked_add(index * size)?).ok()?..);
-    let bytes = |header: &[u8]| {
-        let [start, len] =
-            [0x18, 0x20].map(|at| usize::try_from(field::<8>(header, at).ok()?).ok());
-        image.get(start?..)?.get(..len?)
-    };
-    let names = bytes(header(names)?)?;
-    for index in 0..count {
-        let header = header(index)?;
-        let name = names.get(field::<4>(header, 0).ok()? as usize..)?;
-        let Some(name) = name.strip_prefix(b".nv.info.") else {
-            continue;
+    let name = str::from_utf8(section.name.strip_prefix(b".nv.info.")?).ok()?;
+    let mut records = section.bytes;
+    while let Some((&[format, tag, low, high], rest)) = records.split_first_chunk() {
+        let len = if format == WITH_LENGTH {
+            u16::from_le_bytes([low, high])
+        } else {
+            0
         };
-        let name = str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;
-        let mut records = bytes(header)?;
-        while let Some((&[format, tag, low, high], rest)) = records.split_first_chunk() {
-            let len = if format == WITH_LENGTH {
-                u16::from_le_bytes([low, high])
-            } else {
-                0
-            };
-            let value;
-            (value, records) = rest.split_at_checked(len.into())?;
-            if let (REQUIRED_BLOCK, &[x, y, z]) = (tag, value.as_chunks().0) {
-                found.insert(name.into(), [x, y, z].map(u32::from_le_bytes));
-            }
+        let value;
+        (value, records) = rest.split_at_checked(len.into())?;
+        if let (REQUIRED_BLOCK, &[x, y, z]) = (tag, value.as_chunks().0) {
+            found.insert(name.into(), [x, y, z].map(u32::from_le_bytes));
         }
     }
     Some(())

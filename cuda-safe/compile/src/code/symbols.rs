@@ -1,10 +1,14 @@
 //! What the kernels and variables of some code are called.
 
 use super::required_block::{self, RequiredBlocks};
-use super::{Ptx, binary};
+use super::{Ptx, binary, undefined};
 use crate::Result;
 use crate::error::invalid;
 use crate::message::brief;
+use std::collections::{BTreeSet, HashMap};
+
+/// How many names a message lists.
+const SHOWN: usize = 5;
 
 /// What the driver cannot tell about the kernels and variables of a module.
 ///
@@ -14,6 +18,8 @@ use crate::message::brief;
 pub struct Symbols {
     instances: Vec<Instance>,
     required_blocks: RequiredBlocks,
+    /// What only another unit could define.
+    undefined: BTreeSet<String>,
 }
 
 /// A kernel or a variable that was asked for by its name in C++.
@@ -23,19 +29,27 @@ pub(crate) struct Instance {
     pub(crate) mangled: String,
 }
 
-/// Returns the mangled name of an instance. Blanks and a leading `&` make no difference.
+/// Returns what counts in a name: blanks and a leading `&` do not.
+fn essence(name: &str) -> impl Iterator<Item = char> {
+    let characters = name.chars().filter(|c| !c.is_whitespace());
+    characters.skip_while(|&c| c == '&')
+}
+
+/// Returns the mangled name of an instance.
 pub(crate) fn mangled<'a>(instances: &'a [Instance], name: &str) -> Option<&'a str> {
-    fn essence(name: &str) -> impl Iterator<Item = char> {
-        let characters = name.chars().filter(|c| !c.is_whitespace());
-        characters.skip_while(|&c| c == '&')
-    }
     let found = (instances.iter()).find(|instance| essence(&instance.name).eq(essence(name)));
     found.map(|instance| &*instance.mangled)
 }
 
 /// Refuses a name that would lead to only one of two kernels or variables.
-fn check_unambiguous(instances: &[Instance]) -> Result<()> {
-    let is_hidden = |each: &&Instance| mangled(instances, &each.name) != Some(&each.mangled);
+fn check_unambiguous<'a>(instances: &'a [Instance]) -> Result<()> {
+    let mut first = HashMap::<String, &str>::new();
+    let is_hidden = |each: &&'a Instance| {
+        *first
+            .entry(essence(&each.name).collect())
+            .or_insert(&each.mangled)
+            != each.mangled
+    };
     match instances.iter().find(is_hidden) {
         None => Ok(()),
         Some(second) => Err(invalid!(
@@ -57,6 +71,11 @@ impl Symbols {
         let texts = units.iter().map(|unit| &*unit.text);
         Ok(Self {
             instances,
+            // Several units have been through the linker.
+            undefined: match units {
+                [only] => undefined::in_ptx(&only.text).map(String::from).collect(),
+                _ => BTreeSet::new(),
+            },
             required_blocks: texts.flat_map(required_block::in_ptx).collect(),
         })
     }
@@ -70,6 +89,7 @@ impl Symbols {
         binary::check_binary(image)?;
         Ok(Self {
             instances: Vec::new(),
+            undefined: undefined::in_binary(image).map(String::from).collect(),
             required_blocks: required_block::in_binary(image),
         })
     }
@@ -81,10 +101,11 @@ impl Symbols {
 
     /// Returns the name for each symbol, sorted and without repeats.
     pub fn names(&self, mut symbols: Vec<String>) -> Vec<String> {
+        let instances = self.instances.iter().rev();
+        let names = HashMap::<_, _>::from_iter(instances.map(|each| (&each.mangled, &each.name)));
         for symbol in &mut symbols {
-            let mut instances = self.instances.iter();
-            if let Some(instance) = instances.find(|instance| instance.mangled == *symbol) {
-                symbol.clone_from(&instance.name);
+            if let Some(&name) = names.get(symbol) {
+                symbol.clone_from(name);
             }
         }
         symbols.sort();
@@ -100,7 +121,23 @@ impl Symbols {
     /// Says why a driver has not found `name`. `kind` is a word such as "kernel", and `listed` has the
     /// symbols of that kind, where they are known.
     pub fn explain_missing(&self, kind: &str, name: &str, listed: Option<Vec<String>>) -> String {
-        let name = brief(name);
+        let (symbol, name) = (self.symbol(name), brief(name));
+        // A driver loads a kernel when it is first asked for, and only then misses what it needs.
+        let is_listed = listed
+            .as_ref()
+            .map(|all| all.iter().any(|one| one == symbol));
+        if is_listed.unwrap_or(!self.undefined.is_empty()) {
+            let some = Vec::from_iter(self.undefined.iter().take(SHOWN).map(|name| brief(name)));
+            let lacks = if some.is_empty() {
+                "a function or a variable".into()
+            } else {
+                some.join(", ")
+            };
+            return format!(
+                "the {kind} {name:?} cannot be loaded, and the module uses but does not define {lacks}; \
+                 link it to the unit that does, with Context::link_compiled or Context::link_ptx"
+            );
+        }
         let known = listed.map_or_else(String::new, |all| suggest(&name, self.names(all)));
         format!(
             "the module has no {kind} named {name:?}{known}; C++ names are mangled unless declared \
@@ -111,7 +148,6 @@ impl Symbols {
 
 /// Lists the kernels whose names are nearest to `wanted`, the nearest first.
 fn suggest(wanted: &str, kernels: Vec<String>) -> String {
-    const SHOWN: usize = 5;
     // Of `ns::add<float>`, the mangled name has `3add`.
     let plain = wanted.split('<').next().unwrap_or(wanted);
     let plain = plain.rsplit(':').next().unwrap_or(plain).trim();

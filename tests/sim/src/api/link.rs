@@ -9,6 +9,9 @@ use crate::model::module::Link;
 /// Starts an image, and then each further unit. No PTX has it.
 const SEPARATOR: &str = "\u{1}linked unit\u{1}";
 
+/// Stands for a cubin. As a driver does with those of a later release, we refuse it only at the end.
+const MACHINE_CODE: &str = "\u{1}machine code";
+
 /// Returns the units of an image that `cuLinkComplete` made.
 pub(super) fn units_of(image: &str) -> Option<Vec<&str>> {
     Some(image.strip_prefix(SEPARATOR)?.split(SEPARATOR).collect())
@@ -54,10 +57,10 @@ pub(super) fn cuLinkAddData_v2(
 ) -> Outcome {
     let (link, data) = (call.links.get_mut(state)?, data.take(size)?);
     valid(link.image.is_none())?;
-    ensure(
-        kind == CUjitInputType::CU_JIT_INPUT_PTX,
-        CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
-    )?;
+    if kind != CUjitInputType::CU_JIT_INPUT_PTX {
+        link.units.push(MACHINE_CODE.into());
+        return Ok(());
+    }
     let Some(end) = data.iter().position(|&byte| byte == 0) else {
         return Err(misuse(
             INVALID_VALUE,
@@ -80,6 +83,10 @@ pub(super) fn cuLinkComplete(
     let link = call.links.get_mut(state)?;
     valid(!link.units.is_empty())?;
     let units = Vec::from_iter(link.units.iter().map(String::as_str));
+    ensure(
+        !units.contains(&MACHINE_CODE),
+        CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
+    )?;
     if let Err(error) = Module::link(&units) {
         return fail(link, (INVALID_PTX, error.to_string()));
     }
