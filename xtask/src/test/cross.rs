@@ -1,4 +1,4 @@
-//! Type-checks the two libraries for platforms that the tests do not run on.
+//! Type-checks the libraries for platforms that the tests do not run on.
 
 use std::env;
 use std::path::{Path, PathBuf};
