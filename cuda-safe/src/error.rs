@@ -1,5 +1,6 @@
 //! The one error type.
 
+use crate::memory_report::{MemoryReport, size};
 use cuda_safe_compile as compile;
 use cuda_sys::{CUresult, LoadError, Unavailable, Version};
 use std::fmt;
@@ -70,16 +71,23 @@ pub enum Error {
         code: CUresult,
     },
 
-    /// There is not enough memory, even after idle pool memory was given back. The context is still
-    /// usable.
-    #[error("out of memory in {call}{}", .bytes.map(|n| format!(" for {n} bytes")).unwrap_or_default())]
+    /// There is not enough memory, even after all that was idle or on its way out has been given back. The
+    /// context is still usable.
+    #[error(fmt = out_of_memory)]
     #[non_exhaustive]
     OutOfMemory {
         /// What asked for the memory.
         call: &'static str,
         /// How much, where that is known.
         bytes: Option<usize>,
+        /// Who held the memory then, unless it is ordinary host memory that is short.
+        report: Option<Box<MemoryReport>>,
     },
+
+    /// A [host callback](crate::Stream::call_on_host) panicked, with this message. The stream has gone on, and
+    /// its later work has run without what the callback left undone. Only the first wait returns this.
+    #[error("a host callback of this stream panicked: {0}")]
+    CallbackPanicked(String),
 
     /// The context of a handle was reset or destroyed.
     #[error("the context was reset or destroyed; get a new context and create this handle again")]
@@ -200,6 +208,17 @@ fn unsupported(
     }
 }
 
+fn out_of_memory(
+    call: &str,
+    bytes: &Option<usize>,
+    report: &Option<Box<MemoryReport>>,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    write!(f, "out of memory in {call}")?;
+    (bytes.iter()).try_for_each(|&bytes| write!(f, " for {}", size(bytes)))?;
+    report.iter().try_for_each(|report| write!(f, ": {report}"))
+}
+
 /// Returns what the driver's code means, where it is about how the machine is set up.
 fn explanation(call: &str, code: CUresult) -> &'static str {
     match (call, code) {
@@ -241,8 +260,9 @@ fn explanation(call: &str, code: CUresult) -> &'static str {
     }
 }
 
-impl From<compile::Error> for Error {
-    fn from(error: compile::Error) -> Self {
+impl Error {
+    /// Not `From`: with any such impl, the compiler cannot infer this type at a `?` in callers' closures.
+    pub(crate) fn from_compiler(error: compile::Error) -> Self {
         match error {
             compile::Error::NoCompiler(tried) => Self::NoCompiler(tried),
             compile::Error::InvalidArgument(reason) => Self::InvalidArgument(reason),
@@ -292,6 +312,15 @@ impl Error {
         Self::OutOfMemory {
             call: "a host allocation",
             bytes: Some(bytes),
+            report: None,
+        }
+    }
+
+    pub(crate) fn out_of_memory(call: &'static str) -> Self {
+        Self::OutOfMemory {
+            call,
+            bytes: None,
+            report: None,
         }
     }
 

@@ -78,6 +78,10 @@ impl Stream {
     }
 
     pub(crate) fn record(&self, role: Role) -> Result<Event> {
+        self.context().with_room(None, || self.try_to_record(role))
+    }
+
+    fn try_to_record(&self, role: Role) -> Result<Event> {
         let (queue, timed) = (self.enter()?, role == Role::Timed);
         let waiter = self.waiter(&queue)?;
         let mut operation = queue.begin()?;
@@ -193,10 +197,14 @@ impl Event {
         (self.inner.point.as_ref()).map(|point| (&point.waiter, point.place))
     }
 
-    fn note_finished(&self) {
-        if let Some(point) = &self.inner.point {
-            point.timeline.note_finished(point.seq);
-        }
+    /// Follows each wait of the caller's that has seen it complete.
+    pub(crate) fn after_wait(&self) -> Result<()> {
+        let Some(point) = &self.inner.point else {
+            return Ok(());
+        };
+        point.timeline.note_finished(point.seq);
+        self.context().keep_limit();
+        point.timeline.panic.check(point.seq)
     }
 
     fn enter(&self) -> Result<Current> {
@@ -219,7 +227,7 @@ impl Event {
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
         let done = ready(unsafe { call!(cuEventQuery(self.as_raw())) })?;
         if done {
-            self.note_finished();
+            self.after_wait()?;
         }
         Ok(done)
     }
@@ -234,8 +242,7 @@ impl Event {
         scope::check_may_block()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
         unsafe { self.inner.event.sleep() }?;
-        self.note_finished();
-        Ok(())
+        self.after_wait()
     }
 
     /// Waits for both events, and returns the GPU's time from `earlier` to this one. The resolution is about

@@ -35,6 +35,7 @@
 //! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
 //! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
 //! | grow in place, or use memory that others own | [`GrowableBuffer`], [`Context::pin`], [`DeviceBuffer::from_owner`] |
+//! | see who holds the memory | [`Context::memory_report`] |
 //! | share with other processes | [`Export`], [`IpcEvent`] |
 //! | give streams a part of the GPU | [`Partition`] |
 //! | order by hand | [`without_ordering`] |
@@ -52,6 +53,7 @@
 // The tests of schedules build this source again, and its unit tests are not theirs.
 #![cfg(not(all(test, shuttle)))]
 
+mod background;
 mod context;
 mod copy;
 mod device;
@@ -67,6 +69,7 @@ mod ipc;
 mod kernel;
 mod layout;
 mod memory;
+mod memory_report;
 mod order;
 mod partition;
 #[cfg(test)]
@@ -110,6 +113,7 @@ pub use memory::{
     Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
 };
 pub use memory::{TensorMap, TensorMapOptions};
+pub use memory_report::MemoryReport;
 pub use order::{Buffers, Visitor, without_ordering};
 pub use partition::Partition;
 pub use refused::Refused;

@@ -135,11 +135,11 @@ impl Context {
                 let _quiet = self.may_synchronize()?;
                 let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
                 // SAFETY: the one resource comes from a split on this device.
-                let green = unsafe {
+                let green = self.with_room(None, || unsafe {
                     let description =
                         fetch!(|out| cuDevResourceGenerateDesc(out, &mut resource, 1))?;
                     fetch!(|out| cuGreenCtxCreate(out, description, device, flags))
-                }?;
+                })?;
                 lock(all).push((key.clone(), Handle(green)));
             }
             Ok::<_, Error>(Partition {
@@ -206,7 +206,9 @@ impl Partition {
             CUstream_flags::CU_STREAM_NON_BLOCKING.0,
         );
         // SAFETY: the partition is alive, and the driver clamps the priority.
-        let raw = unsafe { fetch!(|out| cuGreenCtxStreamCreate(out, green, flags, priority)) }?;
+        let create =
+            || unsafe { fetch!(|out| cuGreenCtxStreamCreate(out, green, flags, priority)) };
+        let raw = self.context.with_room(None, create)?;
         // SAFETY: the stream is new, and only closing its timeline destroys it.
         let timeline = unsafe {
             context.extension::<Timelines>().add(

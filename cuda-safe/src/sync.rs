@@ -16,6 +16,10 @@ use std::time::Duration;
 /// The standard one is unwind safe by itself, and that of `shuttle` is not.
 pub(crate) type Condvar = AssertUnwindSafe<source::sync::Condvar>;
 
+pub(crate) const fn new_condvar() -> Condvar {
+    AssertUnwindSafe(source::sync::Condvar::new())
+}
+
 /// Locks a mutex. Everything under our locks stays valid after a panic.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -102,6 +106,16 @@ pub(crate) fn wait_while<'a, T>(
     waited.unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(crate) fn wait_at_most<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    time: Duration,
+    condition: impl FnMut(&mut T) -> bool,
+) -> MutexGuard<'a, T> {
+    let waited = changed.wait_timeout_while(guard, time, condition);
+    waited.unwrap_or_else(PoisonError::into_inner).0
+}
+
 /// Waits for something that is nearly always microseconds away, at no cost to whoever brings it about.
 pub(crate) fn poll_until(reached: impl Fn() -> bool) {
     let mut spins = 0..1000;
@@ -138,5 +152,9 @@ impl Signal {
 
     pub(crate) fn wait(&self) {
         drop(wait_while(&self.1, lock(&self.0), |raised| !*raised));
+    }
+
+    pub(crate) fn wait_at_most(&self, time: Duration) {
+        drop(wait_at_most(&self.1, lock(&self.0), time, |it| !*it));
     }
 }

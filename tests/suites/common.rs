@@ -125,12 +125,19 @@ impl Gate {
     }
 }
 
-/// Counts the threads of this process that have a name. The system keeps 15 bytes of it.
-pub fn threads_named(name: &str) -> usize {
+/// Counts the threads of this process whose name starts so. The system keeps 15 bytes of it.
+pub fn threads_named(start: &str) -> usize {
     let tasks = std::fs::read_dir("/proc/self/task").expect("this is Linux");
     let names =
         tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
-    names.filter(|found| found.trim_end() == name).count()
+    names.filter(|found| found.starts_with(start)).count()
+}
+
+/// Returns whether the threads that carry out drops have ended. They hold the context a moment longer.
+pub fn drops_are_over() -> bool {
+    let is_one_of_them = thread::current().name() == Some("cuda-safe-drop");
+    // In this order, since the first starts the second.
+    is_one_of_them || threads_named("cuda-safe-watch") == 0 && threads_named("cuda-safe-drop") == 0
 }
 
 pub fn block_on<F: Future>(future: F) -> F::Output {

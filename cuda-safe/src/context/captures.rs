@@ -1,82 +1,112 @@
 //! Keeping captures apart from calls that synchronize the whole context, which would end them.
 
-use super::{Context, Presence};
+use super::Context;
+use crate::background::PATIENCE;
 use crate::driver::scope::{self, Job};
-use crate::sync::{Condvar, Mutex, lock, wait_while};
+use crate::sync::{Condvar, Mutex, Signal, lock, this_thread, wait_while};
 use crate::{Error, Result};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
 
 #[derive(Default)]
 pub(super) struct Captures {
     state: Mutex<State>,
-    quiet_ended: Condvar,
+    changed: Condvar,
+    /// Whether `open` has any. Each drop of an adopted buffer reads it.
+    has_open: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    captures: usize,
+    /// By a number that rises with each, and with the thread that began it.
+    open: BTreeMap<u64, ThreadId>,
+    begun: u64,
     quiets: usize,
-    deferred: Vec<Job>,
+    /// Each with the number of the last capture that it waits for. Captures that overlap may never all be over,
+    /// so those that begin later do not count.
+    waiting: VecDeque<(u64, Job)>,
 }
 
 /// Counts as one capture in a context until it is dropped.
-pub(crate) struct Counted(Context);
+pub(crate) struct Counted(Context, u64);
 
 /// Keeps captures in a context from beginning until it is dropped.
 pub(crate) struct Quiet<'a>(&'a Captures);
-
-impl Presence {
-    /// Returns `None` while a capture is in progress.
-    pub(crate) fn exclude_captures(&self) -> Option<Quiet<'_>> {
-        let mut state = lock(&self.captures.state);
-        (state.captures == 0).then(|| {
-            state.quiets += 1;
-            Quiet(&self.captures)
-        })
-    }
-}
 
 impl Context {
     /// Waits for the calls that are synchronizing the context, and keeps new ones out.
     pub(crate) fn count_capture(&self) -> Counted {
         let captures = &self.presence().captures;
         let mut state = lock(&captures.state);
-        state.captures += 1;
-        drop(wait_while(&captures.quiet_ended, state, |state| {
+        state.begun += 1;
+        let number = state.begun;
+        state.open.insert(number, this_thread());
+        captures.has_open.store(true, Ordering::Release);
+        drop(wait_while(&captures.changed, state, |state| {
             state.quiets > 0
         }));
-        Counted(self.clone())
+        Counted(self.clone(), number)
     }
 
-    /// Like `exclude_captures`, for a call that is refused during any capture.
+    /// Refuses a call that synchronizes the context during any capture.
     pub(crate) fn may_synchronize(&self) -> Result<Quiet<'_>> {
         scope::check_may_block()?;
-        self.presence()
-            .exclude_captures()
-            .ok_or(Error::Capture(scope::BLOCKS_IN_CAPTURE))
+        let captures = &self.presence().captures;
+        let mut state = lock(&captures.state);
+        if !state.open.is_empty() {
+            return Err(Error::Capture(scope::BLOCKS_IN_CAPTURE));
+        }
+        state.quiets += 1;
+        Ok(Quiet(captures))
     }
 
-    /// Runs `job` once the captures in progress have ended.
-    pub(crate) fn after_captures(&self, job: Job) {
+    #[inline]
+    pub(crate) fn has_open_captures(&self) -> bool {
+        self.presence().captures.has_open.load(Ordering::Acquire)
+    }
+
+    /// Runs `job` once the captures that are open now have ended, on the thread that ends the last of them.
+    pub(crate) fn after_open_captures(&self, job: Job) {
         let mut state = lock(&self.presence().captures.state);
-        if state.captures > 0 {
-            return state.deferred.push(job);
+        if !state.open.is_empty() {
+            let last = state.begun;
+            return state.waiting.push_back((last, job));
         }
         drop(state);
         job();
+    }
+
+    pub(super) fn has_jobs_behind_captures(&self) -> bool {
+        !lock(&self.presence().captures.state).waiting.is_empty()
+    }
+
+    /// Gives other threads some time to end their captures, and to run the jobs that wait for those.
+    pub(super) fn wait_for_jobs_behind_captures(&self) {
+        let mut state = lock(&self.presence().captures.state);
+        let is_ours = state.open.values().any(|&thread| thread == this_thread());
+        if let Some(&(last, _)) = state.waiting.back().filter(|_| !is_ours) {
+            let have_run = Arc::new(Signal::default());
+            let tell = have_run.clone();
+            (state.waiting).push_back((last, Box::new(move || tell.raise())));
+            drop(state);
+            have_run.wait_at_most(PATIENCE);
+        }
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.presence().captures.state);
-        state.captures -= 1;
-        let jobs = if state.captures == 0 {
-            std::mem::take(&mut state.deferred)
-        } else {
-            Vec::new()
-        };
+        let captures = &self.0.presence().captures;
+        let mut state = lock(&captures.state);
+        state.open.remove(&self.1);
+        let oldest = state.open.keys().next().copied();
+        captures.has_open.store(oldest.is_some(), Ordering::Release);
+        let due = (state.waiting).partition_point(|&(last, _)| oldest.is_none_or(|it| last < it));
+        let jobs = Vec::from_iter(state.waiting.drain(..due));
         drop(state);
-        jobs.into_iter().for_each(scope::run_or_defer);
+        (jobs.into_iter()).for_each(|(_, job)| scope::run_or_defer(job));
     }
 }
 
@@ -84,8 +114,8 @@ impl Drop for Quiet<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.quiets -= 1;
-        if state.captures > 0 {
-            self.0.quiet_ended.notify_all();
+        if !state.open.is_empty() {
+            self.0.changed.notify_all();
         }
     }
 }

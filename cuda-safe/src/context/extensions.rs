@@ -1,7 +1,7 @@
 //! What upper layers keep for each context, without this layer knowing their types.
 
-use super::{Context, Current};
-use crate::Result;
+use super::{Context, Current, Side};
+use crate::{MemoryReport, Result};
 use std::any::{Any, TypeId};
 use std::panic::RefUnwindSafe;
 use std::sync::OnceLock;
@@ -11,6 +11,26 @@ use std::sync::OnceLock;
 pub(crate) trait Extension:
     Any + Send + Sync + RefUnwindSafe + std::panic::UnwindSafe
 {
+    /// Blocks until the last uses of its dropped memory have finished, and the frees have been started.
+    fn finish_drops(&self, _side: Side) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back all that it keeps for reuse.
+    fn trim(&self, _side: Side, _context: &Context, _current: &Current) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back what is past its limit, without waiting for any work.
+    fn keep_limit(&self, _context: &Context, _current: &Current) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the figures that only the driver has.
+    fn report(&self, _report: &mut MemoryReport, _current: &Current) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits for work that may use any extension. Runs first.
     fn quiesce(&self, _current: &Current) -> Result<()> {
         Ok(())

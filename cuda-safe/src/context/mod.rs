@@ -3,10 +3,12 @@
 mod captures;
 mod current;
 mod extensions;
+mod ledger;
 mod marker;
 mod owned;
 mod presence;
 mod registry;
+mod room;
 mod settings;
 mod shared;
 
@@ -14,8 +16,10 @@ pub(crate) use captures::Counted;
 pub use current::ContextGuard;
 pub(crate) use current::Current;
 pub(crate) use extensions::Extension;
+pub(crate) use ledger::{Charge, Holder};
 pub(crate) use owned::{Owned, Release};
-pub(crate) use presence::{Presence, Visit, WeakContext};
+pub(crate) use presence::{Errand, Presence, Visit, WeakContext};
+pub(crate) use room::Side;
 pub use settings::{CachePreference, Limit, Waiting};
 
 use crate::device::Limits;

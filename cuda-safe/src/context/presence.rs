@@ -1,9 +1,11 @@
 //! References to a context that do not keep it alive.
 
 use super::captures::Captures;
+use super::ledger::Ledger;
 use super::shared::{Identity, Shared};
 use super::{Context, Current, Owned};
 use crate::Result;
+use crate::background::Background;
 use crate::sync::{Condvar, Mutex, lock, wait_while};
 use std::sync::{Arc, Weak};
 
@@ -13,6 +15,8 @@ pub(crate) struct Presence {
     state: Mutex<State>,
     changed: Condvar,
     pub(super) captures: Captures,
+    pub(super) ledger: Arc<Ledger>,
+    pub(crate) background: Background,
 }
 
 #[derive(Default)]
@@ -33,6 +37,8 @@ impl Presence {
             state: Mutex::default(),
             changed: Condvar::default(),
             captures: Captures::default(),
+            ledger: Arc::default(),
+            background: Background::default(),
         })
     }
 
@@ -53,16 +59,23 @@ impl Presence {
     }
 
     /// Announces that one of our own threads will use the context, until the result is dropped.
-    pub(crate) fn errand(self: &Arc<Self>) -> impl Send + use<> {
-        struct Errand(Arc<Presence>);
-        impl Drop for Errand {
-            fn drop(&mut self) {
-                lock(&self.0.state).errands -= 1;
-                self.0.changed.notify_all();
-            }
-        }
+    pub(crate) fn errand(self: &Arc<Self>) -> Errand {
         lock(&self.state).errands += 1;
         Errand(self.clone())
+    }
+}
+
+/// Makes a reset of the context wait. Its holder must not wait for anything that the resetting thread may have,
+/// such as a capture.
+pub(crate) struct Errand(pub(crate) Arc<Presence>);
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.errands -= 1;
+        if state.errands == 0 {
+            self.0.changed.notify_all();
+        }
     }
 }
 

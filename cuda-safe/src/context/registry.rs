@@ -3,7 +3,7 @@
 
 use super::marker::Marker;
 use super::shared::{Identity, Kind, Shared};
-use super::{Context, Current, Extension, Owned, Presence, WeakContext};
+use super::{Context, Current, Extension, Owned, Presence, Side, WeakContext};
 use crate::driver::scope::{self, report};
 use crate::driver::{self, call, fetch, retry_once};
 use crate::sync::{Mutex, lock};
@@ -115,9 +115,25 @@ impl Device {
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn primary_context(self) -> Result<Context> {
         // SAFETY: the driver checks the device.
-        let raw = unsafe { fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw())) }?;
+        let raw = self.start_context(|| unsafe {
+            fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw()))
+        })?;
         // SAFETY: the retain is ours.
         unsafe { register(self, raw, Kind::Primary) }
+    }
+
+    /// Returns every context of ours on this GPU.
+    pub(super) fn contexts(self) -> Vec<Context> {
+        Vec::from_iter(on_device(self).iter().filter_map(WeakContext::upgrade))
+    }
+
+    /// Runs a call that starts a context, which takes hundreds of MiB.
+    fn start_context(self, start: impl Fn() -> Result<CUcontext>) -> Result<CUcontext> {
+        match start() {
+            Err(Error::OutOfMemory { .. }) => self.make_room(Side::Gpu),
+            other => return other,
+        }
+        start()
     }
 
     fn has_active_primary(self) -> Result<bool> {
@@ -133,7 +149,8 @@ impl Device {
     #[doc(alias = "cuCtxCreate")]
     pub fn create_context(self) -> Result<Context> {
         // SAFETY: the driver checks the device, and 0 asks for the default flags.
-        let raw = unsafe { fetch!(|out| cuCtxCreate_v2(out, 0, self.as_raw())) }?;
+        let raw =
+            self.start_context(|| unsafe { fetch!(|out| cuCtxCreate_v2(out, 0, self.as_raw())) })?;
         // SAFETY: creation has pushed the context on this thread's stack.
         drop(unsafe { Current::pushed() });
         // SAFETY: the context is ours.
@@ -159,7 +176,8 @@ impl Device {
     ///
     /// # Errors
     /// [`Error::Unsupported`] before 12.0, where contexts have no ids.
-    /// [`Error::Capture`] inside a capture. [`Error::Driver`] while another library has a partition of the GPU.
+    /// [`Error::Capture`] inside a capture, or while dropped memory waits for one. [`Error::Driver`] while another
+    /// library has a partition of the GPU.
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     pub unsafe fn reset(self) -> Result<()> {
         driver::init()?;
@@ -172,14 +190,17 @@ impl Device {
         on_device(self)
             .iter()
             .for_each(WeakContext::wait_for_errands);
-        let contexts = on_device(self)
-            .into_iter()
-            .filter_map(|context| context.upgrade());
+        let contexts = self.contexts().into_iter();
         for context in contexts.filter(|context| context.shared.kind == Kind::Primary) {
             let current = match retry_once(|| context.enter()) {
                 Err(error) if error.is_fatal() => continue,
                 other => other?,
             };
+            if context.has_jobs_behind_captures() {
+                return Err(Error::Capture(
+                    "dropped memory is waiting for an open capture, and must be freed before a reset; end the capture first",
+                ));
+            }
             // SAFETY: the reset comes next.
             let prepare = |kept: &dyn Extension| unsafe { kept.before_reset(&context, &current) };
             match context.shared.extensions.iter().try_for_each(prepare) {
@@ -243,13 +264,5 @@ impl Context {
             // SAFETY: the caller's promise is the hold.
             (device, None) => unsafe { register(device, raw, Kind::Borrowed) },
         }
-    }
-
-    /// Returns every context of ours on this one's GPU, itself included.
-    pub(crate) fn siblings(&self) -> Vec<Self> {
-        on_device(self.device())
-            .iter()
-            .filter_map(WeakContext::upgrade)
-            .collect()
     }
 }

@@ -101,7 +101,7 @@ impl Context {
     pub fn set_limit(&self, limit: Limit, bytes: usize) -> Result<()> {
         let (_current, _quiet) = (self.enter()?, self.may_synchronize()?);
         // SAFETY: the context is current, and the driver checks the size.
-        unsafe { call!(cuCtxSetLimit(limit.raw(), bytes)) }
+        self.with_room(None, || unsafe { call!(cuCtxSetLimit(limit.raw(), bytes)) })
     }
 
     /// Returns the preference that holds for kernels without one of their own.

@@ -69,5 +69,12 @@ fn submit_open(
         (&stage, &waited),
         (Ok(Stage::Finished), _) | (_, Some(Ok(())))
     );
-    stage.and(waited.unwrap_or(Ok(())))
+    stage.and(waited.unwrap_or(Ok(())))?;
+    let is_finished = !open.is_pending;
+    drop(open);
+    if is_finished {
+        queue.after_wait()
+    } else {
+        Ok(())
+    }
 }

@@ -82,7 +82,7 @@ fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error
         Ok(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED | CUresult::CUDA_ERROR_DEINITIALIZED) => {
             Error::ContextDestroyed
         }
-        Ok(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::OutOfMemory { call, bytes: None },
+        Ok(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::out_of_memory(call),
         // From this call it means that the memory belongs to another device, such as a camera.
         Ok(code @ CUresult::CUDA_ERROR_EXTERNAL_DEVICE) if call == "cuMemHostRegister_v2" => {
             Error::Driver { call, code }

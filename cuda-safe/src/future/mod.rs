@@ -9,6 +9,7 @@ pub(crate) use sleep::HostEvent;
 pub(crate) use waiter::{Listed, Waiter};
 
 use crate::error::invalid;
+use crate::order::Blocker;
 use crate::{Event, Result, Stream};
 use std::fmt;
 use std::pin::Pin;
@@ -18,7 +19,7 @@ use std::task::{Context, Poll};
 /// [`Stream::completion`], or from awaiting an [`Event`].
 ///
 /// It works on any executor and does not poll our own work in a loop: one thread sleeps in the driver for all
-/// the pending futures of a stream. None waits for work that was queued after it. Dropping it
+/// the pending futures of a stream, for up to 8 streams of a context. Further streams share one that polls. None waits for work that was queued after it. Dropping it
 /// cancels nothing, and frees nothing early.
 ///
 /// ```
@@ -36,7 +37,7 @@ pub struct Completion {
     event: Option<Result<Event>>,
     key: Option<waiter::Key>,
     /// In place of the key, for an event that others record.
-    polled: Option<poller::Listed>,
+    polled: Option<poller::Polled>,
 }
 
 impl Completion {
@@ -52,18 +53,21 @@ impl Completion {
     fn is_ready(&mut self, event: &Event, task: &Context<'_>) -> Result<bool> {
         let mut waker = task.waker().clone();
         let Some((waiter, place)) = event.place() else {
-            let wake = || poller::wake_soon(event.context(), waker);
+            let wake = || poller::wake_after(event.context(), Blocker::Call, waker);
             self.polled = (!event.is_done()?).then(wake).transpose()?;
             return Ok(self.polled.is_none());
         };
         match self.key {
             Some(key) if waiter.swap(key, &mut waker) => return Ok(false),
-            Some(_) if waiter.has_reached(place) => return Ok(true),
+            Some(_) if waiter.has_reached(place) => return event.after_wait().map(|()| true),
             _ if event.is_done()? => return Ok(true),
             _ => {}
         }
         self.key = waiter.add(place, waker, event.context().presence())?;
-        Ok(self.key.is_none())
+        match self.key {
+            None => event.after_wait().map(|()| true),
+            Some(_) => Ok(false),
+        }
     }
 }
 

@@ -1,53 +1,45 @@
-//! The one thread that wakes the futures of a context's host guards, and of events that others record.
+//! Waking the futures of host guards, and of events that others record.
 //!
 //! A guard waits for one operation in the middle of a stream. That stream's waiter may be asleep on a
-//! later event, and cannot be interrupted. So these operations are polled, the earliest of each stream.
+//! later event, and cannot be interrupted. So the watcher polls these operations.
 
-use super::sleep::PAUSE;
-use super::waiter::{LINGER, start_thread, wake_all};
+use crate::background::{Watched, run_caught};
 use crate::context::Extension;
-use crate::order::{Blocker, HostAccess, HostRequest, Timeline};
-use crate::sync::{Condvar, Mutex, lock, lock_unless_forked};
+use crate::order::{Blocker, HostAccess, HostRequest, WaitKey, Waits};
+use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Result};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::{Arc, PoisonError};
+use std::mem;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-/// The id of a timeline, the operation, and a number of the future's own. Timeline 0 stands for a call
-/// on another thread or an event of others, which the future looks at itself after each pause.
-type Key = (u64, u64, u64);
+/// How often a future asks for itself, where there is no operation of ours to poll.
+const BLIND_PAUSE: Duration = Duration::from_millis(1);
 
-struct Pending {
-    waker: Waker,
-    /// With what announces that the thread will visit its context.
-    timeline: Option<(Arc<Timeline>, Box<dyn Send>)>,
-}
-
+/// The wakers that wait for a call on another thread or for an event of others, each by a number of its own.
 #[derive(Default)]
-struct Poller {
-    state: Mutex<State>,
-    has_work: Condvar,
+pub(super) struct Blind(Mutex<BTreeMap<u64, Waker>>);
+
+impl Extension for Arc<Blind> {}
+impl Extension for Arc<Waits<Waker>> {}
+
+/// A future's waker, which leaves its list when this is dropped.
+pub(super) enum Polled {
+    Blind(Arc<Blind>, u64),
+    Work(Arc<Waits<Waker>>, WaitKey),
 }
 
-#[derive(Default)]
-struct State {
-    pending: BTreeMap<Key, Pending>,
-    counter: u64,
-    pause: Duration,
-    has_thread: bool,
-}
-
-impl Extension for Arc<Poller> {}
-
-/// A future's entry, which leaves the list when this is dropped.
-pub(super) struct Listed(Arc<Poller>, Key);
-
-impl Drop for Listed {
+impl Drop for Polled {
     fn drop(&mut self) {
         // The waker's drop is the caller's code, so it comes after the lock's.
-        let _waker = lock_unless_forked(&self.0.state).map(|mut all| all.pending.remove(&self.1));
+        let _waker = match self {
+            Self::Blind(all, key) => lock_unless_forked(&all.0).and_then(|mut all| all.remove(key)),
+            Self::Work(all, key) => all.remove(*key),
+        };
     }
 }
 
@@ -56,94 +48,59 @@ pub(crate) async fn granted<'a>(
     context: &Context,
     mut request: HostRequest<'a>,
 ) -> Result<HostAccess<'a>> {
-    let mut listed = None;
+    let mut polled = None;
     poll_fn(|task| {
         context.check()?;
         let Some(blocker) = request.blocker()? else {
             return Poll::Ready(Result::<()>::Ok(()));
         };
-        let poller = context.extension::<Arc<Poller>>();
-        listed = Some(poller.add(blocker, task.waker().clone())?);
+        polled = Some(wake_after(context, blocker, task.waker().clone())?);
         Poll::Pending
     })
     .await?;
     request.grant()
 }
 
-/// Wakes a future after the next pause.
-pub(super) fn wake_soon(context: &Context, waker: Waker) -> Result<Listed> {
-    context.extension::<Arc<Poller>>().add(Blocker::Call, waker)
+/// Wakes a future once its operation has finished, or for anything else after a pause.
+pub(super) fn wake_after(context: &Context, blocker: Blocker, waker: Waker) -> Result<Polled> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let (polled, watched): (_, Arc<dyn Watched>) = match blocker {
+        Blocker::Call => {
+            let all = context.extension::<Arc<Blind>>();
+            let key = NEXT.fetch_add(1, Ordering::Relaxed);
+            lock(&all.0).insert(key, waker);
+            (Polled::Blind(all.clone(), key), all.clone())
+        }
+        Blocker::Work(timeline, seq) => {
+            let all = context.extension::<Arc<Waits<Waker>>>();
+            let key = all.add(timeline, seq, waker);
+            (Polled::Work(all.clone(), key), all.clone())
+        }
+    };
+    let watcher = &context.presence().background.watcher;
+    watcher.watch(watched).map(|()| polled)
 }
 
-impl Poller {
-    fn add(self: &Arc<Self>, blocker: Blocker, waker: Waker) -> Result<Listed> {
-        let mut state = lock(&self.state);
-        if !state.has_thread {
-            let this = self.clone();
-            start_thread(move || this.serve())?;
-            state.has_thread = true;
-        }
-        state.counter += 1;
-        let (key, timeline) = match blocker {
-            Blocker::Call => ((0, 0, state.counter), None),
-            Blocker::Work(timeline, seq) => {
-                state.pause = PAUSE.0;
-                let (id, errand) = (timeline.id(), timeline.presence().errand());
-                (
-                    (id, seq, state.counter),
-                    Some((timeline, Box::new(errand) as _)),
-                )
-            }
-        };
-        if state.pending.is_empty() {
-            self.has_work.notify_one();
-        }
-        state.pending.insert(key, Pending { waker, timeline });
-        Ok(Listed(self.clone(), key))
+pub(super) fn wake(waker: Waker) {
+    run_caught(|| waker.wake());
+}
+
+impl Watched for Blind {
+    fn look(&self) -> Option<usize> {
+        let all = mem::take(&mut *lock(&self.0));
+        let count = all.len();
+        all.into_values().for_each(wake);
+        (count > 0).then_some(count)
     }
 
-    fn serve(&self) {
-        while let Some(pause) = self.next_pause() {
-            std::thread::sleep(pause);
-            let mut next = Some(0);
-            while let Some(id) = next {
-                next = self.wake_first_from(id);
-            }
-        }
+    fn pauses(&self) -> RangeInclusive<Duration> {
+        BLIND_PAUSE..=BLIND_PAUSE
     }
+}
 
-    /// Looks at the first future on timeline `id` or a later one. Returns the id to go on from.
-    fn wake_first_from(&self, id: u64) -> Option<u64> {
-        let state = lock(&self.state);
-        let (&key, first) = state.pending.range((id, 0, 0)..).next()?;
-        let visit =
-            |(timeline, _): &(Arc<Timeline>, _)| (timeline.clone(), timeline.presence().errand());
-        let timeline = first.timeline.as_ref().map(visit);
-        drop(state);
+impl Watched for Waits<Waker> {
+    fn look(&self) -> Option<usize> {
         // After a failure the future asks for itself, and gets the error or comes back.
-        let is_done = timeline.map(|(timeline, _errand)| timeline.is_done(key.1).ok());
-        let last = match is_done {
-            Some(Some(false)) => return Some(key.0 + 1),
-            Some(Some(true)) => key.1,
-            None | Some(None) => u64::MAX,
-        };
-        let mut state = lock(&self.state);
-        let range = state.pending.range((key.0, 0, 0)..=(key.0, last, u64::MAX));
-        let keys = Vec::from_iter(range.map(|(&key, _)| key));
-        let due = keys.iter().filter_map(|key| state.pending.remove(key));
-        let wakers = Vec::from_iter(due.map(|pending| pending.waker));
-        drop(state);
-        wake_all(wakers);
-        Some(key.0 + u64::from(last == u64::MAX))
-    }
-
-    /// Returns how long to sleep once a future is pending, or `None` if the thread is to end.
-    fn next_pause(&self) -> Option<Duration> {
-        let idle = |state: &mut State| state.pending.is_empty();
-        let waited = (self.has_work).wait_timeout_while(lock(&self.state), LINGER, idle);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.has_thread = !state.pending.is_empty();
-        state.pause = (state.pause + state.pause / 4).clamp(PAUSE.0, PAUSE.1);
-        state.has_thread.then_some(state.pause)
+        Some(self.take_due(|waker, _failure| wake(waker))).filter(|&streams| streams > 0)
     }
 }

@@ -3,21 +3,17 @@
 //! The driver lets a thread sleep only on an event that was made for that. With 56 of those unfinished,
 //! recording another blocks the host, as measured on an H200. So further events are polled instead.
 
-use crate::context::{Current, Extension};
+use crate::background::{PAUSE, next_pause};
+use crate::context::{Current, Extension, Side};
 use crate::driver::{Handle, call, fetch, ready};
 use crate::order::{StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use cuda_sys::{CUevent_flags, CUevent_st};
 use std::sync::Arc;
-use std::time::Duration;
 
 /// How many a context has at most. The rest is left to other libraries.
 const MOST: usize = 32;
-
-/// The first and the longest pause between two polls.
-pub(super) const PAUSE: (Duration, Duration) =
-    (Duration::from_micros(20), Duration::from_millis(1));
 
 /// How many finished events of each sort a context keeps for its next futures. Making and destroying
 /// one for each more than doubles the time of a thousand tasks that await short kernels.
@@ -34,17 +30,22 @@ struct State {
     spare: [Vec<Handle<CUevent_st>>; 2],
 }
 
-impl Extension for HostEvents {
-    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
-        let spare = std::mem::take(&mut lock(&self.0).spare)
-            .into_iter()
-            .flatten();
+impl HostEvents {
+    fn destroy_spare(&self, _current: &Current) -> Result<()> {
+        let spare = std::mem::take(&mut lock(&self.0).spare);
         // SAFETY: each event is ours, and its context is alive.
         let destroy = |event: Handle<_>| unsafe { call!(cuEventDestroy_v2(event.0)) };
-        spare
-            .filter(|_| current.is_some())
-            .map(destroy)
-            .fold(Ok(()), Result::and)
+        (spare.into_iter().flatten().map(destroy)).fold(Ok(()), Result::and)
+    }
+}
+
+impl Extension for HostEvents {
+    fn trim(&self, _side: Side, _context: &Context, current: &Current) -> Result<()> {
+        self.destroy_spare(current)
+    }
+
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        current.map_or(Ok(()), |current| self.destroy_spare(current))
     }
 }
 
@@ -100,16 +101,23 @@ impl HostEvent {
 
     /// # Safety
     /// It must be alive.
+    pub(crate) unsafe fn is_done(self) -> Result<bool> {
+        // SAFETY: the caller vouches for the event.
+        ready(unsafe { call!(cuEventQuery(self.raw.0)) })
+    }
+
+    /// # Safety
+    /// It must be alive.
     pub(crate) unsafe fn sleep(self) -> Result<()> {
         if !self.is_polled {
             // SAFETY: the caller vouches for the event.
             return unsafe { call!(cuEventSynchronize(self.raw.0)) };
         }
-        let mut pause = PAUSE.0;
+        let mut pause = *PAUSE.start();
         // SAFETY: as above.
-        while !ready(unsafe { call!(cuEventQuery(self.raw.0)) })? {
+        while !unsafe { self.is_done() }? {
             std::thread::sleep(pause);
-            pause = PAUSE.1.min(pause + pause / 4);
+            pause = next_pause(pause, &PAUSE);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The one thread that sleeps in the driver for all the futures of a stream.
+//! What wakes all the futures of a stream: a thread that sleeps in the driver, or else the watcher.
 //!
 //! Host callbacks may not run after a fault, so it takes a thread to be woken in every case. A thread
 //! that sleeps on one event cannot be interrupted for an earlier one. So it goes through all of the
@@ -7,20 +7,24 @@
 //! It only visits the context, so that the caller's last handle is really the last.
 
 use super::HostEvent;
-use crate::context::Presence;
+use super::poller::wake;
+use crate::background::{PAUSE, Threads, Watched};
+use crate::context::{Errand, Presence};
 use crate::driver::{call, retry_once};
 use crate::order::Timeline;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock, lock_unless_forked};
+use crate::sync::{Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Error, Result};
 use std::collections::BTreeMap;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
 use std::{mem, thread};
 
-/// How long the thread stays for the next future. It holds no handle meanwhile.
-pub(super) const LINGER: Duration = Duration::from_millis(100);
+static THREADS: Threads = Threads::new("cuda-safe-await", Duration::from_millis(100));
+
+/// How many streams of a context have a thread at once.
+const MOST_SLEEPERS: usize = 8;
 
 /// A pending future: its event's place in the stream, and a number of its own.
 pub(super) type Key = (u64, u64);
@@ -37,7 +41,6 @@ pub(crate) struct Listed {
 #[derive(Default)]
 pub(crate) struct Waiter {
     state: Mutex<State>,
-    has_work: Condvar,
 }
 
 #[derive(Default)]
@@ -51,23 +54,9 @@ struct State {
     /// The place of the last event that the thread has seen complete.
     reached: u64,
     /// Held from a future's first poll until the thread has nothing more to do with the context.
-    errand: Option<Box<dyn Send>>,
-    has_thread: bool,
-}
-
-pub(super) fn start_thread(serve: impl FnOnce() + Send + 'static) -> Result<()> {
-    let builder = thread::Builder::new().name("cuda-safe-await".into());
-    builder.spawn(serve).map(drop).map_err(|cause| Error::Io {
-        what: "start a thread to await the GPU".into(),
-        cause,
-    })
-}
-
-pub(super) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
-    for waker in wakers {
-        // One executor's panic must not leave the others' tasks asleep.
-        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
-    }
+    errand: Option<Errand>,
+    /// It has a thread, or the watcher.
+    is_served: bool,
 }
 
 impl Waiter {
@@ -103,15 +92,11 @@ impl Waiter {
         if place <= state.reached {
             return Ok(None);
         }
-        if !state.has_thread {
-            let this = self.clone();
-            start_thread(move || this.serve())?;
-            state.has_thread = true;
+        if !state.is_served {
+            self.start(context)?;
+            state.is_served = true;
         }
-        if state.errand.is_none() {
-            state.errand = Some(Box::new(context.errand()));
-            self.has_work.notify_one();
-        }
+        state.errand.get_or_insert_with(|| context.errand());
         state.counter += 1;
         let key = (place, state.counter);
         state.wakers.insert(key, waker);
@@ -131,18 +116,34 @@ impl Waiter {
         lock_unless_forked(&self.state)?.wakers.remove(&key)
     }
 
-    /// Sleeps until a listed event is complete. `state` shows that its context has not ended.
-    fn sleep(&self, mut state: MutexGuard<'_, State>, place: u64, event: &Listed) -> Result<()> {
-        let visit = event
-            .timeline
-            .presence()
-            .visit()
-            .ok_or(Error::ContextDestroyed)?;
+    fn start(self: &Arc<Self>, context: &Arc<Presence>) -> Result<()> {
+        let (sleepers, order) = (&context.background.sleepers, Ordering::Relaxed);
+        let one_more = |count| (count < MOST_SLEEPERS).then_some(count + 1);
+        if sleepers.fetch_update(order, order, one_more).is_err() {
+            return context.background.watcher.watch(self.clone());
+        }
+        let (this, context) = (self.clone(), context.clone());
+        let started = THREADS.run(move || {
+            // SAFETY: `serve` passes a live event.
+            this.serve(|event| unsafe { event.sleep() }.map(|()| true));
+            context.background.sleepers.fetch_sub(1, order);
+        });
+        started.inspect_err(|_| _ = sleepers.fetch_sub(1, order))
+    }
+
+    /// Returns whether `is_done` finds a listed event complete. `state` shows that its context has not ended.
+    fn ask(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        (place, event): (u64, Listed),
+        is_done: impl Fn(HostEvent) -> Result<bool>,
+    ) -> Result<bool> {
+        let visit = event.timeline.presence().visit();
+        let visit = visit.ok_or(Error::ContextDestroyed)?;
         state.sleeping_on = Some(place);
         drop(state);
         let current = retry_once(|| visit.enter());
-        // SAFETY: the context is alive, and the owner leaves the event to us.
-        let slept = current.is_ok().then(|| unsafe { event.event.sleep() });
+        let answer = current.is_ok().then(|| is_done(event.event));
         let mut state = lock(&self.state);
         state.sleeping_on = None;
         let is_ours = !state.events.contains_key(&place);
@@ -151,21 +152,33 @@ impl Waiter {
             // SAFETY: its owner has gone. After a failure it is leaked.
             let _ = unsafe { call!(cuEventDestroy_v2(event.event.raw.0)) };
         }
-        current.and(slept.unwrap_or(Ok(())))?;
-        event.timeline.note_finished(event.seq);
-        Ok(())
+        let is_done = current.and(answer.unwrap_or(Ok(true)))?;
+        if is_done {
+            event.timeline.note_finished(event.seq);
+        }
+        Ok(is_done)
     }
 
-    fn serve(&self) {
-        while let Some((state, place, event)) = self.next_event() {
+    /// Wakes the futures in turn, and returns whether it has stopped at an event that is not complete. `is_done`
+    /// gets events that stay alive meanwhile.
+    fn serve(&self, is_done: impl Fn(HostEvent) -> Result<bool>) -> bool {
+        loop {
+            let mut state = lock(&self.state);
+            let first = state.events.first_key_value();
+            let Some((&place, event)) = first.filter(|_| !state.wakers.is_empty()) else {
+                (state.errand, state.is_served) = (None, false);
+                return false;
+            };
+            let first = (place, event.clone());
             // The visit ends before any task wakes, so that it may drop or reset the context at once.
-            let outcome = self.sleep(state, place, &event);
+            let outcome = self.ask(state, first, &is_done);
             if matches!(&outcome, Err(error) if !error.is_fatal()) {
-                thread::sleep(Duration::from_millis(1));
+                thread::sleep(*PAUSE.end());
             }
             let mut state = lock(&self.state);
             let due = match outcome {
-                Ok(()) => {
+                Ok(false) => return true,
+                Ok(true) => {
                     state.events.remove(&place);
                     state.reached = place;
                     let later = state.wakers.split_off(&(place + 1, 0));
@@ -178,28 +191,14 @@ impl Waiter {
                 state.errand = None;
             }
             drop(state);
-            wake_all(due.into_values());
+            due.into_values().for_each(wake);
         }
     }
+}
 
-    /// Returns the earliest event once a future is pending, or `None` if the thread is to end.
-    fn next_event(&self) -> Option<(MutexGuard<'_, State>, u64, Listed)> {
-        let mut state = lock(&self.state);
-        loop {
-            if !state.wakers.is_empty()
-                && let Some((&place, event)) = state.events.first_key_value()
-            {
-                let event = event.clone();
-                return Some((state, place, event));
-            }
-            state.errand = None;
-            let waited = self.has_work.wait_timeout(state, LINGER);
-            let (woken, time) = waited.unwrap_or_else(PoisonError::into_inner);
-            state = woken;
-            if time.timed_out() && state.errand.is_none() {
-                state.has_thread = false;
-                return None;
-            }
-        }
+impl Watched for Waiter {
+    fn look(&self) -> Option<usize> {
+        // SAFETY: `serve` passes a live event.
+        self.serve(|event| unsafe { event.is_done() }).then_some(1)
     }
 }

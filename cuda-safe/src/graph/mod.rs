@@ -97,7 +97,7 @@ impl Graph {
     }
 
     fn instantiate(template: Template, recording: &Recording) -> Result<Self> {
-        let exec = Handle(template.instantiate()?);
+        let exec = Handle(template.contexts[0].with_room(None, || template.instantiate())?);
         // SAFETY: `track` passes the graph, once.
         let resource = template::track(&template.contexts, exec, |raw| unsafe {
             call!(cuGraphExecDestroy(raw))
@@ -230,9 +230,12 @@ impl Stream {
                 "the graph's last update failed in the driver; update it again"
             ));
         }
-        let _replay = graph.replays.order(&queue)?;
-        // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
-        unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
+        // The driver uploads a graph at its first replay.
+        self.context().with_room(None, || {
+            let _replay = graph.replays.order(&queue)?;
+            // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
+            unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
+        })
     }
 }
 

@@ -42,7 +42,9 @@ impl Context {
     #[doc(alias("nvrtcCompileProgram", "compile_ptx"))]
     pub fn compile(&self, source: impl AsRef<str>, options: &CompileOptions) -> Result<Compiled> {
         let (nvrtc, target) = self.compiler()?;
-        Ok(nvrtc.compile(source, target, options)?)
+        nvrtc
+            .compile(source, target, options)
+            .map_err(Error::from_compiler)
     }
 
     /// Like [`compile`](Self::compile), from a file. Its path replaces the options' name, and an
@@ -59,12 +61,15 @@ impl Context {
         options: &CompileOptions,
     ) -> Result<Compiled> {
         let (nvrtc, target) = self.compiler()?;
-        Ok(nvrtc.compile_file(path, target, options)?)
+        nvrtc
+            .compile_file(path, target, options)
+            .map_err(Error::from_compiler)
     }
 
     fn compiler(&self) -> Result<(&'static Nvrtc, Target<'static>)> {
         let (major, minor) = self.device().compute_capability()?;
-        let nvrtc = Nvrtc::find_for_driver(crate::driver_version()?.major())?;
+        let nvrtc = Nvrtc::find_for_driver(crate::driver_version()?.major())
+            .map_err(Error::from_compiler)?;
         Ok((nvrtc, Target::Gpu { major, minor }))
     }
 
@@ -73,9 +78,12 @@ impl Context {
     /// # Errors
     /// [`Error::Compile`] if the GPU is older than the code's, or the driver is too old for it.
     pub fn load_compiled(&self, compiled: &Compiled) -> Result<Module> {
-        let units = [compiled.to_ptx()?];
+        let units = [compiled.to_ptx().map_err(Error::from_compiler)?];
         let load = |cubin| {
-            let (aligned, symbols) = (aligned_copy(cubin)?, Symbols::of_ptx(&units)?);
+            let (aligned, symbols) = (
+                aligned_copy(cubin)?,
+                Symbols::of_ptx(&units).map_err(Error::from_compiler)?,
+            );
             // SAFETY: NVRTC wrote the image, as the checksum of a cached one shows. Only the compiler
             // makes a `Compiled`, and nothing can change one.
             unsafe { self.load(aligned.as_ptr().cast(), &units, symbols) }
@@ -99,7 +107,8 @@ impl Context {
         units: impl IntoIterator<Item = &'a Compiled>,
     ) -> Result<Module> {
         let compiled = Vec::from_iter(units);
-        let units: Vec<_> = Result::from_iter(compiled.iter().map(|unit| unit.to_ptx()))?;
+        let units = Result::<Vec<_>, _>::from_iter(compiled.iter().map(|unit| unit.to_ptx()))
+            .map_err(Error::from_compiler)?;
         let cubins: Option<Vec<_>> = compiled.iter().map(|unit| unit.cubin()).collect();
         // SAFETY: NVRTC wrote each cubin, as in `load_compiled`.
         let link = |cubins: &[&[u8]]| unsafe { self.link(&units, cubins) };

@@ -2,6 +2,7 @@
 
 use super::args::{Argument, Described};
 use super::{Function, KernelArgs, LaunchConfig};
+use crate::context::Side;
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::memory::check_unclaimed;
@@ -72,7 +73,28 @@ impl Stream {
         args: impl KernelArgs,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        args.with_described(|all| unsafe { self.launch_described(function, &config, all) })
+        args.with_described(|all| unsafe {
+            match self.launch_described(function, &config, all) {
+                Err(Error::OutOfMemory { .. }) => self.launch_with_room(function, &config, all),
+                other => other,
+            }
+        })
+    }
+
+    /// The driver takes memory to load a kernel at its first launch, and to enlarge the stacks.
+    ///
+    /// # Safety
+    /// That of `launch`.
+    #[cold]
+    unsafe fn launch_with_room(
+        &self,
+        function: &Function,
+        config: &LaunchConfig,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        let launch = &mut || unsafe { self.launch_described(function, config, arguments) };
+        self.context().retry(Side::Gpu, None, launch)
     }
 
     /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so

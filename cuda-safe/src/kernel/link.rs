@@ -62,10 +62,9 @@ impl Context {
     /// defined twice or never. [`Error::InvalidArgument`] if there is no unit, or one is not text.
     #[doc(alias("cuLinkCreate", "cuLinkAddData", "cuLinkComplete"))]
     pub fn link_ptx(&self, units: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Module> {
-        let units = units
-            .into_iter()
-            .enumerate()
-            .map(|(index, unit)| Ptx::new(unit).map_err(|error| in_unit(index, error.into())));
+        let units = units.into_iter().enumerate().map(|(index, unit)| {
+            Ptx::new(unit).map_err(|error| in_unit(index, Error::from_compiler(error)))
+        });
         // SAFETY: there is no cubin.
         unsafe { self.link(&units.collect::<Result<Vec<_>>>()?, &[]) }
     }
@@ -78,7 +77,7 @@ impl Context {
         if units.is_empty() {
             return Err(invalid!("there is no unit to link"));
         }
-        let symbols = Symbols::of_ptx(units)?;
+        let symbols = Symbols::of_ptx(units).map_err(Error::from_compiler)?;
         let _current = self.enter()?;
         scope::check_may_block()?;
         let mut log = vec![0u8; LOG_BYTES];

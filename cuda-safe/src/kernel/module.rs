@@ -81,19 +81,25 @@ impl Context {
     /// more than 256 MiB.
     #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
     pub fn load_ptx(&self, ptx: impl AsRef<[u8]>) -> Result<Module> {
-        self.load_text(&Ptx::new(ptx)?)
+        self.load_text(&Ptx::new(ptx).map_err(Error::from_compiler)?)
     }
 
     /// Like [`load_ptx`](Self::load_ptx), from a file.
     #[doc(alias = "cuModuleLoad")]
     pub fn load_ptx_file(&self, path: impl AsRef<Path>) -> Result<Module> {
-        self.load_text(&Ptx::read(path)?)
+        self.load_text(&Ptx::read(path).map_err(Error::from_compiler)?)
     }
 
     pub(super) fn load_text(&self, ptx: &Ptx) -> Result<Module> {
         let (text, units) = (ptx.as_bytes_with_nul(), slice::from_ref(ptx));
         // SAFETY: the text ends in a NUL, and cannot be taken for a binary image.
-        unsafe { self.load(text.as_ptr().cast(), units, Symbols::of_ptx(units)?) }
+        unsafe {
+            self.load(
+                text.as_ptr().cast(),
+                units,
+                Symbols::of_ptx(units).map_err(Error::from_compiler)?,
+            )
+        }
     }
 
     /// Loads a cubin or a fatbin.
@@ -109,7 +115,7 @@ impl Context {
     pub unsafe fn load_image(&self, image: impl AsRef<[u8]>) -> Result<Module> {
         // Asked once: the caller's code could give another image each time.
         let image = image.as_ref();
-        let symbols = Symbols::of_binary(image)?;
+        let symbols = Symbols::of_binary(image).map_err(Error::from_compiler)?;
         let aligned = aligned_copy(image)?;
         // SAFETY: the image is whole, and the caller vouches for the rest.
         unsafe { self.load(aligned.as_ptr().cast(), &[], symbols) }
@@ -121,7 +127,7 @@ impl Context {
     /// That of [`load_image`](Self::load_image), for the file's contents.
     pub unsafe fn load_image_file(&self, path: impl AsRef<Path>) -> Result<Module> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.load_image(code::read_binary(path)?) }
+        unsafe { self.load_image(code::read_binary(path).map_err(Error::from_compiler)?) }
     }
 
     /// `units` has the PTX that the code was made from, if that is known.
@@ -146,7 +152,7 @@ impl Context {
             ptr::without_provenance_mut(log.len()),
         ];
         // SAFETY: the caller vouches for the code. There are two options, and the log has the size given.
-        let loaded = unsafe {
+        let loaded = self.with_room(None, || unsafe {
             fetch!(|out| cuModuleLoadDataEx(
                 out,
                 code,
@@ -154,7 +160,7 @@ impl Context {
                 options.as_mut_ptr(),
                 values.as_mut_ptr()
             ))
-        };
+        });
         let raw =
             Handle(loaded.map_err(|error| self.explain(error, driver::text(&log), units.first()))?);
         Ok(Module {
@@ -223,11 +229,13 @@ impl Module {
         &self,
         kind: &str,
         name: &str,
-        get: impl FnOnce(&CString) -> Result<R>,
+        mut get: impl FnMut(&CString) -> Result<R>,
     ) -> Result<R> {
         let missing = || self.missing(kind, name);
         let _current = self.context().enter()?;
-        let found = get(&CString::new(self.symbols.symbol(name)).map_err(|_| missing())?);
+        let symbol = CString::new(self.symbols.symbol(name)).map_err(|_| missing())?;
+        // The driver may load a module's parts only when they are asked for.
+        let found = self.context().with_room(None, || get(&symbol));
         found.map_err(|error| {
             if error.is(CUresult::CUDA_ERROR_NOT_FOUND) {
                 missing()

@@ -2,14 +2,15 @@
 
 use super::kinds::{Empty, Mapped, Plain};
 use super::{DeviceBuffer, pool};
+use crate::context::Holder;
 use crate::driver::call;
-use crate::driver::scope::{self, report};
+use crate::driver::scope;
 use crate::layout::byte_len;
 use crate::order::{
     Claim, Entry, Mode, Needs, Operation, Queue, Recording, Request, Resource, Segment, Storage,
     gather,
 };
-use crate::{Context, Error, Result, Stream};
+use crate::{Error, Result, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;
 
@@ -94,7 +95,7 @@ fn allocate(queue: &Queue<'_>, bytes: usize, wanted: Wanted) -> Result<Arc<Resou
         }
         Ok(resource)
     };
-    with_room(context, bytes, || {
+    context.with_room(Some(bytes), || {
         if wanted != Wanted::ZeroedPlain
             && let Some(pooled) = pool::allocate(queue, bytes, initialize)?
         {
@@ -134,7 +135,7 @@ fn in_capture(
             recording.temporary(request, |segment| match segment.is_virtual {
                 true => virtual_segment(queue, segment),
                 false => now(segment.bytes, Wanted::Uninit).map(|addresses| Segment {
-                    addresses,
+                    addresses: count_as_graph(addresses),
                     pages: None,
                 }),
             })
@@ -146,10 +147,21 @@ fn in_capture(
     Ok(resource)
 }
 
+/// Makes the memory report show a new, ordinary allocation under graphs.
+fn count_as_graph(mut new: Arc<Resource>) -> Arc<Resource> {
+    if let Some(plain) = new.kind::<Plain>() {
+        plain.charge.move_to(Holder::Graphs);
+    } else if let Some(pooled) = Arc::get_mut(&mut new) {
+        let charge = pooled.context.charge(Holder::GraphsInPool, pooled.bytes);
+        pooled.set_kind(pool::Pooled(charge));
+    }
+    new
+}
+
 fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<Segment> {
     let context = queue.context();
     let allocate = || Mapped::allocate(context, wanted, queue.current());
-    let segment = scope::ignoring_captures(|| with_room(context, wanted.bytes, allocate))?;
+    let segment = scope::ignoring_captures(|| context.with_room(Some(wanted.bytes), allocate))?;
     if !wanted.reused.is_empty() {
         // On every stream, its users come after those of the same memory at the old addresses.
         let old = (wanted.reused.iter()).map(|(old, mapping)| {
@@ -183,37 +195,6 @@ pub(crate) fn set_to_zero(
     queue.order(&mut [Entry::new(&claim)], needs, &mut |_| {
         // SAFETY: these are the bytes that are claimed.
         unsafe { call!(cuMemsetD8Async(address, 0, bytes, queue.raw())) }
-    })
-}
-
-/// Runs an allocation, and once more after emptying our pools on that GPU if memory is short.
-pub(super) fn with_room<T>(
-    context: &Context,
-    bytes: usize,
-    mut allocate: impl FnMut() -> Result<T>,
-) -> Result<T> {
-    // A pool would take all the memory that there is before it gave up.
-    if bytes > context.limits().memory {
-        return Err(Error::OutOfMemory {
-            call: "a device allocation",
-            bytes: Some(bytes),
-        });
-    }
-    match allocate() {
-        Err(Error::OutOfMemory { .. }) => {}
-        other => return other,
-    }
-    for sibling in context.siblings() {
-        if let Err(error) = sibling.pool().trim() {
-            report!(Debug, "could not trim the pool of {sibling:?}: {error}");
-        }
-    }
-    allocate().map_err(|error| match error {
-        Error::OutOfMemory { call, .. } => Error::OutOfMemory {
-            call,
-            bytes: Some(bytes),
-        },
-        other => other,
     })
 }
 

@@ -1,9 +1,10 @@
 //! CUDA arrays: memory in the GPU's own layout, for textures and surfaces.
 
-use super::allocate::{ALLOCATES_IN_CAPTURE, with_room};
+use super::allocate::ALLOCATES_IN_CAPTURE;
 use super::buffer::owner;
 use super::level::{ArrayKind, Shaped, extent};
 use super::{ArrayRegion, ArrayRegionMut, Object, Operand, Texel, mipmaps};
+use crate::context::{Charge, Holder};
 use crate::driver::{Handle, call, fetch};
 use crate::error::invalid;
 
@@ -45,12 +46,24 @@ fn create<T: Texel, const N: usize, R>(
                 0
             },
     };
-    match with_room(stream.context(), bytes, || create(&description)) {
+    match (stream.context()).with_room(Some(bytes), || create(&description)) {
         Err(error) if error.is(CUresult::CUDA_ERROR_INVALID_VALUE) => Err(invalid!(
             "the shape {shape:?} is beyond this GPU's limits for a surface ({error})"
         )),
         created => wrap(created?),
     }
+}
+
+/// Counts the elements of so many levels. The driver does not say how it pads them.
+fn charge<T, const N: usize>(stream: &Stream, shape: [usize; N], levels: usize) -> Charge {
+    let elements = |level: usize| {
+        shape
+            .map(|len| (len >> level).max(1))
+            .iter()
+            .product::<usize>()
+    };
+    let bytes = (0..levels).map(elements).sum::<usize>() * size_of::<T>();
+    stream.context().charge(Holder::Plain, bytes)
 }
 
 /// A CUDA array of one, two or three axes, the last of which is x.
@@ -86,8 +99,9 @@ impl<T: Texel, const N: usize> Array<T, N> {
         };
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |array| {
             raw = array;
+            let charge = charge::<T, N>(stream, shape, 1);
             Ok(Object::track(stream.context(), move |_| {
-                let array = array;
+                let (array, _counted) = (array, &charge);
                 // SAFETY: the array is ours, its context is alive, and no work uses it.
                 unsafe { call!(cuArrayDestroy(array.0)) }
             }))
@@ -169,8 +183,12 @@ impl<T: Texel, const N: usize> MipmappedArray<T, N> {
         let resource = create::<T, N, _>(stream, shape, kind, allocate, |mipmap| {
             raw = mipmap;
             let owner = stream.context().downgrade();
-            // SAFETY: the array is ours, its context is alive, and no work uses it.
-            let destroy = move |current: &_| unsafe { mipmaps::destroy(&owner, mipmap, current) };
+            let charge = charge::<T, N>(stream, shape, count);
+            let destroy = move |current: &_| {
+                let _counted = &charge;
+                // SAFETY: the array is ours, its context is alive, and no work uses it.
+                unsafe { mipmaps::destroy(&owner, mipmap, current) }
+            };
             let resource = Object::track(stream.context(), destroy);
             for index in 0..count {
                 // SAFETY: the array is alive, and has this level.

@@ -1,6 +1,5 @@
 //! Device memory that grows in place.
 
-use super::allocate::with_room;
 use super::buffer::flat_buffer;
 use super::kinds::Reserved;
 use super::{ContextRegion, ContextRegionMut, Operand, SharedBuffer, View, ViewMut, set_to_zero};
@@ -62,7 +61,7 @@ impl Stream {
         }
         let most = (max_len.saturating_mul(size_of::<T>())).min(context.limits().memory);
         let reserve = || Reserved::track(context, most, queue.current());
-        let mut buffer = GrowableBuffer::new(with_room(context, bytes, reserve)?, 0);
+        let mut buffer = GrowableBuffer::new(context.with_room(Some(bytes), reserve)?, 0);
         drop(queue);
         buffer.grow(self, len).map(|()| buffer)
     }
@@ -123,7 +122,7 @@ impl<T: Pod> GrowableBuffer<T> {
         let (old, new) = (byte_len::<T>(self.len)?, byte_len::<T>(len)?);
         if new > old {
             self.check_not_captured(old..new)?;
-            with_room(context, new, || match new <= self.resource.bytes {
+            context.with_room(Some(new), || match new <= self.resource.bytes {
                 true => self.reserved()?.map_up_to(&self.resource, new),
                 false => Err(invalid!(
                     "cannot grow to {len} elements, as it was made with room for {}",

@@ -159,11 +159,11 @@ impl Object {
     fn new(
         array: &Arc<Resource>,
         footprint: Footprint,
-        create: impl FnOnce() -> Result<u64>,
+        create: impl FnMut() -> Result<u64>,
         destroy: unsafe fn(u64) -> Result<()>,
     ) -> Result<Self> {
         let _current = array.context.enter()?;
-        let (raw, kept) = (create()?, array.clone());
+        let (raw, kept) = (array.context.with_room(None, create)?, array.clone());
         let resource = super::Object::track(&array.context, move |_| {
             let _outlives_the_object = &kept;
             // SAFETY: the object is ours, its context is alive, and no work uses it.

@@ -1,8 +1,9 @@
 //! Freeing a resource after its last use.
 
 use super::resource::FreeInStream;
-use super::{Freeing, Operation, Timeline, Timelines, Tracked, Uses};
-use crate::context::{Current, Presence, Release};
+use super::{Dropped, Freeing, Operation, Owner, Storage, Timeline, Timelines, Tracked, Uses};
+use crate::background::JobKind;
+use crate::context::{Current, Presence, Release, Side};
 use crate::driver::retry_once;
 use crate::driver::scope::Deferring;
 use crate::{Context, Error, Result};
@@ -40,21 +41,20 @@ fn on_last_user(
 
 /// Queues `free` on a stream of its own, since the waits would hold a user's later work up.
 #[inline(never)]
-fn on_reaper(
+fn on_free_stream(
     context: &Context,
     uses: &[Use<'_>],
     current: &Current,
     free: impl FnOnce(&mut Operation<'_>) -> Result<()>,
 ) -> Option<Result<()>> {
-    let reaper = context
-        .extension::<Timelines>()
-        .reaper(context, uses, current)
-        .ok()?;
-    let mut operation = Operation::lock(&reaper, current);
-    for (timeline, seq) in uses {
-        operation.wait_for(timeline, *seq).ok()?;
-    }
-    Some(free(&mut operation))
+    let timelines = context.extension::<Timelines>();
+    let stream = timelines.take_free_stream(context, uses, current).ok()?;
+    let mut operation = Operation::lock(&stream, current);
+    let waited = (uses.iter()).try_for_each(|(on, seq)| operation.wait_for(on, *seq).map(drop));
+    let freed = waited.ok().map(|()| free(&mut operation));
+    drop(operation);
+    let kept = timelines.put_free_stream(stream, current);
+    freed.map(|freed| freed.and(kept))
 }
 
 /// # Safety
@@ -67,7 +67,7 @@ unsafe fn queue_free(
     base: u64,
     bytes: usize,
 ) -> Result<()> {
-    (operation.timeline.last_free).store(operation.number(), Ordering::Release);
+    operation.count_as_free();
     // SAFETY: the caller's promise is the same.
     unsafe { free(context, base, bytes, operation.timeline.raw()) }
 }
@@ -82,7 +82,7 @@ impl Tracked {
             queue_free(operation, free, context, self.base, self.bytes)
         };
         on_last_user(context, &uses, current, free)
-            .or_else(|| on_reaper(context, &uses, current, free))
+            .or_else(|| on_free_stream(context, &uses, current, free))
     }
 
     #[inline(always)]
@@ -116,16 +116,45 @@ impl Tracked {
                 self.keep(|on, seq| matches!(on.is_done(seq), Ok(true)));
                 Ok(())
             }
+            Freeing::Later(kind) if may_keep && !self.context.is_borrowed() => {
+                self.free_later(kind, current)
+            }
             _ => self.free_now(Some(current)),
         }
     }
 
-    #[inline(never)]
-    fn keep(&mut self, is_over: impl Fn(&Timeline, u64) -> bool) {
+    fn unfinished_uses(&mut self, is_over: impl Fn(&Timeline, u64) -> bool) -> Uses {
         let uses = self.tracker.get_mut().accesses.last_uses();
         let pending = uses.into_iter().filter(|(on, seq)| !is_over(on, *seq));
-        let pending = pending.map(|(on, seq)| (on.clone(), seq)).collect();
-        self.kind.keep(self, pending);
+        pending.map(|(on, seq)| (on.clone(), seq)).collect()
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, is_over: impl Fn(&Timeline, u64) -> bool) {
+        let uses = self.unfinished_uses(is_over);
+        self.kind.keep(self, uses);
+    }
+
+    #[inline(never)]
+    fn free_later(mut self, kind: JobKind, current: Current) -> Result<()> {
+        let uses = self.unfinished_uses(|on, seq| matches!(on.is_done(seq), Ok(true)));
+        if uses.is_empty() && kind == JobKind::Quick {
+            return self.free_now(Some(current));
+        }
+        drop(current);
+        self.kind.count_as_outgoing();
+        let side = match self.storage {
+            Storage::Pinned { .. } => Side::Host,
+            _ => Side::Gpu,
+        };
+        self.context.clone().free_later(Dropped {
+            uses,
+            owner: Owner::calling(|| self.finish_and_log()),
+            kind,
+            side,
+            charge: None,
+        });
+        Ok(())
     }
 
     /// Does the work of `end` for a tensor that has had one stream, which has recorded an event since.
@@ -141,32 +170,40 @@ impl Tracked {
         Some(())
     }
 
-    fn wait_for_last_use(&mut self) -> Result<()> {
-        let uses = self.tracker.get_mut().accesses.last_uses();
-        (uses.into_iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(seq))
+    /// Like `wait_and_free`, or later if that could disturb an open capture.
+    #[inline(never)]
+    fn free_now(self, current: Option<Current>) -> Result<()> {
+        let disturbs = match self.kind.freeing() {
+            Freeing::Later(kind) => kind != JobKind::Quick,
+            Freeing::OutsideCaptures | Freeing::Kept => true,
+            _ => false,
+        };
+        if !(disturbs && current.is_some() && self.context.has_open_captures()) {
+            return self.wait_and_free(current);
+        }
+        drop(current);
+        self.kind.count_as_outgoing();
+        let context = self.context.clone();
+        context.after_open_captures(Box::new(|| self.finish_and_log()));
+        Ok(())
     }
 
     /// Waits for the last use, and frees. `current` is `None` if the context was destroyed.
-    #[inline(never)]
-    fn free_now(mut self, current: Option<Current>) -> Result<()> {
+    fn wait_and_free(mut self, current: Option<Current>) -> Result<()> {
         // As a parameter after `self`, `current` is dropped before the context that it stands for.
-        let disturbs = current.is_some()
-            && matches!(
-                self.kind.freeing(),
-                Freeing::OutsideCaptures | Freeing::Kept
-            );
-        if !disturbs || self.presence().exclude_captures().is_some() {
-            self.wait_for_last_use()?;
-            let quiet = self.presence().exclude_captures();
-            if !disturbs || quiet.is_some() {
-                // SAFETY: the last use has finished, and `self` ends here.
-                return unsafe { self.kind.free(&self, current.as_ref()) };
-            }
-        }
-        drop(current);
-        let context = self.context.clone();
-        context.after_captures(Box::new(|| Self::log(self.close())));
-        Ok(())
+        let uses = self.tracker.get_mut().accesses.last_uses();
+        (uses.into_iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(seq))?;
+        // SAFETY: the last use has finished, and `self` ends here.
+        unsafe { self.kind.free(&self, current.as_ref()) }
+    }
+
+    /// Carries out a free that has been put off.
+    fn finish_and_log(self) {
+        let _deferring = Deferring::begin();
+        Self::log(match retry_once(|| self.context.enter()) {
+            Err(Error::ContextDestroyed) => self.wait_and_free(None),
+            entered => entered.and_then(|current| self.wait_and_free(Some(current))),
+        });
     }
 }
 
@@ -178,10 +215,11 @@ impl Release for Tracked {
     }
 
     fn may_block(&self) -> bool {
-        !matches!(
-            self.kind.freeing(),
-            Freeing::InStream(_) | Freeing::Kept | Freeing::WithItsWhole
-        )
+        match self.kind.freeing() {
+            Freeing::InStream(_) | Freeing::Kept | Freeing::WithItsWhole => false,
+            Freeing::Later(_) => self.context.is_borrowed(),
+            _ => true,
+        }
     }
 
     /// A temporary has had one stream.

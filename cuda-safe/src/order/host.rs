@@ -128,12 +128,13 @@ impl<'a> HostRequest<'a> {
         for (timeline, seq) in self.earlier.iter().flatten() {
             timeline.wait_on_host(*seq)?;
         }
-        Ok(self.access)
+        self.grant()
     }
 
     /// Like `wait`, or `None` if that would block. It then has never been in anyone's way.
     pub(crate) fn try_now(mut self) -> Result<Option<HostAccess<'a>>> {
         if self.enter(true)?.is_none() && !self.is_clear() && self.blocker()?.is_none() {
+            (self.earlier.iter().flatten()).try_for_each(|(on, seq)| on.panic.check(*seq))?;
             self.enter(true)?;
         }
         Ok(self.is_clear().then_some(self.access))
@@ -162,7 +163,10 @@ impl<'a> HostRequest<'a> {
     /// Returns the access of a request that has begun and has no blocker left.
     pub(crate) fn grant(self) -> Result<HostAccess<'a>> {
         // The thread that woke the task may have been the one to be told of a fault.
-        (self.earlier.iter().flatten()).try_for_each(|(timeline, _)| timeline.check_fault())?;
+        for (timeline, seq) in self.earlier.iter().flatten() {
+            timeline.check_fault()?;
+            timeline.panic.check(*seq)?;
+        }
         Ok(self.access)
     }
 }

@@ -1,32 +1,14 @@
 //! One numbered step on a stream, with the stream's lock held.
 
 use super::timeline::Submission;
-use super::{Phase, StreamKind, Timeline, forward, thread_exit};
+use super::{PendingCallback, Phase, StreamKind, Timeline, forward, thread_exit};
 use crate::context::Current;
 use crate::driver::{call, retry_once};
 use crate::sync::{MutexGuard, lock, poll_until, this_thread, try_lock};
 use crate::{Error, Result};
 use cuda_sys::CUevent;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-static PENDING_CALLBACKS: AtomicUsize = AtomicUsize::new(0);
-
-/// Counts as a host callback that has not returned, on any stream, until it is dropped.
-pub(crate) struct PendingCallback(());
-
-impl PendingCallback {
-    pub(crate) fn new() -> Self {
-        PENDING_CALLBACKS.fetch_add(1, Ordering::AcqRel);
-        Self(())
-    }
-}
-
-impl Drop for PendingCallback {
-    fn drop(&mut self) {
-        PENDING_CALLBACKS.fetch_sub(1, Ordering::AcqRel);
-    }
-}
+use std::sync::atomic::Ordering;
 
 /// Dropping it marks it as handed over, also after a failure or a panic: work may be queued in part.
 pub(crate) struct Operation<'a> {
@@ -92,6 +74,16 @@ impl<'a> Operation<'a> {
         self.seq
     }
 
+    /// Notes that it frees pool memory.
+    #[inline(always)]
+    pub(super) fn count_as_free(&mut self) {
+        let (seq, last_free) = (self.number(), &self.timeline.last_free);
+        if last_free.load(Ordering::Relaxed) + 1 != seq {
+            self.submission.before_frees = seq - 1;
+        }
+        last_free.store(seq, Ordering::Release);
+    }
+
     /// Returns the last number that is spent, if the operation ends now.
     pub(super) fn last(&self) -> u64 {
         self.seq - u64::from(!self.counts)
@@ -151,9 +143,7 @@ impl<'a> Operation<'a> {
         after: Option<(&Arc<Timeline>, u64)>,
     ) -> Result<()> {
         // The event may come after a callback, in any number of steps.
-        if PENDING_CALLBACKS.load(Ordering::Acquire) > 0
-            && self.timeline.kind() != StreamKind::Recorded
-        {
+        if PendingCallback::any() && self.timeline.kind() != StreamKind::Recorded {
             self.fence()?;
         }
         let at = self.number();
@@ -183,9 +173,7 @@ impl<'a> Operation<'a> {
     #[inline]
     pub(super) fn is_behind_callback_after(&self, seq: u64) -> bool {
         let fence = self.submission.last_fence;
-        fence > seq
-            && !self.timeline.has_finished(fence)
-            && PENDING_CALLBACKS.load(Ordering::Acquire) > 0
+        fence > seq && !self.timeline.has_finished(fence) && PendingCallback::any()
     }
 
     /// Puts an event after all work so far, and then takes the stream away from this timeline.

@@ -210,10 +210,17 @@ impl<'s> Queue<'s> {
     #[inline]
     pub(crate) fn synchronize(&self) -> Result<()> {
         // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
-        if self.is_known_to_be_idle() {
-            return Ok(());
+        if !self.is_known_to_be_idle() {
+            self.observe(|| self.wait())?;
         }
-        self.observe(|| self.wait()).map(drop)
+        self.after_wait()
+    }
+
+    /// Follows each wait of the caller's for the whole stream.
+    #[inline]
+    pub(crate) fn after_wait(&self) -> Result<()> {
+        self.context.keep_limit();
+        self.timeline.panic.check(self.timeline.last_finished())
     }
 
     fn wait(&self) -> Result<bool> {

@@ -3,6 +3,7 @@
 use super::temporaries::Cut;
 use super::tracker::Tracker;
 use super::{Claim, Holds, Mode, Operation, Timeline};
+use crate::background::JobKind;
 use crate::context::{Current, Owned};
 use crate::driver::scope;
 use crate::error::invalid;
@@ -32,6 +33,9 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
 
     /// Takes it over after a drop, where its [`Freeing`] says so.
     fn keep(&self, _resource: &Tracked, _uses: Uses) {}
+
+    /// Counts its memory as on its way out, where a drop cannot free it at once.
+    fn count_as_outgoing(&self) {}
 
     fn as_cut(&self) -> Option<&Cut> {
         None
@@ -80,6 +84,9 @@ pub(crate) enum Freeing {
     Quietly,
     /// The driver may synchronize the context for it, which would end a capture.
     OutsideCaptures,
+    /// A drop leaves the free to a thread of ours, but in a borrowed context, which may be destroyed as soon as
+    /// the drop returns. There, and when it is closed, a quick one is `Quietly` and any other `OutsideCaptures`.
+    Later(JobKind),
     /// A drop gives it to `Kind::keep`. Closing it is `OutsideCaptures`.
     Kept,
     /// A drop gives it to `Kind::keep` without asking whether its uses are over. Closing it is `Quietly`.
@@ -182,6 +189,10 @@ impl Tracked {
         scope::check_may_block()?;
         self.tracker.lock().tell_graphs(Mode::Write);
         (self.last_uses().into_iter()).try_for_each(|(on, seq)| on.wait_until_over(seq))
+    }
+
+    pub(crate) fn set_kind(&mut self, kind: impl Kind) {
+        (self.storage, self.kind) = (kind.storage(), Box::new(kind));
     }
 
     pub(crate) fn kind<K: Kind>(&self) -> Option<&K> {

@@ -8,6 +8,7 @@
 
 use super::accesses::Progress;
 use super::awaited::Awaited;
+use super::callbacks::CallbackPanic;
 use super::event_ring::{EventRing, Recorded};
 use crate::context::{Current, Presence, Visit};
 use crate::driver::{Handle, call, fetch, ready, retry_once};
@@ -81,6 +82,7 @@ pub(crate) struct Timeline {
     pub(super) last_event: std::sync::atomic::AtomicU64,
     presence: Arc<Presence>,
     pub(super) events: Mutex<Events>,
+    pub(crate) panic: CallbackPanic,
 }
 
 #[derive(Default)]
@@ -91,6 +93,8 @@ pub(super) struct Submission {
     pub(super) thread: Option<ThreadId>,
     /// The last operation that may wait for a host callback.
     pub(super) last_fence: u64,
+    /// The last operation before the latest run of frees.
+    pub(super) before_frees: u64,
 }
 
 #[derive(Default)]
@@ -150,6 +154,7 @@ impl Timeline {
             last_event: 0.into(),
             presence: context.presence().clone(),
             events: Mutex::default(),
+            panic: CallbackPanic::default(),
         })
     }
 
@@ -195,6 +200,10 @@ impl Timeline {
     #[inline]
     pub(crate) fn handed_over(&self) -> u64 {
         self.handed_over.load(Ordering::Acquire)
+    }
+
+    pub(super) fn last_finished(&self) -> u64 {
+        self.finished()
     }
 
     #[inline]

@@ -1,21 +1,17 @@
 //! The timelines of a context: all of them weakly, and those that no `Stream` has.
 
-use super::free::Use;
 use super::{Operation, Phase, StreamKind, Timeline};
-use crate::context::{Current, Extension};
-use crate::driver::{call, fetch, retry_once};
-use crate::sync::{Mutex, lock, try_lock};
+use crate::context::{Current, Extension, Side};
+use crate::driver::{call, fetch, retry_once, scope};
+use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use cuda_sys::{CUstream, CUstream_flags};
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::mem;
 use std::sync::{Arc, Weak};
 
 /// How many dropped streams each drop looks at. More than one, so that the list shrinks.
 const SWEEP: usize = 4;
-
-/// With this many streams for frees, a free goes on any that waits for one of its users.
-const REAPERS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Timelines {
@@ -24,8 +20,8 @@ pub(crate) struct Timelines {
     dropped: Mutex<VecDeque<Arc<Timeline>>>,
     /// Idle, for calls that take no stream.
     spare: Mutex<Vec<Arc<Timeline>>>,
-    /// For frees that have to wait for several streams.
-    reapers: Mutex<Vec<Arc<Timeline>>>,
+    /// For frees that have to wait for several streams. The last has had the latest.
+    pub(super) free_streams: Mutex<Vec<Arc<Timeline>>>,
 }
 
 impl Timelines {
@@ -50,6 +46,10 @@ impl Timelines {
         timeline
     }
 
+    fn all(&self) -> Vec<Arc<Timeline>> {
+        Vec::from_iter(lock(&self.all).iter().filter_map(Weak::upgrade))
+    }
+
     /// Creates a stream of our own.
     pub(crate) fn create(
         &self,
@@ -66,10 +66,16 @@ impl Timelines {
 
     /// Closes a timeline, and keeps its events until its work has finished.
     pub(crate) fn close(&self, timeline: Arc<Timeline>, current: &Current) -> Result<()> {
-        let mut outcome = close(&timeline, current);
-        let mut next = Some(timeline);
-        for _ in 0..SWEEP {
-            let Some(oldest) = next.take().or_else(|| lock(&self.dropped).pop_front()) else {
+        let closed = close(&timeline, current);
+        lock(&self.dropped).push_front(timeline);
+        closed.and(self.retire(SWEEP, current))
+    }
+
+    /// Looks at so many closed timelines, and destroys the events of those that have finished.
+    fn retire(&self, count: usize, current: &Current) -> Result<()> {
+        let (mut outcome, count) = (Ok(()), count.min(lock(&self.dropped).len()));
+        for _ in 0..count {
+            let Some(oldest) = lock(&self.dropped).pop_front() else {
                 break;
             };
             match oldest.try_retire(current) {
@@ -80,9 +86,16 @@ impl Timelines {
         outcome
     }
 
+    /// Closes the streams that we keep for our own use.
+    fn close_own(&self, current: &Current) -> Result<()> {
+        let own = [&self.spare, &self.free_streams].map(|list| mem::take(&mut *lock(list)));
+        let closed = (own.into_iter().flatten()).map(|timeline| self.close(timeline, current));
+        closed.fold(Ok(()), Result::and)
+    }
+
     /// Waits for our streams in partitions, and destroys them.
     pub(crate) fn close_partitions(&self, current: &Current) -> Result<()> {
-        let all = Vec::from_iter(lock(&self.all).iter().filter_map(Weak::upgrade));
+        let all = self.all();
         let mut ours =
             (all.iter()).filter(|it| it.partition.is_some() && it.kind() == StreamKind::Owned);
         ours.try_for_each(|timeline| {
@@ -99,75 +112,17 @@ impl Timelines {
         lock(&self.spare).push(timeline);
     }
 
-    /// Returns a stream for a free that waits for `uses`, on which it will not be held up by others.
-    pub(super) fn reaper(
-        &self,
-        context: &Context,
-        uses: &[Use<'_>],
-        current: &Current,
-    ) -> Result<Arc<Timeline>> {
-        // Each with what it waits for. One that another thread has is left to that thread.
-        let survey = || {
-            let waits = |reaper: &Arc<Timeline>| {
-                Some(Vec::from_iter(
-                    try_lock(&reaper.submission)?.awaited.pending(),
-                ))
-            };
-            Vec::from_iter(
-                lock(&self.reapers)
-                    .iter()
-                    .filter_map(|reaper| Some((reaper.clone(), waits(reaper)?))),
-            )
-        };
-        let is_user = |(other, _): &(Arc<Timeline>, u64)| {
-            (uses.iter()).any(|(user, seq)| Arc::ptr_eq(user, other) && !user.has_finished(*seq))
-        };
-        // One that waits for our users anyway is taken first, which leaves idle ones to other frees.
-        let mut all = survey();
-        let fits = |waits: &[_]| waits.iter().all(is_user);
-        if !all
-            .iter()
-            .any(|(_, waits)| !waits.is_empty() && fits(waits))
-        {
-            (all.iter().flat_map(|(_, waits)| waits)).for_each(|(other, seq)| other.poll(*seq));
-            all = survey();
-        }
-        let best = all
-            .iter()
-            .filter(|(_, waits)| fits(waits))
-            .max_by_key(|(_, waits)| waits.len());
-        let shares_a_user = || {
-            all.iter()
-                .find(|(_, waits)| all.len() >= REAPERS && waits.iter().any(is_user))
-        };
-        if let Some((found, _)) = best.or_else(shares_a_user) {
-            return Ok(found.clone());
-        }
-        let new = self.create(context, 0, current)?;
-        lock(&self.reapers).push(new.clone());
-        Ok(new)
-    }
-
     /// Returns each timeline on which the operation that `which` names has not finished.
-    fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<(Arc<Timeline>, u64)> {
+    pub(super) fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<(Arc<Timeline>, u64)> {
         let with_seq = |timeline: Arc<Timeline>| {
             let seq = which(&timeline);
             (!timeline.has_finished(seq)).then_some((timeline, seq))
         };
-        let all = lock(&self.all);
-        all.iter()
-            .filter_map(Weak::upgrade)
-            .filter_map(with_seq)
-            .collect()
-    }
-
-    /// Blocks until every free that has been queued is done.
-    pub(crate) fn wait_for_frees(&self) -> Result<()> {
-        wait_for_all(&self.unfinished(|timeline| timeline.last_free.load(Ordering::Acquire)))
+        self.all().into_iter().filter_map(with_seq).collect()
     }
 }
 
-fn wait_for_all(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
+pub(super) fn wait_for_all(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
     (uses.iter()).try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(*seq)))
 }
 
@@ -185,6 +140,14 @@ fn close(timeline: &Arc<Timeline>, current: &Current) -> Result<()> {
 }
 
 impl Extension for Timelines {
+    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+        if side == Side::Host || scope::check_may_block().is_err() {
+            return Ok(());
+        }
+        self.wait_for_frees()?;
+        (self.close_own(current)).and(self.retire(usize::MAX, current))
+    }
+
     fn quiesce(&self, _current: &Current) -> Result<()> {
         wait_for_all(&self.unfinished(Timeline::handed_over))
     }
@@ -193,18 +156,11 @@ impl Extension for Timelines {
         let Some(current) = current else {
             return Ok(());
         };
-        let own = [&self.spare, &self.reapers]
-            .map(|list| lock(list).clone())
-            .concat();
-        let closed = own.iter().map(|timeline| close(timeline, current));
-        let closed = closed.fold(Ok(()), Result::and);
+        let closed = self.close_own(current);
         // SAFETY: all work has finished, and the context's last visitor has left.
         let destroy = |timeline: &Arc<Timeline>| unsafe { timeline.destroy_events(current) };
         let dropped = lock(&self.dropped);
-        own.iter()
-            .chain(&*dropped)
-            .map(destroy)
-            .fold(closed, Result::and)
+        dropped.iter().map(destroy).fold(closed, Result::and)
     }
 }
 
@@ -221,9 +177,8 @@ impl Context {
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
         let _quiet = self.may_synchronize()?;
-        let covered = self
-            .extension::<Timelines>()
-            .unfinished(Timeline::handed_over);
+        let timelines = self.extension::<Timelines>();
+        let covered = timelines.unfinished(Timeline::handed_over);
         // SAFETY: the context is alive and current.
         unsafe { call!(cuCtxSynchronize()) }?;
         // Driver 13.0 does not always wait for a graph on a partition's stream.
@@ -231,6 +186,9 @@ impl Context {
             .into_iter()
             .partition(|(timeline, _)| timeline.partition.is_some());
         (waited.iter()).for_each(|(timeline, seq)| timeline.note_finished(*seq));
-        wait_for_all(&apart)
+        wait_for_all(&apart)?;
+        self.keep_limit();
+        let all = timelines.all();
+        (all.iter()).try_for_each(|timeline| timeline.panic.check(timeline.last_finished()))
     }
 }

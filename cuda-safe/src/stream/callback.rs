@@ -1,21 +1,24 @@
 //! Running a closure on the host, in stream order.
 
-use super::{Cleaner, Stream};
+use super::Stream;
+use crate::background::{JobKind, run_caught};
+use crate::context::Presence;
 use crate::driver::call;
 use crate::driver::scope::{self, Closure, Deferring, report};
+use crate::error::brief;
 use crate::order::PendingCallback;
 use crate::{Error, Result};
 use cuda_sys::CUhostFn;
+use std::any::Any;
 use std::ffi::c_void;
-use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 /// A closure that the driver calls on a thread of its own.
 pub(crate) struct Callback<F> {
     callback: F,
-    /// For the drops that may block, and for the rest.
-    cleaners: [Arc<Cleaner>; 2],
+    /// Of the context whose threads carry its drops out.
+    presence: Arc<Presence>,
 }
 
 impl<F: FnOnce() + Send + 'static> Callback<F> {
@@ -29,8 +32,8 @@ impl<F: FnOnce() + Send + 'static> Callback<F> {
         callback: F,
         register: impl FnOnce(CUhostFn, *mut c_void) -> Result<R>,
     ) -> Result<R, (Error, Box<Self>)> {
-        let cleaners = stream.inner.cleaner.get_or_init(Default::default).clone();
-        let data = Box::into_raw(Box::new(Self { callback, cleaners }));
+        let presence = stream.context().presence().clone();
+        let data = Box::into_raw(Box::new(Self { callback, presence }));
         // SAFETY: the driver did not take the box.
         register(Some(run::<F>), data.cast())
             .map_err(|error| (error, unsafe { Box::from_raw(data) }))
@@ -43,7 +46,8 @@ impl Stream {
     /// of all streams one at a time, so never let one wait for another either.
     ///
     /// Inside it, calls into this crate fail with [`Error::Reentrant`](crate::Error::Reentrant), and
-    /// dropped handles are released afterwards, on another thread. A panic is caught and logged.
+    /// dropped handles are released afterwards, on another thread. A panic is caught, and the next wait
+    /// for the stream, or for its later work, returns [`Error::CallbackPanicked`].
     /// After a fault it may be neither run nor dropped, or may run as if all were well: to learn of completion, use
     /// [`completion`](Self::completion).
     ///
@@ -55,11 +59,15 @@ impl Stream {
         queue.refuse_in_capture("a host callback runs once, so it cannot be captured")?;
         let mut operation = queue.begin()?;
         operation.fence()?;
-        operation.number();
+        let (timeline, seq) = (queue.timeline().clone(), operation.number());
         let pending = PendingCallback::new();
         let callback = move || {
             let _pending = pending;
-            callback()
+            if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(callback)) {
+                let message = brief(message_of(&*panic)).into_owned();
+                report!(Error, "a host callback panicked: {message}");
+                timeline.panic.note(seq, message);
+            }
         };
         // SAFETY: the stream is alive and not capturing, so the function is called once at most.
         let queued = unsafe {
@@ -73,19 +81,20 @@ impl Stream {
     }
 }
 
+fn message_of(panic: &(dyn Any + Send)) -> &str {
+    let formatted = || panic.downcast_ref().map(String::as_str);
+    (panic.downcast_ref().copied().or_else(formatted)).unwrap_or("it gave no message")
+}
+
 /// # Safety
 /// `data` must be a `Box<Callback<F>>` that nobody else uses.
 unsafe extern "C" fn run<F: FnOnce()>(data: *mut c_void) {
     // SAFETY: the caller passes the box on.
     let payload = *unsafe { Box::from_raw(data.cast::<Callback<F>>()) };
     let deferring = Deferring::begin();
-    scope::in_closure(Closure::Callback, || {
-        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(payload.callback)) {
-            report!(Error, "a host callback panicked");
-            // Its drop is the caller's code too.
-            mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(panic))));
-        }
-    });
-    (payload.cleaners.iter().zip(deferring.into_jobs()))
-        .for_each(|(cleaner, jobs)| cleaner.run(jobs));
+    scope::in_closure(Closure::Callback, || run_caught(payload.callback));
+    let kinds = [JobKind::Blocking, JobKind::Quick];
+    for (kind, jobs) in kinds.into_iter().zip(deferring.into_jobs()) {
+        (jobs.into_iter()).for_each(|job| payload.presence.background.run(kind, job));
+    }
 }

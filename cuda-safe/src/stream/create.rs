@@ -21,9 +21,8 @@ impl Context {
     /// clamped to [`stream_priorities`](Self::stream_priorities).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        let timeline = self
-            .extension::<Timelines>()
-            .create(self, priority, &self.enter()?)?;
+        let (timelines, current) = (self.extension::<Timelines>(), self.enter()?);
+        let timeline = self.with_room(None, || timelines.create(self, priority, &current))?;
         Ok(Stream::listed(self, timeline))
     }
 

@@ -2,7 +2,6 @@
 
 mod callback;
 mod capture_state;
-mod cleaner;
 mod create;
 mod handles;
 
@@ -14,7 +13,6 @@ use crate::driver::{fetch, retry_once};
 use crate::future::Waiter;
 use crate::order::{Queue, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
-use cleaner::Cleaner;
 use cuda_sys::CUstream;
 use handles::Handles;
 use std::fmt;
@@ -59,7 +57,6 @@ struct Inner {
     role: Role,
     capture: Arc<CaptureState>,
     waiter: OnceLock<Arc<Waiter>>,
-    cleaner: OnceLock<[Arc<Cleaner>; 2]>,
     /// Memory that has come back from another library while the stream was being captured.
     #[cfg(feature = "dlpack")]
     parked: crate::sync::Mutex<Vec<Arc<crate::order::Resource>>>,
@@ -73,7 +70,6 @@ impl Inner {
             role,
             capture: Arc::default(),
             waiter: OnceLock::new(),
-            cleaner: OnceLock::new(),
             #[cfg(feature = "dlpack")]
             parked: Default::default(),
         }))
@@ -149,12 +145,17 @@ impl Stream {
         let queue = self.enter()?;
         queue.refuse_in_capture("a stream cannot be queried during its capture")?;
         queue.check_may_block()?;
-        queue.is_done()
+        match queue.is_done()? {
+            true => queue.after_wait().map(|()| true),
+            false => Ok(false),
+        }
     }
 
-    /// Drops the stream, and returns any failure that a drop would only log. Its work goes on.
+    /// Drops the stream, and returns any failure that a drop would only log, such as a callback's panic that
+    /// no wait has returned. Its work goes on.
     pub fn close(self) -> Result<()> {
-        Owned::close_shared(self.inner)
+        let panic = self.timeline().panic.check(u64::MAX);
+        Owned::close_shared(self.inner).and(panic)
     }
 
     /// Returns another handle. Callers cannot have one, since a capture takes a stream by `&mut`.

@@ -14,7 +14,7 @@ use cuda_safe_tests::{TestResult, child, driver_is_at_least, is_simulated, tests
 use super::handles::{Entry, Kind};
 use super::kinds::{FIXED, KINDS, LEN, filled_on, holds, kinds, stream};
 use super::support::block_on;
-use crate::common::{Gpu, Watched, eventually, threads_named};
+use crate::common::{Gpu, Watched, drops_are_over, eventually};
 
 tests![exporter.scenario()];
 
@@ -82,7 +82,7 @@ struct Settle<T>(Arc<T>);
 
 impl<T> Drop for Settle<T> {
     fn drop(&mut self) {
-        let is_over = || Arc::strong_count(&self.0) == 1 && threads_named("cuda-safe-owner") == 0;
+        let is_over = || Arc::strong_count(&self.0) == 1 && drops_are_over();
         eventually(|| !is_simulated() || is_over());
     }
 }

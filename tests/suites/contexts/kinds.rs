@@ -12,7 +12,7 @@ use cuda_safe_tests::is_simulated;
 
 use super::handles::{Entry, Kind};
 use super::support::{PTX, block_on};
-use crate::common::{Gpu, eventually, threads_named};
+use crate::common::{Gpu, drops_are_over, eventually};
 
 /// The elements of each buffer and array.
 pub const LEN: usize = 8;
@@ -94,7 +94,7 @@ impl Drop for Farewell {
         let heard = self.gone.recv_timeout(Duration::from_secs(30));
         assert_eq!(heard, Err(mpsc::RecvTimeoutError::Disconnected));
         // That thread lets go of the context a moment later, and the simulator counts what is left.
-        eventually(|| !is_simulated() || threads_named("cuda-safe-owner") == 0);
+        eventually(|| !is_simulated() || drops_are_over());
     }
 }
 

@@ -247,10 +247,10 @@ fn options_choose_between_the_driver_and_the_kernels() -> TestResult {
 
 fn nothing_loads_after_all_kernels_have() -> TestResult {
     let stream = Gpu::primary()?.stream;
-    sim().fail_nth_of("cuModuleLoadData", 3, CUresult::CUDA_ERROR_OUT_OF_MEMORY.0);
+    sim().fail_nth_of("cuModuleLoadData", 3, CUresult::CUDA_ERROR_UNKNOWN.0);
     assert!(matches!(
         stream.context().load_builtin_kernels(),
-        Err(Error::OutOfMemory { .. })
+        Err(Error::Driver { .. })
     ));
     stream.context().load_builtin_kernels()?;
     sim().reset_calls();

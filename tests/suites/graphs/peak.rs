@@ -1,6 +1,6 @@
 //! How much memory a graph's temporaries take, and the remapping that keeps that low.
 
-use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
+use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually};
 use crate::rig::{LEN, Rig};
 use cuda_safe::{Capture, Device, DeviceBuffer, GraphPool, Result, Stream};
 use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, tests};
@@ -281,8 +281,7 @@ fn an_update_does_not_wait_to_unmap() -> TestResult {
     drop(gate);
     assert_eq!(stream.download(&seen)?, [1; LEN]);
     eventually(|| {
-        !is_simulated()
-            || (sim().leaks()["reserved addresses"] == 1 && threads_named("cuda-safe-owner") == 0)
+        !is_simulated() || (sim().leaks()["reserved addresses"] == 1 && drops_are_over())
     });
     Ok(())
 }

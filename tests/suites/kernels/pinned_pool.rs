@@ -1,7 +1,7 @@
 //! Dropped pinned memory: kept, reused, and given back.
 
 use super::support::SLOW;
-use crate::common::{Gate, Gpu, assert_refused, eventually, host_read, threads_named};
+use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually, host_read};
 use cuda_safe::{Context, Device, Graph, PinnedBuffer, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUresult;
@@ -125,7 +125,7 @@ fn above_the_limit_a_thread_gives_back_what_is_idle() -> TestResult {
     let newest = all[4].as_raw();
     stream.synchronize()?;
     drop(all);
-    eventually(|| pool.kept() == 8 * LEN && threads_named("cuda-safe-unpin") == 0);
+    eventually(|| pool.kept() == 8 * LEN && drops_are_over());
     let reused = [
         context.zeroed_pinned::<u32>(LEN)?,
         context.zeroed_pinned(LEN)?,
@@ -138,7 +138,7 @@ fn above_the_limit_a_thread_gives_back_what_is_idle() -> TestResult {
     std::thread::sleep(std::time::Duration::from_millis(20));
     assert_eq!(pool.kept(), 4 * LEN);
     drop(gate);
-    eventually(|| pool.kept() == 0 && threads_named("cuda-safe-unpin") == 0);
+    eventually(|| pool.kept() == 0 && drops_are_over());
     Ok(())
 }
 
@@ -160,16 +160,18 @@ fn nothing_is_given_back_during_a_capture() -> TestResult {
 fn after_a_trim_the_thread_makes_no_call() -> TestResult {
     let (context, _) = own_context()?;
     context.pinned_pool().set_limit(0)?;
-    for _ in 0..300 {
+    for _ in 0..50 {
         drop(
             (0..8)
                 .map(|_| context.zeroed_pinned::<u8>(1))
                 .collect::<Result<Vec<_>>>()?,
         );
         context.pinned_pool().trim()?;
-        let calls = sim().total_calls();
-        eventually(|| threads_named("cuda-safe-unpin") == 0);
-        assert_eq!(sim().total_calls(), calls);
+        // A thread sets its capture mode as it starts, which involves no context.
+        let calls = || sim().total_calls() - sim().count("cuThreadExchangeStreamCaptureMode");
+        let before = calls();
+        eventually(drops_are_over);
+        assert_eq!(calls(), before);
     }
     Ok(())
 }

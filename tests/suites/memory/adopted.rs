@@ -1,7 +1,7 @@
 //! Device memory that is freed by dropping its owner.
 
 use super::{OnDrop, settle};
-use crate::common::{Gate, Gpu, assert_refused, eventually, threads_named};
+use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually, threads_named};
 use cuda_safe::{Context, Device, DeviceBuffer, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::{CUresult, CUstreamCaptureMode as Mode};
@@ -255,10 +255,10 @@ fn an_owner_leaves_another_librarys_capture_alone() -> TestResult {
 fn an_owner_is_leaked_if_its_work_is_unknown() -> TestResult {
     let stream = Gpu::primary()?.stream;
     let (heard, gate) = drop_behind_gate(&stream)?;
-    eventually(|| threads_named("cuda-safe-owner") == 1);
+    eventually(|| threads_named("cuda-safe-watch") == 1);
     eventually(|| {
         sim().fail_nth_of("cuEventQuery", 1, 999);
-        threads_named("cuda-safe-owner") == 0
+        drops_are_over()
     });
     sim().disarm();
     drop(gate);

@@ -24,7 +24,7 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 
 /// Waits for the thread that drops owners, which holds the context a moment longer.
 fn settle() {
-    crate::common::eventually(|| crate::common::threads_named("cuda-safe-owner") == 0);
+    crate::common::eventually(crate::common::drops_are_over);
 }
 
 #[track_caller]

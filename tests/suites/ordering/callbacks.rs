@@ -1,13 +1,16 @@
 //! Closures that run on the host, in stream order.
 
 use super::support::{LEN, Rig, eventually, host_read};
-use cuda_safe::{Device, Error};
+use crate::common::{assert_refused, block_on};
+use cuda_safe::{Device, Error, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use std::sync::{Arc, mpsc};
 
 tests![
     callbacks_run_in_stream_order,
     a_panic_in_a_callback_is_caught,
+    every_kind_of_wait_returns_a_callbacks_panic_once,
+    a_panic_is_left_for_a_wait_that_comes_after_it,
     calls_in_a_callback_are_refused,
     drops_in_a_callback_happen_after_it,
     the_simulator_runs_the_callbacks_of_all_streams_in_turn.sim_only(),
@@ -44,8 +47,70 @@ fn a_panic_in_a_callback_is_caught() -> TestResult {
     stream.call_on_host(|| std::panic::resume_unwind(Box::new(())))?;
     stream.call_on_host(|| std::panic::resume_unwind(Box::new(PanicsAgain)))?;
     stream.call_on_host(move || sender.send(()).unwrap())?;
+    assert_refused(stream.synchronize(), &["callback", "no message"]);
     assert_eq!(stream.download(&stream.upload(&[1u32])?)?, [1]);
     assert_eq!(ran.try_recv(), Ok(()));
+    Ok(())
+}
+
+fn queue_panic(stream: &Stream) -> Result<()> {
+    stream.call_on_host(|| std::panic::resume_unwind(Box::new(String::from("no such token"))))
+}
+
+fn every_kind_of_wait_returns_a_callbacks_panic_once() -> TestResult {
+    let context = Device::get(0)?.create_context()?;
+    let (stream, pinned) = (context.new_stream()?, context.zeroed_pinned::<u32>(LEN)?);
+    let (data, pinned) = (stream.zeroed::<u32>(LEN)?, pinned.into_shared());
+    let until_done = |is_done: &dyn Fn() -> Result<bool>| loop {
+        if is_done()? {
+            return Ok(());
+        }
+    };
+    let written = || {
+        stream.fill(pinned.region_mut(..)?, 1)?;
+        pinned.region(..)
+    };
+    let waits: [&dyn Fn() -> Result<()>; 10] = [
+        &|| stream.synchronize(),
+        &|| context.synchronize(),
+        &|| until_done(&|| stream.is_done()),
+        &|| stream.download(&data).map(drop),
+        &|| stream.record_event()?.synchronize(),
+        &|| {
+            stream
+                .record_event()
+                .and_then(|it| until_done(&|| it.is_done()))
+        },
+        &|| block_on(stream.completion()),
+        &|| written()?.read().map(drop),
+        &|| block_on(written()?.read_async()).map(drop),
+        &|| written().and_then(|it| until_done(&|| Ok(it.try_read()?.is_some()))),
+    ];
+    for (index, wait) in waits.into_iter().enumerate() {
+        // Behind a gate, so that the work is still unfinished when the wait begins.
+        stream.call_on_host(|| std::thread::sleep(std::time::Duration::from_millis(5)))?;
+        queue_panic(&stream)?;
+        let outcome = wait();
+        assert!(
+            matches!(&outcome, Err(Error::CallbackPanicked(text)) if text == "no such token"),
+            "wait {index} gave {outcome:?}"
+        );
+        wait()?;
+    }
+    Ok(())
+}
+
+fn a_panic_is_left_for_a_wait_that_comes_after_it() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, other] = rig.streams()?;
+    let (earlier, mut plain) = (stream.record_event()?, stream.zeroed_plain::<u32>(LEN)?);
+    queue_panic(&stream)?;
+    stream.fill(&mut plain, 1)?;
+    // This drop waits for the stream, and has nobody to tell.
+    drop(plain);
+    earlier.synchronize()?;
+    other.synchronize()?;
+    assert_refused(stream.close(), &["no such token"]);
     Ok(())
 }
 

@@ -228,13 +228,13 @@ fn many_futures_share_one_thread() -> TestResult {
         assert!(poll_once(future.as_mut()).is_pending());
         futures.push(future);
     }
-    eventually(|| threads_named("cuda-safe-await") > 0);
-    assert_eq!(threads_named("cuda-safe-await"), 1);
+    eventually(|| threads_named("cuda-safe-watch") > 0);
+    assert_eq!(threads_named("cuda-safe-watch"), 1);
     drop(gate);
     for (index, future) in futures.into_iter().enumerate().rev() {
         assert_eq!(host_read(&block_on(future)?), [index as u32; LEN]);
     }
-    eventually(|| threads_named("cuda-safe-await") == 0);
+    eventually(|| threads_named("cuda-safe-watch") == 0);
     Ok(())
 }
 

@@ -1,9 +1,9 @@
 //! Pinned memory that a context reuses for its own copies.
 
-use crate::Result;
 use crate::context::Current;
 use crate::driver::{Handle, call, fetch, ready, retry_once};
 use crate::memory::Pages;
+use crate::{Context, Result};
 use cuda_sys::{CUevent_flags, CUevent_st, CUstream};
 
 /// A piece of pinned memory, and the event after the last GPU work on it.
@@ -16,8 +16,8 @@ pub(in crate::copy) struct Bounce {
 }
 
 impl Bounce {
-    pub(in crate::copy) fn new(bytes: usize, current: &Current) -> Result<Self> {
-        let pages = Pages::new(bytes, current)?;
+    pub(in crate::copy) fn new(context: &Context, bytes: usize, current: &Current) -> Result<Self> {
+        let pages = Pages::new(context, bytes, current)?;
         // SAFETY: the context is current.
         match unsafe { fetch!(|out| cuEventCreate(out, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)) }
         {

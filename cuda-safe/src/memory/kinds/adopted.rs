@@ -1,7 +1,8 @@
 //! Device memory that is freed by dropping a value of the caller's.
 
-use crate::context::Current;
-use crate::order::{Freeing, Kind, Owner, Pace, Storage, Tracked, Uses};
+use crate::background::JobKind;
+use crate::context::{Current, Holder, Side};
+use crate::order::{Dropped, Freeing, Kind, Owner, Storage, Tracked, Uses};
 use crate::sync::BriefLock;
 use crate::{Context, Result};
 
@@ -37,14 +38,23 @@ impl Kind for Adopted {
     }
 
     fn keep(&self, resource: &Tracked, uses: Uses) {
-        let owner = self.0.lock().take();
-        match owner {
-            None => {}
-            Some(owner) if uses.is_empty() => {
-                (resource.context).run_outside_captures(Box::new(|| owner.release()))
-            }
-            Some(owner) => resource.context.release_later(uses, owner, Pace::Quick),
+        let (context, Some(owner)) = (&resource.context, self.0.lock().take()) else {
+            return;
+        };
+        let charge = context.charge(Holder::Outgoing, resource.bytes);
+        if uses.is_empty() {
+            return context.run_outside_captures(Box::new(|| {
+                let _counted = charge;
+                owner.release();
+            }));
         }
+        context.free_later(Dropped {
+            uses,
+            owner,
+            kind: JobKind::Owner,
+            side: Side::Gpu,
+            charge: Some(charge),
+        });
     }
 
     unsafe fn free(&self, resource: &Tracked, _: Option<&Current>) -> Result<()> {

@@ -2,17 +2,22 @@
 
 use super::Reserved;
 use super::reserved::map;
+use crate::context::{Charge, Holder};
 use crate::driver::{call, fetch, retry_once};
-use crate::{Device, Error, Result};
+use crate::{Context, Device, Error, Result};
 use cuda_sys::CUmemGenericAllocationHandle;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::without_provenance_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Stands for one piece of the GPU's memory, wherever it is mapped.
 struct Memory {
     bytes: usize,
+    charge: Charge,
+    /// How many holders of its mappings have not been dropped.
+    users: AtomicUsize,
 }
 
 struct Mapping {
@@ -29,11 +34,14 @@ pub(super) struct Mappings(BTreeMap<u64, Mapping>);
 pub(super) struct Unmapped(CUmemGenericAllocationHandle, Arc<Memory>);
 
 impl Unmapped {
-    pub(super) fn new(like: &Reserved, device: Device, bytes: usize) -> Result<Self> {
-        Ok(Self(
-            like.create(device, bytes)?,
-            Arc::new(Memory { bytes }),
-        ))
+    pub(super) fn new(like: &Reserved, context: &Context, bytes: usize) -> Result<Self> {
+        let handle = like.create(context.device(), bytes)?;
+        let memory = Memory {
+            bytes,
+            charge: context.charge(Holder::Graphs, bytes),
+            users: AtomicUsize::new(0),
+        };
+        Ok(Self(handle, Arc::new(memory)))
     }
 }
 
@@ -78,12 +86,25 @@ impl Mappings {
         let (handle, memory) = (std::mem::take(&mut new.0), new.1.clone());
         // SAFETY: the handle is ours, and the caller vouches for the addresses.
         unsafe { map(device, address, memory.bytes, handle) }?;
+        memory.users.fetch_add(holders, Relaxed);
         self.0.insert(address, Mapping { memory, holders });
         Ok(address + new.1.bytes as u64)
     }
 
     pub(super) fn hold(&mut self, addresses: Range<u64>) {
-        (self.0.range_mut(addresses)).for_each(|(_, mapping)| mapping.holders += 1);
+        for (_, mapping) in self.0.range_mut(addresses) {
+            mapping.holders += 1;
+            mapping.memory.users.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Notes that a holder has been dropped. Memory that has no other is on its way out.
+    pub(super) fn count_as_dropped(&self, addresses: Range<u64>) {
+        for (_, Mapping { memory, .. }) in self.0.range(addresses) {
+            if memory.users.fetch_sub(1, Relaxed) == 1 {
+                memory.charge.move_to(Holder::Outgoing);
+            }
+        }
     }
 
     /// Undoes `hold`, and unmaps what nobody else keeps.
@@ -116,15 +137,16 @@ impl Mappings {
     pub(super) unsafe fn split(
         &mut self,
         like: &Reserved,
-        device: Device,
+        context: &Context,
         address: u64,
     ) -> Result<()> {
+        let device = context.device();
         let across = |(start, it): &(&u64, &Mapping)| **start + it.memory.bytes as u64 > address;
         let Some((&start, old)) = self.0.range(..address).next_back().filter(across) else {
             return Ok(());
         };
         let (front, bytes) = (address - start, old.memory.bytes as u64);
-        let create = |bytes| Unmapped::new(like, device, bytes as usize);
+        let create = |bytes| Unmapped::new(like, context, bytes as usize);
         let mut pieces = match create(front).and_then(|first| Ok([first, create(bytes - front)?])) {
             Err(Error::OutOfMemory { .. }) => return Ok(()),
             pieces => Some(pieces?),

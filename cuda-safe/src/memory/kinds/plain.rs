@@ -1,11 +1,13 @@
 //! Memory from `cuMemAlloc`.
 
-use crate::context::Current;
+use crate::context::{Charge, Current, Holder};
 use crate::driver::{call, fetch};
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, Result};
 
-pub(crate) struct Plain(());
+pub(crate) struct Plain {
+    pub(in crate::memory) charge: Charge,
+}
 
 impl Plain {
     pub(in crate::memory) fn allocate(
@@ -15,7 +17,8 @@ impl Plain {
     ) -> Result<Resource> {
         // SAFETY: the context is current.
         let address = unsafe { fetch!(|out| cuMemAlloc_v2(out, bytes)) }?;
-        Ok(Resource::unshared(context, Self(()), address, bytes))
+        let charge = context.charge(Holder::Plain, bytes);
+        Ok(Resource::unshared(context, Self { charge }, address, bytes))
     }
 }
 
@@ -30,6 +33,10 @@ impl Kind for Plain {
 
     fn freeing(&self) -> Freeing {
         Freeing::OutsideCaptures
+    }
+
+    fn count_as_outgoing(&self) {
+        self.charge.move_to(Holder::Outgoing);
     }
 
     unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A range of addresses whose beginning has memory behind it.
 
-use crate::context::Current;
+use crate::context::{Charge, Current, Holder};
 use crate::driver::{call, fetch, retry_once};
 use crate::memory::pool::{in_any_context, location};
 use crate::order::{Freeing, Holds, Kind, Resource, Storage, Tracked};
@@ -27,6 +27,8 @@ pub(crate) struct Reserved {
     pub(crate) exported_rest: Mutex<Range<usize>>,
     /// The offset at which each mapping ends. Each begins where the last one ended.
     ends: Mutex<Vec<usize>>,
+    /// One for each mapping, unless its memory is of another process.
+    charges: Mutex<Vec<Charge>>,
     pub(crate) holds: Holds,
 }
 
@@ -117,6 +119,7 @@ impl Reserved {
             has_rdma,
             exported_rest: Mutex::default(),
             ends: Mutex::default(),
+            charges: Mutex::default(),
             holds: Holds::default(),
         };
         Ok((this, base, bytes))
@@ -150,7 +153,9 @@ impl Reserved {
             let bytes = step.min(wanted - start);
             let memory = self.create(resource.context.device(), bytes)?;
             // SAFETY: the handle is new, and the piece whole and within the reservation.
-            unsafe { self.append(resource, memory, bytes) }
+            unsafe { self.append(resource, memory, bytes) }?;
+            lock(&self.charges).push(resource.context.charge(Holder::Growable, bytes));
+            Ok(())
         };
         // SAFETY: no work has seen the new mappings.
         let undo = |error| unsafe { self.keep_only(resource, before) }.and(Err(error));
@@ -213,6 +218,7 @@ impl Reserved {
             // SAFETY: it is one whole mapping, and nothing uses it.
             retry_once(|| unsafe { call!(cuMemUnmap(resource.base + start as u64, end - start)) })?;
             ends.pop();
+            lock(&self.charges).pop();
         }
         Ok(())
     }

@@ -6,14 +6,15 @@
 use super::Reserved;
 use super::mappings::{Mappings, Unmapped};
 use super::reserved::LARGEST_MAPPING;
+use crate::background::JobKind;
 use crate::context::Current;
 use crate::memory::pool::in_any_context;
-use crate::order::{Freeing, Kind, Owner, Pace, Resource, Segment, Storage, Tracked, Uses, Wanted};
+use crate::order::{Freeing, Kind, Resource, Segment, Storage, Tracked, Wanted};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// New memory comes in so many mappings, since only whole ones that are free can go to another segment.
 const MAPPINGS: usize = 16;
@@ -28,13 +29,11 @@ struct Addresses {
 }
 
 /// Keeps some mappings of a segment.
-#[derive(Clone)]
 pub(crate) struct Mapped {
     addresses: Addresses,
     segment: Arc<Resource>,
     held: Vec<Range<u64>>,
-    /// A drop leaves unfinished uses to a thread of ours, so that an update does not wait for a replay.
-    is_dropped_later: bool,
+    is_dropped: AtomicBool,
 }
 
 impl Addresses {
@@ -45,7 +44,7 @@ impl Addresses {
             addresses: self.clone(),
             segment: segment.clone(),
             held,
-            is_dropped_later: !segment.context.is_borrowed(),
+            is_dropped: AtomicBool::new(false),
         };
         Resource::track(&segment.context, kind, segment.base, segment.bytes)
     }
@@ -83,7 +82,7 @@ impl Mapped {
         while next < all.end {
             let memory = match reused.next() {
                 Some((old, mapping)) => mappings.retain(old.base + mapping.start as u64),
-                None => Unmapped::new(&kind.reserved, device, step.min((all.end - next) as usize)),
+                None => Unmapped::new(&kind.reserved, context, step.min((all.end - next) as usize)),
             }?;
             // SAFETY: each piece has whole pages, and the reservation has room for all.
             next = unsafe { mappings.add(device, next, memory, 1) }?;
@@ -104,7 +103,7 @@ impl Mapped {
             buffer.base / page * page..(buffer.base + buffer.bytes as u64).next_multiple_of(page);
         for edge in [pages.start, pages.end] {
             // SAFETY: no other graph has this memory, and its own has not run.
-            unsafe { lock(&kind.mappings).split(&kind.reserved, buffer.context.device(), edge) }?;
+            unsafe { lock(&kind.mappings).split(&kind.reserved, &buffer.context, edge) }?;
         }
         let held = lock(&kind.mappings).within(pages);
         Ok(Some(kind.hold(segment, held)))
@@ -138,10 +137,15 @@ impl Kind for Mapped {
         self.addresses.is_reachable(resource, other)
     }
 
+    /// So that an update does not wait for a replay.
     fn freeing(&self) -> Freeing {
-        match self.is_dropped_later {
-            true => Freeing::Kept,
-            false => Freeing::Quietly,
+        Freeing::Later(JobKind::Quick)
+    }
+
+    fn count_as_outgoing(&self) {
+        if !self.is_dropped.swap(true, Ordering::Relaxed) {
+            let all = lock(&self.addresses.mappings);
+            (self.held.iter()).for_each(|range| all.count_as_dropped(range.clone()));
         }
     }
 
@@ -158,18 +162,8 @@ impl Kind for Mapped {
         (!mappings.is_empty()).then(|| self.addresses.hold(&self.segment, held.collect()))
     }
 
-    fn keep(&self, resource: &Tracked, uses: Uses) {
-        let this = Self {
-            is_dropped_later: false,
-            ..self.clone()
-        };
-        let unused = Resource::track(&resource.context, this, resource.base, resource.bytes);
-        if !uses.is_empty() {
-            (resource.context).release_later(uses, Owner::new(unused), Pace::Quick);
-        }
-    }
-
     unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {
+        self.count_as_outgoing();
         in_any_context(current, resource.context.device(), || {
             let mut all = lock(&self.addresses.mappings);
             // SAFETY: mappings outlive a reset, so they are still ours, and our last use has finished.

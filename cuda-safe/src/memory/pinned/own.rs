@@ -1,12 +1,13 @@
 //! The caller's own host memory, pinned.
 
 use super::{Pages, PinnedBuffer};
+use crate::background::JobKind;
 use crate::context::Current;
 use crate::driver::scope::{self, Deferring};
 use crate::error::invalid;
 use crate::layout::byte_len;
-use crate::order::{Freeing, Kind, Owner, Pace, Resource, Storage, Tracked, Uses};
-use crate::sync::{Mutex, lock};
+use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
+use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Refused, Result};
 use bytemuck::Pod;
 use std::any::type_name;
@@ -28,26 +29,7 @@ mod sealed {
 /// Where the caller's value stays while it is pinned.
 type Slot<M> = Mutex<Option<M>>;
 
-struct Own {
-    pages: Arc<Pages>,
-    /// A drop leaves the work to a thread of ours.
-    is_dropped_later: bool,
-}
-
-impl Own {
-    fn track(context: &Context, pages: Arc<Pages>, is_dropped_later: bool) -> Arc<Resource> {
-        let (address, bytes) = (pages.address(), pages.bytes);
-        Resource::track(
-            context,
-            Self {
-                pages,
-                is_dropped_later,
-            },
-            address,
-            bytes,
-        )
-    }
-}
+struct Own(Pages);
 
 impl Context {
     /// Pins memory of the caller's where it is, so that it keeps its contents and its NUMA node.
@@ -102,12 +84,15 @@ impl Context {
             let (bytes, current) = (byte_len::<T>(elements.len())?, self.enter()?);
             scope::check_may_block()?;
             // SAFETY: the slot keeps the memory in place.
-            unsafe { Pages::pin(elements.cast(), bytes, flags, slot.clone(), &current) }
+            let pin = || unsafe {
+                Pages::pin(self, elements.cast(), bytes, flags, slot.clone(), &current)
+            };
+            self.with_pinned_room(bytes, pin)
         };
         match pin() {
             Ok(pages) => {
-                // A borrowed context may be destroyed as soon as the drop has returned.
-                let resource = Own::track(self, Arc::new(pages), !self.is_borrowed());
+                let (address, bytes) = (pages.address(), pages.bytes);
+                let resource = Resource::track(self, Own(pages), address, bytes);
                 Ok(PinnedBuffer::new(resource, elements.len()))
             }
             Err(error) => Err(Refused::new(
@@ -137,7 +122,7 @@ impl<T: Pod> PinnedBuffer<T> {
             other => Some(other?),
         };
         let wrong = || invalid!("this buffer was not made by pinning a {}", type_name::<M>());
-        let pages = &self.resource.kind::<Own>().ok_or_else(wrong)?.pages;
+        let pages = &self.resource.kind::<Own>().ok_or_else(wrong)?.0;
         let owner = lock(&pages.owner).clone();
         let slot = owner
             .and_then(|owner| owner.downcast::<Slot<M>>().ok())
@@ -155,7 +140,7 @@ impl<T: Pod> PinnedBuffer<T> {
 impl Kind for Own {
     fn storage(&self) -> Storage {
         Storage::Pinned {
-            shift: self.pages.shift(),
+            shift: self.0.shift(),
         }
     }
 
@@ -164,27 +149,17 @@ impl Kind for Own {
     }
 
     fn freeing(&self) -> Freeing {
-        match self.is_dropped_later {
-            true => Freeing::Kept,
-            false => Freeing::OutsideCaptures,
+        match lock_unless_forked(&self.0.owner).is_some_and(|owner| owner.is_some()) {
+            true => Freeing::Later(JobKind::Blocking),
+            // It has been handed back.
+            false => Freeing::Quietly,
         }
     }
 
-    fn keep(&self, resource: &Tracked, uses: Uses) {
-        if lock(&self.pages.owner).is_some() {
-            let blocking = Self::track(&resource.context, self.pages.clone(), false);
-            resource
-                .context
-                .release_later(uses, Owner::new(blocking), Pace::Stalling);
-        }
-    }
-
-    unsafe fn free(&self, resource: &Tracked, current: Option<&Current>) -> Result<()> {
+    unsafe fn free(&self, _: &Tracked, current: Option<&Current>) -> Result<()> {
         // SAFETY: the last use has finished, and a resource is freed in the context that made it.
-        let owner = unsafe { self.pages.take_owner(current) }?;
-        resource
-            .context
-            .run_outside_captures(Box::new(|| drop(owner)));
+        let owner = unsafe { self.0.take_owner(current) }?;
+        scope::run_or_defer(|| drop(owner));
         Ok(())
     }
 }

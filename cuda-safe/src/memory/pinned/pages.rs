@@ -1,9 +1,9 @@
 //! Pinned host pages.
 
-use crate::context::Current;
+use crate::context::{Charge, Current, Holder, Side};
 use crate::driver::{call, fetch, retry_once};
 use crate::sync::{Mutex, lock};
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
 use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use memmap2::{MmapMut, MmapRaw};
 use std::any::Any;
@@ -25,18 +25,40 @@ pub(crate) struct Pages {
     pub(super) bytes: usize,
     /// Where kernels see the first byte.
     pub(crate) for_kernel: u64,
+    pub(super) charge: Charge,
+}
+
+impl Context {
+    /// Is `with_room`, for pinned memory.
+    pub(super) fn with_pinned_room(
+        &self,
+        bytes: usize,
+        mut pin: impl FnMut() -> Result<Pages>,
+    ) -> Result<Pages> {
+        // Unpinning stalls every thread, so not for a request that the system refuses even without what we keep.
+        let could_fit = || {
+            let rest = bytes.saturating_sub(self.ledger().bytes(Holder::PinnedIdle));
+            MmapMut::map_anon(rest).is_ok()
+        };
+        match pin() {
+            Err(Error::OutOfMemory { .. }) if could_fit() => {
+                self.retry(Side::Host, Some(bytes), &mut pin)
+            }
+            other => other,
+        }
+    }
 }
 
 impl Pages {
     /// Returns zeroed pages of our own.
-    pub(crate) fn new(bytes: usize, current: &Current) -> Result<Self> {
+    pub(crate) fn new(context: &Context, bytes: usize, current: &Current) -> Result<Self> {
         let map = MmapMut::map_anon(bytes).map_err(|_| Error::no_host_memory(bytes))?;
         // Fewer pages to pin and to translate. It is only advice, so a refusal is no failure.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         let map = MmapRaw::from(map);
         // SAFETY: the range is the mapping's, and nothing else has it.
-        unsafe { Self::pin(map.as_mut_ptr(), bytes, 0, Arc::new(map), current) }
+        unsafe { Self::pin(context, map.as_mut_ptr(), bytes, 0, Arc::new(map), current) }
     }
 
     /// After a failure it has dropped `owner`, or leaked it if the pages could not be unpinned again.
@@ -44,6 +66,7 @@ impl Pages {
     /// # Safety
     /// The range must stay mapped for as long as `owner` lives.
     pub(super) unsafe fn pin(
+        context: &Context,
         start: *const u8,
         bytes: usize,
         flags: u32,
@@ -61,6 +84,7 @@ impl Pages {
             address,
             bytes,
             for_kernel: address,
+            charge: context.charge(Holder::Pinned, bytes),
         };
         if bytes > 0 {
             // SAFETY: the range is registered, and 0 is the only flag.

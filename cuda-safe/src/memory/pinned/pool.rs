@@ -1,23 +1,23 @@
 //! Dropped pinned memory, kept for reuse.
 
 use super::Pages;
-use crate::context::{Current, Extension, Presence};
+use crate::background::JobKind;
+use crate::context::{Current, Extension, Holder, Presence, Release, Side};
 use crate::driver::retry_once;
-use crate::driver::scope::report;
-use crate::order::{Freeing, Kind, Resource, Storage, Timeline, Tracked, Uses};
-use crate::sync::{Mutex, lock, poll_until};
+use crate::order::{Dropped, Freeing, Kind, Owner, Resource, Storage, Tracked, Uses};
+use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
+use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{mem, ptr, thread};
 
 const DEFAULT_LIMIT: usize = 1 << 30;
 const PAGE: usize = 4096;
 
-/// Below this, sizes are rounded up by at most an eighth, so that similar requests share blocks.
-const ROUNDED: usize = 64 << 20;
+/// How many busy blocks an allocation asks about in vain: if it has found an idle one, and if not. So it costs the
+/// same however far the GPU is behind.
+const LOOKS: [usize; 2] = [1, 8];
 
 /// The pinned memory that a context keeps after it has been dropped.
 ///
@@ -49,20 +49,20 @@ struct Block {
     uses: Uses,
 }
 
-/// The size of a block, and a number that rises with each.
-type Key = (usize, u64);
-
 #[derive(Default)]
-struct Kept(Mutex<State>);
+struct Blocks(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    blocks: BTreeMap<Key, Block>,
+    /// By their age, a number that rises with each.
+    blocks: BTreeMap<u64, Block>,
+    /// The size and the age of those that have no use left.
+    idle: BTreeSet<(usize, u64)>,
+    /// The ages of the others, in the order in which they are to be asked about. Some may be gone.
+    busy: VecDeque<u64>,
     bytes: usize,
     counter: u64,
     limit: Option<usize>,
-    /// While the background thread runs, an errand in each context that it may visit, by address.
-    errands: HashMap<usize, Box<dyn Send>>,
 }
 
 impl Context {
@@ -71,61 +71,75 @@ impl Context {
         PinnedPool { context: self }
     }
 
-    fn kept(&self) -> &Arc<Kept> {
+    fn blocks(&self) -> &Blocks {
         self.extension()
     }
 }
 
 impl PinnedPool<'_> {
-    /// Returns how many bytes it holds.
+    /// Returns how many bytes it holds, with those that it is about to give back.
     pub fn kept(self) -> usize {
-        self.state(|state| state.bytes)
+        self.context.ledger().bytes(Holder::PinnedIdle)
     }
 
     /// Returns how many bytes it may hold: by default 1 GiB.
     pub fn limit(self) -> usize {
-        self.state(State::limit)
+        lock_unless_forked(&self.context.blocks().0).map_or(0, |state| state.limit())
     }
 
     /// Sets the [`limit`](Self::limit). With 0, all dropped memory is given back in the background.
     pub fn set_limit(self, bytes: usize) -> Result<()> {
         self.context.check()?;
-        (self.context.kept()).change(self.context, None, Some(bytes));
+        lock(&self.context.blocks().0).limit = Some(bytes);
+        self.shed();
         Ok(())
     }
 
-    /// Waits for the last uses of all that it holds, and gives it back to the system. This also happens
-    /// when an allocation of pinned memory would fail.
+    /// Waits for the last uses of all dropped pinned memory, and gives it back to the system, with the buffers
+    /// that our own copies keep. This also happens when an allocation of pinned memory would fail.
     ///
     /// # Errors
     /// [`Error::Capture`] during a capture of ours in the context.
     #[doc(alias = "cuMemHostUnregister")]
     pub fn trim(self) -> Result<()> {
-        let (current, kept) = (self.context.enter()?, self.context.kept());
+        self.context.check()?;
         drop(self.context.may_synchronize()?);
-        let uses = |state: &State| {
-            Vec::from_iter(state.blocks.values().flat_map(|block| block.uses.clone()))
-        };
-        wait_for(&self.state(uses))?;
-        let quiet = self.context.may_synchronize()?;
-        while let Some(pages) = kept.take_idle(0..=usize::MAX, None) {
-            // SAFETY: no work uses them, and they are of this context.
-            unsafe { pages.unpin(Some(&current)) }?;
-        }
-        drop(quiet);
-        // The background thread may have the last block. It goes on only for what is dropped meanwhile.
-        poll_until(|| self.state(|state| state.errands.is_empty() || state.bytes > state.limit()));
-        Ok(())
+        self.context.give_back(Side::Host)
     }
 
-    fn state<R: Default>(self, read: impl FnOnce(&State) -> R) -> R {
-        let state = crate::sync::lock_unless_forked(&self.context.kept().0);
-        state.map_or_else(R::default, |state| read(&state))
+    /// Has a thread of ours give back the oldest blocks, down to the limit.
+    fn shed(self) {
+        let take_oldest = || {
+            let mut state = lock(&self.context.blocks().0);
+            (state.bytes > state.limit()).then(|| state.remove_oldest())?
+        };
+        std::iter::from_fn(take_oldest).for_each(|block| self.unpin_later(block));
+    }
+
+    fn unpin_later(self, Block { pages, uses }: Block) {
+        let presence = self.context.presence().clone();
+        // SAFETY: the uses have finished by then, and the pages are of that context.
+        let unpin = move || Tracked::log(unsafe { unpin_in(&presence, &pages) });
+        self.context.free_later(Dropped {
+            uses,
+            owner: Owner::calling(unpin),
+            kind: JobKind::Unpin,
+            side: Side::Host,
+            charge: None,
+        });
     }
 }
 
-fn wait_for(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
-    (uses.iter()).try_for_each(|(timeline, seq)| timeline.wait_until_over(*seq))
+/// # Safety
+/// That of `Pages::unpin`, for the context of `presence`.
+unsafe fn unpin_in(presence: &Presence, pages: &Pages) -> Result<()> {
+    let visit = presence.visit().ok_or(Error::ContextDestroyed)?;
+    let current = match retry_once(|| visit.enter()) {
+        Err(Error::ContextDestroyed) => None,
+        entered => Some(entered?),
+    };
+    // SAFETY: the caller's promise is the same.
+    unsafe { pages.unpin(current.as_ref()) }
 }
 
 /// Returns zeroed memory of at least one byte.
@@ -134,172 +148,126 @@ pub(super) fn allocate(
     bytes: usize,
     current: &Current,
 ) -> Result<Arc<Resource>> {
-    let step = if bytes < ROUNDED {
-        bytes.next_power_of_two() / 16
+    // What may be kept is rounded up by at most an eighth, so that similar requests share blocks.
+    let rounded = bytes.next_multiple_of(PAGE.max(bytes.next_power_of_two() / 16));
+    let is_kept = rounded <= context.pinned_pool().limit();
+    let size = if is_kept {
+        rounded
     } else {
-        0
+        bytes.next_multiple_of(PAGE)
     };
-    let size = bytes.next_multiple_of(step.max(PAGE));
-    let pages = match context
-        .kept()
-        .take_idle(size..=size.saturating_mul(2), None)
-    {
+    let pages = match context.blocks().take_idle(size..=size.saturating_mul(2)) {
         Some(pages) => {
             let first = ptr::with_exposed_provenance_mut::<u8>(pages.address() as usize);
             // SAFETY: the pages have this many bytes, and nothing uses them any more.
             unsafe { first.write_bytes(0, bytes) };
+            pages.charge.move_to(Holder::Pinned);
             pages
         }
-        None => Arc::new(pin(context, size, current)?),
+        None => Arc::new(context.with_pinned_room(size, || Pages::new(context, size, current))?),
     };
     let address = pages.address();
     Ok(Resource::track(context, Pinned(pages), address, bytes))
-}
-
-fn pin(context: &Context, bytes: usize, current: &Current) -> Result<Pages> {
-    let first = Pages::new(bytes, current);
-    if !matches!(first, Err(Error::OutOfMemory { .. })) {
-        return first;
-    }
-    for sibling in context.siblings() {
-        if let Err(error) = sibling.pinned_pool().trim() {
-            report!(
-                Debug,
-                "could not trim the pinned memory of {sibling:?}: {error}"
-            );
-        }
-    }
-    Pages::new(bytes, current)
 }
 
 impl State {
     fn limit(&self) -> usize {
         self.limit.unwrap_or(DEFAULT_LIMIT)
     }
+
+    fn insert(&mut self, block: Block) {
+        self.counter += 1;
+        let (size, age) = (block.pages.bytes, self.counter);
+        match block.uses.is_empty() {
+            true => drop(self.idle.insert((size, age))),
+            false => self.busy.push_back(age),
+        }
+        self.bytes += size;
+        self.blocks.insert(age, block);
+    }
+
+    fn remove(&mut self, age: u64) -> Option<Block> {
+        let block = self.blocks.remove(&age)?;
+        self.idle.remove(&(block.pages.bytes, age));
+        self.bytes -= block.pages.bytes;
+        Some(block)
+    }
+
+    fn remove_oldest(&mut self) -> Option<Block> {
+        self.remove(*self.blocks.keys().next()?)
+    }
 }
 
-impl Kept {
-    /// Takes out a block whose uses have finished: the smallest, or with a `limit` the one to give up first.
-    fn take_idle(&self, sizes: RangeInclusive<usize>, limit: Option<usize>) -> Option<Arc<Pages>> {
-        let keys = (*sizes.start(), 0)..=(*sizes.end(), u64::MAX);
-        let is_over = |(timeline, seq): &(Arc<Timeline>, u64)| timeline.has_finished(*seq);
-        loop {
+impl Blocks {
+    /// Takes out the smallest block with one of `sizes` whose uses have finished.
+    fn take_idle(&self, sizes: RangeInclusive<usize>) -> Option<Arc<Pages>> {
+        let take = || {
             let mut state = lock(&self.0);
-            let all = state.blocks.range(keys.clone());
-            let mut idle = (all.clone())
-                .filter_map(|(key, block)| block.uses.iter().all(is_over).then_some(*key));
-            let found = match limit {
-                None => idle.next(),
-                Some(limit) => idle.min_by_key(|&(size, age)| (size <= limit, age)),
-            };
-            if let Some(key) = found {
-                state.bytes -= key.0;
-                return state.blocks.remove(&key).map(|block| block.pages);
-            }
-            // Each stream's work finishes in order, so only its earliest is worth asking about.
-            let mut earliest = Vec::from_iter(
-                all.flat_map(|(_, block)| &block.uses)
-                    .filter(|one| !is_over(one))
-                    .cloned(),
-            );
-            drop(state);
-            earliest.sort_unstable_by_key(|(timeline, seq)| (timeline.id(), *seq));
-            earliest.dedup_by_key(|(timeline, _)| timeline.id());
-            let has_finished = |(timeline, seq): &(Arc<Timeline>, u64)| match timeline.is_done(*seq)
-            {
-                // A context that has faulted runs nothing more.
-                Err(Error::Fault { .. }) => {
-                    let forget =
-                        |block: &mut Block| block.uses.retain(|(on, _)| !Arc::ptr_eq(on, timeline));
-                    lock(&self.0).blocks.values_mut().for_each(forget);
-                    true
-                }
-                other => other.unwrap_or(false),
-            };
-            if !earliest.iter().any(has_finished) {
-                return None;
-            }
-        }
-    }
-
-    /// Adds a block or sets the limit, and has a thread give back what is then too much.
-    fn change(self: &Arc<Self>, context: &Context, block: Option<Block>, limit: Option<usize>) {
-        let state = &mut *lock(&self.0);
-        state.limit = limit.or(state.limit);
-        state.counter += 1;
-        let key = (
-            block.as_ref().map_or(0, |block| block.pages.bytes),
-            state.counter,
-        );
-        state.bytes += key.0;
-        state.blocks.extend(block.map(|block| (key, block)));
-        let has_thread = !state.errands.is_empty();
-        if !has_thread && state.bytes <= state.limit() {
-            return;
-        }
-        let new = state.blocks.range(if has_thread {
-            key..=key
-        } else {
-            (0, 0)..=(usize::MAX, 0)
-        });
-        let users = new
-            .flat_map(|(_, block)| &block.uses)
-            .map(|(on, _)| on.presence());
-        for presence in users.chain([context.presence()]) {
-            let errand = state.errands.entry(Arc::as_ptr(presence).addr());
-            errand.or_insert_with(|| Box::new(presence.errand()));
-        }
-        let (this, presence) = (self.clone(), context.presence().clone());
-        let builder = thread::Builder::new().name("cuda-safe-unpin".into());
-        // If it cannot start, the next drop tries again.
-        if !has_thread && builder.spawn(move || this.shed(&presence)).is_err() {
-            state.errands.clear();
-        }
-    }
-
-    fn shed(&self, presence: &Presence) {
-        let mut is_possible = true;
-        loop {
-            let mut state = lock(&self.0);
-            let limit = state.limit();
-            if !is_possible || state.bytes <= limit {
-                return state.errands.clear();
-            }
-            drop(state);
-            match self.shed_one(presence, limit) {
-                Ok(true) => {}
-                Ok(false) => thread::sleep(Duration::from_millis(2)),
-                Err(error) if error.is_fatal() => is_possible = false,
-                Err(error) => {
-                    is_possible = false;
-                    report!(Warn, "could not give pinned memory back: {error}");
-                }
-            }
-        }
-    }
-
-    /// Returns whether it has given a block back.
-    fn shed_one(&self, presence: &Presence, limit: usize) -> Result<bool> {
-        let visit = presence.visit().ok_or(Error::ContextDestroyed)?;
-        let current = retry_once(|| visit.enter())?;
-        let Some(_quiet) = presence.exclude_captures() else {
-            return Ok(false);
+            let keys = (*sizes.start(), 0)..=(*sizes.end(), u64::MAX);
+            let &(_, age) = state.idle.range(keys).next()?;
+            Some(state.remove(age)?.pages)
         };
-        // SAFETY: no work uses the pages, and they are of this context.
-        let unpin = |pages: Arc<Pages>| unsafe { pages.unpin(Some(&current)) }.map(|()| true);
-        (self.take_idle(0..=usize::MAX, Some(limit))).map_or(Ok(false), unpin)
+        let found = take();
+        // Also with one at hand, or a stalled stream's blocks would all be asked about when the next is needed.
+        self.find_idle(LOOKS[usize::from(found.is_none())]);
+        found.or_else(take)
     }
-}
 
-impl Extension for Arc<Kept> {
-    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
-        let blocks = mem::take(&mut lock(&self.0).blocks);
+    /// Asks about the busy blocks in turn, until so many have been found to be busy still.
+    fn find_idle(&self, misses: usize) {
+        // A context that has faulted runs nothing more.
+        let is_over = |answer| matches!(answer, Ok(true) | Err(Error::Fault { .. }));
+        let (mut missed, mut state) = (Vec::new(), lock(&self.0));
+        while missed.len() < misses
+            && let Some(age) = state.busy.pop_front()
+        {
+            let Some(Block { pages, uses }) = state.blocks.get(&age) else {
+                continue;
+            };
+            let (size, uses) = (pages.bytes, uses.clone());
+            drop(state);
+            let is_idle = uses.iter().all(|(on, seq)| is_over(on.is_done(*seq)));
+            state = lock(&self.0);
+            match state.blocks.get_mut(&age) {
+                Some(block) if is_idle => {
+                    block.uses.clear();
+                    state.idle.insert((size, age));
+                }
+                _ => missed.push(age),
+            }
+        }
+        state.busy.extend(missed);
+    }
+
+    /// # Safety
+    /// `current` must be their context, and `None` only if that was destroyed.
+    unsafe fn unpin_all(&self, current: Option<&Current>) -> Result<()> {
+        // Counted first, since other threads may go on dropping.
+        let count = lock(&self.0).blocks.len();
+        let all = (0..count).map_while(|_| lock(&self.0).remove_oldest());
         let unpin = |block: Block| {
-            wait_for(&block.uses)?;
-            // SAFETY: the work of other contexts has now finished too, and the caller vouches for the rest.
-            unsafe { block.pages.unpin(current) }
+            match (block.uses.iter()).try_for_each(|(on, seq)| on.wait_until_over(*seq)) {
+                // SAFETY: no work uses the pages, and the caller vouches for the rest.
+                Ok(()) => unsafe { block.pages.unpin(current) },
+                failed => failed.inspect_err(|_| lock(&self.0).insert(block)),
+            }
         };
-        blocks.into_values().map(unpin).fold(Ok(()), Result::and)
+        all.map(unpin).fold(Ok(()), Result::and)
+    }
+}
+
+impl Extension for Blocks {
+    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+        match side {
+            // SAFETY: it is their context.
+            Side::Host => unsafe { self.unpin_all(Some(current)) },
+            Side::Gpu => Ok(()),
+        }
+    }
+
+    unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.unpin_all(current) }
     }
 }
 
@@ -319,8 +287,13 @@ impl Kind for Pinned {
     }
 
     fn keep(&self, resource: &Tracked, uses: Uses) {
-        let (context, pages) = (&resource.context, self.0.clone());
-        (context.kept()).change(context, Some(Block { pages, uses }), None);
+        let (pool, pages) = (resource.context.pinned_pool(), self.0.clone());
+        pages.charge.move_to(Holder::PinnedIdle);
+        if pages.bytes > pool.limit() {
+            return pool.unpin_later(Block { pages, uses });
+        }
+        lock(&resource.context.blocks().0).insert(Block { pages, uses });
+        pool.shed();
     }
 
     unsafe fn free(&self, _: &Tracked, current: Option<&Current>) -> Result<()> {

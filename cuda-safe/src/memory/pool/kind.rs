@@ -6,9 +6,11 @@ use crate::driver::{call, fetch};
 use crate::order::{Freeing, Kind, Operation, Queue, Resource, Storage, Tracked};
 use crate::{Context, Error, Result};
 use cuda_sys::CUstream;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-pub(in crate::memory) struct Pooled;
+/// It may have a charge. Without one it has no size, which spares each buffer an allocation on the host.
+pub(in crate::memory) struct Pooled<C = ()>(pub(in crate::memory) C);
 
 /// Allocates in stream order, and calls `initialize` in the same operation. `None` means that there is no
 /// pool, or that a small one is full.
@@ -31,8 +33,8 @@ pub(in crate::memory) fn allocate(
                 Err(Error::OutOfMemory { .. }) if pool.is_small => return Ok(None),
                 other => other?,
             };
-            pool.count(bytes as isize);
-            let pooled = Resource::unshared(queue.context(), Pooled, address, bytes);
+            pool.count_allocated(bytes);
+            let pooled = Resource::unshared(queue.context(), Pooled(()), address, bytes);
             initialize(pooled.allocated_by(operation), operation).map(Some)
         },
     )
@@ -40,7 +42,7 @@ pub(in crate::memory) fn allocate(
 
 pub(in crate::memory) fn count_as_freed(context: &Context, bytes: usize) {
     if let Ok(Some(pool)) = context.raw_pool() {
-        pool.count(-(bytes as isize));
+        pool.count_freed(context, bytes);
     }
 }
 
@@ -56,7 +58,7 @@ unsafe fn free_in_stream(
     unsafe { call!(cuMemFreeAsync(address, stream)) }.map(|()| count_as_freed(context, bytes))
 }
 
-impl Kind for Pooled {
+impl<C: Send + Sync + UnwindSafe + RefUnwindSafe + 'static> Kind for Pooled<C> {
     fn storage(&self) -> Storage {
         Storage::Device { plain: false }
     }

@@ -1,13 +1,14 @@
 //! The pool that each context allocates from.
 
 mod kind;
+mod limit;
 mod state;
 
 pub(super) use kind::{Pooled, allocate, count_as_freed};
 pub(super) use state::in_any_context;
 
-use crate::driver::{call, scope};
-use crate::order::Timelines;
+use crate::context::Side;
+use crate::driver::call;
 use crate::{Context, Device, Result};
 use cuda_sys::{
     CUmemAccess_flags, CUmemAccessDesc, CUmemLocation, CUmemLocationType, CUmemPool_attribute,
@@ -16,7 +17,7 @@ use cuda_sys::{
 use state::RawPool;
 
 /// The attributes of the reserved and of the used bytes.
-const NOW: [CUmemPool_attribute; 2] = [
+pub(super) const NOW: [CUmemPool_attribute; 2] = [
     CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
     CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
 ];
@@ -29,7 +30,7 @@ const PEAK: [CUmemPool_attribute; 2] = [
 ///
 /// Each context has a pool of its own, and the device's default pool is left alone. Freed memory
 /// stays in the pool up to its [`limit`](Self::limit), which makes allocating cheap enough for inner
-/// loops. When memory runs short, the pools are trimmed and the allocation is tried again.
+/// loops. When memory runs short, the pools are trimmed and the call is tried again.
 ///
 /// A pool takes twice the GPU's memory in address space. Where that is refused, as under `ulimit -v`,
 /// it holds 1 GiB on drivers from 12.2 on, and other buffers are plain memory. With no pool at all,
@@ -109,29 +110,26 @@ impl Pool<'_> {
     /// Returns how many bytes the pool may hold before it gives idle memory back, at the next
     /// synchronization. It never makes an allocation fail.
     ///
-    /// By default it is a quarter of the GPU's memory, give or take an eighth of that, and only idle
-    /// bytes count. A limit from [`set_limit`](Self::set_limit) counts used bytes too.
+    /// By default it is a quarter of the GPU's memory, give or take an eighth of that. Only idle bytes count,
+    /// and those of all our contexts on the GPU count together. A limit from [`set_limit`](Self::set_limit) counts used bytes too.
     pub fn limit(self) -> Result<usize> {
         self.with(0, RawPool::limit)
     }
 
-    /// Sets the [`limit`](Self::limit) on used and idle bytes together.
+    /// Sets the [`limit`](Self::limit) on used and idle bytes together, and gives back what is idle beyond it.
     #[doc(alias = "cuMemPoolSetAttribute")]
     pub fn set_limit(self, bytes: usize) -> Result<()> {
-        self.with((), |pool| pool.set_limit(bytes))
+        self.with((), |pool| {
+            pool.set_limit(bytes)?;
+            pool.keep_limit(self.context)
+        })
     }
 
-    /// Gives all idle memory back to the GPU. It first waits for the frees that are still queued, so
-    /// that they count, unless this thread is capturing.
+    /// Gives all idle memory back to the GPU, with the streams and events that the context keeps for reuse. It
+    /// first waits for dropped memory that is on its way out, unless this thread is in a capture's closure.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim(self) -> Result<()> {
-        self.with((), |pool| {
-            if !scope::is_capturing() {
-                self.context.extension::<Timelines>().wait_for_frees()?;
-            }
-            // SAFETY: the pool is alive.
-            unsafe { call!(cuMemPoolTrimTo(pool.raw(), 0)) }
-        })
+        self.context.give_back(Side::Gpu)
     }
 
     /// Lets kernels on `device` use the pool's memory, present and future, or stops them. Returns

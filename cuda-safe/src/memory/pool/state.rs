@@ -1,18 +1,17 @@
-//! The driver's pool behind a context's [`Pool`](super::Pool): creating it, and keeping its limit.
+//! The driver's pool behind a context's [`Pool`](super::Pool): creating, trimming and destroying it.
 
-use super::location;
-use crate::context::{Current, Extension};
-use crate::driver::{Handle, call, fetch, retry_once};
+use super::limit::Limit;
+use super::{NOW, location};
+use crate::context::{Current, Extension, Side};
+use crate::driver::{Handle, call, fetch, retry_once, scope};
+use crate::order::Timelines;
 use crate::sync::{Mutex, lock};
-use crate::{Context, Device, Error, Result};
+use crate::{Context, Device, Error, MemoryReport, Result};
 use cuda_sys::{
     CUmemAllocationType, CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
     Version,
 };
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-const THRESHOLD: CUmemPool_attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+use std::sync::{Arc, OnceLock};
 
 /// The size of the pool where a full one, which takes twice the GPU's memory in address space, cannot
 /// be had. It leaves that space to plain allocations, and still serves the temporaries of a loop.
@@ -21,22 +20,16 @@ const SMALL_POOL: usize = 1 << 30;
 #[derive(Default)]
 pub(super) struct PoolState {
     /// `None` if there can be no pool.
-    pool: OnceLock<Option<RawPool>>,
+    pool: OnceLock<Option<Arc<RawPool>>>,
     creating: Mutex<()>,
 }
 
 pub(super) struct RawPool {
     handle: Handle<CUmemPoolHandle_st>,
-    device: Device,
+    pub(super) device: Device,
     /// It is a [`SMALL_POOL`], so it can be full while the GPU is not.
     pub(super) is_small: bool,
-    /// The default limit on idle bytes.
-    idle: usize,
-    /// The bytes in buffers, and how many of them the driver's threshold allows for.
-    live: AtomicUsize,
-    allowed_for: AtomicUsize,
-    /// The threshold that we last set, or `None` once the caller has set one.
-    ours: Mutex<Option<usize>>,
+    pub(super) limit: Limit,
 }
 
 impl Context {
@@ -45,7 +38,7 @@ impl Context {
     pub(super) fn raw_pool(&self) -> Result<Option<&RawPool>> {
         let state = self.extension::<PoolState>();
         let pool = state.pool.get().map_or_else(|| state.create(self), Ok);
-        pool.map(Option::as_ref)
+        pool.map(Option::as_deref)
     }
 
     /// The context must be current.
@@ -56,7 +49,7 @@ impl Context {
 
 impl PoolState {
     #[cold]
-    fn create(&self, context: &Context) -> Result<&Option<RawPool>> {
+    fn create(&self, context: &Context) -> Result<&Option<Arc<RawPool>>> {
         let _creating = lock(&self.creating);
         if let Some(pool) = self.pool.get() {
             return Ok(pool);
@@ -69,7 +62,7 @@ impl PoolState {
             .into_iter()
             .map(|size| retry_once(|| RawPool::new(context, size)));
         let mut attempts = attempts.filter(|pool| !matches!(pool, Err(Error::OutOfMemory { .. })));
-        let pool = attempts.next().transpose()?;
+        let pool = attempts.next().transpose()?.map(RawPool::list);
         Ok(self.pool.get_or_init(|| pool))
     }
 }
@@ -89,10 +82,7 @@ impl RawPool {
             handle: Handle(unsafe { fetch!(|out| cuMemPoolCreate(out, &properties)) }?),
             device: context.device(),
             is_small: size != 0,
-            idle,
-            live: AtomicUsize::new(0),
-            allowed_for: AtomicUsize::new(0),
-            ours: Mutex::new(Some(idle)),
+            limit: Limit::new(idle),
         };
         match this.set_threshold(idle) {
             Ok(()) => Ok(this),
@@ -120,10 +110,6 @@ impl RawPool {
         Ok(value as usize)
     }
 
-    fn set_threshold(&self, bytes: usize) -> Result<()> {
-        self.set(THRESHOLD, bytes)
-    }
-
     /// The attribute must be one that is 64 bits wide.
     pub(super) fn set(&self, attribute: CUmemPool_attribute, bytes: usize) -> Result<()> {
         let mut value = bytes as u64;
@@ -137,52 +123,48 @@ impl RawPool {
         }
     }
 
-    pub(super) fn limit(&self) -> Result<usize> {
-        let ours = lock(&self.ours);
-        let threshold = self.get(THRESHOLD)?;
-        Ok(if *ours == Some(threshold) {
-            self.idle
-        } else {
-            threshold
-        })
+    pub(super) fn trim_to(&self, bytes: usize) -> Result<()> {
+        // SAFETY: the pool lives as long as `self`.
+        unsafe { call!(cuMemPoolTrimTo(self.raw(), bytes)) }
     }
+}
 
-    pub(super) fn set_limit(&self, bytes: usize) -> Result<()> {
-        let mut ours = lock(&self.ours);
-        self.set_threshold(bytes).map(|()| *ours = None)
-    }
-
-    /// Counts bytes that were allocated, or if negative freed. The driver's threshold includes live
-    /// bytes, so by default it follows them, in steps that a loop over temporaries stays within.
-    #[inline]
-    pub(super) fn count(&self, change: isize) {
-        let before = self.live.fetch_add(change as usize, Ordering::Relaxed);
-        let live = before.wrapping_add_signed(change);
-        if live.abs_diff(self.allowed_for.load(Ordering::Relaxed)) > self.idle / 8 {
-            // After a failure the next allocation tries again.
-            let _ = self.follow_live_bytes();
-        }
-    }
-
-    #[cold]
-    fn follow_live_bytes(&self) -> Result<()> {
-        let mut ours = lock(&self.ours);
-        let live = self.live.load(Ordering::Relaxed);
-        // The caller may have set it through the raw handle.
-        if ours.is_some() && *ours == Some(self.get(THRESHOLD)?) {
-            self.set_threshold(live + self.idle)?;
-            *ours = Some(live + self.idle);
-        }
-        self.allowed_for.store(live, Ordering::Relaxed);
-        Ok(())
+impl PoolState {
+    fn if_made(&self, action: impl FnOnce(&RawPool) -> Result<()>) -> Result<()> {
+        (self.pool.get().and_then(Option::as_deref)).map_or(Ok(()), action)
     }
 }
 
 impl Extension for PoolState {
+    fn trim(&self, side: Side, context: &Context, _current: &Current) -> Result<()> {
+        self.if_made(|pool| {
+            if side == Side::Host {
+                return Ok(());
+            }
+            if scope::check_may_block().is_ok() {
+                context.extension::<Timelines>().wait_for_frees()?;
+            }
+            pool.trim_to(0)
+        })
+    }
+
+    fn keep_limit(&self, context: &Context, _current: &Current) -> Result<()> {
+        self.if_made(|pool| pool.keep_limit(context))
+    }
+
+    fn report(&self, report: &mut MemoryReport, _current: &Current) -> Result<()> {
+        self.if_made(|pool| {
+            let [reserved, used] = [pool.get(NOW[0])?, pool.get(NOW[1])?];
+            (report.pool_used, report.pool_idle) = (used, reserved.saturating_sub(used));
+            Ok(())
+        })
+    }
+
     unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
         let Some(pool) = self.pool.take().flatten() else {
             return Ok(());
         };
+        pool.unlist();
         // SAFETY: a pool belongs to the device and outlives a reset. Every buffer of it has been dropped.
         in_any_context(current, pool.device, || unsafe {
             call!(cuMemPoolDestroy(pool.raw()))

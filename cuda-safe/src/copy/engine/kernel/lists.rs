@@ -1,55 +1,77 @@
 //! Handing lists of copies to the batch kernels.
 
 use super::Kernels;
-use crate::Result;
-use crate::context::{Current, Extension};
+use crate::context::{Current, Extension, Side};
 use crate::copy::engine::bounce::Bounce;
 use crate::copy::plan::kernel::{self as select, BATCH_PIECE, BoxPiece, Launch};
 use crate::driver::call;
 use crate::order::Queue;
 use crate::sync::{Mutex, lock};
+use crate::{Context, Result};
 use std::collections::VecDeque;
 use std::mem::{self, MaybeUninit};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{ptr, slice};
 
 /// The size of a list, which the kernel reads in place. A longer batch takes several.
 const LIST_BYTES: usize = 256 << 10;
 
-/// With this many in flight on one stream, the host waits for the oldest of them.
-const MOST_LISTS: usize = 64;
+/// A context has at most this many, and leaves further batches to the driver.
+const MOST_LISTS: usize = 256;
+
+/// With this many in flight on one stream, the host waits for the oldest of them, and leaves the rest to others.
+const MOST_IN_FLIGHT: usize = 64;
 
 /// The lists that no thread is filling, oldest first, each with the id of the stream that used it last.
 #[derive(Default)]
-struct Lists(Mutex<VecDeque<(u64, Bounce)>>);
+struct Lists {
+    all: Mutex<VecDeque<(u64, Bounce)>>,
+    /// Goes round them, so that a stalled stream's list at the front does not hide the others.
+    cursor: AtomicUsize,
+}
 
 impl Extension for Lists {
+    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+        let mut lists = lock(&self.all);
+        let (idle, busy): (Vec<_>, Vec<_>) = (lists.drain(..))
+            .map(|(user, mut list)| (side == Side::Host && list.is_idle(current), user, list))
+            .partition(|(is_idle, ..)| *is_idle);
+        lists.extend(busy.into_iter().map(|(_, user, list)| (user, list)));
+        drop(lists);
+        // SAFETY: their last work has finished, and they are of this context.
+        unsafe { Bounce::release_all(idle.into_iter().map(|(.., list)| list), Some(current)) }
+    }
+
     unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { Bounce::release_all(lock(&self.0).drain(..).map(|(_, list)| list), current) }
+        unsafe { Bounce::release_all(lock(&self.all).drain(..).map(|(_, list)| list), current) }
     }
 }
 
 impl Lists {
     /// It never waits for another stream, which may be stalled.
-    fn take(&self, stream: u64, current: &Current) -> Result<Bounce> {
-        let mut lists = lock(&self.0);
-        let own = lists.iter().filter(|(user, _)| *user == stream).count();
-        // Each stream's lists become idle in order, so only its oldest is worth asking about.
-        let mut asked = Vec::new();
-        let reusable = lists.iter_mut().position(|(user, list)| {
-            let is_oldest = !asked.contains(user);
-            asked.extend(is_oldest.then_some(*user));
-            is_oldest && ((*user == stream && own >= MOST_LISTS) || list.is_idle(current))
-        });
-        let found = reusable.and_then(|at| lists.remove(at));
-        drop(lists);
-        if let Some((_, list)) = found {
-            return Ok(list);
+    fn take(&self, queue: &Queue<'_>) -> Option<Bounce> {
+        let (stream, mut lists) = (queue.timeline().id(), lock(&self.all));
+        let is_own = |(user, _): &(u64, Bounce)| *user == stream;
+        let (count, own) = (lists.len(), lists.iter().position(is_own));
+        let is_far_ahead = lists.iter().filter(|list| is_own(list)).count() >= MOST_IN_FLIGHT;
+        // Only three are asked, so that a batch costs the same however far the GPU is behind.
+        let next = self
+            .cursor
+            .fetch_add(1, Ordering::Relaxed)
+            .checked_rem(count);
+        let mut asked = [own, next.map(|_| 0), next].into_iter().flatten();
+        let idle = asked.find(|&at| lists[at].1.is_idle(queue.current()));
+        if let Some(at) = idle.or(own.filter(|_| is_far_ahead)) {
+            return Some(lists.remove(at)?.1);
         }
-        Bounce::new(LIST_BYTES, current).or_else(|error| {
-            let mut lists = lock(&self.0);
-            let oldest = lists.iter().position(|(user, _)| *user == stream);
-            Ok(oldest.and_then(|at| lists.remove(at)).ok_or(error)?.1)
+        drop(lists);
+        let new = (count < MOST_LISTS)
+            .then(|| Bounce::new(queue.context(), LIST_BYTES, queue.current()))?;
+        new.ok().or_else(|| {
+            let mut lists = lock(&self.all);
+            let oldest = lists.iter().position(is_own)?;
+            Some(lists.remove(oldest)?.1)
         })
     }
 }
@@ -57,11 +79,11 @@ impl Lists {
 /// Returns whether the stream has a list, or could be given one.
 pub(in crate::copy) fn has_list(queue: &Queue<'_>) -> bool {
     let (lists, stream) = (queue.context().extension::<Lists>(), queue.timeline().id());
-    let has_one = lock(&lists.0).iter().any(|(user, _)| *user == stream);
+    let has_one = lock(&lists.all).iter().any(|(user, _)| *user == stream);
     has_one
-        || (lists.take(stream, queue.current()))
-            .map(|list| lock(&lists.0).push_back((stream, list)))
-            .is_ok()
+        || (lists.take(queue))
+            .map(|list| lock(&lists.all).push_back((stream, list)))
+            .is_some()
 }
 
 impl Kernels {
@@ -128,7 +150,7 @@ impl Kernels {
         fill: impl FnOnce(&mut [MaybeUninit<T>], u64) -> Launch,
     ) -> Option<Result<()>> {
         let (lists, stream) = (queue.context().extension::<Lists>(), queue.timeline().id());
-        let mut list = lists.take(stream, queue.current()).ok()?;
+        let mut list = lists.take(queue)?;
         let queued = list.wait(queue.current()).and_then(|()| {
             let first = ptr::with_exposed_provenance_mut(list.pages.address() as usize);
             // SAFETY: the pages are aligned and this long, and neither the GPU nor another thread has them.
@@ -140,7 +162,7 @@ impl Kernels {
             unsafe { list.used_on(queue.raw(), queue.current()) }
         });
         if !list.is_lost() {
-            lock(&lists.0).push_back((stream, list));
+            lock(&lists.all).push_back((stream, list));
         }
         Some(queued)
     }

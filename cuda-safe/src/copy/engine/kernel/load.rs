@@ -96,6 +96,10 @@ impl Kernels {
 
     /// Does nothing if the module is loaded.
     fn load(&self, context: &Context, module: Module) -> Result<()> {
+        context.with_room(None, || self.try_to_load(context, module))
+    }
+
+    fn try_to_load(&self, context: &Context, module: Module) -> Result<()> {
         let mut modules = lock(&self.modules);
         let kernels = || {
             Kernel::ALL

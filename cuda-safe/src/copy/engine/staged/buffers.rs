@@ -1,10 +1,11 @@
 //! The pinned buffers and the threads that a context keeps for staging.
 
 use super::crew::Crew;
-use crate::context::{Current, Extension};
+use crate::context::{Current, Extension, Side};
 use crate::copy::engine::bounce::Bounce;
 use crate::copy::plan::{self, BUFFERED_UPLOAD};
 use crate::driver::scope::report;
+use crate::order::Queue;
 use crate::sync::{Condvar, Mutex, lock, wait_while};
 use crate::{Context, Result};
 use std::num::NonZero;
@@ -64,6 +65,12 @@ impl Default for Staging {
 }
 
 impl Extension for Staging {
+    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+        let idle = (side == Side::Host).then(|| std::mem::take(&mut lock(&self.store).idle));
+        // SAFETY: a staged copy finishes its work before it gives its buffers back.
+        unsafe { Bounce::release_all(idle.into_iter().flatten(), Some(current)) }
+    }
+
     unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
         // SAFETY: the caller's promise is the same.
         unsafe { Bounce::release_all(lock(&self.store).idle.drain(..), current) }
@@ -128,11 +135,11 @@ impl Staging {
 
     /// Returns buffers for copying so many bytes, unless there are too few. It never waits for another
     /// thread's, whose copy may be stuck behind a long kernel.
-    pub(super) fn lend(&self, bytes: usize, current: &Current) -> Option<Loan<'_>> {
+    pub(super) fn lend(&self, queue: &Queue<'_>, bytes: usize) -> Option<Loan<'_>> {
         let mut store = lock(&self.store);
         let (wanted, most) = (2 * bytes.div_ceil(BUFFER_BYTES), 2 * self.threads());
         while store.idle.len() < wanted && store.idle.len() + store.lent < most {
-            match Bounce::new(BUFFER_BYTES, current) {
+            match Bounce::new(queue.context(), BUFFER_BYTES, queue.current()) {
                 Ok(buffer) => store.idle.push(buffer),
                 Err(error) => {
                     report!(Debug, "could not set up a staging buffer: {error}");

@@ -1,22 +1,24 @@
-//! Threads that share copies between host buffers. They never call the driver, so they never get stuck.
+//! Threads that share copies between host buffers. Their work needs no driver, so they never get stuck.
 
+use crate::background::Threads;
 use crate::copy::engine::host;
 use crate::copy::plan::{Chunks, End};
 use crate::layout::Geometry;
 use crate::sync::BriefLock;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 /// The bytes that a thread copies at a time: 15 to 30 µs of work.
 const TASK_BYTES: usize = 128 << 10;
 
-/// An idle helper stays awake for the first time, as waking takes as long as several tasks. It ends after
-/// the second.
+/// An idle helper stays awake so long, as waking takes as long as several tasks.
 const AWAKE: Duration = Duration::from_micros(200);
-const ALIVE: Duration = Duration::from_secs(1);
+
+/// Starting them takes as long as copying a few MiB.
+static THREADS: Threads = Threads::new("cuda-safe-stage", Duration::from_secs(1));
 
 struct Task {
     geometry: Geometry,
@@ -26,21 +28,14 @@ struct Task {
 }
 
 #[derive(Default)]
-struct State {
-    helpers: usize,
-    asleep: usize,
-    /// How many helpers the last job allowed.
-    allowed: usize,
-}
-
-#[derive(Default)]
 struct Shared {
     /// A thread that slept on this lock would lose the time of several tasks.
     tasks: BriefLock<VecDeque<Task>>,
     /// Their number.
     waiting: AtomicUsize,
-    state: Mutex<State>,
-    has_tasks: Condvar,
+    /// How many helpers are awake, and how many the last job allowed.
+    helpers: AtomicUsize,
+    allowed: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -84,33 +79,9 @@ impl Job<'_> {
             past_cache: !is_download || self.is_large,
             left: self.left.clone(),
         }));
-        let waiting = self.shared.with_tasks(|all| {
-            all.extend(tasks);
-            all.len()
-        });
-
-        let mut state = self.shared.lock();
-        // The caller takes the first tasks, so a small copy calls nobody.
-        state.allowed = self.threads.saturating_sub(1);
-        let wanted = state.allowed.min(waiting.saturating_sub(2));
-        let missing = wanted.saturating_sub(state.helpers);
-        let wakes = state.helpers - state.asleep < wanted;
-        state.helpers += missing;
-        drop(state);
-        if wakes {
-            self.shared.has_tasks.notify_one();
-        }
-        for _ in 0..missing {
-            let (shared, builder) = (self.shared.clone(), thread::Builder::new());
-            // A helper that cannot start leaves its tasks to the others.
-            if builder
-                .name("cuda-safe-stage".into())
-                .spawn(move || shared.help())
-                .is_err()
-            {
-                self.shared.lock().helpers -= 1;
-            }
-        }
+        self.shared.with_tasks(|all| all.extend(tasks));
+        (self.shared.allowed).store(self.threads.saturating_sub(1), Ordering::Relaxed);
+        self.shared.call_helper();
     }
 
     /// Works until this job's copies are done.
@@ -130,10 +101,6 @@ impl Drop for Job<'_> {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn with_tasks<R>(&self, change: impl FnOnce(&mut VecDeque<Task>) -> R) -> R {
         let mut tasks = self.tasks.lock();
         let result = change(&mut tasks);
@@ -164,29 +131,32 @@ impl Shared {
         true
     }
 
-    fn help(&self) {
-        loop {
-            let mut busy = Instant::now();
-            while busy.elapsed() < AWAKE {
-                match self.run_one() {
-                    true => busy = Instant::now(),
-                    false => thread::yield_now(),
-                }
-            }
-            let mut state = self.lock();
-            state.asleep += 1;
-            let waited = (self.has_tasks).wait_timeout_while(state, ALIVE, |_| self.waiting() == 0);
-            let (mut state, waited) = waited.unwrap_or_else(PoisonError::into_inner);
-            state.asleep -= 1;
-            if waited.timed_out() || state.helpers > state.allowed {
-                state.helpers -= 1;
-                return;
-            }
-            // Each wakes others, which keeps that cost from the caller.
-            if self.waiting() > 2 && state.asleep > 0 {
-                drop(state);
-                self.has_tasks.notify_all();
+    /// Calls one more helper, and returns whether there was work for one.
+    fn call_helper(self: &Arc<Self>) -> bool {
+        // The caller takes the first tasks, so a small copy calls nobody.
+        let order = Ordering::Relaxed;
+        let wanted = (self.allowed.load(order)).min(self.waiting().saturating_sub(2));
+        let one_more = |helpers| (helpers < wanted).then_some(helpers + 1);
+        if self.helpers.fetch_update(order, order, one_more).is_err() {
+            return false;
+        }
+        // A helper that cannot start leaves its tasks to the others.
+        let this = self.clone();
+        let started = THREADS.run(move || this.help()).is_ok();
+        self.helpers.fetch_sub(usize::from(!started), order);
+        started
+    }
+
+    fn help(self: &Arc<Self>) {
+        // Each calls the others, which keeps that cost from the caller.
+        while self.call_helper() {}
+        let mut busy = Instant::now();
+        while busy.elapsed() < AWAKE {
+            match self.run_one() {
+                true => busy = Instant::now(),
+                false => thread::yield_now(),
             }
         }
+        self.helpers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -46,7 +46,7 @@ pub(in crate::copy) fn copy(queue: &Queue<'_>, transfers: &[&Transfer<'_>]) -> O
         transfers.iter().map(|each| each.geometry.bytes()).sum(),
     );
     let staging = context.extension::<Staging>();
-    let mut loan = staging.lend(bytes, queue.current())?;
+    let mut loan = staging.lend(queue, bytes)?;
     report!(Trace, "staging {} copies together", transfers.len());
     let slots = loan.buffers.iter_mut().map(|buffer| Slot {
         job: staging.crew.job(staging.threads(), bytes >= PAST_CACHE),
