@@ -16,6 +16,8 @@ mod driver;
 mod graphs;
 #[cfg(feature = "kernels")]
 mod kernels;
+#[cfg(feature = "load")]
+mod load;
 #[cfg(feature = "loading")]
 mod loading;
 #[cfg(feature = "memory")]
@@ -42,6 +44,8 @@ cuda_safe_tests::suite![
     kernels,
     #[cfg(feature = "memory")]
     memory,
+    #[cfg(feature = "load")]
+    load,
 ];
 
 fn main() -> std::process::ExitCode {
