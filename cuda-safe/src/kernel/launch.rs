@@ -73,28 +73,7 @@ impl Stream {
         args: impl KernelArgs,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        args.with_described(|all| unsafe {
-            match self.launch_described(function, &config, all) {
-                Err(Error::OutOfMemory { .. }) => self.launch_with_room(function, &config, all),
-                other => other,
-            }
-        })
-    }
-
-    /// The driver takes memory to load a kernel at its first launch, and to enlarge the stacks.
-    ///
-    /// # Safety
-    /// That of `launch`.
-    #[cold]
-    unsafe fn launch_with_room(
-        &self,
-        function: &Function,
-        config: &LaunchConfig,
-        arguments: &[Argument<'_>],
-    ) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
-        let launch = &mut || unsafe { self.launch_described(function, config, arguments) };
-        self.context().retry(Side::Gpu, None, launch)
+        args.with_described(|all| unsafe { self.launch_described(function, &config, all) })
     }
 
     /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so
@@ -163,12 +142,34 @@ impl Stream {
                     .map_err(|error| explain(error, self, function, config))
             },
         );
+        if let Err(Error::OutOfMemory { .. }) = launched {
+            // SAFETY: as above.
+            return unsafe { launch_with_room(&queue, &mut claims, function, config, &mut values) };
+        }
         // Their locks have been released, so there is nothing to drop one by one.
         if !claims.spilled() {
             std::mem::forget(claims);
         }
         launched
     }
+}
+
+/// Repeats a launch that ran out of memory, which the driver takes to load a kernel and to enlarge the stacks.
+///
+/// # Safety
+/// That of [`launch`].
+#[cold]
+unsafe fn launch_with_room(
+    queue: &Queue<'_>,
+    claims: &mut [Entry<'_>],
+    function: &Function,
+    config: &LaunchConfig,
+    values: &mut [*mut c_void],
+) -> Result<()> {
+    // SAFETY: the caller's promise is the same.
+    let work = &mut |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
+    let again = &mut || queue.order(claims, Needs::CHECKED, work);
+    queue.context().retry(Side::Gpu, None, again)
 }
 
 #[inline(never)]
