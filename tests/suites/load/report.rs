@@ -68,6 +68,11 @@ fn touch(stream: &cuda_safe::Stream) -> cuda_safe::Result<()> {
 fn a_graphs_memory_shows_once_wherever_it_lies() -> TestResult {
     let gpu = server()?;
     let (context, stream) = (&gpu.context, &gpu.stream);
+    // So little is an ordinary allocation.
+    let small = stream.capture(|_| stream.zeroed::<u8>(MIB).map(drop))?;
+    assert_eq!(used(&context.memory_report()?), [0, 0, 1024, 0, 0]);
+    drop(small);
+
     // The second size maps the pages of the first again.
     let pool = GraphPool::new();
     for size in [32, 48] {
