@@ -9,7 +9,7 @@ use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
 use crate::{Context, ContextRegionMut, Error, Result};
 use bytemuck::Pod;
 use cuda_safe_compile::code::{self, Ptx, Symbols};
-use cuda_sys::{CUjit_option, CUmod_st, CUmodule, CUresult};
+use cuda_sys::{CUjit_option, CUmod_st, CUmodule, CUresult, Version};
 use std::ffi::{CString, c_void};
 use std::path::Path;
 use std::sync::Arc;
@@ -176,12 +176,7 @@ impl Context {
             return error;
         };
         let reason = match code {
-            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| {
-                let from = ptx.and_then(Ptx::cuda_release).map(|release| format!(", as the compiler of CUDA {} wrote it", brief(release)));
-                let from = from.unwrap_or_default();
-                let ptx = ptx.and_then(Ptx::version).map_or("the PTX".into(), |version| format!("PTX version {}", brief(version)));
-                format!("{ptx} is too new for this CUDA {driver} driver{from}; update the driver, or compile with CUDA {driver} or older")
-            }),
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => crate::driver_version().map(|driver| too_new(ptx, driver)),
             CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => self.device().compute_capability().map(|(major, minor)| {
                 format!("there is no code for this GPU; compile for sm_{major}{minor}, or include PTX")
             }),
@@ -193,6 +188,17 @@ impl Context {
         };
         reason.map_or(error, |reason| Error::Compile { reason, log })
     }
+}
+
+/// Says that PTX is of a later release than the driver.
+fn too_new(ptx: Option<&Ptx>, driver: Version) -> String {
+    let version = ptx.and_then(Ptx::version).map(brief);
+    let what = version.map_or("the PTX".into(), |version| format!("PTX version {version}"));
+    let mut reason = format!("{what} is too new for this CUDA {driver} driver");
+    if let Some(release) = ptx.and_then(Ptx::cuda_release) {
+        reason += &format!(", as the compiler of CUDA {} wrote it", brief(release));
+    }
+    format!("{reason}; update the driver, or compile with CUDA {driver} or older")
 }
 
 impl Module {

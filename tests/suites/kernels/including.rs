@@ -227,9 +227,15 @@ fn a_header_above_the_limit_is_refused_unread_where_it_is_reached() -> TestResul
     let (context, scratch) = (compiler()?, Scratch::new()?);
     std::fs::File::create(scratch.0.join("huge.h"))?.set_len((256 << 20) + 1)?;
     let options = CompileOptions::new().include_dir(&scratch.0);
-    let refused = context.compile("#include <huge.h>", &options);
-    assert!(matches!(refused, Err(Error::InvalidArgument(_))));
-    assert_refused(refused, &["huge.h", "256 MiB"]);
+    for (source, option) in [
+        ("#include <huge.h>", "-G"),
+        ("", "-include=huge.h"),
+        ("#include NAME", "-DNAME=\"huge.h\""),
+    ] {
+        let refused = context.compile(source, &options.clone().option(option));
+        assert!(matches!(refused, Err(Error::InvalidArgument(_))));
+        assert_refused(refused, &["huge.h", "256 MiB"]);
+    }
     context.compile("#if 0\n#include <huge.h>\n#endif", &options)?;
     Ok(())
 }

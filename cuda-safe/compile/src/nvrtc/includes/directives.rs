@@ -31,6 +31,8 @@ pub(super) enum Doubt {
 pub(super) struct Scan {
     pub(super) named: Vec<Named>,
     pub(super) doubt: Doubt,
+    /// The strings in its macros, which an `#include` of a macro may take as names.
+    pub(super) macro_strings: Vec<String>,
     /// Its words that are a part of `TEST_NEXT`.
     pub(super) pieces: HashSet<Vec<u8>>,
 }
@@ -115,6 +117,10 @@ pub(super) fn scan(text: &[u8]) -> Scan {
                 if is_plain { Doubt::None } else { Doubt::Result }
             }
             b"__has_embed" | b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => Doubt::Result,
+            [b'"', string @ .., b'"'] if line.directive == b"define" => {
+                scan.macro_strings.extend(String::from_utf8(string.into()));
+                Doubt::None
+            }
             _ => {
                 // Outside directives, single letters are the names of variables.
                 let may_be_pasted =

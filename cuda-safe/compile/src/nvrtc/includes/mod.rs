@@ -15,7 +15,7 @@ use super::CompileOptions;
 use super::arguments::Parsed;
 use super::cache::KeyBuilder;
 use crate::Result;
-use crate::text;
+use crate::text::{self, TEXT};
 use directives::{Doubt, Named};
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -36,6 +36,8 @@ pub(super) struct Sources<'a> {
     pre_included: HashMap<String, usize>,
     /// Whether the user's code includes files that we have not seen.
     is_open_ended: bool,
+    /// Names that such an include may have, with the refusals that stand in for their files.
+    too_large: Vec<(String, String)>,
 }
 
 impl<'a> Sources<'a> {
@@ -76,6 +78,10 @@ impl<'a> Sources<'a> {
             pre_included: (found_in(&texts[PRELUDE]).map(|(name, index)| (name.into(), index)))
                 .collect(),
             is_open_ended,
+            too_large: match is_open_ended {
+                true => too_large_behind_macros(&texts, &parsed.folders),
+                false => Vec::new(),
+            },
             is_supplied: (texts.iter())
                 .map(|text| matches!(text.origin, Origin::Memory | Origin::Converted))
                 .collect(),
@@ -217,6 +223,7 @@ impl<'a> Sources<'a> {
             made.extend(standard::aliases().filter(|(name, _)| !self.taken.contains(&**name)));
         }
         made.extend(self.runtime_header());
+        made.extend_from_slice(&self.too_large);
         let made = made
             .into_iter()
             .map(|(name, text)| (name, text.into_bytes().into()));
@@ -260,6 +267,19 @@ fn prelude(parsed: &Parsed<'_>) -> Text<'static> {
             place: 0..0,
         }));
     prelude
+}
+
+/// Returns each string of a macro that names a file above the limit, with the refusal for that.
+fn too_large_behind_macros(texts: &[Text<'_>], folders: &[PathBuf]) -> Vec<(String, String)> {
+    let includers = users(texts).filter(|text| text.scan.doubt == Doubt::Includes);
+    let beside = BTreeSet::from_iter(includers.map(Text::folder));
+    let names = BTreeSet::from_iter(users(texts).flat_map(|text| &text.scan.macro_strings));
+    let refuse = |name: &String| {
+        let mut searched = (beside.iter().copied()).chain(folders.iter().map(PathBuf::as_path));
+        let file = searched.find_map(|folder| folder.join(name).metadata().ok())?;
+        Some((name.clone(), walk::refusal(&TEXT.check(file.len()).err()?)))
+    };
+    names.into_iter().filter_map(refuse).collect()
 }
 
 /// Returns the texts that are not NVIDIA's.

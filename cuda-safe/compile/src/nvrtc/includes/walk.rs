@@ -156,10 +156,9 @@ impl<'a> Walk<'a, '_> {
             return Some(index);
         }
         let mut bytes = match text::read(&path, TEXT) {
-            // NVRTC would read all of it. This fails at once, and only if it is reached.
-            Err(Error::InvalidArgument(too_large)) => {
+            Err(too_large @ Error::InvalidArgument(_)) => {
                 origin = Origin::Converted;
-                format!("#error {too_large}\n").into()
+                refusal(&too_large).into()
             }
             read => read.ok()?,
         };
@@ -172,6 +171,12 @@ impl<'a> Walk<'a, '_> {
         self.texts.push(Text::new(path, origin, bytes.into()));
         Some(self.texts.len() - 1)
     }
+}
+
+/// Returns what stands in for a file that is too large. NVRTC would read all of that, and this fails at
+/// once, and only if it is reached.
+pub(super) fn refusal(too_large: &Error) -> String {
+    format!("#error {too_large}\n")
 }
 
 fn is_includable(path: &Path) -> bool {
