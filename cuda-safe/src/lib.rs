@@ -112,9 +112,8 @@ pub use memory::{
     PinnedSource, PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface,
     Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
 };
-pub use memory::{TensorMap, TensorMapOptions};
+pub use memory::{TensorMap, TensorMapOptions, without_ordering};
 pub use memory_report::MemoryReport;
-pub use order::{Buffers, Visitor, without_ordering};
 pub use partition::Partition;
 pub use refused::Refused;
 pub use stream::Stream;
@@ -123,5 +122,5 @@ pub use stream::Stream;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::kernel::{Argument, ToArgument};
-    pub use crate::memory::{Addresses, Collect, collect_described, visit_described};
+    pub use crate::memory::{Addresses, Collect, collect_described};
 }

@@ -68,7 +68,7 @@ assert_not_impl_any!(SendBatch<'static>: Sync, std::ops::DerefMut);
 assert_not_impl_any!(Loan<'static, &'static DeviceBuffer<u8>>: Send, Sync, Clone);
 
 // Host memory cannot hide in a description, and only memory can be absent.
-assert_impl_all!(SharedBuffer<u8>: Clone, Buffers, Describe);
+assert_impl_all!(SharedBuffer<u8>: Clone, Describe);
 assert_not_impl_any!(*const u8: Describe);
 assert_not_impl_any!(Option<u32>: Describe);
 assert_not_impl_any!(Option<&'static DeviceBuffer<u8>>: KernelArg);

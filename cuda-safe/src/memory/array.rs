@@ -82,7 +82,7 @@ fn charge<T, const N: usize>(stream: &Stream, shape: [usize; N], levels: usize) 
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 pub struct Array<T, const N: usize> {
-    resource: Arc<Resource>,
+    pub(super) resource: Arc<Resource>,
     pub(super) shaped: Shaped<N>,
     _elements: PhantomData<T>,
 }

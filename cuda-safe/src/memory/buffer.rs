@@ -57,12 +57,6 @@ macro_rules! owner {
                 self
             }
         }
-
-        impl<$($generics)*> $crate::Buffers for $type {
-            fn visit(&self, visitor: &mut $crate::Visitor) {
-                visitor.add(&self.resource);
-            }
-        }
     };
     (shared [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> $type {

@@ -35,7 +35,7 @@ pub use array_region::{ArrayRegion, ArrayRegionMut};
 pub use buffer::DeviceBuffer;
 pub(crate) use describe::Whole;
 pub(crate) use describe::check_unclaimed;
-pub use describe::{Arg, Describe, Fields, Indirect, Partial, visit_described};
+pub use describe::{Arg, Describe, Fields, Indirect, Partial, without_ordering};
 #[cfg(feature = "dlpack")]
 pub use dlpack::DlpackTensor;
 pub use dyn_view::{DynView, DynViewMut};

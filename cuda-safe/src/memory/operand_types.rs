@@ -2,7 +2,7 @@
 
 /// Calls `$each!(... holding form [generics] type)` for each of them.
 ///
-/// The holding is `owner`, `reader`, `shared`, `mutable` or `cell`. A kernel gets a `flat` type as a pointer, and
+/// The holding is `owner`, `part`, `reader`, `shared`, `mutable` or `cell`. A kernel gets a `flat` type as a pointer, and
 /// a `view` or a `dyn_view` as the struct of that name. Each has a method `operand`.
 macro_rules! for_each_memory {
     ($($each:ident)::+ ! ($($first:tt)*)) => {
@@ -10,7 +10,7 @@ macro_rules! for_each_memory {
         $($each)::+!($($first)* owner flat [T: Pod] $crate::GrowableBuffer<T>);
         $($each)::+!($($first)* owner flat [T: Pod] $crate::PinnedBuffer<T>);
         $($each)::+!($($first)* reader flat [T: Pod] $crate::PinnedSource<T>);
-        $($each)::+!($($first)* owner flat [T: Pod] $crate::SharedBuffer<T>);
+        $($each)::+!($($first)* part flat [T: Pod] $crate::SharedBuffer<T>);
         $($each)::+!($($first)* owner view [T: Pod, const N: usize] $crate::PitchedBuffer<T, N>);
         $($each)::+!($($first)* shared flat [T: Pod] $crate::ContextRegion<'_, T>);
         $($each)::+!($($first)* mutable flat [T: Pod] $crate::ContextRegionMut<'_, T>);
@@ -32,6 +32,9 @@ macro_rules! for_each_operand {
     ($each:ident owner $form:ident $generics:tt $type:ty) => {
         $each!(Read $form $generics &$type);
         $each!(Write $form $generics &mut $type);
+    };
+    ($each:ident part $($rest:tt)*) => {
+        $crate::memory::for_each_operand!($each owner $($rest)*);
     };
     ($each:ident reader $form:ident $generics:tt $type:ty) => {
         $each!(Read $form $generics &$type);

@@ -44,7 +44,6 @@ pub struct SharedBuffer<T> {
 }
 
 owner!(shared [T: Pod] SharedBuffer<T>);
-crate::kernel_arg!(@buffers [T: Pod] SharedBuffer<T>);
 
 impl<T: Pod> SharedBuffer<T> {
     /// The resource must hold `len` elements.

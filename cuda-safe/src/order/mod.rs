@@ -37,7 +37,7 @@ pub(crate) use holds::{Hold, Holds};
 pub(crate) use host::{Blocker, HostAccess, HostRequest};
 pub(crate) use loan::OpenLoan;
 pub(crate) use operation::Operation;
-pub use opt_out::{Buffers, Visitor, without_ordering};
+pub(crate) use opt_out::Unordered;
 pub(crate) use outgoing::{Dropped, Owner};
 pub(crate) use place::Needs;
 pub(crate) use queue::Queue;

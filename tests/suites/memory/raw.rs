@@ -23,6 +23,7 @@ tests![
     a_number_that_is_no_pointer_is_no_handle,
     another_context_waits_for_an_event_of_unknown_origin,
     swapped_events_are_told_to_swap,
+    a_raw_result_becomes_an_error_of_ours,
 ];
 
 fn an_address_is_the_callers_after_the_last_use() -> TestResult {
@@ -218,5 +219,25 @@ fn swapped_events_are_told_to_swap() -> TestResult {
         end.elapsed_since(&start)?;
     }
     assert!(start.elapsed_since(&start)?.is_zero());
+    Ok(())
+}
+
+fn a_raw_result_becomes_an_error_of_ours() -> TestResult {
+    use cuda_safe::Error;
+    let _current = Gpu::primary()?.context.make_current()?;
+    // SAFETY: the pointers are valid for the calls.
+    let (first, missing) = unsafe {
+        (
+            cuda_sys::cuDeviceGet(&mut 0, 0),
+            cuda_sys::cuDeviceGet(&mut 0, 999),
+        )
+    };
+    Error::check("cuDeviceGet", first)?;
+    assert_refused(
+        Error::check("cuDeviceGet", missing),
+        &["cuDeviceGet failed with CUDA_ERROR_INVALID_DEVICE"],
+    );
+    let fault = Error::check("theirs", Ok(cuda_sys::CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
+    assert!(matches!(fault, Err(Error::Fault { .. })));
     Ok(())
 }

@@ -1,7 +1,11 @@
 //! Both ways to switch the ordering off.
 
 use super::support::{LEN, Rig, SLOW, cost};
-use cuda_safe::{Buffers, DeviceBuffer, Error, PinnedBuffer, Result, Visitor, without_ordering};
+use crate::common::assert_refused;
+use cuda_safe::{
+    Arg, Describe, DeviceBuffer, Error, Indirect, LaunchConfig, PinnedBuffer, Result,
+    without_ordering,
+};
 use cuda_safe_tests::{TestResult, tests};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -11,6 +15,8 @@ tests![
     a_scope_restores_each_setting_on_return_error_and_panic.sim_only(),
     ordering_switched_on_again_waits_for_the_work_before,
     freeing_stays_safe_under_both_forms,
+    a_scope_covers_all_that_an_owner_has.sim_only(),
+    an_array_in_an_argument_is_refused,
 ];
 
 /// Returns whether two writes on two streams wait. They are loans, so they cannot race.
@@ -55,9 +61,11 @@ struct Fields {
     staging: Option<PinnedBuffer<u32>>,
 }
 
-impl Buffers for Fields {
-    fn visit(&self, visitor: &mut Visitor) {
-        (&self.pressure, &self.velocity, &self.staging).visit(visitor)
+impl Describe for Fields {
+    fn describe<'a>(&'a self, fields: &mut cuda_safe::Fields<'a>) -> Result<()> {
+        fields.member(&self.pressure)?;
+        fields.member(&self.velocity)?;
+        fields.member(&self.staging)
     }
 }
 
@@ -160,6 +168,68 @@ fn freeing_stays_safe_under_both_forms() -> TestResult {
             [a.download(&successor)?, b.download(&seen)?],
             [[0; LEN], [1; LEN]]
         );
+    }
+    Ok(())
+}
+
+fn a_scope_covers_all_that_an_owner_has() -> TestResult {
+    let rig = Rig::primary()?;
+    let [a, b] = rig.streams()?;
+    let owners = (
+        a.zeroed_array::<u32, 2>([8, 8])?,
+        a.zeroed_mipmap::<u32, 2>([8, 8], 2)?,
+        a.zeroed_pitched::<u32, 2>([8, 8])?,
+        a.zeroed_growable::<u32>(0, 8)?,
+    );
+    a.synchronize()?;
+    // SAFETY: each stream is waited for before the next begins, though the library does not see that.
+    let paid = unsafe {
+        without_ordering(
+            owners,
+            |(mut array, mut mipmap, mut pitched, mut growable)| {
+                growable.grow(&a, 8)?;
+                cost(|| {
+                    for stream in [&a, &b] {
+                        stream.copy(mipmap.level_mut(1)?, pitched.view().slice((..4, ..4))?)?;
+                        stream.lend(
+                            (
+                                &mut array,
+                                pitched.view_mut().slice((1.., 1..))?,
+                                &mut growable,
+                            ),
+                            drop,
+                        )?;
+                        Error::check(
+                            "cuStreamSynchronize",
+                            cuda_sys::cuStreamSynchronize(stream.as_raw()),
+                        )?;
+                    }
+                    Ok(())
+                })
+            },
+        )
+    }?;
+    assert_eq!(paid.waits, 0);
+    Ok(())
+}
+
+fn an_array_in_an_argument_is_refused() -> TestResult {
+    let gpu = Rig::primary()?.gpu;
+    let (stream, spin, config) = (&gpu.stream, gpu.kernel("spin")?, LaunchConfig::new(1, 1));
+    let (array, mipmap) = (
+        stream.zeroed_array::<u32, 1>([8])?,
+        stream.zeroed_mipmap::<u32, 1>([8], 2)?,
+    );
+    // SAFETY: each is refused, and the kernel takes a time.
+    let outcomes = unsafe {
+        [
+            stream.launch(&spin, config, (Arg((0u64, &array)),)),
+            stream.launch(&spin, config, (0u64, Indirect(&mipmap))),
+            stream.lend(Arg(&array), drop),
+        ]
+    };
+    for outcome in outcomes {
+        assert_refused(outcome, &["array has no address"]);
     }
     Ok(())
 }

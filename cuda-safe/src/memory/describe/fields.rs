@@ -3,10 +3,11 @@
 use super::Describe;
 use crate::error::invalid;
 use crate::memory::{Memory, Operand};
-use crate::order::{Claim, Mode};
+use crate::order::{Claim, Mode, Resource};
 use crate::{Result, Source};
 use bytemuck::NoUninit;
 use smallvec::SmallVec;
+use std::sync::Arc;
 use std::{fmt, mem};
 
 /// The most axes that the struct `DynView` of `cuda_safe.cuh` holds.
@@ -19,6 +20,8 @@ pub struct Fields<'a> {
     start: usize,
     align: usize,
     has_indirect: bool,
+    /// Only the claims count, and an owner claims all that it has or can grow to.
+    pub(super) is_for_opt_out: bool,
     /// What the borrows on the way here allow.
     mode: Mode,
     pub(crate) claims: Vec<Claim<'a>>,
@@ -48,6 +51,7 @@ impl<'a> Fields<'a> {
             start: 0,
             align: 1,
             has_indirect: false,
+            is_for_opt_out: false,
             mode: Mode::Write,
             claims: Vec::new(),
             addresses: SmallVec::new(),
@@ -129,6 +133,20 @@ impl<'a> Fields<'a> {
             claim.mode = self.mode;
         }
         self.claims.push(claim);
+    }
+
+    /// Adds memory that has one owner. A launch or a loan gets it from `add`.
+    #[inline]
+    pub(super) fn owned(
+        &mut self,
+        resource: Option<&'a Arc<Resource>>,
+        add: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        match resource.filter(|_| self.is_for_opt_out) {
+            Some(resource) => self.claim(Claim::whole(resource, Mode::Write)),
+            None => add(self)?,
+        }
+        Ok(())
     }
 
     /// Claims the elements, and returns the address of the first.

@@ -1,9 +1,10 @@
 //! How the types of this crate and of the standard library describe themselves.
 
 use super::{Describe, Fields};
+use crate::error::invalid;
 use crate::memory::Borrowed;
 use crate::order::Mode;
-use crate::{Result, Surface, Texture};
+use crate::{Array, MipmappedArray, Result, Surface, Texel, Texture};
 use bytemuck::Pod;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -74,14 +75,19 @@ impl<D: Optional> Optional for &mut D {
 }
 
 macro_rules! memory {
-    (reader $($rest:tt)*) => { memory!(@ Read $($rest)*); };
-    (shared $($rest:tt)*) => { memory!(@ Read $($rest)*); };
-    ($holding:ident $($rest:tt)*) => { memory!(@ Write $($rest)*); };
-    (@ $mode:ident flat $($rest:tt)*) => { memory!(@ $mode, flat, 1, $($rest)*); };
-    (@ $mode:ident view $($rest:tt)*) => { memory!(@ $mode, fixed_view, 1 + 2 * N, $($rest)*); };
-    (@ $mode:ident dyn_view $($rest:tt)*) => { memory!(@ $mode, dyn_view, 2 + 2 * super::fields::DYN_RANK, $($rest)*); };
-    (@ $mode:ident, $add:ident, $words:expr, [$($generics:tt)*] $type:ty) => {
-        describe!([$($generics)*] $type => |this, fields| fields.$add(&this.operand(), Mode::$mode));
+    (owner $($rest:tt)*) => { memory!(@ Write true $($rest)*); };
+    (reader $($rest:tt)*) => { memory!(@ Read true $($rest)*); };
+    (shared $($rest:tt)*) => { memory!(@ Read false $($rest)*); };
+    ($holding:ident $($rest:tt)*) => { memory!(@ Write false $($rest)*); };
+    (@ $mode:ident $owns:tt flat $($rest:tt)*) => { memory!(@ $mode, $owns, flat, 1, $($rest)*); };
+    (@ $mode:ident $owns:tt view $($rest:tt)*) => { memory!(@ $mode, $owns, fixed_view, 1 + 2 * N, $($rest)*); };
+    (@ $mode:ident $owns:tt dyn_view $($rest:tt)*) => { memory!(@ $mode, $owns, dyn_view, 2 + 2 * super::fields::DYN_RANK, $($rest)*); };
+    (@ $mode:ident, $owns:tt, $add:ident, $words:expr, [$($generics:tt)*] $type:ty) => {
+        describe!([$($generics)*] $type => |this, fields| {
+            let operand = this.operand();
+            let resource = operand.memory.resource().filter(|_| $owns);
+            fields.owned(resource, |fields| fields.$add(&operand, Mode::$mode))
+        });
 
         impl<$($generics)*> Optional for $type {
             const WORDS: usize = $words;
@@ -89,6 +95,17 @@ macro_rules! memory {
     };
 }
 crate::memory::for_each_memory!(memory!());
+
+const NO_ADDRESS: &str =
+    "a CUDA array has no address; use a Texture or a Surface of it, or lend it by itself";
+describe!(
+    [T: Texel, const N: usize] Array<T, N>, [T: Texel, const N: usize] MipmappedArray<T, N>
+    => |this, fields| fields.owned(Some(&this.resource), |_| Err(invalid!("{NO_ADDRESS}")))
+);
+#[cfg(feature = "dlpack")]
+describe!([T: Pod] crate::DlpackTensor<T> => |this, fields| {
+    fields.owned(Some(&this.resource), |_| Err(invalid!("pass a tensor's view or region, not the tensor")))
+});
 
 macro_rules! tuple {
     ($($name:ident $index:tt)*) => {

@@ -3,18 +3,20 @@
 mod fields;
 mod members;
 mod partial;
+mod unordered;
 
 pub use fields::Fields;
 pub(crate) use fields::check_unclaimed;
 pub use partial::Partial;
 pub(crate) use partial::Whole;
+pub use unordered::without_ordering;
 
 use crate::Result;
 
 /// A type that says which values and which memory it consists of, in the order of a C struct.
 ///
 /// One description serves [`Stream::launch`](crate::Stream::launch), [`Stream::lend`](crate::Stream::lend)
-/// and [`without_ordering`](crate::without_ordering). After [`kernel_arg!`](crate::kernel_arg), they take
+/// and [`without_ordering`](crate::without_ordering). After [`kernel_arg!`](crate::kernel_arg), the first two take
 /// `&value`, which reads all its memory, and `&mut value`, which also writes all that can be written.
 ///
 /// ```
@@ -43,6 +45,7 @@ use crate::Result;
 /// | an array, a slice, a `Vec` | an array |
 /// | `&`, `Arc` or `Rc` of an implementor; `&mut` or `Box` of one | the implementor, only read; as it is |
 /// | [`Indirect`] | nothing |
+/// | a CUDA array, an imported tensor | none: they are for `without_ordering` alone, and a launch or a loan refuses them |
 pub trait Describe {
     /// Adds each member to `fields`, in order.
     ///
@@ -51,7 +54,7 @@ pub trait Describe {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()>;
 }
 
-/// Passes anything that implements [`Describe`] as one argument, lends it, or switches its ordering off.
+/// Passes anything that implements [`Describe`] as one argument, or lends it.
 ///
 /// ```
 /// use cuda_safe::{Arg, DeviceBuffer, KernelArgs};
@@ -95,8 +98,8 @@ impl<D: Describe> Describe for Indirect<D> {
     }
 }
 
-/// Makes `&T` and `&mut T` kernel arguments and lendable, and `T` a [`Buffers`](crate::Buffers), for a
-/// type `T` that implements [`Describe`]. Generic parameters go first, in square brackets.
+/// Makes `&T` and `&mut T` kernel arguments and lendable, for a type `T` that implements [`Describe`].
+/// Generic parameters go first, in square brackets.
 ///
 /// ```
 /// use cuda_safe::{Describe, DeviceBuffer, Fields, Pod, Result};
@@ -134,17 +137,9 @@ macro_rules! kernel_arg {
             }
         }
     };
-    (@buffers [$($generics:tt)*] $type:ty) => {
-        impl<$($generics)*> $crate::Buffers for $type {
-            fn visit(&self, visitor: &mut $crate::Visitor) {
-                $crate::__private::visit_described(self, visitor)
-            }
-        }
-    };
     ([$($generics:tt)*] $type:ty) => {
         $crate::kernel_arg!(@by_value [$($generics)*] &$type);
         $crate::kernel_arg!(@by_value [$($generics)*] &mut $type);
-        $crate::kernel_arg!(@buffers [$($generics)*] $type);
     };
     ($type:ty) => {
         $crate::kernel_arg!([] $type);
@@ -153,11 +148,3 @@ macro_rules! kernel_arg {
 
 kernel_arg!(@by_value [D: Describe] Arg<D>);
 kernel_arg!(@by_value [D: Describe] Indirect<D>);
-kernel_arg!(@buffers [D: Describe] Arg<D>);
-
-/// Passes on the memory of a description, up to its first error. What is left out stays ordered.
-pub fn visit_described(value: &impl Describe, visitor: &mut crate::Visitor) {
-    let mut fields = Fields::new();
-    let _ = fields.member(value);
-    (fields.claims.iter()).for_each(|claim| visitor.add_part(claim));
-}

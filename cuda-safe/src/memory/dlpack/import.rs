@@ -38,19 +38,13 @@ use std::sync::Arc;
 /// ```
 pub struct DlpackTensor<T> {
     /// From the first element to the last. What lies between the elements is not the tensor's.
-    resource: Arc<Resource>,
+    pub(in crate::memory) resource: Arc<Resource>,
     layout: DynLayout,
     is_read_only: bool,
     _elements: PhantomData<T>,
 }
 
 crate::memory::buffer::owner!(shared [T: Pod] DlpackTensor<T>);
-
-impl<T: Pod> crate::Buffers for DlpackTensor<T> {
-    fn visit(&self, visitor: &mut crate::Visitor) {
-        visitor.add(&self.resource);
-    }
-}
 
 fn name(DLDataType { code, bits, lanes }: DLDataType) -> String {
     let kinds = [

@@ -2,7 +2,7 @@
 
 use super::{PinnedBuffer, PinnedRead};
 use crate::memory::Operand;
-use crate::{Buffers, Context, ContextRegion, Layout, Refused, Result, View, Visitor};
+use crate::{Context, ContextRegion, Layout, Refused, Result, View};
 use bytemuck::Pod;
 use cuda_sys::{CU_MEMHOSTREGISTER_READ_ONLY, CUdeviceptr};
 use std::fmt;
@@ -87,12 +87,6 @@ impl<T: Pod> PinnedSource<T> {
 
     pub(crate) fn operand(&self) -> Operand<'_> {
         self.0.operand()
-    }
-}
-
-impl<T: Pod> Buffers for PinnedSource<T> {
-    fn visit(&self, visitor: &mut Visitor) {
-        self.0.visit(visitor);
     }
 }
 
