@@ -21,7 +21,7 @@ pub fn main() -> Result<()> {
 
     // The parts of a cell can be both sides of a copy. The batch checks that they do not collide.
     let moves = [(1000, 0), (7, 1), (512, 2)];
-    let cells = cache.view_mut([1024 * PAGE])?.into_cell();
+    let cells = cache.view_mut([1024 * PAGE])?.into_cell()?;
     let mut batch = CopyBatch::new();
     for (to, from) in moves {
         batch.push(cells.slice(page(to))?, cells.slice(page(from))?)?;

@@ -29,7 +29,7 @@
 //! | allocate | [`Stream::zeroed`], [`Stream::upload`], [`Context::zeroed_pinned`], [`Stream::zeroed_pitched`], [`Stream::zeroed_array`], [`Pool`] |
 //! | name a part | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], [`Layout`] |
 //! | own a part, or share memory between threads | [`SharedBuffer`] |
-//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`], [`SendBatch`] |
+//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`] |
 //! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
 //! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
 //! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
@@ -90,7 +90,7 @@ pub use cuda_sys as sys;
 pub use dlpark;
 
 pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
-pub use copy::{CopyBatch, CopyOptions, Engine, Location, SendBatch, SourceOrder};
+pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
 #[cfg(feature = "nvrtc")]
 #[doc(inline)]
 pub use cuda_safe_compile::{CompileOptions, Compiled};

@@ -19,7 +19,7 @@ const _: () = {
     crosses_threads::<(DeviceBuffer<f32>, PinnedBuffer<f32>, PitchedBuffer<f32, 2>)>();
     crosses_threads::<(Array<f32, 2>, MipmappedArray<f32, 2>)>();
     crosses_threads::<(ContextRegion<'_, f32>, ContextRegionMut<'_, f32>)>();
-    crosses_threads::<(View<'_, f32, 2>, ViewMut<'_, f32, 2>)>();
+    crosses_threads::<(View<'_, f32, 2>, ViewMut<'_, f32, 2>, ViewCell<'_, f32, 2>)>();
     crosses_threads::<(ArrayRegion<'_, f32, 2>, ArrayRegionMut<'_, f32, 2>)>();
     crosses_threads::<(SharedBuffer<f32>, DynView<'_, f32>, DynViewMut<'_, f32>)>();
     crosses_threads::<GrowableBuffer<f32>>();
@@ -28,11 +28,9 @@ const _: () = {
     crosses_threads::<(PinnedRead<'_, f32>, PinnedWrite<'_, f32>)>();
 };
 
-// A guard changes its own thread's stack, a cell is written through any copy, and a batch holds cells.
+// A guard changes its own thread's stack.
 assert_not_impl_any!(ContextGuard: Send, Sync, Clone);
 assert_not_impl_any!(Capture: Send, Sync, Clone);
-assert_not_impl_any!(ViewCell<'static, u8, 1>: Send, Sync);
-assert_not_impl_any!(CopyBatch<'static>: Send, Sync);
 
 // A copy of any of these would be a second way to write the same memory, or to use a captured stream.
 assert_not_impl_any!(DeviceBuffer<u8>: Clone);
@@ -63,8 +61,8 @@ assert_not_impl_any!(DynView<'static, u32>: Source<f32>, Destination<u32>);
 assert_not_impl_any!(DynViewMut<'static, u32>: Clone);
 
 // A batch writes through a shared borrow, and a loan may be of a thread's own stream.
-assert_impl_all!(SendBatch<'static>: Send);
-assert_not_impl_any!(SendBatch<'static>: Sync, std::ops::DerefMut);
+assert_impl_all!(CopyBatch<'static>: Send);
+assert_not_impl_any!(CopyBatch<'static>: Sync);
 assert_not_impl_any!(Loan<'static, &'static DeviceBuffer<u8>>: Send, Sync, Clone);
 
 // Host memory cannot hide in a description, and only memory can be absent.

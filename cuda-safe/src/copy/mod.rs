@@ -12,7 +12,7 @@ mod route;
 mod submit;
 mod transfer;
 
-pub use batch::{CopyBatch, SendBatch};
+pub use batch::CopyBatch;
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 

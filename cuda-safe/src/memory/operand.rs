@@ -36,7 +36,7 @@ pub trait Source<T>: sealed::Read<T> {
     ///
     /// In device or pinned memory, the result can also be lent, or passed to a kernel. Both then get a
     /// pointer to its first element, whatever its strides.
-    fn as_source(&self) -> impl Source<T> + KernelArg + Describe + Lend<Raw = *const T> {
+    fn as_source(&self) -> impl Source<T> + KernelArg + Describe + Lend<Raw = *const T> + Send {
         Borrowed::<T, false>(self.borrow_source(), PhantomData)
     }
 }
@@ -56,13 +56,13 @@ pub trait Destination<T>: sealed::Write<T> {
     /// Like the result of [`Source::as_source`], it can also be lent or passed to a kernel.
     fn as_destination(
         &mut self,
-    ) -> impl Destination<T> + Source<T> + KernelArg + Describe + Lend<Raw = *mut T> {
+    ) -> impl Destination<T> + Source<T> + KernelArg + Describe + Lend<Raw = *mut T> + Send {
         Borrowed::<T, true>(self.borrow_destination(), PhantomData)
     }
 }
 
-/// A source or a destination of any kind. It stays on its thread, as it may be a [`ViewCell`].
-pub(crate) struct Borrowed<'a, T, const WRITES: bool>(Operand<'a>, PhantomData<*const T>);
+/// A source or a destination of any kind.
+pub(crate) struct Borrowed<'a, T, const WRITES: bool>(Operand<'a>, PhantomData<fn() -> T>);
 
 impl<'a, T, const WRITES: bool> Borrowed<'a, T, WRITES> {
     pub(crate) fn operand(&self) -> Operand<'a> {
@@ -171,7 +171,7 @@ impl Dims {
 }
 
 /// Elements that lie within their memory and are borrowed for `'a`. A host slice that is a
-/// [`Destination`] is borrowed exclusively, unless through a [`ViewCell`].
+/// [`Destination`] is borrowed exclusively.
 #[derive(Clone)]
 pub struct Operand<'a> {
     pub(crate) memory: Memory<'a>,

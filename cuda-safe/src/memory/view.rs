@@ -1,10 +1,10 @@
 //! Strided views of device, pinned and ordinary host memory.
 
 use super::{Memory, Operand};
+use crate::error::invalid;
 use crate::layout::element_size;
 use crate::{Context, Layout, Ranges, Result};
 use bytemuck::Pod;
-use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -95,17 +95,18 @@ pub struct ViewMut<'a, T, const N: usize> {
     _borrow: PhantomData<&'a mut [T]>,
 }
 
-/// A [`ViewMut`] that can be copied freely on one thread, as a `&Cell` can.
+/// A [`ViewMut`] of device or pinned memory that can be copied freely, as a `&Cell` can, and to any thread.
 ///
 /// Its parts serve as both sources and destinations, so pieces of one buffer can be moved without
-/// splitting borrows. A copy whose sides overlap is refused when it is made.
+/// splitting borrows. A copy whose sides overlap is refused when it is made, and conflicting copies run in the
+/// order in which they were queued.
 ///
 /// ```
 /// # cuda_safe_sim::install();
 /// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
 /// let mut ring = stream.upload(&[0, 1, 2, 3])?;
 ///
-/// let cells = ring.view_mut([4])?.into_cell();
+/// let cells = ring.view_mut([4])?.into_cell()?;
 /// stream.copy(cells.slice(..1)?, cells.slice(3..)?)?;
 /// assert!(stream.copy(cells.slice(..2)?, cells.slice(1..3)?).is_err());
 /// assert_eq!(stream.download(&ring)?, [3, 1, 2, 3]);
@@ -114,7 +115,7 @@ pub struct ViewMut<'a, T, const N: usize> {
 #[derive(Clone, Copy)]
 pub struct ViewCell<'a, T, const N: usize> {
     pub(super) strided: Strided<'a, N>,
-    _borrow: PhantomData<&'a [Cell<T>]>,
+    _borrow: PhantomData<&'a mut [T]>,
 }
 
 /// The methods of every box: of views, and of regions of arrays.
@@ -274,7 +275,15 @@ impl<'a, T: Pod, const N: usize> ViewMut<'a, T, N> {
     }
 
     /// Turns the view into one whose parts may be both read and written by one copy or batch.
-    pub fn into_cell(self) -> ViewCell<'a, T, N> {
-        ViewCell::new(self.strided)
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for ordinary host memory, whose uses are not ordered.
+    pub fn into_cell(self) -> Result<ViewCell<'a, T, N>> {
+        match self.strided.memory {
+            Memory::Host => Err(invalid!(
+                "ordinary host memory cannot be a cell; cut it with split_at, or use a PinnedBuffer"
+            )),
+            _ => Ok(ViewCell::new(self.strided)),
+        }
     }
 }

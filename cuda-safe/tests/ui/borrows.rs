@@ -39,7 +39,7 @@ fn a_buffer_is_not_both_sides(stream: &Stream, mut buffer: Buffer) -> Result<()>
 }
 
 fn a_cell_keeps_its_buffer_to_itself(stream: &Stream, mut buffer: Buffer) -> Result<()> {
-    let cells = buffer.view_mut([4])?.into_cell();
+    let cells = buffer.view_mut([4])?.into_cell()?;
     stream.download(&buffer)?;
     stream.fill(cells, 1)
 }

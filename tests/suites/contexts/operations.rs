@@ -3,8 +3,7 @@
 use cuda_safe::{
     Arg, Context, CopyBatch, CopyOptions, Destination, Device, DeviceBuffer, DynViewMut, Engine,
     Graph, GraphPool, Indirect, LaunchConfig, Layout, Limit, Partial, PinnedBuffer, Refused,
-    Result, SendBatch, Source, SourceOrder, Stream, TensorMapOptions, TextureOptions, View,
-    ViewMut,
+    Result, Source, SourceOrder, Stream, TensorMapOptions, TextureOptions, View, ViewMut,
 };
 use cuda_safe_tests::driver_is_at_least;
 use cuda_sys::CUfunction_attribute;
@@ -123,7 +122,7 @@ fn staged(s: &mut Scene) -> Result<()> {
 }
 
 fn batch(s: &mut Scene, batch: CopyBatch<'static>, copies: usize) -> Result<()> {
-    let (cells, mut batch) = (s.dst.view_mut([LEN])?.into_cell(), batch);
+    let (cells, mut batch) = (s.dst.view_mut([LEN])?.into_cell()?, batch);
     for at in (0..LEN).step_by(LEN / copies) {
         batch.push(cells.slice(at..at + 2)?, s.src.region(at + 1..at + 3)?)?;
     }
@@ -255,8 +254,8 @@ pub const COPIES: &[(&str, Operation)] = &[
     ("a batch with options", |s| {
         batch(s, CopyBatch::with_options(CopyOptions::new()), 4)
     }),
-    ("a batch that is Send, of views of any rank", |s| {
-        let mut batch = SendBatch::new();
+    ("a batch of views of any rank", |s| {
+        let mut batch = CopyBatch::new();
         batch.push(
             DynViewMut::from(corner_mut(&mut s.dst)?),
             s.src.region(..)?.dyn_view([3, 2])?,
@@ -270,7 +269,7 @@ pub const COPIES: &[(&str, Operation)] = &[
         s.here.stream.copy_batch(&batch)
     }),
     ("a batch of columns", |s| {
-        let (to, from) = (s.dst.view_mut([4, 4])?.into_cell(), s.src.view([4, 4])?);
+        let (to, from) = (s.dst.view_mut([4, 4])?.into_cell()?, s.src.view([4, 4])?);
         let mut batch = CopyBatch::new();
         for at in 0..3 {
             batch.push(to.slice((.., at..=at))?, from.slice((.., at + 1..at + 2))?)?;

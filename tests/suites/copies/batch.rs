@@ -51,7 +51,7 @@ fn move_pieces(
 ) -> TestResult {
     let mut expected = noise::<u8>(2 * half);
     let mut buffer = stream.upload(&expected)?;
-    let cells = buffer.view_mut([2 * half])?.into_cell();
+    let cells = buffer.view_mut([2 * half])?.into_cell()?;
     let mut batch = options.map_or_else(CopyBatch::new, CopyBatch::with_options);
     for &(to, from, len) in pieces {
         let from = half + from..half + from + len;
@@ -128,7 +128,7 @@ fn many_batches_may_wait_behind_a_kernel() -> TestResult {
     let gpu = Gpu::primary()?;
     let data = noise::<u32>(4 * BATCHES);
     let (src, mut dst) = (gpu.stream.upload(&data)?, gpu.stream.zeroed(data.len())?);
-    let cells = dst.view_mut([data.len()])?.into_cell();
+    let cells = dst.view_mut([data.len()])?.into_cell()?;
     for first in 0..BATCHES {
         let mut batch = CopyBatch::new();
         for at in (first..data.len()).step_by(BATCHES) {
@@ -227,7 +227,7 @@ fn a_batch_is_ordered_against_other_streams() -> TestResult {
         let mut dst = gpu.context.zeroed_pinned(pieces)?;
         gpu.spin(writer, SLOW)?;
         writer.fill(&mut src, value)?;
-        let (cells, mut batch) = (dst.view_mut([pieces])?.into_cell(), CopyBatch::new());
+        let (cells, mut batch) = (dst.view_mut([pieces])?.into_cell()?, CopyBatch::new());
         for at in 0..pieces {
             batch.push(
                 cells.slice(at..=at)?,
@@ -251,7 +251,7 @@ fn random_batches_are_refused_exactly_when_they_race() -> TestResult {
         // Fresh values keep a lost copy from hiding behind equal ones.
         expected.fill_with(|| rng.u16(..));
         stream.copy(&mut buffer, &expected)?;
-        let (cells, mut batch) = (buffer.view_mut([SIDE; 2])?.into_cell(), CopyBatch::new());
+        let (cells, mut batch) = (buffer.view_mut([SIDE; 2])?.into_cell()?, CopyBatch::new());
         let (mut moves, tallest) = (Vec::new(), if rng.bool() { 1 } else { 5 });
         for _ in 0..rng.usize(2..9) {
             let shape = [rng.usize(1..=tallest), rng.usize(1..9)];
@@ -287,7 +287,7 @@ fn random_batches_are_refused_exactly_when_they_race() -> TestResult {
 fn a_race_is_refused_with_both_copies_and_their_bytes() -> TestResult {
     let stream = Gpu::primary()?.stream;
     let mut buffer = stream.zeroed::<u32>(100)?;
-    let cells = buffer.view_mut([100])?.into_cell();
+    let cells = buffer.view_mut([100])?.into_cell()?;
     for (second, parts) in [
         (
             [13, 70],
@@ -317,7 +317,7 @@ fn a_race_is_refused_with_both_copies_and_their_bytes() -> TestResult {
 fn an_empty_batch_does_nothing() -> TestResult {
     let stream = Gpu::primary()?.stream;
     let (src, mut dst) = (stream.zeroed::<u8>(4)?, stream.zeroed::<u8>(4)?);
-    let (cells, mut batch) = (dst.view_mut([4])?.into_cell(), CopyBatch::new());
+    let (cells, mut batch) = (dst.view_mut([4])?.into_cell()?, CopyBatch::new());
     assert_refused(batch.push(cells, src.region(1..)?), &["[3]", "[4]"]);
     assert!(batch.is_empty());
     assert_calls(&[], || {

@@ -176,7 +176,7 @@ fn fills_are_right_for_wide_rows_and_large_elements() -> TestResult {
 /// Copies eight elements in four pieces.
 fn small_batch(stream: &Stream) -> TestResult<Vec<u8>> {
     let (src, mut dst) = (stream.upload(&[1, 2, 3, 4, 5, 6, 7, 8])?, stream.zeroed(8)?);
-    let (cells, mut batch) = (dst.view_mut([8])?.into_cell(), CopyBatch::new());
+    let (cells, mut batch) = (dst.view_mut([8])?.into_cell()?, CopyBatch::new());
     for at in [0, 2, 4, 6] {
         batch.push(cells.slice(at..at + 2)?, src.region(6 - at..8 - at)?)?;
     }

@@ -352,7 +352,7 @@ fn many_columns_take_a_launch_or_two() -> TestResult {
     let (src, mut dst) = (stream.upload(&host)?, stream.zeroed::<u32>(6 * columns)?);
     let (from, to) = (
         src.view([6, columns])?,
-        dst.view_mut([6, columns])?.into_cell(),
+        dst.view_mut([6, columns])?.into_cell()?,
     );
     let mut batch = CopyBatch::new();
     for at in 0..columns {

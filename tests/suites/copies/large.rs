@@ -115,9 +115,9 @@ fn far_rows(
     }
     let (mut src, mut back) = (stream.upload(&data)?, stream.zeroed(data.len())?);
     let layout = Layout::strided(shape, [pitch, 8, 1]);
-    let far = huge.region_mut(8..)?.view_mut(layout)?.into_cell();
-    copy(stream, far, src.view_mut(shape)?.into_cell(), options)?;
-    copy(stream, back.view_mut(shape)?.into_cell(), far, options)?;
+    let far = huge.region_mut(8..)?.view_mut(layout)?.into_cell()?;
+    copy(stream, far, src.view_mut(shape)?.into_cell()?, options)?;
+    copy(stream, back.view_mut(shape)?.into_cell()?, far, options)?;
     assert_same(&stream.download(&back)?, &data, what);
     assert_same(&stream.download(far)?, &data, what);
     stream.fill(far.slice((.., .., ..1))?, 7)?;
@@ -139,7 +139,7 @@ fn far_rows(
 /// Pieces of a batch that are 4 GiB apart must not be taken for the same bytes.
 fn far_pieces(stream: &Stream, huge: &mut DeviceBuffer<u8>) -> TestResult {
     let (data, len) = (noise::<u8>(400), huge.len());
-    let (src, cells) = (stream.upload(&data)?, huge.view_mut([len])?.into_cell());
+    let (src, cells) = (stream.upload(&data)?, huge.view_mut([len])?.into_cell()?);
     let starts = [0, 4 * GIB, 2 * GIB - 50, len - 100];
     let mut batch = CopyBatch::new();
     for (index, start) in starts.into_iter().enumerate() {
@@ -165,7 +165,7 @@ fn long_rows(streams: [&Stream; 2], huge: &mut DeviceBuffer<u8>) -> TestResult {
     let (len, [stream, _]) = (huge.len(), streams);
     stream.fill(huge.region_mut(..)?.cast::<u64>()?, 0x0807_0605_0403_0201)?;
     assert_eq!(stream.download(huge.region(len - 4..)?)?, [5, 6, 7, 8]);
-    let cells = huge.view_mut([len])?.into_cell();
+    let cells = huge.view_mut([len])?.into_cell()?;
     let data = noise::<u8>(200);
     for (stream, options) in streams
         .into_iter()

@@ -157,8 +157,8 @@ fn a_shared_borrow_on_the_way_makes_a_read() -> TestResult {
         &mut Arc::new(data.clone()) => false,
         &mut data.region(..)? => false,
         (&data, Some(data.region_mut(1..2)?)) => true,
-        &data.view_mut([LEN])?.into_cell() => false,
-        data.view_mut([LEN])?.into_cell() => true
+        &data.view_mut([LEN])?.into_cell()? => false,
+        data.view_mut([LEN])?.into_cell()? => true
     );
     Ok(())
 }
@@ -341,7 +341,7 @@ fn any_source_in_gpu_memory_is_an_argument_and_can_be_lent() -> TestResult {
         gpu.stream.upload(&[1, 2, 0, 0])?,
         gpu.context.zeroed_pinned(2)?.into_shared(),
     );
-    let cells = device.view_mut([4])?.into_cell();
+    let cells = device.view_mut([4])?.into_cell()?;
     copy(&gpu, cells.slice(2..)?, cells.slice(..2)?)?;
     copy(
         &gpu,

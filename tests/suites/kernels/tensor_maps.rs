@@ -147,7 +147,7 @@ fn a_store_passes_the_end_of_a_row_so_a_writable_view_has_whole_pieces() -> Test
     check_a_corner(|on, mut out, from| {
         let refused = out.reborrow().slice((..3, ..5))?.tensor_map(TILE, plain());
         assert_refused(refused, &["past this view's rows of 20 bytes"]);
-        let cell = out.reborrow().slice((..3, ..5))?.into_cell();
+        let cell = out.reborrow().slice((..3, ..5))?.into_cell()?;
         assert_refused(cell.tensor_map(TILE, plain()), &["rows of 20 bytes"]);
         let to = out.as_view().slice((..3, ..5))?.tensor_map(TILE, plain())?;
         // SAFETY: the first map may be written, since this closure alone has the whole buffer, and one stream uses it.

@@ -20,7 +20,7 @@ fn a_batch_is_ordered_page_by_page() -> TestResult {
     for pages in [33, 4096] {
         let (mut cache, src) = (a.zeroed::<u32>(8 * pages)?, a.zeroed::<u32>(4)?);
         a.synchronize()?;
-        let cells = cache.view_mut([8 * pages])?.into_cell();
+        let cells = cache.view_mut([8 * pages])?.into_cell()?;
         let write_pages = |stream: &Stream, offset| {
             let mut batch = CopyBatch::new();
             for start in (offset..8 * pages).step_by(8) {
@@ -108,7 +108,7 @@ fn independent_halos_are_never_ordered_and_only_the_last_have_events() -> TestRe
     let rig = Rig::primary()?;
     let (streams, step) = (rig.streams::<7>()?, step_of_fields(SIDE));
     let mut buffer = streams[0].zeroed::<u32>(4 * SIDE.pow(3))?;
-    let cells = buffer.view_mut([4 * SIDE, SIDE, SIDE])?.into_cell();
+    let cells = buffer.view_mut([4 * SIDE, SIDE, SIDE])?.into_cell()?;
     let queue = |(stream, dst, src): &(usize, Cells, Cells)| {
         let (dst, src, stream) = (
             cells.slice(dst.clone())?,

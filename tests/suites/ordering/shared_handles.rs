@@ -3,8 +3,8 @@
 use super::support::{LEN, Rig, cost, host_read};
 use crate::common::assert_refused;
 use cuda_safe::{
-    Arg, CopyBatch, CopyOptions, Error, Graph, KernelArg, LaunchConfig, Result, SendBatch,
-    SharedBuffer, SourceOrder,
+    Arg, CopyBatch, CopyOptions, Error, Graph, KernelArg, LaunchConfig, Result, SharedBuffer,
+    SourceOrder,
 };
 use cuda_safe_tests::{TestResult, tests};
 use std::{mem, thread};
@@ -20,6 +20,7 @@ tests![
     a_forgotten_guard_stays_in_force_when_its_buffer_is_shared,
     a_batch_moves_to_another_thread,
     the_opt_out_of_a_part_leaves_the_rest_ordered.sim_only(),
+    cells_of_one_buffer_are_ordered_between_threads_and_none_is_of_a_host_slice,
 ];
 
 fn parts_and_casts_name_the_right_bytes_and_outlive_the_whole() -> TestResult {
@@ -115,7 +116,7 @@ fn a_copy_between_overlapping_handles_is_refused() -> TestResult {
     assert_refused(stream.copy(&mut head, &tail), &["overlaps"]);
     assert_refused(head.region_mut(..)?.copy_from(&tail), &["overlaps"]);
     assert_refused(CopyBatch::new().push(&mut head, &tail), &["overlaps"]);
-    let mut batch = SendBatch::new();
+    let mut batch = CopyBatch::new();
     batch.push(head.region_mut(2..)?, all.region(5..)?)?;
     batch.push(tail.region_mut(..1)?, all.region(..1)?)?;
     assert_refused(stream.copy_batch(&batch), &["would race"]);
@@ -211,7 +212,7 @@ fn a_batch_moves_to_another_thread() -> TestResult {
     let rig = Rig::primary()?;
     let [first, second] = rig.streams()?;
     let (cache, mut host) = (first.upload(&[1u32, 2, 3, 4])?.into_shared(), [0u32; 2]);
-    let mut batch = SendBatch::new();
+    let mut batch = CopyBatch::new();
     batch.push(cache.region_mut(2..)?, cache.region(..2)?)?;
     batch.push(&mut host, cache.region(..2)?)?;
     assert_eq!(batch.len(), 2);
@@ -240,5 +241,29 @@ fn the_opt_out_of_a_part_leaves_the_rest_ordered() -> TestResult {
     let inside = unsafe { cuda_safe::without_ordering(&mine, check) }?;
     assert_eq!(inside, [0, 1, 1]);
     assert_eq!(waits(&mine)?, 1);
+    Ok(())
+}
+
+fn cells_of_one_buffer_are_ordered_between_threads_and_none_is_of_a_host_slice() -> TestResult {
+    let rig = Rig::primary()?;
+    let [first, second] = rig.streams()?;
+    let mut buffer = first.upload(&[1u32, 0, 0])?;
+    let (cells, mut batch) = (buffer.view_mut([3])?.into_cell()?, CopyBatch::new());
+    batch.push(cells.slice(2..)?, cells.slice(1..2)?)?;
+    rig.gpu.spin(&first, SLOW)?;
+    first.copy(cells.slice(1..2)?, cells.slice(..1)?)?;
+    let elsewhere = move || {
+        second
+            .copy_batch(&batch)
+            .and_then(|()| second.download(cells))
+    };
+    assert_eq!(
+        thread::scope(|scope| scope.spawn(elsewhere).join().unwrap())?,
+        [1; 3]
+    );
+
+    let mut host = [0u32; 2];
+    let refused = cuda_safe::ViewMut::from_slice(&mut host, [2])?.into_cell();
+    assert!(matches!(refused, Err(Error::InvalidArgument(_))));
     Ok(())
 }

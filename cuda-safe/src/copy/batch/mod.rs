@@ -2,22 +2,21 @@
 
 mod races;
 mod run;
-mod send;
 mod submit;
-
-pub use send::SendBatch;
 
 use super::CopyOptions;
 use super::transfer::Transfer;
 use crate::layout::Geometry;
 use crate::memory::{Dims, Memory, Operand};
 use crate::{Destination, Result, Source};
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 /// A list of copies for [`Stream::copy_batch`](crate::Stream::copy_batch), flat or strided, of any
-/// element types. It borrows their memory, and may be queued any number of times.
+/// element types. It borrows their memory, and may be queued any number of times. It is `Send`, so a task can
+/// hold it while it awaits.
 ///
 /// To move many pieces of one buffer, cut them from a [`ViewCell`](crate::ViewCell):
 ///
@@ -28,7 +27,7 @@ use std::sync::Arc;
 /// let stream = Device::get(0)?.primary_context()?.new_stream()?;
 /// let mut cache = stream.upload(&[1, 1, 2, 2, 0, 0, 0, 0])?;
 ///
-/// let cells = cache.view_mut([8])?.into_cell();
+/// let cells = cache.view_mut([8])?.into_cell()?;
 /// let page = |index: usize| cells.slice(2 * index..2 * index + 2);
 /// let mut batch = CopyBatch::new();
 /// for (to, from) in [(3, 0), (2, 1)] {
@@ -45,8 +44,8 @@ pub struct CopyBatch<'a> {
     runs: Vec<Run<'a>>,
     others: Vec<Entry<'a>>,
     options: Option<CopyOptions>,
-    /// It may hold cells, and writes its destinations through a shared borrow.
-    _one_thread: PhantomData<*mut ()>,
+    /// It writes its destinations, which may be host slices, through a shared borrow.
+    _not_sync: PhantomData<Cell<()>>,
 }
 
 /// Flat copies that were pushed one after the other, between the same two buffers.
@@ -117,8 +116,8 @@ impl<'a> CopyBatch<'a> {
     #[inline]
     pub fn push<T>(
         &mut self,
-        dst: impl Destination<T> + 'a,
-        src: impl Source<T> + 'a,
+        dst: impl Destination<T> + Send + 'a,
+        src: impl Source<T> + Send + 'a,
     ) -> Result<()> {
         self.add(dst.into_destination(), src.into_source(), self.options)
     }
@@ -126,8 +125,8 @@ impl<'a> CopyBatch<'a> {
     /// Like [`push`](Self::push), with options for this copy.
     pub fn push_with<T>(
         &mut self,
-        dst: impl Destination<T> + 'a,
-        src: impl Source<T> + 'a,
+        dst: impl Destination<T> + Send + 'a,
+        src: impl Source<T> + Send + 'a,
         options: CopyOptions,
     ) -> Result<()> {
         self.add(dst.into_destination(), src.into_source(), Some(options))

@@ -35,7 +35,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let mut contest = Contest::new(&mut dst);
     contest.add("ours", |dst| {
         settled(|| {
-            let (cells, mut batch) = (dst.view_mut([len])?.into_cell(), CopyBatch::new());
+            let (cells, mut batch) = (dst.view_mut([len])?.into_cell()?, CopyBatch::new());
             for &(to, from) in &moves {
                 batch.push(cells.slice(to..to + PAGE)?, src.region(from..from + PAGE)?)?;
             }

@@ -24,7 +24,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let (mut dst, src) = (stream.zeroed::<u32>(data.len())?, stream.upload(&data)?);
 
     let in_batches = |dst: &mut DeviceBuffer<u32>, batches: usize| {
-        let (cells, matrix) = (dst.view_mut(shape)?.into_cell(), src.view(shape)?);
+        let (cells, matrix) = (dst.view_mut(shape)?.into_cell()?, src.view(shape)?);
         for moves in moves.chunks(columns / batches) {
             let mut batch = CopyBatch::new();
             for &(to, from) in moves {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use cuda_safe::{Describe, DynLayout, DynView, Fields, Pod, SendBatch, SharedBuffer, Stream};
+use cuda_safe::{CopyBatch, Describe, DynLayout, DynView, Fields, Pod, SharedBuffer, Stream};
 use half::bf16;
 use safetensors::{Dtype, SafeTensors};
 
@@ -69,7 +69,7 @@ impl Arena {
             .sum();
         let (arena, mut start) = (stream.zeroed::<u8>(total)?.into_shared(), 0);
 
-        let (mut tensors, mut batch) = (HashMap::new(), SendBatch::new());
+        let (mut tensors, mut batch) = (HashMap::new(), CopyBatch::new());
         for (name, tensor) in &stored {
             let (data, kind) = (tensor.data(), tensor.dtype());
             let place = start..start + data.len();

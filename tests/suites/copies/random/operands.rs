@@ -267,7 +267,7 @@ fn to_linear<T: Pod, const N: usize>(
     };
     match &call.case.src {
         Some(twin) if side.form == Form::Cell => {
-            let cells = whole.into_cell();
+            let cells = whole.into_cell()?;
             call.copy(cut!(cells, side), cut!(cells, twin))
         }
         _ => input.write(call, cut!(whole, side)),

@@ -131,7 +131,7 @@ impl Op {
                 }
             }
             Self::Batch(pairs) => {
-                let whole = written.view_mut(&Part::whole(0))?.into_cell();
+                let whole = written.view_mut(&Part::whole(0))?.into_cell()?;
                 let mut batch = CopyBatch::new();
                 for (dst, src) in pairs {
                     let ranges =
