@@ -3,7 +3,9 @@
 // Each suite can be built alone, and none uses all of this.
 #![allow(dead_code)]
 
-use cuda_safe::{Context, Device, Function, LaunchConfig, Module, Result, Stream};
+use cuda_safe::{
+    Context, CopyOptions, Device, Function, LaunchConfig, Module, Result, SourceOrder, Stream,
+};
 use cuda_safe_tests::{is_simulated, sim};
 use std::ops::{Deref, DerefMut};
 use std::pin::{Pin, pin};
@@ -176,4 +178,9 @@ impl<W> DerefMut for Watched<W> {
     fn deref_mut(&mut self) -> &mut [u32] {
         &mut self.0
     }
+}
+
+/// Options for the driver's calls with attributes, where it has them.
+pub fn attribute_calls() -> CopyOptions {
+    CopyOptions::driver_only().source_order(SourceOrder::Stream)
 }

@@ -86,7 +86,7 @@ impl Stream {
     /// Like [`copy`](Self::copy), with the driver's attributes or a choice of engines.
     ///
     /// # Errors
-    /// Also, unless the options are just [`CopyOptions::driver_only`] or [`CopyOptions::fastest`]: [`Error::Capture`](crate::Error::Capture) during a
+    /// Also, unless the options are just [`CopyOptions::driver_only`] or [`CopyOptions::new`]: [`Error::Capture`](crate::Error::Capture) during a
     /// capture, [`Error::InvalidArgument`](crate::Error::InvalidArgument) on the legacy default stream, and [`Error::Unsupported`](crate::Error::Unsupported)
     /// for [`SourceOrder::DuringCall`] before 12.8.
     #[doc(alias("cuMemcpyWithAttributesAsync", "cuMemcpy3DWithAttributesAsync"))]

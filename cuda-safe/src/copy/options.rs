@@ -33,8 +33,8 @@ pub enum Location {
 
 /// Options for flat, strided and batched copies.
 ///
-/// Start from [`fastest`](Self::fastest) to keep the built-in kernels and staging, which often beat the
-/// driver. [`new`](Self::new), which is the default, asks for the driver's own copies.
+/// [`new`](Self::new) keeps the built-in kernels and staging, which often beat the driver. Start from
+/// [`driver_only`](Self::driver_only) for the driver's own copies.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -48,7 +48,7 @@ pub enum Location {
 /// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 #[doc(alias = "CUmemcpyAttributes")]
 pub struct CopyOptions {
@@ -57,11 +57,10 @@ pub struct CopyOptions {
 }
 
 /// Which engines a copy may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Engines {
+    #[default]
     Fastest,
-    /// The driver's, unless the layout would take it a call for each row.
-    PreferDriver,
     DriverOnly,
 }
 
@@ -73,29 +72,11 @@ pub(super) struct Attributes {
     pub(super) dst_hint: Option<Location>,
 }
 
-impl Default for CopyOptions {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl CopyOptions {
-    /// Returns options for the driver's calls with attributes, with the source read in stream order and
-    /// no hint. Only a layout that the driver would copy row by row goes to another engine.
-    pub fn new() -> Self {
-        Self {
-            attributes: Some(Attributes::default()),
-            engines: Engines::PreferDriver,
-        }
-    }
-
     /// Returns options that choose the engine as [`Stream::copy`](crate::Stream::copy) does. The source order
     /// holds on every engine, and the other options reach the driver when it is the one that copies.
-    pub fn fastest() -> Self {
-        Self {
-            attributes: None,
-            engines: Engines::Fastest,
-        }
+    pub fn new() -> Self {
+        Self::default()
     }
 
     /// Returns options that keep every layout with the driver, however many calls that takes. Until
@@ -112,7 +93,8 @@ impl CopyOptions {
         self.with(|attributes| attributes.order = order)
     }
 
-    /// Asks the driver to leave the multiprocessors to kernels, even if that makes the copy slower.
+    /// Asks the driver to leave the multiprocessors to kernels, even if that makes the copy slower. With
+    /// [`driver_only`](Self::driver_only), our own kernels leave them too.
     pub fn overlap_with_compute(self) -> Self {
         self.with(|attributes| attributes.overlap = true)
     }

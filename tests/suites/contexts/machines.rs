@@ -51,7 +51,7 @@ fn pinned_memory_may_have_another_address_on_the_gpu() -> TestResult {
         site.context.zeroed_pinned::<u32>(4)?,
         stream.zeroed::<u32>(4)?,
     );
-    let options = CopyOptions::new().source_order(SourceOrder::Any);
+    let options = CopyOptions::driver_only().source_order(SourceOrder::Any);
     stream.copy_with(&mut pinned, &src, options)?;
     // SAFETY: the kernel writes the first element.
     unsafe {

@@ -9,7 +9,7 @@ use cuda_safe_tests::driver_is_at_least;
 use cuda_sys::CUfunction_attribute;
 
 use super::support::{PTX, block_on, site};
-use crate::common::{Gpu, host_read};
+use crate::common::{Gpu, attribute_calls, host_read};
 
 const LEN: usize = 16;
 const INPUT: [u32; LEN] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
@@ -141,7 +141,7 @@ fn with_order<T>(
     } else {
         order
     };
-    stream.copy_with(dst, src, CopyOptions::new().source_order(order))
+    stream.copy_with(dst, src, CopyOptions::driver_only().source_order(order))
 }
 
 pub const COPIES: &[(&str, Operation)] = &[
@@ -252,7 +252,7 @@ pub const COPIES: &[(&str, Operation)] = &[
     ("a batch by the driver", |s| batch(s, CopyBatch::new(), 2)),
     ("a batch by a kernel", |s| batch(s, CopyBatch::new(), 4)),
     ("a batch with options", |s| {
-        batch(s, CopyBatch::with_options(CopyOptions::new()), 4)
+        batch(s, CopyBatch::with_options(attribute_calls()), 4)
     }),
     ("a batch of views of any rank", |s| {
         let mut batch = CopyBatch::new();

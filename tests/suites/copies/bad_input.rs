@@ -1,7 +1,7 @@
 //! Bad input is refused with its numbers, before anything is queued.
 
 use super::support::assert_calls;
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyOptions, Error, Graph, Layout, View, ViewMut};
 use cuda_safe_tests::{TestResult, tests};
 use std::ops::Range;
@@ -149,7 +149,7 @@ fn overlap_is_exact_for_ranges_and_for_boxes_of_one_shape() -> TestResult {
             &["destination (bytes 8..24)", "source (bytes 20..36)"],
         );
         assert_refused(
-            stream.copy_with(line, line, CopyOptions::new()),
+            stream.copy_with(line, line, attribute_calls()),
             &["overlaps"],
         );
         TestResult::Ok(())
@@ -191,7 +191,7 @@ fn zero_elements_is_success_with_no_work() -> TestResult {
         stream.copy_with(
             array.region_mut((.., 2..))?,
             buffer.view([2, 0])?,
-            CopyOptions::new(),
+            attribute_calls(),
         )?;
         stream.fill(array.region_mut((..0, ..))?, 1)?;
         stream.fill(&mut empty, 1)?;

@@ -1,7 +1,7 @@
 //! Batches of copies.
 
 use super::support::{KIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise};
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyBatch, CopyOptions, Error, Graph, Location, SourceOrder, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, rng, tests};
 use std::collections::HashMap;
@@ -96,7 +96,7 @@ fn pieces_of_any_size_and_alignment_arrive() -> TestResult {
         for options in [
             None,
             Some(CopyOptions::driver_only()),
-            Some(CopyOptions::new()),
+            Some(attribute_calls()),
         ] {
             move_pieces(&stream, &pieces, options, |batch| stream.copy_batch(batch))?;
         }
@@ -113,7 +113,7 @@ fn a_batch_may_be_longer_than_any_list() -> TestResult {
     // The driver cannot repeat a source, so each of these rows is an entry of its list.
     let (src, mut dst) = (stream.upload(&[[1u8, 2, 3]])?, stream.zeroed(66_000)?);
     let repeated = src.view(cuda_safe::Layout::strided([dst.len()], [0]))?;
-    stream.copy_with(&mut dst, repeated, CopyOptions::new())?;
+    stream.copy_with(&mut dst, repeated, attribute_calls())?;
     assert_same(
         &stream.download(&dst)?,
         &vec![[1, 2, 3]; dst.len()],
@@ -153,7 +153,7 @@ fn the_driver_gets_one_call_where_it_has_one() -> TestResult {
             vec!["cuMemcpyDtoDAsync_v2", "cuMemcpy3DAsync_v2"],
         ),
     };
-    for options in [CopyOptions::new(), CopyOptions::driver_only()] {
+    for options in [attribute_calls(), CopyOptions::driver_only()] {
         move_pieces(
             &stream,
             &scatter(&mut rng(), &[100; 5], 9),
@@ -164,7 +164,7 @@ fn the_driver_gets_one_call_where_it_has_one() -> TestResult {
     let (src, mut dst) = (stream.upload(&[1, 2, 3, 4, 5, 6])?, stream.zeroed::<u8>(6)?);
     let ((head, tail), mut batch) = (dst.region_mut(..)?.split_at(4)?, CopyBatch::new());
     batch.push(head, src.view([2, 3])?.slice((.., 1..))?)?;
-    batch.push_with(tail, src.region(..2)?, CopyOptions::new())?;
+    batch.push_with(tail, src.region(..2)?, attribute_calls())?;
     assert_calls(&boxed, || stream.copy_batch(&batch))?;
     assert_eq!(stream.download(&dst)?, [2, 3, 5, 6, 1, 2]);
     Ok(())
@@ -180,7 +180,7 @@ fn a_batch_mixes_types_places_and_options() -> TestResult {
         stream.zeroed_array([2, 2])?,
     );
     let (mut pixels, mut host, mut shorts) = (stream.zeroed_pitched([2, 1])?, [0.0; 4], [0u16; 2]);
-    let any = CopyOptions::new().source_order(SourceOrder::Any);
+    let any = CopyOptions::driver_only().source_order(SourceOrder::Any);
 
     let mut batch = CopyBatch::new();
     batch.push(&mut far, &src)?;
@@ -188,7 +188,11 @@ fn a_batch_mixes_types_places_and_options() -> TestResult {
     batch.push_with(&mut pinned, &src, any.destination_hint(Location::Host))?;
     batch.push(&mut array, &src)?;
     batch.push_with(&mut pixels, &[[1u8, 2, 3], [4, 5, 6]], any)?;
-    batch.push_with(&mut host, &src, CopyOptions::new().overlap_with_compute())?;
+    batch.push_with(
+        &mut host,
+        &src,
+        CopyOptions::driver_only().overlap_with_compute(),
+    )?;
     batch.push(&mut shorts, &[7, 8])?;
     gpu.spin(stream, SLOW)?;
     stream.copy_batch(&batch)?;
@@ -323,7 +327,7 @@ fn an_empty_batch_does_nothing() -> TestResult {
     assert_calls(&[], || {
         stream.copy_batch(&batch)?;
         batch.push(cells.slice(2..2)?, src.region(..0)?)?;
-        batch.push_with(cells.slice(2..2)?, cells.slice(2..2)?, CopyOptions::new())?;
+        batch.push_with(cells.slice(2..2)?, cells.slice(2..2)?, attribute_calls())?;
         Ok(stream.copy_batch(&batch)?)
     })
 }

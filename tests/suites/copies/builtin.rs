@@ -226,8 +226,11 @@ fn options_choose_between_the_driver_and_the_kernels() -> TestResult {
     );
     for (options, by_kernel) in [
         (CopyOptions::driver_only(), [false, false]),
-        (CopyOptions::new(), [false, true]),
-        (CopyOptions::fastest(), [true, true]),
+        (
+            CopyOptions::default().source_order(cuda_safe::SourceOrder::Any),
+            [true, true],
+        ),
+        (CopyOptions::new(), [true, true]),
     ] {
         for options in [options, options.overlap_with_compute()].map(Some) {
             let route = Route {

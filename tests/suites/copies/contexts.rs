@@ -1,7 +1,7 @@
 //! Boxes and pitches, within a context and between two.
 
 use super::support::{assert_calls, other_gpu};
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyOptions, DeviceBuffer, Engine, Graph, Pod, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::fmt::Debug;
@@ -131,7 +131,7 @@ fn a_plane_of_a_field_is_packed() -> TestResult {
         stream.copy(&mut field, &ramp(64))?;
         let plane = field.view([4, 4, 4])?.slice((.., .., 1..=1))?;
         assert_eq!(stream.download(plane)?, expected);
-        for options in [CopyOptions::driver_only(), CopyOptions::new()] {
+        for options in [CopyOptions::driver_only(), attribute_calls()] {
             let mut packed = allocate(&stream, 16)?;
             stream.copy_with(&mut packed, plane, options)?;
             assert_eq!(stream.download(&packed)?, expected);

@@ -1,7 +1,7 @@
 //! Host memory is never used after the caller has it back.
 
 use super::support::{MIB, SLOW, assert_same};
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyBatch, CopyOptions, Destination, Engine, LaunchConfig, Source, Stream, View};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
@@ -43,8 +43,8 @@ fn a_slice_of_a_pinned_buffer_is_done_with_on_return() -> TestResult {
         gpu.stream.zeroed(MIB)?,
     );
     let mut guard = pinned.write()?;
-    let any = CopyOptions::new().source_order(cuda_safe::SourceOrder::Any);
-    for (value, options) in (1..).zip([None, Some(CopyOptions::new()), Some(any)]) {
+    let any = CopyOptions::driver_only().source_order(cuda_safe::SourceOrder::Any);
+    for (value, options) in (1..).zip([None, Some(attribute_calls()), Some(any)]) {
         guard.fill(value);
         gpu.spin(&gpu.stream, SLOW)?;
         match options {
@@ -73,7 +73,7 @@ fn pinned_copies_do_not_block_the_host() -> TestResult {
     stream.copy_with(
         pinned.view_mut([8, 8])?.slice((.., ..1))?,
         buffer.region(..8)?,
-        CopyOptions::new(),
+        attribute_calls(),
     )?;
     assert_eq!(sim().blocking_calls(), 0);
     assert_eq!(pinned.read()?[55..58], [0, 3, 0]);
@@ -161,7 +161,7 @@ fn a_failed_copy_is_done_with_the_slice() -> TestResult {
     // Fails each driver call in turn, of a layout that takes several copies.
     for way in 0..8 {
         let (batched, downloads) = (way & 1 != 0, way & 2 != 0);
-        let options = [CopyOptions::driver_only(), CopyOptions::fastest()][way / 4];
+        let options = [CopyOptions::driver_only(), CopyOptions::new()][way / 4];
         for nth in 1.. {
             stream.synchronize()?;
             let mut turned = buffer.view_mut([8, 8])?.permute([1, 0])?;

@@ -3,7 +3,7 @@
 use super::rows::Kind::{Device, Host, Pinned};
 use super::rows::{Route, Rows};
 use super::support::{MIB, assert_same, noise};
-use crate::common::Gpu;
+use crate::common::{Gpu, attribute_calls};
 use cuda_safe::{CopyBatch, CopyOptions, DeviceBuffer, Engine, Layout, Stream, ViewCell};
 use cuda_safe_tests::{TestResult, is_simulated, tests};
 
@@ -19,7 +19,7 @@ fn all_options() -> [Option<CopyOptions>; 3] {
     [
         None,
         Some(CopyOptions::driver_only()),
-        Some(CopyOptions::new()),
+        Some(attribute_calls()),
     ]
 }
 

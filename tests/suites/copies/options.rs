@@ -3,7 +3,7 @@
 use super::support::{
     KIB, Log, MIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise, other_gpu,
 };
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyBatch, CopyOptions, Engine, Graph, SourceOrder, View};
 use cuda_safe_tests::{TestResult, driver_version, is_simulated, sim, skip, tests};
 use cuda_sys::Version;
@@ -34,7 +34,7 @@ tests![
 const PLAIN_CALLS: [&str; 2] = ["cuMemcpyDtoDAsync_v2", "cuMemcpy3DAsync_v2"];
 
 fn ordered(order: SourceOrder) -> CopyOptions {
-    CopyOptions::new().source_order(order)
+    CopyOptions::driver_only().source_order(order)
 }
 
 /// Returns options with each order that this driver has.
@@ -147,7 +147,7 @@ fn options_are_refused_in_a_capture_and_on_the_legacy_stream() -> TestResult {
     let graph = Graph::capture(&mut stream, |stream| refuses(stream, "captured"))?;
     stream.replay(&graph)?;
     let per_thread = context.per_thread_stream()?;
-    per_thread.copy_with(dst.region_mut(2..)?, src.region(2..)?, CopyOptions::new())?;
+    per_thread.copy_with(dst.region_mut(2..)?, src.region(2..)?, attribute_calls())?;
     assert_eq!(stream.download(&dst)?, [1, 2, 3]);
     Ok(())
 }

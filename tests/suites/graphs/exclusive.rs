@@ -1,6 +1,6 @@
 //! What may and may not happen while a capture is open.
 
-use crate::common::{PTX, assert_refused};
+use crate::common::{PTX, assert_refused, attribute_calls};
 use crate::rig::{LEN, Lender, Rig, host_read, succeeds};
 use cuda_safe::{CopyOptions, Error, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
@@ -66,7 +66,7 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
             (stream.begin_capture().map(drop), "captured already"),
             (stream.abort_capture(), "from its closure"),
             (
-                stream.copy_with(&mut data, &other, CopyOptions::new()),
+                stream.copy_with(&mut data, &other, attribute_calls()),
                 "options",
             ),
             (stream.call_on_host(|| ()), "callback"),

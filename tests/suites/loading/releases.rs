@@ -4,7 +4,7 @@ use cuda_safe::{CopyBatch, CopyOptions, Device, Error};
 use cuda_safe_tests::{TestResult, child, driver_version, is_simulated, sim, tests};
 use cuda_sys::Version;
 
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, attribute_calls};
 
 tests![
     no_driver_is_an_error_that_names_the_file_and_prints_nothing,
@@ -85,7 +85,7 @@ fn a_batch_is_copied_with_the_call_that_the_release_has() -> TestResult {
     let stream = Gpu::primary()?.stream;
     let (src, mut dst) = (stream.upload(&[1, 2, 3, 4])?, stream.zeroed::<i32>(4)?);
     let (head, tail) = dst.region_mut(..)?.split_at(1)?;
-    let mut batch = CopyBatch::with_options(CopyOptions::new());
+    let mut batch = CopyBatch::with_options(attribute_calls());
     batch.push(head, src.region(3..)?)?;
     batch.push(tail, src.region(..3)?)?;
     stream.copy_batch(&batch)?;

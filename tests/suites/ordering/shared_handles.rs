@@ -134,7 +134,7 @@ fn a_source_is_not_read_ahead_of_a_write_through_another_handle() -> TestResult 
         first.copy_with(
             &mut copy,
             borrowed,
-            CopyOptions::new().source_order(SourceOrder::Any),
+            CopyOptions::driver_only().source_order(SourceOrder::Any),
         )?;
         assert_eq!(first.download(&copy)?, [value; LEN]);
     }

@@ -139,7 +139,7 @@ impl<'a> CopyBatch<'a> {
         src: Operand<'a>,
         options: Option<CopyOptions>,
     ) -> Result<()> {
-        let options = options.filter(|&options| options != CopyOptions::fastest());
+        let options = options.filter(|&options| options != CopyOptions::new());
         if let (Some(copy), None) = (flat_copy(&dst, &src), options) {
             self.add_flat(dst.memory, src.memory, copy);
             return Ok(());

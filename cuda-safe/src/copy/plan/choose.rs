@@ -5,9 +5,6 @@ use super::thresholds::{beats_driver, queues_faster};
 use super::{Chunks, Distance, End, Engine, Engines, Grid, Pieces, Request, Residence, Route};
 use crate::layout::Geometry;
 
-/// The driver's batch call takes up to this many boxes of a copy with attributes.
-const FEW_BOXES: usize = 64;
-
 /// How a copy runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::copy) struct Way {
@@ -102,18 +99,10 @@ impl Route {
             true => Engine::Attributes,
             false => self.driver_engine(),
         };
-        let is_split = || !axes.is_empty() && pieces(geometry, means).count() > 1;
-        match request.engines {
-            Engines::DriverOnly => return driver.into(),
-            Engines::PreferDriver if !is_split() => return driver.into(),
-            Engines::PreferDriver if driver == Engine::Attributes => {
-                let pieces = pieces(geometry, means);
-                if pieces.count() < FEW_BOXES && !pieces.is_one_row() {
-                    return driver.into();
-                }
-            }
-            Engines::PreferDriver | Engines::Fastest => {}
+        if request.engines == Engines::DriverOnly {
+            return driver.into();
         }
+        let is_split = || !axes.is_empty() && pieces(geometry, means).count() > 1;
         match (self.dst.for_kernel(), self.src.for_kernel(), host) {
             (Some(to), Some(from), _) => {
                 let is_own_capture = self.capturing && self.distance() == Distance::Own;

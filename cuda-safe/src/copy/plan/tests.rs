@@ -186,15 +186,15 @@ fn the_planner_follows_its_table() {
     for (dst, src, (width, axes), engines) in [
         (OWN, OWN, SMALL, &[Driver, Driver, Attributes, Driver][..]),
         (OWN, OWN, LARGE, &[Driver, Driver, Attributes, Driver]),
-        (OWN, OWN, FACE, &[Kernel, Driver, Attributes, Kernel]),
+        (OWN, OWN, FACE, &[Kernel, Driver, Kernel, Kernel]),
         (OWN, OWN, TURNED, &[Kernel, Driver, Kernel, Kernel]),
         (OWN, NEAR, SMALL, &[Peer, Peer, Attributes, Driver]),
-        (NEAR, OWN, FACE, &[Kernel, Peer, Attributes, Kernel]),
+        (NEAR, OWN, FACE, &[Kernel, Peer, Kernel, Kernel]),
         (OWN, FAR, SMALL, &[Peer, Peer, Peer, Driver]),
         (FAR, OWN, TURNED, &[Peer, Peer, Peer, Driver]),
         (OWN, OPEN, TURNED, &[Kernel, Peer, Kernel, Kernel]),
         (Pinned, OWN, LARGE, &[Driver, Driver, Attributes, Driver]),
-        (Pinned, OWN, FACE, &[Kernel, Driver, Attributes, Kernel]),
+        (Pinned, OWN, FACE, &[Kernel, Driver, Kernel, Kernel]),
         (NEAR, Pinned, SMALL, &[Driver, Driver, Attributes, Driver]),
         (Pinned, Pinned, SMALL, &[Driver, Driver, Driver, Driver]),
         (
@@ -210,8 +210,8 @@ fn the_planner_follows_its_table() {
             &[Peer, Peer, Attributes, Driver],
         ),
         (OWN, Pageable, SMALL, &[Driver, Driver, Attributes]),
-        (OWN, Pageable, LARGE, &[Staged, Driver, Attributes]),
-        (Pageable, NEAR, LARGE, &[Staged, Driver, Attributes]),
+        (OWN, Pageable, LARGE, &[Staged, Driver, Staged]),
+        (Pageable, NEAR, LARGE, &[Staged, Driver, Staged]),
         (Pageable, OWN, TURNED, &[Staged, Driver, Staged]),
         (FAR, Pageable, LARGE, &[Peer, Peer, Peer]),
         (
@@ -227,7 +227,7 @@ fn the_planner_follows_its_table() {
         let requests = [
             request(Engines::Fastest, false),
             request(Engines::DriverOnly, false),
-            request(Engines::PreferDriver, true),
+            request(Engines::Fastest, true),
             request(Engines::Fastest, false),
         ];
         for (column, (request, &engine)) in requests.into_iter().zip(engines).enumerate() {
@@ -271,7 +271,7 @@ proptest! {
     fn the_planner_picks_only_an_engine_that_can_do_the_copy(
         (dst, src, geometry) in (any_side(), any_side(), geometry()),
         (scale, threads, has_attributes) in (0..24, 0..3usize, any::<bool>()),
-        engines in prop::sample::select(vec![Engines::Fastest, Engines::PreferDriver, Engines::DriverOnly]),
+        engines in prop::sample::select(vec![Engines::Fastest, Engines::DriverOnly]),
         [capturing, batches_host_memory, has_kernels] in any::<[bool; 3]>(),
     ) {
         let route = Route { dst, src, capturing, batches_host_memory, has_kernels };
