@@ -2,7 +2,7 @@
 
 use super::support::assert_calls;
 use crate::common::{Gpu, assert_refused, attribute_calls};
-use cuda_safe::{CopyOptions, Error, Graph, Layout, View, ViewMut};
+use cuda_safe::{Error, Graph, Layout, View, ViewMut};
 use cuda_safe_tests::{TestResult, tests};
 use std::ops::Range;
 

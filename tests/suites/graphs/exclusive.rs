@@ -2,7 +2,7 @@
 
 use crate::common::{PTX, assert_refused, attribute_calls};
 use crate::rig::{LEN, Lender, Rig, host_read, succeeds};
-use cuda_safe::{CopyOptions, Error, Graph, Result, Stream};
+use cuda_safe::{Error, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUstreamCaptureMode;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

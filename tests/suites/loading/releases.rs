@@ -1,6 +1,6 @@
 //! What the library makes of a driver that is missing, old, or newer than it knows.
 
-use cuda_safe::{CopyBatch, CopyOptions, Device, Error};
+use cuda_safe::{CopyBatch, Device, Error};
 use cuda_safe_tests::{TestResult, child, driver_version, is_simulated, sim, tests};
 use cuda_sys::Version;
 

@@ -1,6 +1,6 @@
 //! Memory with many owners, each of which may write.
 
-use super::support::{LEN, Rig, cost, host_read};
+use super::support::{LEN, Rig, SLOW, cost, host_read};
 use crate::common::assert_refused;
 use cuda_safe::{
     Arg, CopyBatch, CopyOptions, Error, Graph, KernelArg, LaunchConfig, Result, SharedBuffer,

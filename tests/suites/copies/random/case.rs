@@ -62,7 +62,8 @@ fn options(rng: &mut Rng, device: Device) -> CopyOptions {
         Location::Host,
         Location::HostNuma(0),
     ];
-    let mut options = CopyOptions::new().source_order(pick(rng, &orders));
+    let mut options = pick(rng, &[CopyOptions::new(), CopyOptions::driver_only()])
+        .source_order(pick(rng, &orders));
     if rng.u8(..3) == 0 {
         options = options.overlap_with_compute();
     }
@@ -153,7 +154,7 @@ impl Case {
             let form = match (rng.u8(..10), place) {
                 (0..2, Host) if blocks => Form::View,
                 (0..2, _) => Form::Flat,
-                (2, _) if !blocks && !is_source && !is_fill => Form::Cell,
+                (2, _) if place != Host && !blocks && !is_source && !is_fill => Form::Cell,
                 (3..7, Host) if !blocks => Form::Ndarray,
                 _ => Form::View,
             };

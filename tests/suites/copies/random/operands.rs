@@ -106,7 +106,7 @@ blocking!(
 );
 
 impl Call<'_> {
-    fn copy<T>(self, dst: impl Target<T>, src: impl Source<T>) -> Outcome {
+    fn copy<T>(self, mut dst: impl Target<T>, src: impl Source<T>) -> Outcome {
         match (self.case.manner, self.case.options) {
             (_, options) if self.asks => {
                 return self.stream.copy_engine(dst, src, options).map(Some);
@@ -114,7 +114,7 @@ impl Call<'_> {
             (Manner::Blocking, _) => dst.copy_now(src)?,
             (Manner::Batch, options) => {
                 let mut batch = options.map_or_else(CopyBatch::new, CopyBatch::with_options);
-                batch.push(dst, src)?;
+                batch.push(dst.as_destination(), src.as_source())?;
                 self.stream.copy_batch(&batch)?;
             }
             (_, Some(options)) => self.stream.copy_with(dst, src, options)?,

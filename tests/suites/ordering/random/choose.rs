@@ -103,7 +103,7 @@ impl Chooser<'_> {
     }
 
     fn options(&mut self) -> Option<CopyOptions> {
-        let options = CopyOptions::new();
+        let options = [CopyOptions::new(), CopyOptions::driver_only()][self.rng.usize(..2)];
         match self.rng.u8(..12) {
             0 => Some(CopyOptions::driver_only()),
             1 => Some(options.overlap_with_compute()),
