@@ -122,7 +122,7 @@ impl LaunchConfig {
     }
 
     /// Makes all blocks run at once, so that they can synchronize. There may be no more than
-    /// [`Function::max_resident_blocks`](crate::Function::max_resident_blocks).
+    /// [`Function::max_resident_blocks_on`](crate::Function::max_resident_blocks_on) the stream.
     #[doc(alias = "cuLaunchCooperativeKernel")]
     pub fn cooperative(self) -> Self {
         Self {

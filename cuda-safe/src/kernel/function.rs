@@ -160,25 +160,15 @@ impl Function {
         ])
     }
 
-    /// Returns how many blocks of `threads` threads and `shared_memory` dynamic bytes the whole GPU
-    /// runs at once.
+    /// Returns how many blocks of `threads` threads and `shared_memory` dynamic bytes run at once on the
+    /// [multiprocessors](Stream::multiprocessors) of `stream`. That is the largest cooperative grid there.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
-    pub fn max_resident_blocks(&self, threads: u32, shared_memory: u32) -> Result<u32> {
-        Ok(self.blocks_on_each(threads, shared_memory)? * self.context().limits().multiprocessors)
-    }
-
-    /// Like [`max_resident_blocks`](Self::max_resident_blocks), on the [multiprocessors](Stream::multiprocessors)
-    /// of one stream. That is the largest cooperative grid there.
     pub fn max_resident_blocks_on(
         &self,
         stream: &Stream,
         threads: u32,
         shared_memory: u32,
     ) -> Result<u32> {
-        Ok(self.blocks_on_each(threads, shared_memory)? * stream.multiprocessors())
-    }
-
-    fn blocks_on_each(&self, threads: u32, shared_memory: u32) -> Result<u32> {
         self.check_block([threads, 1, 1])?;
         self.allow_shared(shared_memory)?;
         let _current = self.context().enter()?;
@@ -187,7 +177,7 @@ impl Function {
         let each: i32 = unsafe {
             fetch!(|out| cuOccupancyMaxActiveBlocksPerMultiprocessor(out, raw, threads, shared))
         }?;
-        Ok(each as u32)
+        Ok(each as u32 * stream.multiprocessors())
     }
 
     /// Drops this handle, and returns any failure that a drop would only log.

@@ -535,7 +535,7 @@ pub const QUERIES: &[(&str, Operation)] = &[
         let put = s.here.kernel("put")?;
         let carveout = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
         put.set_attribute(carveout, 50)?;
-        put.max_resident_blocks(32, 0)?;
+        put.max_resident_blocks_on(&s.here.stream, 32, 0)?;
         put.config_for(1000).map(drop)
     }),
     ("a module's kernels", |s| {

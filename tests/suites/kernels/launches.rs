@@ -183,8 +183,8 @@ fn clusters_have_the_size_that_was_asked_for() -> TestResult {
 fn a_cooperative_grid_is_limited_to_the_resident_blocks() -> TestResult {
     let gpu = Gpu::primary()?;
     let kernel = gpu.kernel("geometry")?;
-    let most = kernel.max_resident_blocks(32, 60 << 10)?;
-    assert!(0 < most && most < kernel.max_resident_blocks(32, 0)?);
+    let most = kernel.max_resident_blocks_on(&gpu.stream, 32, 60 << 10)?;
+    assert!(0 < most && most < kernel.max_resident_blocks_on(&gpu.stream, 32, 0)?);
     let config = |blocks| {
         LaunchConfig::new(blocks, 32)
             .shared_memory(60 << 10)
@@ -198,7 +198,7 @@ fn a_cooperative_grid_is_limited_to_the_resident_blocks() -> TestResult {
 fn the_blocks_of_a_cooperative_grid_can_wait_for_each_other() -> TestResult {
     let gpu = Gpu::primary()?;
     let (meet, mut arrived) = (gpu.own_kernel("meet")?, gpu.stream.zeroed::<u32>(1)?);
-    let blocks = meet.max_resident_blocks(256, 0)?;
+    let blocks = meet.max_resident_blocks_on(&gpu.stream, 256, 0)?;
     // SAFETY: the kernel touches the one element, atomically.
     unsafe {
         gpu.stream.launch(

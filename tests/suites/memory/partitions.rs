@@ -151,7 +151,7 @@ fn its_streams_share_memory_kernels_and_ordering() -> TestResult {
 fn check_cooperative_limit(gpu: &Gpu, stream: &Stream) -> TestResult {
     let kernel = gpu.kernel("spin")?;
     let most = kernel.max_resident_blocks_on(stream, 256, 0)?;
-    assert!(0 < most && most < kernel.max_resident_blocks(256, 0)?);
+    assert!(0 < most && most < kernel.max_resident_blocks_on(&gpu.stream, 256, 0)?);
     // SAFETY: the kernel takes a time, and touches no memory.
     let launch = |blocks| unsafe {
         stream.launch(
