@@ -5,7 +5,7 @@ use super::transfer::Transfer;
 use super::{Purpose, fill};
 use crate::driver::scope;
 use crate::memory::{Memory, Operand};
-use crate::{ArrayRegionMut, ContextRegionMut, Result, Source, Stream, Texel, ViewMut};
+use crate::{ArrayRegionMut, ContextRegionMut, DynViewMut, Result, Source, Stream, Texel, ViewMut};
 use bytemuck::Pod;
 
 /// Returns a stream close to the memory, or `None` if all of it is ordinary host memory.
@@ -71,5 +71,6 @@ macro_rules! blocking {
 blocking!(
     [T: Pod] ContextRegionMut<'_, T>,
     [T: Pod, const N: usize] ViewMut<'_, T, N>,
+    [T: Pod] DynViewMut<'_, T>,
     [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>
 );

@@ -147,6 +147,8 @@ impl Value<'_> {
     }
 }
 
+// Or the compiler would speak of `Pod` alone, and leave the notes of `KernelArg` out.
+#[diagnostic::do_not_recommend]
 impl<T: Pod> KernelArg for T {}
 
 impl<T: Pod> ToArgument for T {

@@ -3,7 +3,8 @@
 use crate::Result;
 use crate::error::invalid;
 
-/// A size along x, y and z. It converts from `u32`, `[u32; 2]` and `[u32; 3]`, x first.
+/// A size along x, y and z. It converts from a `usize`, a `u32` or an `i32`, and from an array of two or three,
+/// x first. A size that is negative or beyond a `u32` becomes `u32::MAX`, which every launch refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim3(pub(super) [u32; 3]);
 
@@ -30,23 +31,32 @@ impl From<Dim3> for [u32; 3] {
     }
 }
 
-impl From<u32> for Dim3 {
-    fn from(x: u32) -> Self {
-        Self([x, 1, 1])
-    }
-}
+macro_rules! from_sizes {
+    ($($number:ty),*) => {$(
+        impl From<$number> for Dim3 {
+            #[inline]
+            fn from(x: $number) -> Self {
+                Self::from([x, 1, 1])
+            }
+        }
 
-impl From<[u32; 2]> for Dim3 {
-    fn from([x, y]: [u32; 2]) -> Self {
-        Self([x, y, 1])
-    }
-}
+        impl From<[$number; 2]> for Dim3 {
+            #[inline]
+            fn from([x, y]: [$number; 2]) -> Self {
+                Self::from([x, y, 1])
+            }
+        }
 
-impl From<[u32; 3]> for Dim3 {
-    fn from(size: [u32; 3]) -> Self {
-        Self(size)
-    }
+        impl From<[$number; 3]> for Dim3 {
+            #[inline]
+            fn from(sizes: [$number; 3]) -> Self {
+                Self(sizes.map(|size| u32::try_from(size).unwrap_or(u32::MAX)))
+            }
+        }
+    )*};
 }
+// With more than one type to choose from, the compiler takes a literal for an `i32`.
+from_sizes!(usize, u32, i32);
 
 /// How many threads a launch has, and what they share. [`Function::config_for`](crate::Function::config_for)
 /// picks one for a flat problem.

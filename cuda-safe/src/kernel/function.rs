@@ -185,10 +185,13 @@ impl Function {
         Owned::close_shared(self.module)
     }
 
-    /// Returns whether `config` needs no check or set-up beyond this one.
+    /// Returns whether `config` needs no check or set-up beyond this one. The benchmark `launch` rests on it.
     #[inline(always)]
     pub(super) fn is_ordinary(&self, config: &LaunchConfig) -> bool {
-        let ([x, y, z], [gx, gy, gz]) = (config.block.map(u128::from), config.grid);
+        let ([x, y, z], [gx, gy, gz]) = (
+            config.block.map(u128::from),
+            config.grid.map(u32::cast_signed),
+        );
         (1..=self.max_threads.into()).contains(&(x * y * z))
             && gx.min(gy).min(gz) > 0
             && (config.shared == 0

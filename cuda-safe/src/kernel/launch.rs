@@ -207,6 +207,17 @@ fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<(
 /// Checks and sets up an unusual shape, and returns whether it has any block.
 #[cold]
 fn prepare(function: &Function, config: &LaunchConfig) -> Result<bool> {
+    if config
+        .grid
+        .iter()
+        .chain(&config.block)
+        .any(|&size| size > i32::MAX as u32)
+    {
+        return Err(invalid!(
+            "cannot launch {} with {config:?}: a size is negative, or more than 2^31 - 1",
+            brief(&function.name)
+        ));
+    }
     function.check_block(config.block)?;
     function.allow_shared(config.shared)?;
     Ok(!config.grid.contains(&0))

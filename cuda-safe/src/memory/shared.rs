@@ -3,7 +3,7 @@
 use super::buffer::owner;
 use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::order::{Hold, Resource};
-use crate::{Layout, Result};
+use crate::{Layout, PinnedRead, PinnedWrite, Result};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -67,6 +67,11 @@ impl<T: Pod> SharedBuffer<T> {
         self.len == 0
     }
 
+    /// Returns whether it is in pinned host memory.
+    pub fn is_pinned(&self) -> bool {
+        self.whole().is_pinned()
+    }
+
     /// Returns the address that the GPU sees. Work that uses it is ordered only inside
     /// [`Stream::lend`](crate::Stream::lend), or with [`Indirect`](crate::Indirect).
     pub fn as_raw(&self) -> cuda_sys::CUdeviceptr {
@@ -79,6 +84,14 @@ impl<T: Pod> SharedBuffer<T> {
     /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         Ok(self.own(self.region(range)?))
+    }
+
+    /// Returns handles to the elements before `mid`, and to the rest.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+    pub fn split_at(&self, mid: usize) -> Result<(Self, Self)> {
+        Ok((self.slice(..mid)?, self.slice(mid..)?))
     }
 
     /// Returns a handle to the same bytes as elements of another type.
@@ -126,6 +139,22 @@ impl<T: Pod> SharedBuffer<T> {
         layout: impl Into<Layout<N>>,
     ) -> Result<ViewMut<'_, T, N>> {
         self.region_mut(..)?.view_mut(layout)
+    }
+
+    /// Waits until no GPU work is writing these elements of pinned memory, and lets the host read them.
+    ///
+    /// # Errors
+    /// As for [`ContextRegion::read`].
+    pub fn read(&self) -> Result<PinnedRead<'_, T>> {
+        self.whole().read()
+    }
+
+    /// Waits until no GPU work is using these elements of pinned memory, and lets the host write them.
+    ///
+    /// # Errors
+    /// As for [`ContextRegionMut::write`].
+    pub fn write(&self) -> Result<PinnedWrite<'_, T>> {
+        self.region_mut(..)?.write()
     }
 
     fn own<U: Pod>(&self, part: ContextRegion<'_, U>) -> SharedBuffer<U> {

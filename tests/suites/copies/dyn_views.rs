@@ -10,6 +10,7 @@ tests![
     fixed_and_dynamic_ranks_convert_and_mix,
     bad_layouts_and_cuts_are_refused,
     a_huge_rank_works_and_gives_short_messages.timeout(20),
+    a_mutable_view_is_written_without_a_stream,
 ];
 
 fn random_cuts_of_any_rank_match_ndarray() -> TestResult {
@@ -126,5 +127,18 @@ fn a_huge_rank_works_and_gives_short_messages() -> TestResult {
     ] {
         assert!(message.len() < 500, "{} bytes", message.len());
     }
+    Ok(())
+}
+
+fn a_mutable_view_is_written_without_a_stream() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let mut buffer = stream.zeroed::<u8>(6)?;
+    let (mut left, mut right) = buffer
+        .region_mut(..)?
+        .dyn_view_mut([2, 3])?
+        .split_at(1, 1)?;
+    left.fill(9)?;
+    right.copy_from(&[1, 2, 3, 4])?;
+    assert_eq!(stream.download(&buffer)?, [9, 1, 2, 9, 3, 4]);
     Ok(())
 }

@@ -18,6 +18,7 @@ tests![
     a_cooperative_grid_is_limited_to_the_resident_blocks,
     the_blocks_of_a_cooperative_grid_can_wait_for_each_other.real_only(),
     awaiting_a_kernel_that_faults_gives_an_error.isolated(),
+    sizes_may_be_usize_and_those_that_do_not_fit_are_refused,
 ];
 
 /// Returns the grid, the block and the dynamic shared memory that a kernel saw.
@@ -249,4 +250,28 @@ fn the_shape_for_a_count_has_the_block_that_the_kernel_requires() -> TestResult 
     // SAFETY: the kernel does nothing.
     unsafe { gpu.stream.launch(&fixed, fixed.config_for(1000)?, ()) }?;
     Ok(gpu.stream.synchronize()?)
+}
+
+fn sizes_may_be_usize_and_those_that_do_not_fit_are_refused() -> TestResult {
+    let gpu = Gpu::primary()?;
+    let (len, threads) = (3usize, 32u32);
+    let expected = LaunchConfig::new([3, 2], 32);
+    assert_eq!(LaunchConfig::new([len, 2], threads), expected);
+    assert_eq!(LaunchConfig::new([3, 2, 1], [threads, 1]), expected);
+    assert_eq!(geometry(&gpu, LaunchConfig::new(len, len))?[0], 3);
+    // Cutting these to 32 bits would give sizes that work.
+    let beyond = (1usize << 32) + 1;
+    for config in [
+        LaunchConfig::new(beyond, 1),
+        LaunchConfig::new([1, beyond - 1], 1),
+        LaunchConfig::new(1, [1, 1, beyond]),
+        LaunchConfig::new(-1, 1),
+    ] {
+        assert_refused(geometry(&gpu, config), &["negative, or more than 2^31 - 1"]);
+    }
+    assert_refused(
+        geometry(&gpu, LaunchConfig::new(1, 1).cluster(beyond)),
+        &["cannot launch"],
+    );
+    Ok(())
 }

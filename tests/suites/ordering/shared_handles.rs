@@ -21,6 +21,7 @@ tests![
     a_batch_moves_to_another_thread,
     the_opt_out_of_a_part_leaves_the_rest_ordered.sim_only(),
     cells_of_one_buffer_are_ordered_between_threads_and_none_is_of_a_host_slice,
+    a_shared_buffer_splits_and_gives_guards_like_a_pinned_one,
 ];
 
 fn parts_and_casts_name_the_right_bytes_and_outlive_the_whole() -> TestResult {
@@ -265,5 +266,26 @@ fn cells_of_one_buffer_are_ordered_between_threads_and_none_is_of_a_host_slice()
     let mut host = [0u32; 2];
     let refused = cuda_safe::ViewMut::from_slice(&mut host, [2])?.into_cell();
     assert!(matches!(refused, Err(Error::InvalidArgument(_))));
+    Ok(())
+}
+
+fn a_shared_buffer_splits_and_gives_guards_like_a_pinned_one() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, whole) = (
+        &rig.gpu.stream,
+        rig.context().zeroed_pinned::<u32>(3)?.into_shared(),
+    );
+    let (head, mut tail) = whole.split_at(1)?;
+    let mut guard = head.write()?;
+    rig.gpu.spin(stream, SLOW)?;
+    stream.fill(&mut tail, 2)?;
+    guard.fill(1);
+    assert!(matches!(whole.read(), Err(Error::HostGuard)));
+    drop(guard);
+    assert_eq!(host_read(&whole.read()?), [1, 2, 2]);
+    assert!(matches!(whole.split_at(4), Err(Error::OutOfBounds(_))));
+    let on_device = stream.upload(&whole)?.into_shared();
+    assert!(tail.is_pinned() && !on_device.is_pinned());
+    assert_refused(on_device.read(), &["only on pinned memory"]);
     Ok(())
 }
