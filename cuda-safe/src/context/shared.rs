@@ -102,6 +102,7 @@ impl Identity {
     }
 
     /// The driver reports a fault only when it is asked about the current context, not about a handle.
+    /// The benchmarks `launch` and `small_copy` rest on the short path, with its one question.
     #[inline(always)]
     pub(super) fn enter(&self) -> Result<Current> {
         let mut current = 0;

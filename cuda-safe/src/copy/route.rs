@@ -74,7 +74,7 @@ fn own_sides<'a>(context: &Context, transfer: &Transfer<'a>) -> Option<[&'a Arc<
 }
 
 /// Returns the sides of a copy that the planner would give to the driver's flat call, and that cannot fail
-/// a check.
+/// a check. The benchmark `small_copy` rests on skipping the planner for those.
 #[inline(always)]
 pub(super) fn quick_row<'a>(
     context: &Context,
@@ -86,7 +86,8 @@ pub(super) fn quick_row<'a>(
     (is_short_row && is_apart).then(|| own_sides(context, transfer))?
 }
 
-/// Returns the launch of a copy that the planner would give to the kernel for small boxes.
+/// Returns the launch of a copy that the planner would give to the kernel for small boxes. The benchmark
+/// `fields` rests on skipping the planner for those.
 #[inline(always)]
 pub(super) fn quick_box<'c>(
     context: &'c Context,

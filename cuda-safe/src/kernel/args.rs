@@ -61,7 +61,7 @@ mod sealed {
 }
 
 /// What a launch needs to know of one argument. It is built in place and then only borrowed, since
-/// moving claims costs as much as ordering them.
+/// moving claims costs as much as ordering them. The benchmark `launch` rests on that.
 pub struct Argument<'a> {
     value: Value<'a>,
     /// The memory that it names, and the access to that if it has any element.

@@ -77,7 +77,8 @@ impl Stream {
     }
 
     /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so
-    /// a launch costs by the length of the code that it runs.
+    /// a launch costs by the length of the code that it runs. The benchmark `launch` rests on that, and on what is
+    /// inlined here.
     ///
     /// # Safety
     /// That of `launch`.

@@ -68,7 +68,8 @@ struct Entry<'a> {
 /// `[dst, src, bytes]`, in the form that the batch kernel reads.
 type FlatCopy = [u64; 3];
 
-/// Recognizes a valid flat copy between buffers without building a `Transfer`, which gets all else.
+/// Recognizes a valid flat copy between buffers without building a `Transfer`, which gets all else. The
+/// benchmark `batch` rests on it.
 #[inline(always)]
 fn flat_copy(dst: &Operand<'_>, src: &Operand<'_>) -> Option<FlatCopy> {
     let (Memory::Linear(_), Memory::Linear(_), &Dims::Flat(len @ 1..), &Dims::Flat(same)) =

@@ -59,7 +59,8 @@ fn name(DLDataType { code, bits, lanes }: DLDataType) -> String {
     }
 }
 
-/// Fills the layout in, which has no axes yet, and returns the address and the bytes.
+/// Fills the layout in, which has no axes yet, and returns the address and the bytes. The benchmark `torch_op`
+/// rests on inlining this and `track`.
 #[inline(always)]
 fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
     stream: &Stream,
