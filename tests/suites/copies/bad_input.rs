@@ -140,7 +140,10 @@ fn a_mutable_view_cannot_overlap_itself() -> TestResult {
 
 fn overlap_is_exact_for_ranges_and_for_boxes_of_one_shape() -> TestResult {
     let stream = Gpu::primary()?.stream;
-    let (mut buffer, mut host) = (stream.zeroed::<u32>(64)?, [0; 64]);
+    let (mut buffer, mut host) = (
+        stream.zeroed::<u32>(64)?,
+        stream.context().zeroed_pinned(64)?,
+    );
     let line = buffer.view_mut([64])?.into_cell()?;
     assert_calls(&[], || {
         let outcome = stream.copy(line.slice(2..6)?, line.slice(5..9)?);
@@ -156,10 +159,7 @@ fn overlap_is_exact_for_ranges_and_for_boxes_of_one_shape() -> TestResult {
     })?;
     stream.copy(line.slice(2..6)?, line.slice(6..10)?)?;
 
-    for cube in [
-        buffer.view_mut([4; 3])?,
-        ViewMut::from_slice(&mut host, [4; 3])?,
-    ] {
+    for cube in [buffer.view_mut([4; 3])?, host.view_mut([4; 3])?] {
         let cube = cube.into_cell()?;
         let corner = |(z, y, x)| cube.slice((z..z + 2, y..y + 3, x..x + 1));
         for to in ndarray::indices((3, 2, 4)) {
