@@ -121,7 +121,7 @@ fn batches_behind_a_busy_gpu_hold_little_pinned_memory() -> TestResult {
         for _ in 0..requests {
             let stream = busy.stream()?;
             let mut cache = stream.zeroed::<u32>(PAGES)?;
-            let (cells, mut batch) = (cache.view_mut([PAGES])?.into_cell(), CopyBatch::new());
+            let (cells, mut batch) = (cache.view_mut([PAGES])?.into_cell()?, CopyBatch::new());
             for page in 0..PAGES {
                 let from = 2 * (PAGES - 1 - page);
                 batch.push(cells.slice(page..=page)?, source.region(from..=from)?)?;
