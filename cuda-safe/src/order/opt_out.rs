@@ -48,11 +48,11 @@ impl Drop for Unordered {
             let Some(resource) = resource.upgrade() else {
                 continue;
             };
-            match part {
-                None => drop(resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed)),
-                Some(part) => {
-                    (resource.tracker.lock_unless_forked()).map(|mut it| it.end_unordered(part));
-                }
+            if let Some(part) = part {
+                (resource.tracker.lock_unless_forked().iter_mut())
+                    .for_each(|it| it.end_unordered(part));
+            } else {
+                resource.unordered_scopes.fetch_sub(1, Ordering::Relaxed);
             }
         }
     }
