@@ -6,7 +6,9 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail, ensure};
 use tempfile::tempdir;
 
-use crate::bindgen::builds::{self, Outcome, Settings, check_workspace, install_headers};
+use crate::bindgen::builds::{
+    self, Outcome, Settings, check_bindings, check_workspace, install_headers,
+};
 use crate::bindgen::{self, abi};
 use crate::fetch;
 
@@ -64,7 +66,7 @@ pub fn all() -> Vec<Check> {
         ));
     }
     add!(
-        workspace_compiles_from_the_snapshot_and_stays_built,
+        the_snapshot_compiles_and_stays_built,
         toolkit_of_11_8_gives_the_snapshot,
         toolkit_without_headers_builds,
         missing_typedefs_give_the_snapshot,
@@ -81,7 +83,7 @@ pub fn all() -> Vec<Check> {
     }
     add!(
         every_target_compiles_from_the_oldest_header,
-        workspace_compiles_from_the_latest_header,
+        the_latest_header_gives_the_code_of_the_snapshot,
         workspace_compiles_from_an_unknown_future_release
     );
     checks
@@ -97,10 +99,10 @@ fn abi_check_notices_a_wrong_field_and_a_wrong_value() -> Result<()> {
 
 const FORCE_SNAPSHOT: Settings<'static> = &[("CUDA_SYS_HEADER", &"snapshot")];
 
-fn workspace_compiles_from_the_snapshot_and_stays_built() -> Result<()> {
-    expect_snapshot(&check_workspace(FORCE_SNAPSHOT)?.outcome, "CUDA_SYS_HEADER")?;
+fn the_snapshot_compiles_and_stays_built() -> Result<()> {
+    expect_snapshot(&check_bindings(FORCE_SNAPSHOT)?.outcome, "CUDA_SYS_HEADER")?;
     ensure!(
-        check_workspace(FORCE_SNAPSHOT)?.was_fresh,
+        check_bindings(FORCE_SNAPSHOT)?.was_fresh,
         "a second build started over"
     );
     Ok(())
@@ -113,12 +115,14 @@ fn every_target_compiles_from_the_oldest_header() -> Result<()> {
     expect_generated(&checked.outcome, &header, "13.2")
 }
 
-fn workspace_compiles_from_the_latest_header() -> Result<()> {
+fn the_latest_header_gives_the_code_of_the_snapshot() -> Result<()> {
     let header = fetch::headers(LATEST)?;
-    let outcome = check_workspace(&[("CUDA_SYS_HEADER", &header)])?.outcome;
+    let outcome = build(&[("CUDA_SYS_HEADER", &header)])?;
+    ensure!(outcome.has_snapshots_code(), "the code differs");
     expect_generated(&outcome, &header, LATEST)
 }
 
+/// Its bindings are the snapshot and one more function, so this shows that the snapshot serves too.
 fn workspace_compiles_from_an_unknown_future_release() -> Result<()> {
     let toolkit = tempdir()?;
     let novelty = (
@@ -249,7 +253,7 @@ fn build(settings: Settings<'_>) -> Result<Outcome> {
     let script = match SCRIPT.get() {
         Some(script) => script,
         None => {
-            let script = check_workspace(FORCE_SNAPSHOT)?.script;
+            let script = check_bindings(FORCE_SNAPSHOT)?.script;
             SCRIPT.get_or_init(|| script)
         }
     };

@@ -1,7 +1,5 @@
 //! Runs the suites, the examples and the clients on every chosen driver.
 
-use std::time::Instant;
-
 use tempfile::TempDir;
 
 use crate::driver::SYSTEM;
@@ -89,47 +87,53 @@ impl<'a> Matrix<'a> {
 
     /// Runs what the arguments choose among the suites, the examples and the clients.
     pub fn run(&self, report: &mut Report) {
-        let suite = self.args.suite.as_deref();
-        let is_client =
-            |name| name == "examples" || name == "serve" || clients::GROUPS.contains(&name);
-        let need_a_gpu = || {
-            clients::GROUPS
-                .into_iter()
-                .filter(|group| self.args.wants(group))
-        };
-        let ledger = tempfile::tempdir();
+        // Without a ledger, every simulator runs every test.
+        let ledger = tempfile::tempdir().ok();
         for driver in &self.drivers {
             let kind = if driver.simulated {
                 "simulated"
             } else {
                 "real"
             };
-            println!("== {}: {kind} CUDA {}", driver.name, driver.release);
-            let start = Instant::now();
-            if suite.is_none_or(|suite| !is_client(suite)) {
-                self.suites(driver, ledger.as_ref().ok(), report);
-            }
-            if self.args.wants("examples") {
-                for (example, arguments) in EXAMPLES {
-                    self.program("examples", example, arguments, driver, report);
-                }
-                self.small_examples(driver, report);
-                if driver.simulated {
-                    self.demo_on_one_gpu(driver, report);
-                }
-            }
-            if self.args.wants("serve") {
-                let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
-                self.program("serve", SERVE, size, driver, report);
-            }
-            for group in need_a_gpu().filter(|_| !driver.simulated) {
-                clients::run(self.site, group, driver, report);
-            }
-            println!("   {:.1} s", start.elapsed().as_secs_f64());
+            let title = format!("{}: {kind} CUDA {}", driver.name, driver.release);
+            report.group(&title, |report| {
+                self.run_on(driver, ledger.as_ref(), report)
+            });
         }
         if self.drivers.iter().all(|driver| driver.simulated) {
-            need_a_gpu()
-                .for_each(|group| report.skip(group, HOST, "the client on a GPU", "needs a GPU"));
+            for group in self.groups_that_need_a_gpu() {
+                report.skip(group, HOST, "the client on a GPU", "needs a GPU");
+            }
+        }
+    }
+
+    /// The chosen clients that no simulator can run.
+    fn groups_that_need_a_gpu(&self) -> impl Iterator<Item = &str> {
+        (clients::GROUPS.into_iter()).filter(|group| self.args.wants(group))
+    }
+
+    /// Runs all that is chosen on one driver.
+    fn run_on(&self, driver: &Driver, ledger: Option<&TempDir>, report: &mut Report) {
+        let is_client =
+            |name| name == "examples" || name == "serve" || clients::GROUPS.contains(&name);
+        if (self.args.suite.as_deref()).is_none_or(|suite| !is_client(suite)) {
+            self.suites(driver, ledger, report);
+        }
+        if self.args.wants("examples") {
+            for (example, arguments) in EXAMPLES {
+                self.program("examples", example, arguments, driver, report);
+            }
+            self.small_examples(driver, report);
+            if driver.simulated {
+                self.demo_on_one_gpu(driver, report);
+            }
+        }
+        if self.args.wants("serve") {
+            let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
+            self.program("serve", SERVE, size, driver, report);
+        }
+        for group in self.groups_that_need_a_gpu().filter(|_| !driver.simulated) {
+            clients::run(self.site, group, driver, report);
         }
     }
 

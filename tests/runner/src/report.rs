@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -32,9 +33,26 @@ struct Entry {
 #[derive(Default)]
 pub struct Report {
     entries: Vec<Entry>,
+    /// How long each group of checks took.
+    times: Vec<(String, Duration)>,
 }
 
 impl Report {
+    /// Announces a group of checks, makes them, and notes how long that took.
+    pub fn group<T>(&mut self, title: &str, checks: impl FnOnce(&mut Self) -> T) -> T {
+        println!("== {title}");
+        let start = Instant::now();
+        let result = checks(self);
+        self.times.push((title.to_owned(), start.elapsed()));
+        result
+    }
+
+    /// Takes in the results of another report.
+    pub fn append(&mut self, other: Self) {
+        self.entries.extend(other.entries);
+        self.times.extend(other.times);
+    }
+
     /// Counts a result.
     pub fn add(&mut self, suite: &str, driver: &str, test: &str, outcome: Outcome) {
         self.entries.push(Entry {
@@ -49,10 +67,8 @@ impl Report {
     pub fn check(&mut self, suite: &str, driver: &str, test: &str, result: Result<()>) {
         let outcome = result.map_or_else(
             |error| {
-                println!("{test} on {driver} ... FAILED");
-                for line in format!("{error:#}").lines() {
-                    println!("    {line}");
-                }
+                let cause = format!("{error:#}").trim_end().replace('\n', "\n    ");
+                println!("{test} on {driver} ... FAILED\n    {cause}");
                 Outcome::Failed
             },
             |()| Outcome::Passed,
@@ -118,6 +134,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (title, time) in &self.times {
+            writeln!(f, "{:6.1} s  {title}", time.as_secs_f64())?;
+        }
         let mut reasons = BTreeMap::<&str, usize>::new();
         for entry in &self.entries {
             if let Outcome::Skipped(reason) = &entry.outcome {
@@ -167,6 +186,17 @@ cublas                 0/0/1         -
 
 2 passed, 1 failed, 2 skipped";
         assert_eq!(report.to_string(), expected);
+        assert_eq!(report.finish(), ExitCode::FAILURE);
+    }
+
+    #[test]
+    fn an_appended_report_brings_its_failures_and_its_times() {
+        let (mut report, mut other) = (Report::default(), Report::default());
+        other.group("unit", |other| {
+            other.add("unit", HOST, "a", Outcome::Failed)
+        });
+        report.append(other);
+        assert!(report.to_string().contains(" s  unit\nFAILED on host: a"));
         assert_eq!(report.finish(), ExitCode::FAILURE);
     }
 }

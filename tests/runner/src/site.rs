@@ -39,6 +39,7 @@ pub struct Site {
 }
 
 /// A driver that comes with the programs.
+#[derive(Clone)]
 pub struct Shipped {
     /// Its name for `--driver`, such as `sim-13.2`.
     pub name: String,

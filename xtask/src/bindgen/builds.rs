@@ -59,7 +59,12 @@ impl Outcome {
 
     /// Whether the build took the snapshot, unchanged.
     pub fn is_snapshot(&self) -> bool {
-        self.header.is_empty() && self.code == super::read(super::SNAPSHOT)
+        self.header.is_empty() && self.has_snapshots_code()
+    }
+
+    /// Whether the bindings equal the snapshot, wherever they came from.
+    pub fn has_snapshots_code(&self) -> bool {
+        self.code == super::read(super::SNAPSHOT)
     }
 }
 
@@ -75,6 +80,11 @@ pub struct Check {
 
 /// Gives `cuda-sys`, and all that depends on it, other files than an ordinary build has. The rest is shared.
 const APART: &str = "--config=profile.dev.package.cuda-safe-sys.debug='limited'";
+
+/// Checks `cuda-sys` alone. Choosing it by its example keeps the workspace's features, and so its dependencies.
+pub fn check_bindings(settings: Settings<'_>) -> Result<Check> {
+    check_targets(&["--example=loader-client"], settings)
+}
 
 /// Checks the workspace's libraries and examples.
 pub fn check_workspace(settings: Settings<'_>) -> Result<Check> {

@@ -15,32 +15,20 @@ const TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu
 /// Names a Rust installation to check with, for when the usual one lacks the targets.
 const TOOLCHAIN: &str = "CUDA_SAFE_CROSS_TOOLCHAIN";
 
-/// The result for each target, or `None` where its standard library is not installed.
-type Results = [Option<Result<()>>; TARGETS.len()];
-
-/// Checks each target.
-pub fn check_all() -> Results {
+/// Checks each target, or counts a skip where its standard library is not installed.
+pub fn run(report: &mut Report) {
     let bin = env::var_os(TOOLCHAIN).map(|prefix| PathBuf::from(prefix).join("bin"));
-    TARGETS.map(
-        |target| match has_standard_library(bin.as_deref(), target) {
-            Ok(false) => None,
-            found => Some(found.and_then(|_| check(bin.as_deref(), target))),
-        },
-    )
-}
-
-/// Adds the results to the report.
-pub fn count(results: Results, report: &mut Report) {
-    for (target, result) in TARGETS.into_iter().zip(results) {
+    for target in TARGETS {
         let test = format!("the libraries check for {target}");
-        match result {
-            Some(result) => report.check("cross", HOST, &test, result),
-            None => report.skip(
-                "cross",
-                HOST,
-                &test,
-                &format!("needs `rustup target add {target}`"),
-            ),
+        match has_standard_library(bin.as_deref(), target) {
+            Ok(false) => {
+                let reason = format!("needs `rustup target add {target}`");
+                report.skip("cross", HOST, &test, &reason);
+            }
+            found => {
+                let result = found.and_then(|_| check(bin.as_deref(), target));
+                report.check("cross", HOST, &test, result);
+            }
         }
     }
 }

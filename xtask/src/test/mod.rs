@@ -14,7 +14,7 @@ use std::thread;
 
 use anyhow::Result;
 use cuda_safe_runner::{
-    CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Site, TOUR, TestArgs,
+    CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Shipped, Site, TOUR, TestArgs,
 };
 
 use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, site};
@@ -33,62 +33,74 @@ pub fn run(args: &TestArgs) -> Result<ExitCode> {
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
     }
-    let (mut site, libraries) = prepare(args.suite.as_deref(), &mut report)?;
-    let simulator = newest_simulator(&site);
-    let starts = |group| {
-        let wanted = args.wants(group);
-        if wanted {
-            println!("== {group}");
-        }
-        wanted
-    };
+    let (site, libraries) =
+        report.group("build", |report| prepare(args.suite.as_deref(), report))?;
+    let simulator = newest_simulator(&site).clone();
+    // Many checks use one core for long, so two lines of them run side by side.
+    thread::scope(|scope| {
+        let beside = scope.spawn(|| cargo_checks(args, &simulator));
+        other_checks(args, site, &libraries, &mut report);
+        report.append(beside.join().expect("the checks do not panic"));
+    });
+    Ok(report.finish())
+}
 
-    // This builds in a folder of its own, which fills the time in which the other checks use one core.
-    let wants_cross = args.wants("cross");
-    let builds = thread::spawn(move || wants_cross.then(cross::check_all));
-
-    if starts("unit") {
-        unit::run(simulator, args.verbose, &mut report);
+/// Runs the `checks` of the group `name`, if it is chosen.
+fn group(args: &TestArgs, report: &mut Report, name: &str, checks: impl FnOnce(&mut Report)) {
+    if args.wants(name) {
+        report.group(name, checks);
     }
-    if starts("bindings") {
+}
+
+/// The groups that mostly wait for cargo, which lets one build at a time have its folder.
+fn cargo_checks(args: &TestArgs, simulator: &Shipped) -> Report {
+    let mut report = Report::default();
+    group(args, &mut report, "unit", |report| {
+        unit::run(simulator, args.verbose, report);
+    });
+    group(args, &mut report, "bindings", |report| {
         for (name, check) in bindings_checks::all() {
             report.check("bindings", HOST, &name, check());
         }
-    }
-    if starts("ptx") {
+    });
+    group(args, &mut report, "package", |report| {
+        outside::package(simulator, report);
+    });
+    report
+}
+
+/// The other groups, and last the matrix, which may need the clients that they build.
+fn other_checks(args: &TestArgs, mut site: Site, libraries: &Libraries, report: &mut Report) {
+    let simulator = &newest_simulator(&site).clone();
+    group(args, report, "cross", cross::run);
+    group(args, report, "ptx", |report| {
         report.check("ptx", HOST, "the PTX matches its source", kernels::check());
-    }
-    if starts("package") {
-        outside::package(simulator, &mut report);
-    }
-    if starts("compat") {
-        compat::run(&libraries, simulator, args.verbose, &mut report);
-    }
-    if starts("nvrtc") {
-        nvrtc::run(&site, simulator, args.verbose, &mut report);
-    }
-    let crossed = builds.join().expect("the builds do not panic");
-    let mpi = starts("mpi")
-        .then(|| mpi::run(simulator, &mut report))
-        .flatten();
-    site.programs.extend(mpi.map(|client| (MPI.into(), client)));
+    });
+    group(args, report, "compat", |report| {
+        compat::run(libraries, simulator, args.verbose, report);
+    });
+    group(args, report, "nvrtc", |report| {
+        nvrtc::run(&site, simulator, args.verbose, report);
+    });
+    group(args, report, "mpi", |report| {
+        let client = mpi::run(simulator, report);
+        site.programs.extend(client.map(|path| (MPI.into(), path)));
+    });
     if args.wants("torch") && args.has_gpu(&site) {
-        let built = torch::client().map(|files| site.programs.extend(files));
-        report.check("torch", HOST, "the extension builds", built);
-    }
-    if let Some(results) = crossed.filter(|_| starts("cross")) {
-        cross::count(results, &mut report);
+        report.group("torch", |report| {
+            let built = torch::client().map(|files| site.programs.extend(files));
+            report.check("torch", HOST, "the extension builds", built);
+        });
     }
     if !args.suite.as_deref().is_some_and(is_host_group) {
-        let matrix = Matrix::open(&site, args, false, &mut report);
-        if starts("readme") {
-            outside::readme(&libraries, &matrix.drivers, &mut report);
-        }
+        let matrix = Matrix::open(&site, args, false, report);
+        group(args, report, "readme", |report| {
+            outside::readme(libraries, &matrix.drivers, report);
+        });
         if args.suite.as_deref() != Some("readme") {
-            matrix.run(&mut report);
+            matrix.run(report);
         }
     }
-    Ok(report.finish())
 }
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.

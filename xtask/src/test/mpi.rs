@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use cuda_safe_runner::mpi::{self, RANKS};
-use cuda_safe_runner::{HOST, Report, Shipped};
+use cuda_safe_runner::{HOST, MPI, Report, Shipped};
 
 use super::outside;
 use crate::fetch;
@@ -41,5 +41,5 @@ pub fn client() -> Result<PathBuf> {
         "BINDGEN_EXTRA_CLANG_ARGS",
         format!("-isystem {}", headers.trim_end()),
     );
-    outside::program(&mut cargo, &root().join("tests/clients/mpi"))
+    outside::program(&mut cargo, &root().join("tests/clients/mpi"), &[], MPI)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use cuda_safe_runner::process::check;
 use cuda_safe_runner::{Driver, HOST, Report, Shipped};
 use serde_json::json;
@@ -42,39 +42,32 @@ pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
 /// Packages the crates, and runs the program from the packages and from a git URL. The guide is
 /// checked from the packages too, and its chapter on testing from the URL.
 pub fn package(simulator: &Shipped, report: &mut Report) {
-    let run = |name, dependency: &dyn Fn(&Path) -> Result<String>| {
-        let dir = tempfile::tempdir()?;
-        let program = compile(&dir.path().join(name), name, &dependency(dir.path())?)?;
-        check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path)).map(|()| dir)
-    };
-    let test = "the README from the packages";
-    match run("from-packages", &unpack_packages) {
-        Ok(dir) => {
-            report.check("package", HOST, test, Ok(()));
-            let user = dir.path().join("from-packages");
-            let package = dir.path().join(format!("cuda-safe-{VERSION}"));
-            let result = guide::check(&user, &package, simulator);
-            report.check("package", HOST, "the guide from the packages", result);
-        }
-        Err(error) => report.check("package", HOST, test, Err(error)),
+    let test = "the README and the guide from the packages";
+    report.check("package", HOST, test, from_packages(simulator));
+    let test = "the README and the simulator from a git URL";
+    match root().join(".git").exists() {
+        true => report.check("package", HOST, test, from_git(simulator)),
+        false => report.skip("package", HOST, test, "needs a git checkout"),
     }
+}
 
-    let tests = ["the README from a git URL", "the simulator from a git URL"];
-    if !root().join(".git").exists() {
-        for test in tests {
-            report.skip("package", HOST, test, "needs a git checkout");
-        }
-        return;
-    }
+fn from_packages(simulator: &Shipped) -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let user = write_crate(dir.path(), "from-packages", &unpack_packages(dir.path())?)?;
+    let readme = program(&mut cargo(), &user, &[], "from-packages")?;
+    check(Command::new(readme).env("CUDA_SYS_DRIVER", &simulator.path))?;
+    let package = dir.path().join(format!("cuda-safe-{VERSION}"));
+    guide::check(&user, &package, simulator)
+}
+
+fn from_git(simulator: &Shipped) -> Result<()> {
+    let dir = tempfile::tempdir()?;
     let url = json!(format!("file://{}", root().display())).to_string();
-    match run("from-git", &|_| Ok(format!("{{ git = {url} }}"))) {
-        Ok(dir) => {
-            report.check("package", HOST, tests[0], Ok(()));
-            let result = guide::test_as_told(&dir.path().join("from-git"), &url);
-            report.check("package", HOST, tests[1], result);
-        }
-        Err(error) => report.check("package", HOST, tests[0], Err(error)),
-    }
+    let user = write_crate(dir.path(), "from-git", &format!("{{ git = {url} }}"))?;
+    guide::test_as_told(&user, &url)?;
+    // With the test, the dependencies have the features that they were just built with.
+    let readme = program(&mut cargo(), &user, &["--bins", "--test=gpu"], "from-git")?;
+    check(Command::new(readme).env("CUDA_SYS_DRIVER", &simulator.path))
 }
 
 /// Unpacks fresh packages into `dir`, and returns the dependency that leads to them.
@@ -100,26 +93,25 @@ fn unpack_packages(dir: &Path) -> Result<String> {
     Ok(format!("\"={VERSION}\"\n[patch.crates-io]\n{patches}"))
 }
 
-/// Builds the README's program in `dir` as the crate `name`, with `cuda-safe = dependency`.
-fn compile(dir: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
-    let source = todays_program()?;
+/// Writes the README's program under `parent` as the crate `name`, with `cuda-safe = dependency`.
+fn write_crate(parent: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
+    let dir = parent.join(name);
     let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[workspace]");
     let manifest = format!("{package}\n[dependencies]\ncuda-safe = {dependency}\n");
     fs::create_dir_all(dir.join("src"))?;
-    fs::write(dir.join("src/main.rs"), source)?;
+    fs::write(dir.join("src/main.rs"), todays_program()?)?;
     fs::write(dir.join("Cargo.toml"), manifest)?;
     // The same versions as the workspace's need no new download.
     fs::copy(root().join("Cargo.lock"), dir.join("Cargo.lock"))?;
-    program(&mut cargo(), dir)
+    Ok(dir)
 }
 
-/// Builds the crate in `dir`, which is not of the workspace, and returns its one program.
-pub fn program(cargo: &mut Command, dir: &Path) -> Result<PathBuf> {
-    cargo.args(["build", SHARED_PROFILE]);
+/// Builds the `targets` of the crate in `dir`, which is not of the workspace, and returns the program `name`.
+pub fn program(cargo: &mut Command, dir: &Path, targets: &[&str], name: &str) -> Result<PathBuf> {
+    cargo.args(["build", SHARED_PROFILE]).args(targets);
     let mut built = build(cargo.current_dir(dir))?;
     built.result?;
-    let first = built.programs.pop_first().map(|(_, path)| path);
-    first.ok_or_else(|| anyhow!("{} has no program", dir.display()))
+    (built.programs.remove(name)).with_context(|| format!("{} has no `{name}`", dir.display()))
 }
 
 /// The program in the checkout's README.
