@@ -1,16 +1,10 @@
-//! What the types allow, and what they must not. After a change to a message, review the result of
-//! `TRYBUILD=overwrite cargo test -p cuda-safe --test compile_fail`.
+//! The traits that the types have and lack. `tests/misuse` has the programs that must not compile.
 //!
 //! A missing trait is asserted here where it can be: the compiler's message for one quotes the
 //! library's private parts and the standard library's source, and so differs between machines.
 
 use cuda_safe::*;
 use static_assertions::{assert_impl_all, assert_not_impl_any};
-
-#[test]
-fn misuse_does_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
-}
 
 const _: () = {
     const fn crosses_threads<T: Send + Sync>() {}
