@@ -3,6 +3,9 @@
 //! [`simulate!`] makes a test program use it. [`library`] gives the file to name in `CUDA_SYS_DRIVER`, and
 //! [`Sim::attach`] reaches the simulator behind that file. `README.md`, in this crate's folder, describes what is simulated.
 
+// Its tests are the suite `driver`. This spares `cargo test` a second, optimized build that would run none.
+#![cfg(not(test))]
+
 // The side that a test program links.
 mod control;
 mod library;

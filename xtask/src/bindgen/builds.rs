@@ -1,9 +1,9 @@
 //! Builds `cuda-sys` in made-up environments, and reports where its bindings came from.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -96,7 +96,14 @@ pub fn check_targets(targets: &[&str], settings: Settings<'_>) -> Result<Check> 
     let mut command = cargo();
     command.args(["check", APART, "--message-format=json-render-diagnostics"]);
     command.args(WORKSPACE).args(targets);
-    let messages: Vec<Value> = output(configure(&mut command, settings)?)?
+    // A change of `LIBCLANG_PATH` would have cargo build bindgen again, and then all of the ordinary build.
+    let others = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = [fetch::libclang()?]
+        .into_iter()
+        .chain(env::split_paths(&others));
+    let folders = folders.filter(|folder| folder.is_absolute());
+    command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    let messages: Vec<Value> = output(configure(&mut command, settings))?
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
         .filter(|message| {
@@ -132,15 +139,15 @@ pub fn run_script(script: &Path, settings: Settings<'_>) -> Result<Outcome> {
     let out_dir = tempfile::tempdir()?;
     let mut command = Command::new(script);
     command.env("OUT_DIR", out_dir.path());
-    Outcome::read(&output(configure(&mut command, settings)?)?, out_dir.path())
+    command.env("LIBCLANG_PATH", fetch::libclang()?);
+    Outcome::read(&output(configure(&mut command, settings))?, out_dir.path())
 }
 
-fn configure<'a>(command: &'a mut Command, settings: Settings<'_>) -> Result<&'a mut Command> {
+fn configure<'a>(command: &'a mut Command, settings: Settings<'_>) -> &'a mut Command {
     for name in locate::VARIABLES.into_iter().chain(["CUDA_SYS_HEADER"]) {
         command.env_remove(name);
     }
-    command.env("LIBCLANG_PATH", fetch::libclang()?);
-    Ok(command.envs(settings.iter().map(|(name, value)| (name, value.as_ref()))))
+    command.envs(settings.iter().map(|(name, value)| (name, value.as_ref())))
 }
 
 /// Whether this machine has a header of its own, at which a search may end.

@@ -63,6 +63,10 @@ fn cargo_checks(args: &TestArgs, simulator: &Shipped) -> Report {
             report.check("bindings", HOST, &name, check());
         }
     });
+    // NVRTC reads the environment, so it must not run beside `bindings`, which changes that.
+    group(args, &mut report, "ptx", |report| {
+        report.check("ptx", HOST, "the PTX matches its source", kernels::check());
+    });
     group(args, &mut report, "package", |report| {
         outside::package(simulator, report);
     });
@@ -73,9 +77,6 @@ fn cargo_checks(args: &TestArgs, simulator: &Shipped) -> Report {
 fn other_checks(args: &TestArgs, mut site: Site, libraries: &Libraries, report: &mut Report) {
     let simulator = &newest_simulator(&site).clone();
     group(args, report, "cross", cross::run);
-    group(args, report, "ptx", |report| {
-        report.check("ptx", HOST, "the PTX matches its source", kernels::check());
-    });
     group(args, report, "compat", |report| {
         compat::run(libraries, simulator, args.verbose, report);
     });
