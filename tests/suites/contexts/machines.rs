@@ -3,8 +3,7 @@
 use cuda_safe::{
     CopyBatch, CopyOptions, Device, DeviceBuffer, Engine, Error, LaunchConfig, SourceOrder,
 };
-use cuda_safe_tests::{TestResult, driver_version, sim, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, tests};
 
 use super::support::{primary_site, raw};
 use crate::common::{Gpu, assert_refused, refusal};
@@ -144,7 +143,7 @@ fn a_small_pool_overflows_into_plain_memory() -> TestResult {
     assert_eq!(gpu.stream.download(large.region(2 << 30..=2 << 30)?)?, [7]);
     let used = gpu.context.pool().usage()?.used();
     assert!(used < 1 << 30);
-    assert_eq!(used > 0, driver_version() >= Version::new(12, 2));
+    assert_eq!(used > 0, driver_is_at_least(12, 2));
     Ok(())
 }
 

@@ -5,8 +5,9 @@ use super::support::{
 };
 use crate::common::{Gpu, assert_refused, attribute_calls};
 use cuda_safe::{CopyBatch, CopyOptions, Engine, Graph, SourceOrder, View};
-use cuda_safe_tests::{TestResult, driver_version, is_simulated, sim, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{
+    TestResult, driver_is_at_least, driver_version, is_simulated, sim, skip, tests,
+};
 
 tests![
     each_release_gets_its_own_calls.isolated(),
@@ -69,7 +70,7 @@ fn check_calls(calls: [&str; 2]) -> TestResult {
 }
 
 fn each_release_gets_its_own_calls() -> TestResult {
-    if driver_version() >= Version::new(13, 2) {
+    if driver_is_at_least(13, 2) {
         return check_calls([
             "cuMemcpyWithAttributesAsync",
             "cuMemcpy3DWithAttributesAsync",

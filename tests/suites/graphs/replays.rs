@@ -3,8 +3,7 @@
 use crate::common::assert_refused;
 use crate::rig::{LEN, Rig, SLOW, cost, host_read, host_write};
 use cuda_safe::{Device, Error, Graph, Result, Stream};
-use cuda_safe_tests::{TestResult, count, driver_version, sim, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, count, driver_is_at_least, sim, skip, tests};
 use std::thread;
 use std::time::Duration;
 
@@ -85,7 +84,7 @@ fn a_capture_may_span_two_contexts() -> TestResult {
 }
 
 fn a_capture_refuses_memory_whose_context_was_reset() -> TestResult {
-    if driver_version() < Version::new(12, 0) {
+    if !driver_is_at_least(12, 0) {
         skip!("a reset needs CUDA 12.0");
     }
     let (stream, device) = (Rig::primary()?.gpu.stream, Device::get(1)?);

@@ -4,8 +4,7 @@ use super::support::{FAST, SLOW};
 use crate::allocations::count_allocations;
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{Device, KernelArg, LaunchConfig, Pod, View};
-use cuda_safe_tests::{TestResult, driver_version, sim, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
 use half::{bf16, f16};
 use std::hint::black_box;
 
@@ -195,7 +194,7 @@ fn half_precision_works_as_elements_and_as_arguments() -> TestResult {
 }
 
 fn a_wrong_size_or_count_is_refused_with_the_index() -> TestResult {
-    if driver_version() < Version::new(12, 4) {
+    if !driver_is_at_least(12, 4) {
         skip!("the driver tells a kernel's parameters from CUDA 12.4 on");
     }
     let gpu = Gpu::primary()?;

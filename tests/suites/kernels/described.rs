@@ -6,8 +6,7 @@ use cuda_safe::{
     Arg, Describe, Destination, DeviceBuffer, DynView, Error, Fields, Indirect, LaunchConfig, Pod,
     Result, Source, Stream, TextureOptions, View, kernel_arg, without_ordering,
 };
-use cuda_safe_tests::{TestResult, driver_version, sim, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, tests};
 use std::sync::Arc;
 
 tests![
@@ -272,7 +271,7 @@ fn a_failed_description_queues_nothing() -> TestResult {
 }
 
 fn parameters_are_counted_without_indirect_memory() -> TestResult {
-    if driver_version() < Version::new(12, 4) {
+    if !driver_is_at_least(12, 4) {
         cuda_safe_tests::skip!("needs CUDA 12.4");
     }
     let gpu = Gpu::primary()?;

@@ -134,7 +134,7 @@ fn one_name_for_two_instances_is_refused() -> TestResult {
 fn a_unit_of_a_later_compiler_names_both_releases() -> TestResult {
     let later = FIXED_BLOCK.replace("7.0", "99.0");
     let later = format!("//\n// Cuda compilation tools, release 42.1, V42.1.7\n{later}");
-    let driver = format!("CUDA {} driver", cuda_safe::driver_version()?);
+    let driver = format!("CUDA {} driver", cuda_safe_tests::driver_version());
     assert_refused(
         Gpu::primary()?.context.link_ptx([later]),
         &["CUDA 42.1", &driver],

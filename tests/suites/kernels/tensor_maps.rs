@@ -5,8 +5,7 @@ use cuda_safe::{
     Error, Function, KernelArg, LaunchConfig, Layout, Result, Stream, TensorMap, TensorMapOptions,
     View, ViewMut,
 };
-use cuda_safe_tests::{TestResult, driver_version, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 use std::time::Duration;
 
 tests![
@@ -81,8 +80,7 @@ fn plain() -> TensorMapOptions {
 
 fn set_up() -> TestResult<(Gpu, Function)> {
     let gpu = Gpu::primary()?;
-    if driver_version() < Version::new(12, 0) || gpu.context.device().compute_capability()? < (9, 0)
-    {
+    if !driver_is_at_least(12, 0) || gpu.context.device().compute_capability()? < (9, 0) {
         skip!("needs CUDA 12.0 and compute capability 9.0");
     }
     let kernel = gpu.context.load_ptx(COPY_TILES)?.function("copy_tiles")?;
@@ -273,7 +271,7 @@ fn a_view_that_breaks_a_rule_is_refused() -> TestResult {
 }
 
 fn an_old_driver_is_told_the_release_that_it_needs() -> TestResult {
-    if driver_version() >= Version::new(12, 0) {
+    if driver_is_at_least(12, 0) {
         skip!("needs a driver before 12.0");
     }
     let buffer = Gpu::primary()?.stream.zeroed::<u32>(8)?;
@@ -284,7 +282,7 @@ fn an_old_driver_is_told_the_release_that_it_needs() -> TestResult {
 }
 
 fn an_old_gpu_is_told_the_capability_that_it_needs() -> TestResult {
-    if driver_version() < Version::new(12, 0) {
+    if !driver_is_at_least(12, 0) {
         skip!("needs CUDA 12.0");
     }
     let buffer = Gpu::primary()?.stream.zeroed::<u32>(8)?;

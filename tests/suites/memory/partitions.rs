@@ -3,8 +3,8 @@
 use super::{SLOW, succeeds};
 use crate::common::{Gpu, assert_refused, host_read};
 use cuda_safe::{Device, Error, LaunchConfig, Result, Stream};
-use cuda_safe_tests::{TestResult, count, driver_version, is_simulated, sim, skip, tests};
-use cuda_sys::{CUdevResource, CUdevResourceType, CUgreenCtx, CUstream, Version};
+use cuda_safe_tests::{TestResult, count, driver_is_at_least, is_simulated, sim, skip, tests};
+use cuda_sys::{CUdevResource, CUdevResourceType, CUgreenCtx, CUstream};
 use std::collections::BTreeSet;
 use std::ptr::null_mut;
 
@@ -28,7 +28,7 @@ tests![
 ];
 
 fn gpu() -> TestResult<Gpu> {
-    if driver_version() < Version::new(12, 5) {
+    if !driver_is_at_least(12, 5) {
         skip!("partitions need CUDA 12.5");
     }
     Ok(Gpu::primary()?)

@@ -2,8 +2,7 @@
 
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{CachePreference, Device, Graph, Limit, Waiting};
-use cuda_safe_tests::{TestResult, driver_version, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, tests};
 use std::time::Duration;
 
 tests![
@@ -61,7 +60,7 @@ fn limits_and_preferences_are_kept_for_each_context() -> TestResult {
 fn threads_wait_as_they_are_told() -> TestResult {
     let gpu = Gpu::primary()?;
     assert_eq!(gpu.context.waiting()?, Waiting::Auto);
-    if driver_version() < Version::new(12, 1) {
+    if !driver_is_at_least(12, 1) {
         assert_refused(gpu.context.set_waiting(Waiting::Sleep), &["12.1"]);
         return Ok(());
     }

@@ -3,8 +3,7 @@
 use super::support::{LEN, Rig, host_read, host_write};
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{Device, DeviceBuffer, Error, Graph, LaunchConfig, Result, Stream};
-use cuda_safe_tests::{TestResult, count, driver_version, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, count, driver_is_at_least, skip, tests};
 use std::thread;
 
 tests![
@@ -145,7 +144,7 @@ fn a_loop_is_stale_after_a_reset() -> TestResult {
 }
 
 fn a_loop_still_checks_sizes() -> TestResult {
-    if driver_version() < Version::new(12, 4) {
+    if !driver_is_at_least(12, 4) {
         skip!("the sizes of parameters need CUDA 12.4");
     }
     let rig = Rig::primary()?;

@@ -2,8 +2,7 @@
 
 use super::support::{LEN, Lender, Rig, SLOW, follows, host_read, host_write, succeeds};
 use cuda_safe::{CopyOptions, Device, Engine, LaunchConfig, Stream, TextureOptions, View, ViewMut};
-use cuda_safe_tests::{TestResult, driver_version, is_simulated, sim, skip, tests};
-use cuda_sys::Version;
+use cuda_safe_tests::{TestResult, driver_is_at_least, is_simulated, sim, skip, tests};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
@@ -253,7 +252,7 @@ fn modules_arrays_and_textures_outlast_their_last_use() -> TestResult {
 }
 
 fn a_reset_elsewhere_loses_no_wait_and_touches_no_dead_handle() -> TestResult {
-    if driver_version() < Version::new(12, 0) {
+    if !driver_is_at_least(12, 0) {
         skip!("a reset needs CUDA 12.0");
     }
     let (rig, device) = (Rig::primary()?, Device::get(1)?);

@@ -1,9 +1,8 @@
 //! Threads that work together: in a warp, a block, a cluster and a grid, and with asynchronous copies.
 
 use super::{check, load};
-use cuda_safe::sys::Version;
 use cuda_safe::{CompileOptions, LaunchConfig};
-use cuda_safe_tests::{TestResult, driver_version, skip, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 
 tests![
     lanes_exchange_values_and_run_in_step,
@@ -126,7 +125,7 @@ wait:
 
 fn bulk_copies_go_both_ways() -> TestResult {
     let context = cuda_safe::Device::get(0)?.primary_context()?;
-    if driver_version() < Version::new(12, 0) || context.device().compute_capability()? < (9, 0) {
+    if !driver_is_at_least(12, 0) || context.device().compute_capability()? < (9, 0) {
         skip!("needs CUDA 12.0 and compute capability 9.0");
     }
     check(
