@@ -99,7 +99,7 @@ pub use driver::driver_version;
 pub use error::{Error, Result};
 pub use event::Event;
 pub use future::Completion;
-pub use graph::{Capture, CaptureStreams, Graph, GraphPool};
+pub use graph::{Capture, Graph, GraphPool};
 pub use ipc::{Export, IpcEvent, IpcHandle};
 pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
 pub use layout::{DynLayout, Layout, Ranges};

@@ -7,10 +7,10 @@ use std as source;
 
 pub(crate) use source::sync::atomic::AtomicU64;
 pub(crate) use source::sync::{Mutex, MutexGuard};
+pub(crate) use source::thread::ThreadId;
 pub(crate) use source::thread_local as per_thread;
 use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, TryLockError};
-use std::thread::ThreadId;
 use std::time::Duration;
 
 /// The standard one is unwind safe by itself, and that of `shuttle` is not.
@@ -131,7 +131,7 @@ pub(crate) fn poll_until(reached: impl Fn() -> bool) {
 /// Returns this thread's id, without the two atomic operations of `thread::current`.
 #[inline]
 pub(crate) fn this_thread() -> ThreadId {
-    thread_local!(static ID: ThreadId = std::thread::current().id());
+    per_thread!(static ID: ThreadId = source::thread::current().id());
     ID.with(|id| *id)
 }
 

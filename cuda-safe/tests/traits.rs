@@ -26,13 +26,12 @@ const _: () = {
 assert_not_impl_any!(ContextGuard: Send, Sync, Clone);
 assert_not_impl_any!(Capture: Send, Sync, Clone);
 
-// A copy of any of these would be a second way to write the same memory, or to use a captured stream.
+// A copy of any of these would be a second way to write the same memory.
 assert_not_impl_any!(DeviceBuffer<u8>: Clone);
 assert_not_impl_any!(PinnedBuffer<u8>: Clone);
 assert_not_impl_any!(ContextRegionMut<'static, u8>: Clone);
 assert_not_impl_any!(ViewMut<'static, u8, 1>: Clone);
 assert_not_impl_any!(TensorMap<ViewMut<'static, u8, 1>>: Clone);
-assert_not_impl_any!(Stream: Clone);
 
 // `ui/elements.rs` shows that a buffer needs `Pod`.
 assert_not_impl_any!(String: Pod, KernelArg);

@@ -15,6 +15,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+const PTX: &str = include_str!("../kernels/common.ptx");
 const LEN: usize = 4;
 const THREADS: usize = 3;
 const STEPS: usize = 6;
@@ -36,14 +37,13 @@ struct World {
 
 impl World {
     fn new(context: &Context) -> Result<Self> {
-        let mut streams = [context.new_stream()?, context.new_stream()?];
-        let saxpy = context
-            .load_ptx(include_str!("../kernels/common.ptx"))?
-            .function("saxpy_u32")?;
+        let streams = [context.new_stream()?, context.new_stream()?];
+        let saxpy = context.load_ptx(PTX)?.function("saxpy_u32")?;
         let (ones, mut counts) = (streams[0].upload(&[1u32; LEN])?, streams[1].zeroed(LEN)?);
         let mut pinned = context.zeroed_pinned(LEN)?;
         let mut capture = |copies| {
-            Graph::capture(&mut streams[0], |stream| {
+            let stream = &streams[0];
+            stream.capture(|_| {
                 let args = (&mut counts, &ones, 1u32, LEN as u64, 0u64);
                 // SAFETY: both buffers have `LEN` elements.
                 unsafe { stream.launch(&saxpy, LaunchConfig::new(1, 1), args) }?;
@@ -57,7 +57,7 @@ impl World {
         Ok(Self {
             sim: Sim::attach().expect("this runs on the simulator"),
             context: context.clone(),
-            graphs: [capture(false)?, capture(true)?],
+            graphs: [capture(false)?.0, capture(true)?.0],
             streams,
             counts,
             pinned,
@@ -158,8 +158,43 @@ fn run_threads(injects_failures: bool) -> Result<()> {
     world.streams[1].download(&arena).map(drop)
 }
 
-fn check(injects_failures: bool) {
-    run_threads(injects_failures).unwrap();
+/// Two threads add to a count through a capture, while its own thread adds a stream to it and ends it. Each call must be
+/// recorded whole, be refused, or run.
+fn end_a_capture_under_other_threads() -> Result<()> {
+    let context = Device::get(0)?.primary_context()?;
+    let _current = context.make_current()?;
+    let streams = [context.new_stream()?, context.new_stream()?];
+    let saxpy = context.load_ptx(PTX)?.function("saxpy_u32")?;
+    let (one, counts) = (
+        streams[0].upload(&[1u32])?,
+        streams[0].zeroed::<u32>(2)?.into_shared(),
+    );
+    let feed = |at: usize| {
+        let (stream, mut added) = (&streams[at], 0);
+        for _ in 0..3 {
+            let args = (counts.region_mut(at..=at)?, &one, 1u32, 1u64, 0u64);
+            // SAFETY: both have one element.
+            match unsafe { stream.launch(&saxpy, LaunchConfig::new(1, 1), args) } {
+                Err(Error::Capture(_)) => {}
+                launched => added += launched.map(|()| 1)?,
+            }
+        }
+        Ok::<_, Error>(added)
+    };
+    let capture = streams[0].begin_capture()?;
+    capture.allow_other_threads();
+    let (graph, added) = thread::scope(|scope| {
+        let feeders = [0, 1].map(|at| scope.spawn(move || feed(at)));
+        let graph = capture.add_stream(&streams[1]).and_then(|()| capture.end());
+        (graph, feeders.map(|feeder| feeder.join().unwrap().unwrap()))
+    });
+    streams[0].replay(&graph?)?;
+    assert_eq!(streams[1].download(&counts)?, added);
+    Ok(())
+}
+
+fn check(run: impl FnOnce() -> Result<()>) {
+    run().unwrap();
     let sim = Sim::attach().expect("this runs on the simulator");
     assert_eq!(sim.take_faults(), [""; 0]);
     assert_eq!(sim.leaks(), Default::default());
@@ -174,8 +209,11 @@ fn no_schedule_races_or_deadlocks_whatever_fails() {
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     for injects_failures in [false, true] {
-        let run = move || check(injects_failures);
+        let run = move || check(|| run_threads(injects_failures));
         Runner::new(RandomScheduler::new_from_seed(seed, 500), config.clone()).run(run);
         Runner::new(PctScheduler::new_from_seed(seed, 5, 500), config.clone()).run(run);
     }
+    let run = || check(end_a_capture_under_other_threads);
+    Runner::new(RandomScheduler::new_from_seed(seed, 150), config.clone()).run(run);
+    Runner::new(PctScheduler::new_from_seed(seed, 3, 150), config).run(run);
 }

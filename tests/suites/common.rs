@@ -4,7 +4,8 @@
 #![allow(dead_code)]
 
 use cuda_safe::{
-    Context, CopyOptions, Device, Function, LaunchConfig, Module, Result, SourceOrder, Stream,
+    Context, CopyOptions, Device, Function, Graph, LaunchConfig, Module, Result, SourceOrder,
+    Stream,
 };
 use cuda_safe_tests::{is_simulated, sim};
 use std::ops::{Deref, DerefMut};
@@ -67,6 +68,22 @@ impl Gpu {
         // SAFETY: the kernel takes a time, and touches no memory.
         unsafe { stream.launch(&spin, LaunchConfig::new(1, 1), (nanos,)) }
     }
+}
+
+/// Captures what `record` queues on `stream`, and refuses all other work of this thread meanwhile.
+pub fn graph_of(stream: &Stream, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+    graph_over([stream], |[stream]| record(stream))
+}
+
+/// Like [`graph_of`], for several streams.
+pub fn graph_over<const N: usize>(
+    streams: [&Stream; N],
+    record: impl FnOnce([&Stream; N]) -> Result<()>,
+) -> Result<Graph> {
+    let capture = streams[0].begin_capture()?;
+    capture.refuse_other_work();
+    (streams.iter()).try_for_each(|stream| capture.add_stream(stream))?;
+    record(streams).and_then(|()| capture.end())
 }
 
 /// Returns the message of the error that a call must have failed with.

@@ -7,7 +7,7 @@ mod cpu;
 mod gpu;
 
 use anyhow::{Result, bail, ensure};
-use cuda_safe::{Context, Graph, Stream, View, ViewMut};
+use cuda_safe::{Context, Stream, View, ViewMut};
 use std::time::{Duration, Instant};
 
 /// What the command line asks for.
@@ -75,7 +75,7 @@ fn explanation(left: &Context, right: &Context) -> &'static str {
 
 /// Advances `cells` with a half in each context, and returns the time of a step.
 fn diffuse(job: &Job, contexts: [Context; 2], cells: &mut [f64]) -> Result<Duration> {
-    let mut streams = gpu::streams(&contexts)?;
+    let streams = gpu::streams(&contexts)?;
     let whole = View::from_slice(cells, job.shape)?;
     let mut field = gpu::Field::upload(whole, [&streams[0], &streams[2]])?;
 
@@ -85,7 +85,14 @@ fn diffuse(job: &Job, contexts: [Context; 2], cells: &mut [f64]) -> Result<Durat
         field.step(streams.each_ref())
     };
     let graph = match job.as_graph {
-        true => Some(Graph::capture(streams.each_mut(), &mut two_steps)?),
+        true => {
+            let capture = streams[0].begin_capture()?;
+            streams
+                .iter()
+                .try_for_each(|stream| capture.add_stream(stream))?;
+            two_steps(&streams)?;
+            Some(capture.end()?)
+        }
         false => None,
     };
     let mut run = |steps: usize| {

@@ -3,10 +3,9 @@
 use super::{Threads, run_caught};
 use crate::Result;
 use crate::driver::scope::Job;
-use crate::sync::{Condvar, Mutex, lock, this_thread, wait_at_most};
+use crate::sync::{Condvar, Mutex, ThreadId, lock, this_thread, wait_at_most};
 use std::mem;
 use std::sync::Arc;
-use std::thread::ThreadId;
 use std::time::Duration;
 
 static THREADS: Threads = Threads::new("cuda-safe-drop", Duration::from_millis(10));

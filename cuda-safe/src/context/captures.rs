@@ -3,12 +3,11 @@
 use super::Context;
 use crate::background::PATIENCE;
 use crate::driver::scope::{self, Job};
-use crate::sync::{Condvar, Mutex, Signal, lock, this_thread, wait_while};
+use crate::sync::{Condvar, Mutex, Signal, ThreadId, lock, this_thread, wait_while};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::ThreadId;
 
 #[derive(Default)]
 pub(super) struct Captures {

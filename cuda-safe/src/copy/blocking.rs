@@ -51,7 +51,7 @@ macro_rules! blocking {
             /// without a stream: it waits only for the work that it conflicts with.
             ///
             /// # Errors
-            /// Those of [`Stream::copy`], and [`Error::Capture`](crate::Error::Capture) inside a capture.
+            /// Those of [`Stream::copy`], and [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
             #[doc(alias("cuMemcpy", "cuMemcpyPeer", "cuMemcpy3D", "cuMemcpy3DPeer"))]
             pub fn copy_from(&mut self, src: impl Source<T>) -> Result<()> {
                 copy(self.operand(), src.into_source())
@@ -61,7 +61,7 @@ macro_rules! blocking {
             /// without a stream.
             ///
             /// # Errors
-            /// [`Error::Capture`](crate::Error::Capture) inside a capture.
+            /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
             pub fn fill(&mut self, value: T) -> Result<()> {
                 fill(self.operand(), value)
             }

@@ -211,7 +211,7 @@ pub(crate) const BLOCKS_IN_CAPTURE: &str =
 
 /// Returns whether a capture refuses all other work of this thread.
 #[inline]
-pub(crate) fn is_capturing() -> bool {
+pub(crate) fn refuses_other_work() -> bool {
     most_captures() > 0 && has_exclusive_capture()
 }
 
@@ -223,7 +223,7 @@ fn has_exclusive_capture() -> bool {
 /// Refuses a call that would take effect at once, where the caller expects it to be recorded.
 #[inline]
 pub(crate) fn check_may_block() -> Result<()> {
-    match is_capturing() {
+    match refuses_other_work() {
         false => Ok(()),
         true => Err(Error::Capture(BLOCKS_IN_CAPTURE)),
     }

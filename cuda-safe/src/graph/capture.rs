@@ -1,11 +1,11 @@
-//! Captures that begin and end in separate calls, on streams that others have too.
+//! Beginning a capture, its options, and ending it.
 
 use super::Graph;
-use super::session::{Form, Session};
+use super::session::Session;
 use crate::driver::scope;
 use crate::order::{Recording, Temporaries};
 use crate::stream::Abort;
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use std::sync::Arc;
 /// A capture in progress, from [`Stream::begin_capture`]. Dropping it aborts the capture.
 ///
 /// Until it ends, whatever this thread queues on its streams is recorded and not run, through any handle
-/// to them. Other threads' calls on those streams fail with [`Error::Capture`](crate::Error::Capture).
-/// So does any other work of this thread that conflicts with what has been recorded, since it would run first.
+/// to them. Other threads' calls on those streams fail with [`Error::Capture`], unless they are
+/// [allowed](Self::allow_other_threads). So does any other work of this thread that conflicts with what has been recorded, since it would run first.
 ///
 /// ```
 /// # cuda_safe_sim::install();
-/// let stream = std::sync::Arc::new(cuda_safe::Device::get(0)?.primary_context()?.new_stream()?);
+/// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
 /// let input = stream.upload(&[1, 2, 3])?;
 ///
 /// let capture = stream.begin_capture()?;
@@ -68,11 +68,11 @@ impl Stream {
     /// Begins to record what this thread queues on the stream.
     ///
     /// # Errors
-    /// [`Error::Capture`](crate::Error::Capture) for a default stream, for one that is being captured, and
+    /// [`Error::Capture`] for a default stream, for one that is being captured, and
     /// for one with an open loan or another thread's blocking call.
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn begin_capture(&self) -> Result<Capture> {
-        Capture::begin(self, Form::Shared, Recording::new())
+        Capture::begin(self, Recording::new(), false)
     }
 
     /// Records what `record` queues on the stream, and returns the graph with what `record` returned. It is
@@ -90,8 +90,12 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// Those of the two calls, and the closure's.
-    pub fn capture<R>(&self, record: impl FnOnce(&Capture) -> Result<R>) -> Result<(Graph, R)> {
+    /// Those of the two calls, and the closure's, which may be of your own type. Where nothing else tells that type, end
+    /// the closure with `anyhow::Ok(value)` or `Ok::<_, Error>(value)`.
+    pub fn capture<R, E: From<Error>>(
+        &self,
+        record: impl FnOnce(&Capture) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         let capture = self.begin_capture()?;
         let result = record(&capture)?;
         Ok((capture.end()?, result))
@@ -99,9 +103,13 @@ impl Stream {
 }
 
 impl Capture {
-    pub(super) fn begin(origin: &Stream, form: Form, recording: Arc<Recording>) -> Result<Self> {
+    pub(super) fn begin(
+        origin: &Stream,
+        recording: Arc<Recording>,
+        is_joined: bool,
+    ) -> Result<Self> {
         Ok(Self {
-            session: Session::begin(origin, form, recording)?,
+            session: Session::begin(origin, recording, is_joined)?,
             _this_thread: PhantomData,
         })
     }
@@ -115,6 +123,22 @@ impl Capture {
         self.session.add(stream)
     }
 
+    /// Lets other threads queue work on its streams too, which is then recorded like this thread's.
+    ///
+    /// The end of the capture waits for their calls that are under way. Calls that come later run as usual, so let the
+    /// threads finish first.
+    pub fn allow_other_threads(&self) {
+        self.session.recording.allow_guests();
+    }
+
+    /// Refuses this thread's other work until the capture ends, also where that does not conflict: calls on streams
+    /// that have not been added, blocking calls, guards, and allocating pinned memory.
+    ///
+    /// Use it for code that you do not know, of which nothing should run once and be missing from the replays.
+    pub fn refuse_other_work(&self) {
+        self.session.recording.enter(true);
+    }
+
     /// Takes the buffers that are allocated from now on from `pool`, to share their memory with other graphs.
     ///
     /// They must all be dropped before the capture ends. For the results, use [`Stream::zeroed_output`].
@@ -126,7 +150,7 @@ impl Capture {
     /// Ends the capture, and returns its graph. To reuse an earlier one, see [`Graph::update`].
     ///
     /// # Errors
-    /// [`Error::Capture`](crate::Error::Capture) if it has been aborted, if a loan that began in it is still
+    /// [`Error::Capture`] if it has been aborted, if a loan that began in it is still
     /// open, or if a buffer from a [`GraphPool`] is still alive. The streams are usable again in any case.
     #[doc(alias("cuStreamEndCapture", "cuGraphInstantiate"))]
     pub fn end(self) -> Result<Graph> {

@@ -1,6 +1,5 @@
 //! Adding work to another library's capture.
 
-use super::session::Form;
 use super::{Capture, GraphPool};
 use crate::driver::{call, fetch};
 use crate::order::Recording;
@@ -28,23 +27,23 @@ impl Stream {
     /// The closure's. What it had queued by then stays in the capture. [`Error::Capture`] if the capture has
     /// been invalidated, and as for [`Capture::end`].
     #[doc(alias("cuStreamGetCaptureInfo", "cuGraphRetainUserObject"))]
-    pub unsafe fn join_capture<R>(
+    pub unsafe fn join_capture<R, E: From<Error>>(
         &self,
         pool: Option<&GraphPool>,
-        work: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
+        work: impl FnOnce() -> Result<R, E>,
+    ) -> Result<R, E> {
         let Some(graph) = self.foreign_capture()? else {
             return work();
         };
         let recording = Recording::new();
         // First, so that it holds for whatever `work` leaves behind.
         self.keep_with(graph, (recording.clone(), self.context().clone()))?;
-        let capture = Capture::begin(self, Form::Joined, recording.clone())?;
+        let capture = Capture::begin(self, recording.clone(), true)?;
         pool.inspect(|pool| capture.share_temporaries(pool));
         let result = work();
         let left = capture.session.leave();
         let ready = recording.wait_for_allocations();
-        result.and_then(|result| left.and(ready).map(|()| result))
+        result.and_then(|result| Ok(left.and(ready).map(|()| result)?))
     }
 
     /// Returns the graph that the stream is being captured into, unless the capture is ours.

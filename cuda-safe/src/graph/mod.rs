@@ -3,19 +3,16 @@
 mod capture;
 mod join;
 mod session;
-mod streams;
 mod template;
 
 pub use capture::{Capture, GraphPool};
-pub use streams::CaptureStreams;
 
 use crate::context::Owned;
 use crate::driver::{Handle, call};
 use crate::error::invalid;
-use crate::order::{CAPTURED_ELSEWHERE, Kept, Mode, Recording, Replays, Resource};
+use crate::order::{Kept, Mode, Recording, Replays, Resource};
 use crate::{Context, Error, Result, Source, Stream};
 use cuda_sys::{CUgraphExec, CUgraphExec_st};
-use session::Form;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -24,18 +21,16 @@ use template::Template;
 /// Recorded copies, fills and launches, which one call replays.
 ///
 /// The graph keeps alive the memory and the kernels that it uses. A replay is ordered against other
-/// work like any operation. It comes from [`Stream::capture`] or a [`Capture`], or as below from streams
-/// that are taken exclusively.
+/// work like any operation. It comes from [`Stream::capture`] or a [`Capture`].
 ///
 /// ```
 /// # cuda_safe_sim::install();
-/// use cuda_safe::{Device, Graph};
-///
-/// let context = Device::get(0)?.primary_context()?;
-/// let (mut left, mut right) = (context.new_stream()?, context.new_stream()?);
+/// let context = cuda_safe::Device::get(0)?.primary_context()?;
+/// let (left, right) = (context.new_stream()?, context.new_stream()?);
 /// let (mut input, mut output) = (left.zeroed::<u32>(4)?, left.zeroed::<u32>(8)?);
 ///
-/// let graph = Graph::capture([&mut left, &mut right], |[left, right]| {
+/// let (graph, ()) = left.capture(|capture| {
+///     capture.add_stream(&right)?;
 ///     left.copy(output.region_mut(..4)?, &input)?;
 ///     right.fill(output.region_mut(4..)?, 7)
 /// })?;
@@ -58,44 +53,6 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Records what `record` queues on the streams that it is given, and runs none of it.
-    ///
-    /// [`Stream::capture`] is the usual form. This one takes the streams by `&mut`, and so can refuse
-    /// work on any other stream, which that one would run at once.
-    ///
-    /// The streams may be of different contexts, and are ordered among themselves as usual. If the
-    /// closure fails or panics, the capture ends and the streams are usable again.
-    ///
-    /// # Errors
-    /// The closure's, which [`Error::other`](crate::Error::other) can make from any. [`Error::Capture`](crate::Error::Capture) for a default stream.
-    /// Inside the closure these fail with [`Error::Capture`](crate::Error::Capture): blocking, host slices, allocating arrays
-    /// or plain or pinned memory, copies with options, callbacks, replays, and any call on a stream that is not being captured.
-    #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate"))]
-    pub fn capture<S: CaptureStreams>(
-        streams: S,
-        record: impl FnOnce(&S::Lent) -> Result<()>,
-    ) -> Result<Self> {
-        let streams = streams.list();
-        let no_stream = || invalid!("a capture needs at least one stream");
-        let origin = *streams.first().ok_or_else(no_stream)?;
-        let recording = Recording::new();
-        let capture = Capture::begin(origin, Form::Lent, recording.clone())?;
-        for (index, stream) in streams.iter().enumerate().skip(1) {
-            if streams[..index].contains(stream) {
-                return Err(Error::Capture(CAPTURED_ELSEWHERE));
-            }
-            capture.add_stream(stream)?;
-        }
-        let lent = Vec::from_iter(
-            streams
-                .iter()
-                .map(|stream| stream.for_capture(recording.clone())),
-        );
-        recording.enter(true);
-        record(S::lend(&lent).ok_or_else(no_stream)?)?;
-        capture.end()
-    }
-
     fn instantiate(template: Template, recording: &Recording) -> Result<Self> {
         let exec = Handle(template.contexts[0].with_room(None, || template.instantiate())?);
         // SAFETY: `track` passes the graph, once.

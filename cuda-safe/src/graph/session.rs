@@ -2,26 +2,17 @@
 
 use super::Template;
 use crate::context::Counted;
-use crate::driver::scope::{Deferring, report};
+use crate::driver::scope::{Deferring, ignoring_captures, report};
 use crate::driver::{Handle, call, fetch, retry_once};
 use crate::memory::{Mapped, set_to_zero};
-use crate::order::{CAPTURED_ELSEWHERE, Phase, Queue, Recording, Resource, StreamKind, Timeline};
-use crate::stream::{Abort, CaptureState, Part};
-use crate::sync::{Mutex, lock, lock_unless_forked, this_thread};
+use crate::order::{
+    CAPTURED_ELSEWHERE, CapturedCall, Phase, Queue, Recording, Resource, StreamKind, Timeline,
+};
+use crate::stream::{Abort, CaptureState};
+use crate::sync::{Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
 use std::sync::Arc;
-
-/// How a capture reaches its streams.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
-    /// Through handles that it lends, on any thread.
-    Lent,
-    /// Through every handle, on the thread that began it.
-    Shared,
-    /// Like `Shared`, but another library has begun it, and will end it.
-    Joined,
-}
 
 /// One of its streams. It does not keep the stream alive, whose end aborts the capture instead.
 struct Member {
@@ -34,7 +25,8 @@ struct Member {
 
 pub(super) struct Session {
     pub(super) recording: Arc<Recording>,
-    pub(super) form: Form,
+    /// Another library has begun the capture, and will end it.
+    is_joined: bool,
     /// The first is where it began. There are none once it has ended.
     members: Mutex<Vec<Member>>,
 }
@@ -44,15 +36,9 @@ const ABORTED: &str =
 
 impl Member {
     fn queue(&self, recording: &Arc<Recording>) -> Result<Queue<'_>> {
+        let call = Some(CapturedCall::by_owner(recording));
         // SAFETY: the stream's drop waits for the lock on the members.
-        unsafe {
-            Queue::new(
-                &self.context,
-                &self.recorded,
-                Some(recording.clone()),
-                false,
-            )
-        }
+        unsafe { Queue::new(&self.context, &self.recorded, call, false) }
     }
 
     /// Ends the driver's capture on all its streams. `is_open` is cleared if that has happened, as it
@@ -71,42 +57,41 @@ impl Member {
         template
     }
 
-    fn give_back(&self, form: Form, is_open: bool) {
+    fn give_back(&self, is_joined: bool, is_open: bool) {
         if self.recorded.is_exposed() {
             self.real.expose();
         }
-        if form != Form::Lent {
-            self.state.clear();
-        }
-        if form != Form::Joined && !is_open {
+        self.state.clear();
+        if !is_joined && !is_open {
             self.real.resume();
         }
     }
 }
 
 impl Session {
-    /// Begins a capture, or with `Form::Joined` a part in one.
+    /// Begins a capture, or if it `is_joined` a part in one.
     pub(super) fn begin(
         origin: &Stream,
-        form: Form,
         recording: Arc<Recording>,
+        is_joined: bool,
     ) -> Result<Arc<Self>> {
         let (_deferring, _current) = (Deferring::begin(), origin.context().enter()?);
         let this = Arc::new(Self {
             recording,
-            form,
+            is_joined,
             members: Mutex::default(),
         });
         let member = this.take(origin)?;
         // We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        if form != Form::Joined
+        if !is_joined
             // SAFETY: the stream is alive, and its phase keeps other threads and handles away.
             && let Err(error) = unsafe { call!(cuStreamBeginCapture_v2(member.real.raw(), mode)) }
         {
-            member.give_back(form, false);
+            member.give_back(false, false);
             return Err(error);
         }
+        member.state.publish();
         lock(&this.members).push(member);
         this.recording.enter(false);
         Ok(this)
@@ -119,7 +104,7 @@ impl Session {
                 "this stream has an open loan, so it cannot be captured now",
             ));
         }
-        if self.form != Form::Joined {
+        if !self.is_joined {
             let queue = stream.enter()?;
             queue.refuse_in_capture("this stream is being captured already")?;
             if matches!(
@@ -141,14 +126,8 @@ impl Session {
             state: stream.capture_state().clone(),
             _counted: stream.context().count_capture(),
         };
-        let owner = Some((self.clone() as Arc<dyn Abort>, this_thread()));
-        if self.form != Form::Lent
-            && !member.state.set(Part {
-                recording: self.recording.clone(),
-                owner,
-            })
-        {
-            if self.form == Form::Shared {
+        if !member.state.set(self.clone(), self.recording.clone()) {
+            if !self.is_joined {
                 member.real.resume();
             }
             return Err(Error::Capture(CAPTURED_ELSEWHERE));
@@ -169,7 +148,7 @@ impl Session {
         {
             return Ok(());
         }
-        let member = self.take(stream)?;
+        let member = ignoring_captures(|| self.take(stream))?;
         self.recording.use_trackers();
         let fork = || {
             member
@@ -177,18 +156,25 @@ impl Session {
                 .follow(&origin.queue(&self.recording)?)
         };
         if let Err(error) = fork() {
-            member.give_back(self.form, false);
+            member.give_back(self.is_joined, false);
             return Err(error);
         }
+        member.state.publish();
         members.push(member);
         Ok(())
+    }
+
+    /// Waits for the calls of other threads, which would otherwise be recorded in part, or behind the last join.
+    fn lock_to_end(&self) -> Result<MutexGuard<'_, Vec<Member>>> {
+        self.recording.dismiss_guests();
+        lock_unless_forked(&self.members).ok_or(Error::Forked)
     }
 
     /// Ends the capture, also if that fails.
     pub(super) fn end(&self) -> Result<Template> {
         crate::driver::scope::check_may_call()?;
         let _deferring = Deferring::begin();
-        let mut members = lock_unless_forked(&self.members).ok_or(Error::Forked)?;
+        let mut members = self.lock_to_end()?;
         let contexts = self.join_streams(&members);
         let (raw, outputs) = self.stop(&mut members);
         drop(members);
@@ -231,7 +217,7 @@ impl Session {
         members
             .iter()
             .for_each(|member| member.recorded.end_recording());
-        let mut is_open = self.form != Form::Joined;
+        let mut is_open = !self.is_joined;
         let ended = members.first().filter(|_| is_open).map(|origin| {
             let first = origin.end_capture(&mut is_open);
             let raw = first.or_else(|error| {
@@ -245,7 +231,7 @@ impl Session {
         });
         members
             .drain(..)
-            .for_each(|member| member.give_back(self.form, is_open));
+            .for_each(|member| member.give_back(self.is_joined, is_open));
         (ended.transpose(), self.release_outputs())
     }
 
@@ -270,11 +256,11 @@ impl Session {
     /// Ends it with no graph, and returns what came of letting the outputs go.
     pub(super) fn leave(&self) -> Result<()> {
         let _deferring = Deferring::begin();
-        let mut members = lock_unless_forked(&self.members).ok_or(Error::Forked)?;
+        let mut members = self.lock_to_end()?;
         let (raw, outputs) = self.stop(&mut members);
         // Streams that were left unjoined fail the driver's call, and are given back all the same.
         discard(raw.unwrap_or(None));
-        if self.form != Form::Joined {
+        if !self.is_joined {
             self.recording.clear();
         }
         outputs

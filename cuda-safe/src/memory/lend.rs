@@ -210,7 +210,7 @@ impl<L: Lend> Loan<'_, L> {
 impl<L: Lend> Drop for Loan<'_, L> {
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
-            let stream = self.stream.share();
+            let stream = self.stream.clone();
             // SAFETY: this is the stream of the loan, and the job has a handle to it.
             scope::run_or_defer(move || unsafe { open.close(stream.context()) });
         }

@@ -139,7 +139,8 @@ impl<'e, 'a> Locks<'e, 'a> {
         self.lock_and_test(|_, _| false);
     }
 
-    /// Locks the trackers, and returns `true` only if every claim passes a test.
+    /// Locks the trackers, and returns `true` only if every claim passes a test. The benchmark `launch` rests on doing
+    /// both in one pass, with no sorting.
     #[inline(always)]
     pub(super) fn lock_and_test(
         &mut self,

@@ -59,7 +59,7 @@ impl Queue<'_> {
         self.order_inline(claims, needs, work)
     }
 
-    /// Is `order`, for the two calls whose every instruction shows: a launch and a small copy.
+    /// Like `order`, inlined into its caller. The benchmarks `launch` and `small_copy` rest on that.
     #[inline(always)]
     pub(crate) fn order_inline(
         &self,
@@ -81,7 +81,8 @@ impl Queue<'_> {
         needs: Needs,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        if let Some(recording) = self.recording.as_ref().filter(|it| !it.needs_trackers()) {
+        // One stream needs no trackers. The benchmark `graph_update` rests on leaving them out.
+        if let Some(recording) = self.recording().filter(|it| !it.needs_trackers()) {
             if !needs.is_checked {
                 self.check_contexts(claims)?;
             }
@@ -104,7 +105,7 @@ impl Queue<'_> {
         claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
     ) -> Result<Vec<Arc<Tracker>>> {
         bypass::check(claims.clone().filter(|it| self.needs(it)), self.recording())?;
-        let Some(recording) = &self.recording else {
+        let Some(recording) = self.recording() else {
             return Ok(Vec::new());
         };
         recording.use_trackers();
@@ -178,7 +179,7 @@ fn check_elsewhere(resource: &Resource) -> Result<()> {
 
 impl Operation<'_> {
     /// Takes step 2, and returns `true`, if `is_usual` and it is plain to see that nothing is in the way.
-    /// Otherwise it only locks the trackers.
+    /// Otherwise it only locks the trackers. The benchmarks `launch_chain` and `launch_threads` rest on this.
     #[inline(never)]
     fn lock_and_record(&mut self, claims: &mut [Entry<'_>], is_usual: bool) -> bool {
         let (mut claims, own) = (Locks::new(claims), self.timeline);
@@ -256,7 +257,7 @@ impl Operation<'_> {
     }
 
     /// Like `collect` and `record` for the usual box of a loop, which has no conflict. Otherwise it does
-    /// nothing, and returns `false`.
+    /// nothing, and returns `false`. The benchmark `fields` rests on this.
     #[inline(never)]
     fn repeats(&mut self, state: &mut State, claim: &Claim<'_>) -> bool {
         let (seq, passed) = (self.number(), |other: &_| self.passed(other));

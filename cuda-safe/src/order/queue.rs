@@ -1,6 +1,6 @@
 //! A stream that has been checked and is ready to take work.
 
-use super::{Claim, Operation, Recording, StreamKind, Timeline};
+use super::{CapturedCall, Claim, Operation, Recording, StreamKind, Timeline};
 use crate::context::Current;
 use crate::driver::scope::{self, Deferring};
 use crate::driver::{call, ready, retry_once};
@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(crate) struct Queue<'s> {
     context: &'s Context,
     timeline: &'s Arc<Timeline>,
-    pub(super) recording: Option<Arc<Recording>>,
+    recording: Option<CapturedCall>,
     /// It has a recording, or this thread may have another one.
     pub(super) is_near_capture: bool,
     /// The handle is another library's, which may capture the stream between our calls.
@@ -49,15 +49,15 @@ impl<'s> Queue<'s> {
     pub(crate) unsafe fn new(
         context: &'s Context,
         timeline: &'s Arc<Timeline>,
-        recording: Option<Arc<Recording>>,
+        recording: Option<CapturedCall>,
         is_borrowed: bool,
     ) -> Result<Self> {
         let current = context.enter()?;
         let is_near_capture = recording.is_some() || scope::most_captures() > 0;
-        if is_near_capture && recording.is_none() && scope::is_capturing() {
+        if is_near_capture && recording.is_none() && scope::refuses_other_work() {
             return Err(Error::Capture(
                 "this stream is not part of the capture, so its work would run now and never be replayed; \
-                 pass it to Graph::capture, or make the call before or after the capture",
+                 bring it in with Capture::add_stream, or make the call before or after the capture",
             ));
         }
         if is_borrowed {
@@ -97,7 +97,7 @@ impl<'s> Queue<'s> {
 
     #[inline]
     pub(crate) fn recording(&self) -> Option<&Arc<Recording>> {
-        self.recording.as_ref()
+        self.recording.as_ref().map(CapturedCall::recording)
     }
 
     #[inline]
@@ -133,7 +133,8 @@ impl<'s> Queue<'s> {
         self.check(&mut operation).map(|()| operation)
     }
 
-    /// Like `begin`, for the length of `work`, and without the cost of moving the operation.
+    /// Like `begin`, for the length of `work`, and without the cost of moving the operation. The benchmark
+    /// `launch_temporaries` rests on that.
     #[inline(always)]
     pub(crate) fn in_operation<R>(
         &self,
@@ -154,8 +155,7 @@ impl<'s> Queue<'s> {
     /// check of the phase, under the same lock.
     #[inline(always)]
     fn check_recording(&self) -> Result<()> {
-        self.recording
-            .as_ref()
+        self.recording()
             .map_or(Ok(()), |recording| recording.check_open())
     }
 

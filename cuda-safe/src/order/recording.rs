@@ -1,6 +1,7 @@
 //! What a capture has touched and allocated.
 
 use super::accesses::{Accesses, Progress};
+use super::guests::Guests;
 use super::links::Footprints;
 use super::temporaries::{Request, Segment, Temporaries, Wanted};
 use super::tracker::Tracker;
@@ -59,10 +60,11 @@ pub(crate) type Kept = Vec<(Arc<Resource>, Option<Hold>)>;
 
 pub(crate) struct Recording {
     id: u64,
-    /// It has a second stream, or an open access. Until then its one stream orders everything.
+    /// It has a second stream, a second thread, or an open access. Until then its one stream orders everything.
     needs_trackers: AtomicBool,
     /// Its streams may be in another capture by now.
     is_over: Arc<AtomicBool>,
+    pub(super) guests: Mutex<Guests>,
     state: Mutex<State>,
 }
 
@@ -135,6 +137,7 @@ impl Recording {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             needs_trackers: AtomicBool::new(false),
             is_over: Arc::default(),
+            guests: Mutex::default(),
             state: Mutex::default(),
         })
     }

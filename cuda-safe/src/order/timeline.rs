@@ -12,12 +12,11 @@ use super::callbacks::CallbackPanic;
 use super::event_ring::{EventRing, Recorded};
 use crate::context::{Current, Presence, Visit};
 use crate::driver::{Handle, call, fetch, ready, retry_once};
-use crate::sync::{AtomicU64, Mutex, lock, poll_until, try_lock};
+use crate::sync::{AtomicU64, Mutex, ThreadId, lock, poll_until, try_lock};
 use crate::{Context, Error, Result};
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::ThreadId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StreamKind {
@@ -41,8 +40,8 @@ pub(crate) enum Phase {
     Ended,
 }
 
-pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured through another handle or by \
-    another thread; use another stream, or in Graph::capture the one that the closure is given";
+pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured by another thread; use another \
+    stream, or have that thread call Capture::allow_other_threads";
 
 impl Phase {
     #[inline(always)]
@@ -247,7 +246,7 @@ impl Timeline {
         match unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) } {
             Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(()),
             Ok(_) => Err(Error::Capture(
-                "another library is capturing this stream, and its replays would not be ordered; use Graph::capture or Stream::join_capture",
+                "another library is capturing this stream, and its replays would not be ordered; use Stream::join_capture",
             )),
             Err(error) if error.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
                 Err(Error::Capture(

@@ -2,14 +2,13 @@
 
 use super::Stream;
 use crate::driver::fetch;
-use crate::order::{CAPTURED_ELSEWHERE, Recording, StreamKind, Timeline};
-use crate::sync::{Mutex, lock, lock_unless_forked, this_thread};
+use crate::order::{CAPTURED_ELSEWHERE, CapturedCall, Recording, StreamKind, Timeline};
+use crate::sync::{Mutex, ThreadId, lock, lock_unless_forked, this_thread};
 use crate::{Error, Result};
 use cuda_sys::{CUresult, CUstreamCaptureStatus};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::ThreadId;
 
 /// A capture in progress, as its streams see it.
 pub(crate) trait Abort: Send + Sync + UnwindSafe + RefUnwindSafe {
@@ -18,12 +17,13 @@ pub(crate) trait Abort: Send + Sync + UnwindSafe + RefUnwindSafe {
 }
 
 /// A stream's part in a capture.
-#[derive(Clone)]
-pub(crate) struct Part {
-    pub(crate) recording: Arc<Recording>,
-    /// The capture, and the one thread that may use the stream. A stream that `Graph::capture` lends has
-    /// neither.
-    pub(crate) owner: Option<(Arc<dyn Abort>, ThreadId)>,
+struct Part {
+    capture: Arc<dyn Abort>,
+    recording: Arc<Recording>,
+    /// The thread that has begun the capture.
+    owner: ThreadId,
+    /// The driver is capturing the stream. Until then, another thread's work on it would run.
+    is_published: bool,
 }
 
 #[derive(Default)]
@@ -41,13 +41,22 @@ impl CaptureState {
         self.is_set.load(Ordering::Acquire)
     }
 
-    /// Returns `false` if it has one already.
-    pub(crate) fn set(&self, part: Part) -> bool {
+    /// Gives the stream to a capture of this thread. Returns `false` if it is in one already.
+    pub(crate) fn set(&self, capture: Arc<dyn Abort>, recording: Arc<Recording>) -> bool {
         let mut known = lock(&self.part);
         let is_free = known.is_none();
-        known.get_or_insert(part);
+        known.get_or_insert(Part {
+            capture,
+            recording,
+            owner: this_thread(),
+            is_published: false,
+        });
         self.is_set.store(true, Ordering::Release);
         is_free
+    }
+
+    pub(crate) fn publish(&self) {
+        (lock(&self.part).iter_mut()).for_each(|part| part.is_published = true);
     }
 
     pub(crate) fn clear(&self) {
@@ -57,30 +66,24 @@ impl CaptureState {
         drop(known);
     }
 
-    /// Runs `read` on the part, if there is one, and refuses another thread's.
-    fn own<R>(&self, read: impl FnOnce(&Part) -> R) -> Result<Option<R>> {
-        match &*lock_unless_forked(&self.part).ok_or(Error::Forked)? {
-            Some(Part {
-                owner: Some((_, owner)),
-                ..
-            }) if *owner != this_thread() => Err(Error::Capture(CAPTURED_ELSEWHERE)),
-            part => Ok(part.as_ref().map(read)),
-        }
-    }
-
     /// Returns where this thread's calls on the stream are recorded.
     #[cold]
-    pub(super) fn target(&self) -> Result<Option<(&Arc<Timeline>, Arc<Recording>)>> {
-        Ok(self
-            .timeline
-            .get()
-            .zip(self.own(|part| part.recording.clone())?))
+    pub(super) fn target(&self) -> Result<Option<(&Arc<Timeline>, CapturedCall)>> {
+        let call = match &*lock_unless_forked(&self.part).ok_or(Error::Forked)? {
+            None => return Ok(None),
+            Some(part) if part.owner == this_thread() => {
+                Some(CapturedCall::by_owner(&part.recording))
+            }
+            Some(part) if part.is_published => CapturedCall::by_guest(&part.recording),
+            Some(_) => None,
+        };
+        Ok((self.timeline.get()).zip(Some(call.ok_or(Error::Capture(CAPTURED_ELSEWHERE))?)))
     }
 
-    /// Aborts the capture, whichever thread has begun it.
-    pub(super) fn abort(&self) {
-        let owner = lock_unless_forked(&self.part).and_then(|part| part.as_ref()?.owner.clone());
-        owner.inspect(|(capture, _)| capture.abort());
+    /// Returns the capture, and the thread that has begun it.
+    pub(super) fn capture(&self) -> Option<(Arc<dyn Abort>, ThreadId)> {
+        let part = lock_unless_forked(&self.part)?;
+        (part.as_ref()).map(|part| (part.capture.clone(), part.owner))
     }
 }
 
@@ -103,15 +106,14 @@ impl Stream {
     /// [`Capture`](crate::Capture). With none, it does nothing.
     ///
     /// # Errors
-    /// [`Error::Capture`] for another thread's capture, and on a stream that
-    /// [`Graph::capture`](crate::Graph::capture) has lent.
+    /// [`Error::Capture`] for another thread's capture.
     pub fn abort_capture(&self) -> Result<()> {
         crate::driver::scope::check_may_call()?;
-        match self.capture_state().own(|part| part.owner.clone())? {
-            Some(Some((capture, _))) => capture.abort(),
-            Some(None) => {
+        match self.capture_state().capture() {
+            Some((capture, owner)) if owner == this_thread() => capture.abort(),
+            Some(_) => {
                 return Err(Error::Capture(
-                    "Graph::capture is aborted by an error from its closure",
+                    "only the thread that began a capture can abort it, and that is another thread",
                 ));
             }
             None => {}

@@ -1,10 +1,10 @@
 //! Every way to obtain a stream.
 
 use super::handles::Handles;
-use super::{Inner, Part, Role, Stream};
+use super::{Inner, Role, Stream};
 use crate::driver::{call, check_handle, fetch, scope};
 use crate::error::invalid;
-use crate::order::{Recording, StreamKind, Timeline, Timelines};
+use crate::order::{StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
 use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream};
 use std::ops::RangeInclusive;
@@ -136,17 +136,5 @@ impl Stream {
             inner,
             is_borrowed: true,
         })
-    }
-
-    /// Returns the handle through which the closure of `Graph::capture` uses this stream, on any thread.
-    pub(crate) fn for_capture(&self, recording: Arc<Recording>) -> Self {
-        let lent = Self::own(self.context(), self.recorded().clone(), Role::Lent);
-        let state = lent.capture_state();
-        state.timeline.get_or_init(|| self.recorded().clone());
-        state.set(Part {
-            recording,
-            owner: None,
-        });
-        lent
     }
 }

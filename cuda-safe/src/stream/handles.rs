@@ -3,11 +3,10 @@
 use super::Inner;
 use crate::context::{Extension, Owned};
 use crate::future::Waiter;
-use crate::sync::{Mutex, lock};
+use crate::sync::{Mutex, ThreadId, lock};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
-use std::thread::ThreadId;
 
 /// Values that live as long as someone has them.
 pub(super) struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);

@@ -6,7 +6,7 @@ mod create;
 mod handles;
 
 pub(crate) use callback::Callback;
-pub(crate) use capture_state::{Abort, CaptureState, Part};
+pub(crate) use capture_state::{Abort, CaptureState};
 
 use crate::context::{Owned, Presence, Release};
 use crate::driver::{fetch, retry_once};
@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock};
 ///
 /// Work on different streams waits only where it touches the same memory and one side writes. The
 /// waits are placed for you, on the GPU. A stream may be shared between threads, and dropped with
-/// work pending.
+/// work pending. A clone is another handle to the same stream.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -34,6 +34,7 @@ use std::sync::{Arc, OnceLock};
 /// assert_eq!(first.download(&numbers)?, [1, 2, 9, 9]); // waits for the fill
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Stream {
     inner: Arc<Owned<Inner>>,
     /// It came from a raw handle, with which its owner may queue work and begin captures.
@@ -46,8 +47,6 @@ enum Role {
     User,
     /// It goes back to the context, for the next blocking call.
     Spare,
-    /// It stays with the stream that `Graph::capture` has taken.
-    Lent,
 }
 
 /// What all handles to one driver stream share.
@@ -77,7 +76,7 @@ impl Inner {
 }
 
 impl Stream {
-    /// Starts a call on the stream.
+    /// Starts a call on the stream. The benchmarks `launch` and `small_copy` rest on inlining this.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
         let (mut timeline, mut recording, mut is_borrowed) =
@@ -151,19 +150,11 @@ impl Stream {
         }
     }
 
-    /// Drops the stream, and returns any failure that a drop would only log, such as a callback's panic that
-    /// no wait has returned. Its work goes on.
+    /// Drops this handle, and returns any failure that a drop would only log, such as a callback's panic that
+    /// no wait has returned. The stream ends with its last handle, and its work goes on.
     pub fn close(self) -> Result<()> {
         let panic = self.timeline().panic.check(u64::MAX);
         Owned::close_shared(self.inner).and(panic)
-    }
-
-    /// Returns another handle. Callers cannot have one, since a capture takes a stream by `&mut`.
-    pub(crate) fn share(&self) -> Self {
-        Self {
-            inner: self.inner.clone(),
-            is_borrowed: self.is_borrowed,
-        }
     }
 
     #[inline]
@@ -222,7 +213,9 @@ impl Release for Inner {
     }
 
     fn release(self) -> Result<()> {
-        self.capture.abort();
+        self.capture
+            .capture()
+            .inspect(|(capture, _)| capture.abort());
         let current = retry_once(|| self.context.enter())?;
         let timelines = self.context.extension::<Timelines>();
         match self.role {
@@ -237,7 +230,6 @@ impl Release for Inner {
                 timelines.put_spare(self.timeline);
                 Ok(())
             }
-            Role::Lent => Ok(()),
         }
     }
 }

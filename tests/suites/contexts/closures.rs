@@ -4,12 +4,12 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_safe::{Device, Error, Graph, Result};
+use cuda_safe::{Device, Error, Result};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 
 use super::handles::{Handle, one_of_each};
 use super::support::{shared_sites, site};
-use crate::common::Gpu;
+use crate::common::{Gpu, graph_of};
 
 tests![
     a_callback_cannot_use_a_handle_and_may_drop_it,
@@ -57,10 +57,10 @@ fn a_loan_cannot_use_a_handle_and_may_drop_it() -> TestResult {
 }
 
 fn a_capture_survives_the_drop_of_each_handle() -> TestResult {
-    let [mut site, other] = shared_sites()?;
+    let [site, other] = shared_sites()?;
     let handles = [one_of_each(&site, 1)?, one_of_each(&other, 1)?];
     let mut buffer = site.stream.zeroed::<u32>(2)?;
-    let graph = Graph::capture(&mut site.stream, |stream| {
+    let graph = graph_of(&site.stream, |stream| {
         drop(handles);
         stream.fill(&mut buffer, 7)
     })?;

@@ -12,7 +12,7 @@ use cuda_safe_tests::is_simulated;
 
 use super::handles::{Entry, Kind};
 use super::support::{PTX, block_on};
-use crate::common::{Gpu, drops_are_over, eventually};
+use crate::common::{Gpu, drops_are_over, eventually, graph_of};
 
 /// The elements of each buffer and array.
 pub const LEN: usize = 8;
@@ -364,9 +364,9 @@ fn code() -> Vec<&'static dyn Kind> {
             name: GRAPH,
             roams: false,
             make: |site| {
-                let mut stream = site.context.new_stream()?;
+                let stream = site.context.new_stream()?;
                 let (input, mut output) = (filled_on(&stream, site, FIXED)?, stream.zeroed(LEN)?);
-                let graph = Graph::capture(&mut stream, |stream| stream.copy(&mut output, &input))?;
+                let graph = graph_of(&stream, |stream| stream.copy(&mut output, &input))?;
                 Ok((graph, output))
             },
             context: |(graph, _)| graph.context(),

@@ -9,7 +9,7 @@ use cuda_safe_tests::driver_is_at_least;
 use cuda_sys::CUfunction_attribute;
 
 use super::support::{PTX, block_on, site};
-use crate::common::{Gpu, attribute_calls, host_read};
+use crate::common::{Gpu, attribute_calls, graph_of, graph_over, host_read};
 
 const LEN: usize = 16;
 const INPUT: [u32; LEN] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
@@ -425,7 +425,7 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
         s.pinned.write().map(|mut elements| elements.fill(7))
     }),
     ("a capture over two contexts, and its replay", |s| {
-        let graph = Graph::capture([&mut s.here.stream, &mut s.near], |[here, near]| {
+        let graph = graph_over([&s.here.stream, &s.near], |[here, near]| {
             here.copy(&mut s.dst, &s.src)?;
             near.fill(s.dst.region_mut(..4)?, 7)?;
             here.copy(&mut s.pinned, &s.dst)
@@ -463,7 +463,7 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
     }),
     ("a capture that drops memory and fails", |s| {
         let plain = s.here.stream.zeroed_plain::<u32>(LEN)?;
-        let abandoned = Graph::capture(&mut s.here.stream, |stream| {
+        let abandoned = graph_of(&s.here.stream, |stream| {
             drop(plain);
             stream.copy(&mut s.dst, &s.src)?;
             stream.synchronize()

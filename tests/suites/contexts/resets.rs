@@ -5,7 +5,7 @@ use std::task::{self, Waker};
 use std::time::Duration;
 
 use cuda_safe::{
-    Context, CopyBatch, Device, Error, Graph, Indirect, LaunchConfig, Result, TensorMapOptions,
+    Context, CopyBatch, Device, Error, Indirect, LaunchConfig, Result, TensorMapOptions,
 };
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
@@ -14,7 +14,7 @@ use super::handles::{Handle, one_of_each};
 use super::kinds::GRAPH;
 use super::operations::{Scene, use_what_a_context_keeps};
 use super::support::*;
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, graph_of};
 
 tests![
     stale_handles_of_every_type_fail_and_spare_their_successors
@@ -320,12 +320,12 @@ fn pool_memory_and_retains_are_given_back_with_no_new_context() -> TestResult {
 
 fn a_graph_that_names_a_reset_context_is_stale() -> TestResult {
     skip_without_reset()?;
-    let (doomed, mut home) = (primary_site(0)?, site(Device::get(0)?.create_context()?)?);
+    let (doomed, home) = (primary_site(0)?, site(Device::get(0)?.create_context()?)?);
     let (input, mut output) = (
         doomed.stream.zeroed_plain::<u32>(4)?,
         home.stream.upload(&[7; 4])?,
     );
-    let graph = Graph::capture(&mut home.stream, |stream| stream.copy(&mut output, &input))?;
+    let graph = graph_of(&home.stream, |stream| stream.copy(&mut output, &input))?;
     reset()?;
     assert_stale("a replay", home.stream.replay(&graph));
     graph.close()?;
@@ -345,8 +345,8 @@ fn a_reset_is_refused_without_context_ids() -> TestResult {
 }
 
 fn a_reset_is_refused_in_a_capture() -> TestResult {
-    let mut site = primary_site(0)?;
-    let outcome = Graph::capture(&mut site.stream, |_| reset());
+    let site = primary_site(0)?;
+    let outcome = graph_of(&site.stream, |_| reset());
     assert!(matches!(outcome, Err(Error::Capture(_))), "{outcome:?}");
     assert!(site.context.is_alive());
     Ok(())

@@ -1,8 +1,8 @@
 //! Bad input is refused with its numbers, before anything is queued.
 
 use super::support::assert_calls;
-use crate::common::{Gpu, assert_refused, attribute_calls};
-use cuda_safe::{Error, Graph, Layout, View, ViewMut};
+use crate::common::{Gpu, assert_refused, attribute_calls, graph_of};
+use cuda_safe::{Error, Layout, View, ViewMut};
 use cuda_safe_tests::{TestResult, tests};
 use std::ops::Range;
 
@@ -203,10 +203,10 @@ fn zero_elements_is_success_with_no_work() -> TestResult {
 }
 
 fn host_slices_and_blocking_calls_are_refused_in_a_capture() -> TestResult {
-    let mut stream = Gpu::primary()?.stream;
+    let stream = Gpu::primary()?.stream;
     let (src, mut dst) = (stream.upload(&[1, 2])?, stream.zeroed::<u32>(2)?);
     let mut array = stream.zeroed_array::<u32, 1>([2])?;
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         assert_calls(&[], || {
             assert_refused(
                 stream.copy(&mut dst, &[3, 4]),

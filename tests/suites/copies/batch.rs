@@ -1,8 +1,8 @@
 //! Batches of copies.
 
 use super::support::{KIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise};
-use crate::common::{Gpu, assert_refused, attribute_calls};
-use cuda_safe::{CopyBatch, CopyOptions, Error, Graph, Location, SourceOrder, Stream};
+use crate::common::{Gpu, assert_refused, attribute_calls, graph_of};
+use cuda_safe::{CopyBatch, CopyOptions, Error, Location, SourceOrder, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, rng, tests};
 use std::collections::HashMap;
 
@@ -208,14 +208,14 @@ fn a_batch_mixes_types_places_and_options() -> TestResult {
 
 fn a_batch_can_be_captured_and_can_use_the_legacy_stream() -> TestResult {
     let gpu = Gpu::primary()?;
-    let (mut captured, legacy) = (gpu.context.new_stream()?, gpu.context.legacy_stream()?);
+    let (captured, legacy) = (gpu.context.new_stream()?, gpu.context.legacy_stream()?);
     let pieces = scatter(&mut rng(), &[33; 40], 5);
     for options in [None, Some(CopyOptions::driver_only())] {
         move_pieces(&gpu.stream, &pieces, options, |batch| {
             legacy.copy_batch(batch)
         })?;
         move_pieces(&gpu.stream, &pieces, options, |batch| {
-            let graph = Graph::capture(&mut captured, |stream| stream.copy_batch(batch))?;
+            let graph = graph_of(&captured, |stream| stream.copy_batch(batch))?;
             captured.replay(&graph)
         })?;
     }

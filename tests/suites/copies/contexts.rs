@@ -1,8 +1,8 @@
 //! Boxes and pitches, within a context and between two.
 
 use super::support::{assert_calls, other_gpu};
-use crate::common::{Gpu, assert_refused, attribute_calls};
-use cuda_safe::{CopyOptions, DeviceBuffer, Engine, Graph, Pod, Result, Stream};
+use crate::common::{Gpu, assert_refused, attribute_calls, graph_of};
+use cuda_safe::{CopyOptions, DeviceBuffer, Engine, Pod, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::fmt::Debug;
 
@@ -95,10 +95,10 @@ fn a_kernel_crosses_gpus_only_with_peer_access() -> TestResult {
 }
 
 fn a_capture_uses_plain_calls_between_contexts() -> TestResult {
-    let (mut here, there) = (Gpu::primary()?.stream, Gpu::second()?.stream);
+    let (here, there) = (Gpu::primary()?.stream, Gpu::second()?.stream);
     for allocate in ALLOCATORS {
         let (mut src, mut dst) = (allocate(&there, 6)?, allocate(&here, 4)?);
-        let graph = Graph::capture(&mut here, |here| {
+        let graph = graph_of(&here, |here| {
             assert_calls(&["cuMemcpyDtoDAsync_v2", "cuMemcpy3DAsync_v2"], || {
                 here.copy(dst.region_mut(..2)?, src.region(1..3)?)?;
                 here.copy(dst.region_mut(2..)?, src.view([2, 3])?.slice((.., 2..))?)
@@ -112,12 +112,12 @@ fn a_capture_uses_plain_calls_between_contexts() -> TestResult {
 }
 
 fn a_capture_refuses_pool_memory_that_it_cannot_reach() -> TestResult {
-    let (mut near, far) = (Gpu::primary()?.stream, other_gpu()?.new_stream()?);
+    let (near, far) = (Gpu::primary()?.stream, other_gpu()?.new_stream()?);
     let (src, mut dst) = (far.upload(&ramp(4))?, near.zeroed(4)?);
-    let refused = Graph::capture(&mut near, |near| near.copy(&mut dst, &src));
+    let refused = graph_of(&near, |near| near.copy(&mut dst, &src));
     assert_refused(refused, &["pool memory on another GPU", "zeroed_plain"]);
     near.context().enable_peer_access(far.context())?;
-    let graph = Graph::capture(&mut near, |near| near.copy(&mut dst, &src))?;
+    let graph = graph_of(&near, |near| near.copy(&mut dst, &src))?;
     near.replay(&graph)?;
     assert_eq!(near.download(&dst)?, ramp(4));
     Ok(())

@@ -2,9 +2,9 @@
 
 use super::rows::{Kind, Route, Rows};
 use super::support::{KIB, MIB, assert_same, noise, other_gpu};
-use crate::common::{Gate, Gpu};
+use crate::common::{Gate, Gpu, graph_of};
 use cuda_safe::{
-    CopyBatch, CopyOptions, DeviceBuffer, Error, Graph, Layout, SourceOrder, Stream, View, ViewMut,
+    CopyBatch, CopyOptions, DeviceBuffer, Error, Layout, SourceOrder, Stream, View, ViewMut,
 };
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUresult;
@@ -101,12 +101,12 @@ fn an_array_takes_any_layout_in_a_few_calls() -> TestResult {
 }
 
 fn an_array_takes_any_layout_in_a_capture() -> TestResult {
-    let (mut stream, host) = (Gpu::primary()?.stream, matrix([50, 30])?);
+    let (stream, host) = (Gpu::primary()?.stream, matrix([50, 30])?);
     let (mut array, mut buffer) = (
         stream.zeroed_array::<u32, 2>([30, 50])?,
         stream.zeroed::<u32>(1_500)?,
     );
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         stream.copy(&mut array, buffer.view([50, 30])?.permute([1, 0])?)
     })?;
     stream.copy(&mut buffer, &host)?;

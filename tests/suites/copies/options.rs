@@ -3,8 +3,8 @@
 use super::support::{
     KIB, Log, MIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise, other_gpu,
 };
-use crate::common::{Gpu, assert_refused, attribute_calls};
-use cuda_safe::{CopyBatch, CopyOptions, Engine, Graph, SourceOrder, View};
+use crate::common::{Gpu, assert_refused, attribute_calls, graph_of};
+use cuda_safe::{CopyBatch, CopyOptions, Engine, SourceOrder, View};
 use cuda_safe_tests::{
     TestResult, driver_is_at_least, driver_version, is_simulated, sim, skip, tests,
 };
@@ -118,9 +118,7 @@ fn during_call_is_refused_before_12_8() -> TestResult {
 
 fn options_are_refused_in_a_capture_and_on_the_legacy_stream() -> TestResult {
     let Gpu {
-        context,
-        mut stream,
-        ..
+        context, stream, ..
     } = Gpu::primary()?;
     let (src, mut dst) = (stream.upload(&[1, 2, 3])?, stream.zeroed::<i32>(3)?);
     let (legacy, plain) = (context.legacy_stream()?, CopyOptions::driver_only());
@@ -145,7 +143,7 @@ fn options_are_refused_in_a_capture_and_on_the_legacy_stream() -> TestResult {
         stream.copy_with(dst.region_mut(at..=at)?, src.region(at..=at)?, plain)
     };
     refuses(&legacy, "legacy default stream")?;
-    let graph = Graph::capture(&mut stream, |stream| refuses(stream, "captured"))?;
+    let graph = graph_of(&stream, |stream| refuses(stream, "captured"))?;
     stream.replay(&graph)?;
     let per_thread = context.per_thread_stream()?;
     per_thread.copy_with(dst.region_mut(2..)?, src.region(2..)?, attribute_calls())?;

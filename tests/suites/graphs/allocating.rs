@@ -1,8 +1,8 @@
 //! Memory that is allocated during a capture.
 
-use crate::common::{Gpu, assert_refused};
+use crate::common::{Gpu, assert_refused, graph_of, graph_over};
 use crate::rig::{LEN, Rig};
-use cuda_safe::{Context, Device, Error, Graph, GraphPool, Result};
+use cuda_safe::{Context, Device, Error, GraphPool, Result};
 use cuda_safe_tests::{TestResult, count, sim, tests};
 
 tests![
@@ -31,8 +31,8 @@ fn used(context: &Context) -> Result<usize> {
 
 fn a_dropped_temporary_is_reused_and_zeroed_at_each_replay() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], mut seen) = (rig.streams()?, rig.gpu.stream.upload(&[9u32; LEN])?);
-    let graph = Graph::capture(&mut stream, |stream| {
+    let ([stream], mut seen) = (rig.streams()?, rig.gpu.stream.upload(&[9u32; LEN])?);
+    let graph = graph_of(&stream, |stream| {
         let mut first = stream.zeroed::<u32>(LEN)?;
         stream.fill(&mut first, 1)?;
         let address = first.as_raw();
@@ -119,7 +119,7 @@ fn a_reused_place_waits_for_its_last_user_on_another_stream() -> TestResult {
         let address = early.as_raw();
         drop(early);
         assert_eq!(first.zeroed::<u32>(LEN)?.as_raw(), address);
-        Ok(())
+        anyhow::Ok(())
     })?;
     second.replay(&graph)?;
     assert_eq!(first.download(&seen)?, [1; LEN]);
@@ -206,9 +206,9 @@ fn a_shared_temporary_that_leaves_is_an_error() -> TestResult {
 
 fn temporaries_are_in_the_context_of_their_stream() -> TestResult {
     let (rig, other) = (Rig::primary()?, Rig::second()?);
-    let ([mut here], [mut there]) = (rig.streams()?, other.streams()?);
+    let ([here], [there]) = (rig.streams()?, other.streams()?);
     let (input, mut output) = (here.upload(&[6u32; LEN])?, None);
-    let graph = Graph::capture([&mut here, &mut there], |[here, there]| {
+    let graph = graph_over([&here, &there], |[here, there]| {
         drop(here.zeroed::<u32>(LEN)?);
         let far = there.upload(&input)?;
         assert_eq!(far.context(), other.context());

@@ -1,10 +1,11 @@
 //! What may and may not happen while a capture is open.
 
-use crate::common::{PTX, assert_refused, attribute_calls};
+use crate::common::{PTX, assert_refused, attribute_calls, graph_of, graph_over};
 use crate::rig::{LEN, Lender, Rig, host_read, succeeds};
-use cuda_safe::{Error, Graph, Result, Stream};
+use cuda_safe::{Error, Graph, Result};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUstreamCaptureMode;
+use std::num::ParseIntError;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
@@ -13,7 +14,8 @@ tests![
     an_error_or_a_panic_ends_the_capture_cleanly,
     refused_calls_say_why_and_leave_the_capture_intact,
     default_streams_cannot_be_captured,
-    a_list_of_streams_is_captured_and_the_callers_error_comes_back,
+    the_callers_own_error_comes_back,
+    other_threads_feed_a_capture_that_allows_them,
     events_do_not_cross_the_edge_of_a_capture,
     drops_inside_a_capture_neither_break_it_nor_join_it,
     others_may_use_memory_whose_stream_is_being_captured,
@@ -23,14 +25,14 @@ tests![
 
 fn an_error_or_a_panic_ends_the_capture_cleanly() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut a, mut b] = rig.streams()?;
+    let [a, b] = rig.streams()?;
     let mut data = a.zeroed::<u32>(LEN)?;
     let endings: [fn() -> Result<()>; 2] =
         [|| Err(Error::HostGuard), || resume_unwind(Box::new(()))];
     for (value, ending) in (1..).zip(endings) {
         rig.slow_fill(&b, &mut data, value)?;
         let ended = catch_unwind(AssertUnwindSafe(|| {
-            Graph::capture([&mut a, &mut b], |[a, b]| {
+            graph_over([&a, &b], |[a, b]| {
                 a.fill(&mut data, 98)?;
                 // This leaves the fork unjoined.
                 b.fill(&mut data, 99)?;
@@ -43,7 +45,7 @@ fn an_error_or_a_panic_ends_the_capture_cleanly() -> TestResult {
         ));
         assert_eq!([a.download(&data)?, b.download(&data)?], [[value; LEN]; 2]);
     }
-    let graph = Graph::capture([&mut b, &mut a], |[_, a]| a.fill(&mut data, 3))?;
+    let graph = graph_over([&b, &a], |[_, a]| a.fill(&mut data, 3))?;
     a.replay(&graph)?;
     assert_eq!(b.download(&data)?, [3; LEN]);
     Ok(())
@@ -51,11 +53,11 @@ fn an_error_or_a_panic_ends_the_capture_cleanly() -> TestResult {
 
 fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], context, outside) = (rig.streams()?, rig.context(), &rig.gpu.stream);
+    let ([stream], context, outside) = (rig.streams()?, rig.context(), &rig.gpu.stream);
     let (mut data, other) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
     let (mut pinned, event) = (context.zeroed_pinned::<u32>(LEN)?, stream.record_event()?);
-    let earlier = Graph::capture(&mut stream, |stream| stream.fill(&mut data, 1))?;
-    let graph = Graph::capture(&mut stream, |stream| {
+    let earlier = graph_of(&stream, |stream| stream.fill(&mut data, 1))?;
+    let graph = graph_of(&stream, |stream| {
         stream.fill(data.region_mut(..8)?, 2)?;
         let refusals = [
             (stream.copy(&mut data, &[0; LEN]), "PinnedBuffer"),
@@ -64,7 +66,6 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
             (stream.upload(&[0u32]).map(drop), "host slice"),
             (stream.zeroed_array::<u32, 1>([4]).map(drop), "allocate"),
             (stream.begin_capture().map(drop), "captured already"),
-            (stream.abort_capture(), "from its closure"),
             (
                 stream.copy_with(&mut data, &other, attribute_calls()),
                 "options",
@@ -100,45 +101,71 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
 
 fn default_streams_cannot_be_captured() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut own] = rig.streams()?;
-    for mut stream in [
+    let [own] = rig.streams()?;
+    for stream in [
         rig.context().legacy_stream()?,
         rig.context().per_thread_stream()?,
     ] {
         assert_refused(
-            Graph::capture([&mut own, &mut stream], |_| Ok(())),
+            graph_over([&own, &stream], |_| Ok(())),
             &["default stream", "new_stream"],
         );
         assert_eq!(own.download(&stream.upload(&[1u32])?)?, [1]);
     }
-    assert_refused(
-        Graph::capture(&mut [][..] as &mut [Stream], |_| Ok(())),
-        &["at least one stream"],
-    );
     Ok(())
 }
 
-fn a_list_of_streams_is_captured_and_the_callers_error_comes_back() -> TestResult {
-    let mut streams = Rig::primary()?.streams::<3>()?;
-    let mut data = streams[0].zeroed::<u32>(3)?;
-    let graph = Graph::capture(streams.iter_mut().collect::<Vec<_>>(), |streams| {
-        let fill =
-            |(at, stream): (usize, &Stream)| stream.fill(data.region_mut(at..=at)?, at as u32 + 1);
-        streams.iter().enumerate().try_for_each(fill)
-    })?;
-    streams[0].replay(&graph)?;
-    assert_eq!(streams[2].download(&data)?, [1, 2, 3]);
-    let own = Graph::capture(&mut streams[0], |_| Err(Error::other("the caller's own")));
-    assert!(matches!(&own, Err(error @ Error::Other(_)) if !error.is_fatal()));
-    assert_refused(own, &["the caller's own"]);
+fn the_callers_own_error_comes_back() -> TestResult {
+    let stream = Rig::primary()?.gpu.stream;
+    let parse = |text: &str| stream.capture(|_| anyhow::Ok(stream.zeroed::<u32>(text.parse()?)?));
+    assert_eq!(parse("3")?.1.len(), 3);
+    assert!(parse("three").is_err_and(|error| error.is::<ParseIntError>()));
+    let _capture = stream.begin_capture()?;
+    assert!(parse("3").is_err_and(|error| matches!(error.downcast(), Ok(Error::Capture(_)))));
+    // SAFETY: no other library is capturing.
+    let joined = unsafe { stream.join_capture(None, || anyhow::Ok("three".parse::<u32>()?)) };
+    assert!(joined.is_err_and(|error| error.is::<ParseIntError>()));
+    Ok(())
+}
+
+fn other_threads_feed_a_capture_that_allows_them() -> TestResult {
+    let [first, second, outside] = Rig::primary()?.streams()?;
+    let data = first.zeroed::<u32>(2)?.into_shared();
+    // Here the `?` alone tells the closure's error type.
+    let record = || -> Result<Graph> {
+        let (graph, ()) = first.capture(|capture| {
+            capture.allow_other_threads();
+            capture.add_stream(&second)?;
+            let feeders = [(0, first.clone()), (1, second.clone())].map(|(at, stream)| {
+                let (part, outside) = (data.slice(at..=at).unwrap(), outside.clone());
+                thread::spawn(move || {
+                    let mut temporary = stream.zeroed::<u32>(1 << 20)?;
+                    stream.fill(&mut temporary, 7 + at as u32)?;
+                    stream.copy(part.region_mut(..)?, temporary.region(..1)?)?;
+                    assert_refused(outside.download(&part), &["add_stream"]);
+                    assert_refused(stream.abort_capture(), &["another thread"]);
+                    Result::<()>::Ok(())
+                })
+            });
+            for feeder in feeders {
+                feeder.join().unwrap()?;
+            }
+            Ok(())
+        })?;
+        Ok(graph)
+    };
+    let graph = record()?;
+    assert_eq!(outside.download(&data)?, [0, 0]);
+    outside.replay(&graph)?;
+    assert_eq!(first.download(&data)?, [7, 8]);
     Ok(())
 }
 
 fn events_do_not_cross_the_edge_of_a_capture() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut a, mut b], outside) = (rig.streams()?, &rig.gpu.stream);
+    let ([a, b], outside) = (rig.streams()?, &rig.gpu.stream);
     let (before, mut escaped) = (outside.record_event()?, None);
-    Graph::capture([&mut a, &mut b], |[a, b]| {
+    graph_over([&a, &b], |[a, b]| {
         let inside = escaped.insert(a.record_event()?);
         assert_refused(a.wait(&before), &["edge of a capture"]);
         let elsewhere = thread::scope(|scope| scope.spawn(|| outside.wait(inside)).join());
@@ -157,17 +184,14 @@ fn events_do_not_cross_the_edge_of_a_capture() -> TestResult {
 
 fn drops_inside_a_capture_neither_break_it_nor_join_it() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream, mut spare] = rig.streams()?;
+    let [stream, spare] = rig.streams()?;
     let (used, mut result) = (stream.upload(&[7u32; LEN])?, stream.zeroed::<u32>(LEN)?);
     let (mut pooled, mut plain) = (stream.zeroed::<u32>(LEN)?, stream.zeroed_plain::<u32>(LEN)?);
     let (mut pinned, array) = (
         rig.context().zeroed_pinned::<u32>(LEN)?,
         stream.zeroed_array::<u32, 1>([4])?,
     );
-    let (module, old) = (
-        rig.context().load_ptx(PTX)?,
-        Graph::capture(&mut spare, |_| Ok(()))?,
-    );
+    let (module, old) = (rig.context().load_ptx(PTX)?, graph_of(&spare, |_| Ok(()))?);
     rig.slow_fill(&stream, &mut pooled, 1)?;
     rig.slow_copy(&stream, &mut plain, &pooled)?;
     stream.copy(&mut pinned, &plain)?;
@@ -181,7 +205,7 @@ fn drops_inside_a_capture_neither_break_it_nor_join_it() -> TestResult {
         "cuGraphExecDestroy",
     ];
     let freed = |times| !is_simulated() || frees.iter().all(|name| sim().count(name) == times);
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         stream.copy(&mut result, &used)?;
         drop((used, pooled, plain, array, module, old, event, spare));
         pinned.close()?;
@@ -199,7 +223,7 @@ fn drops_inside_a_capture_neither_break_it_nor_join_it() -> TestResult {
 
 fn others_may_use_memory_whose_stream_is_being_captured() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream, other] = rig.streams()?;
+    let [stream, other] = rig.streams()?;
     let (mut data, mut result) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
     let (mut doomed, mut pinned) = (
         stream.zeroed::<u32>(LEN)?,
@@ -209,7 +233,7 @@ fn others_may_use_memory_whose_stream_is_being_captured() -> TestResult {
     rig.slow_fill(&stream, &mut data, 1)?;
     rig.slow_copy(&stream, &mut pinned, &data)?;
     rig.slow_copy(&stream, &mut doomed, &data)?;
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         stream.copy(&mut result, &data)?;
         let meanwhile = || {
             drop(doomed);
@@ -249,7 +273,7 @@ fn a_stream_that_another_library_captures_is_refused() -> TestResult {
 
 fn pool_memory_of_another_gpu_needs_access_to_be_captured() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut near], far) = (
+    let ([near], far) = (
         rig.streams()?,
         cuda_safe::Device::get(1)?.primary_context()?.new_stream()?,
     );
@@ -257,12 +281,12 @@ fn pool_memory_of_another_gpu_needs_access_to_be_captured() -> TestResult {
     let mut data = near.zeroed::<u32>(LEN)?;
     far.fill(&mut plain, 2)?;
     assert_refused(
-        Graph::capture(&mut near, |near| near.copy(&mut data, &pooled)),
+        graph_of(&near, |near| near.copy(&mut data, &pooled)),
         &["peer access"],
     );
-    let of_plain = Graph::capture(&mut near, |near| near.copy(&mut data, &plain))?;
+    let of_plain = graph_of(&near, |near| near.copy(&mut data, &plain))?;
     rig.context().enable_peer_access(far.context())?;
-    let of_pooled = Graph::capture(&mut near, |near| near.copy(&mut data, &pooled))?;
+    let of_pooled = graph_of(&near, |near| near.copy(&mut data, &pooled))?;
     for (graph, value) in [(of_pooled, 1), (of_plain, 2)] {
         near.replay(&graph)?;
         assert_eq!(far.download(&data)?, [value; LEN]);
@@ -272,12 +296,13 @@ fn pool_memory_of_another_gpu_needs_access_to_be_captured() -> TestResult {
 
 fn another_thread_waits_for_a_lend_in_a_capture_of_one_stream() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], data) = (
+    let ([stream], data) = (
         rig.streams()?,
         rig.gpu.stream.zeroed::<u32>(1)?.into_shared(),
     );
     let (filled, is_filled) = std::sync::mpsc::channel();
-    Graph::capture(&mut stream, |stream| {
+    stream.capture(|capture| -> Result<()> {
+        capture.allow_other_threads();
         let fill = || filled.send(data.region_mut(..).and_then(|all| stream.fill(all, 1)));
         let got_in = std::thread::scope(|scope| {
             stream.lend(data.region_mut(..)?, |_| {

@@ -13,7 +13,7 @@ tests![
     outside_a_capture_growing_waits_for_no_launch.sim_only(),
 ];
 
-type Buffer = GrowableBuffer<u32>;
+type Write<'a> = dyn Fn(&mut GrowableBuffer<u32>) -> Result<()> + 'a;
 
 fn a_replay_is_ordered_on_all_that_the_buffer_has_become() -> TestResult {
     let rig = Rig::primary()?;
@@ -23,7 +23,7 @@ fn a_replay_is_ordered_on_all_that_the_buffer_has_become() -> TestResult {
         // SAFETY: the buffer has so many elements at each replay.
         succeeds(unsafe { cuda_sys::cuMemsetD32Async(raw as u64, 7, LEN, stream.as_raw()) })
     };
-    let ways: [&dyn Fn(&mut Buffer) -> Result<()>; 5] = [
+    let ways: [&Write<'_>; 5] = [
         &|buffer| rig.slow_fill(&stream, buffer, 7),
         &|buffer| rig.slow_fill(&stream, Arg((Some(buffer),)), 7),
         &|mut buffer| rig.slow_fill(&stream, buffer.as_destination(), 7),

@@ -1,8 +1,8 @@
 //! Replaying graphs.
 
-use crate::common::assert_refused;
+use crate::common::{assert_refused, graph_of, graph_over};
 use crate::rig::{LEN, Rig, SLOW, cost, host_read, host_write};
-use cuda_safe::{Device, Error, Graph, Result, Stream};
+use cuda_safe::{Device, Error, Result, Stream};
 use cuda_safe_tests::{TestResult, count, driver_is_at_least, sim, skip, tests};
 use std::thread;
 use std::time::Duration;
@@ -26,9 +26,9 @@ const ROW: [usize; 3] = [1, 1, LEN];
 
 fn a_capture_runs_nothing_and_each_replay_runs_it_all() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream] = rig.streams()?;
+    let [stream] = rig.streams()?;
     let (mut total, mut step) = (stream.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         stream.fill(&mut step, 2)?;
         rig.affine(
             stream,
@@ -41,7 +41,7 @@ fn a_capture_runs_nothing_and_each_replay_runs_it_all() -> TestResult {
         assert_eq!(stream.download(&total)?, [3 * replays; LEN]);
         stream.replay(&graph)?;
     }
-    let empty = Graph::capture(&mut stream, |_| Ok(()))?;
+    let empty = graph_of(&stream, |_| Ok(()))?;
     stream.replay(&empty)?;
     assert_eq!(stream.download(&total)?, [9; LEN]);
     Ok(())
@@ -49,10 +49,10 @@ fn a_capture_runs_nothing_and_each_replay_runs_it_all() -> TestResult {
 
 /// Passes a value from `left` to `right` and back, and overwrites it behind a slow reader.
 fn check_fork(left: &Rig, right: &Rig) -> TestResult {
-    let ([mut a], [mut b]) = (left.streams()?, right.streams()?);
+    let ([a], [b]) = (left.streams()?, right.streams()?);
     let (mut here, mut there) = (a.zeroed::<u32>(LEN)?, b.zeroed::<u32>(LEN)?);
     let mut column = a.zeroed::<u32>(2 * LEN)?;
-    let graph = Graph::capture([&mut a, &mut b], |[a, b]| {
+    let graph = graph_over([&a, &b], |[a, b]| {
         left.slow_fill(a, &mut here, 1)?;
         right.gpu.spin(b, SLOW)?;
         b.copy(&mut there, &here)?;
@@ -94,7 +94,7 @@ fn a_capture_refuses_memory_whose_context_was_reset() -> TestResult {
     unsafe { device.reset() }?;
     let (graph, refused) = stream.capture(|_| {
         stream.fill(&mut data, 7)?;
-        Ok(stream.copy(&mut data, &stale))
+        anyhow::Ok(stream.copy(&mut data, &stale))
     })?;
     assert!(matches!(refused, Err(Error::ContextDestroyed)));
     stream.replay(&graph)?;
@@ -104,9 +104,9 @@ fn a_capture_refuses_memory_whose_context_was_reset() -> TestResult {
 
 fn a_capture_waits_only_for_conflicts() -> TestResult {
     let rig = Rig::primary()?;
-    let mut streams = rig.streams::<2>()?;
+    let streams = rig.streams::<2>()?;
     let mut data = rig.gpu.stream.zeroed::<u32>(2 * LEN)?;
-    Graph::capture(&mut streams[..], |streams| {
+    graph_over(streams.each_ref(), |streams| {
         // The wait for the initialization belongs to the replay.
         assert_eq!(
             cost(|| streams[0].fill(data.region_mut(..LEN)?, 1))?.waits,
@@ -124,12 +124,10 @@ fn a_capture_waits_only_for_conflicts() -> TestResult {
 
 fn a_replay_is_ordered_like_any_operation() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream, writer, reader] = rig.streams()?;
+    let [stream, writer, reader] = rig.streams()?;
     let (mut input, mut output) = (writer.zeroed::<u32>(LEN)?, reader.zeroed::<u32>(LEN)?);
     let mut previous = reader.zeroed::<u32>(LEN)?;
-    let graph = Graph::capture(&mut stream, |stream| {
-        rig.slow_copy(stream, &mut output, &input)
-    })?;
+    let graph = graph_of(&stream, |stream| rig.slow_copy(stream, &mut output, &input))?;
     for value in 1..3 {
         rig.gpu.spin(&writer, SLOW)?;
         rig.slow_fill(&writer, &mut input, value)?;
@@ -165,9 +163,9 @@ fn a_replay_waits_and_is_waited_for_only_where_it_conflicts() -> TestResult {
 
 fn a_replay_claims_only_its_boxes() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream, other] = rig.streams()?;
+    let [stream, other] = rig.streams()?;
     let mut field = stream.zeroed::<u32>(LEN)?;
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         stream.fill(field.view_mut([8, 8])?.slice((.., 1..))?, 1)
     })?;
     stream.synchronize()?;
@@ -185,15 +183,15 @@ fn a_graph_keeps_its_memory_and_kernels_alive() -> TestResult {
     let stream = &rig.gpu.stream;
     let mut result = stream.zeroed::<u32>(LEN)?;
     let graph = {
-        let mut own = Rig::primary()?;
-        let [mut captured] = own.streams()?;
+        let own = Rig::primary()?;
+        let [captured] = own.streams()?;
         let (pooled, mut plain) = (
             captured.upload(&[5u32; LEN])?,
             captured.zeroed_plain::<u32>(LEN)?,
         );
         let mut pinned = own.context().zeroed_pinned::<u32>(LEN)?;
         let mut array = captured.zeroed_array::<u32, 2>([8, 8])?;
-        Graph::capture([&mut captured, &mut own.gpu.stream], |[a, b]| {
+        graph_over([&captured, &own.gpu.stream], |[a, b]| {
             a.copy(&mut pinned, &pooled)?;
             b.copy(&mut array, &pinned)?;
             a.copy(&mut plain, &array)?;
@@ -229,14 +227,12 @@ fn a_graph_keeps_its_memory_and_kernels_alive() -> TestResult {
 
 fn a_replay_that_conflicts_with_a_guard_is_refused() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream] = rig.streams()?;
+    let [stream] = rig.streams()?;
     let (mut input, mut output) = (
         rig.context().zeroed_pinned::<u32>(LEN)?,
         rig.context().zeroed_pinned::<u32>(LEN)?,
     );
-    let graph = Graph::capture(&mut stream, |stream| {
-        rig.slow_copy(stream, &mut output, &input)
-    })?;
+    let graph = graph_of(&stream, |stream| rig.slow_copy(stream, &mut output, &input))?;
     let refused = || matches!(stream.replay(&graph), Err(Error::HostGuard));
 
     let (first, second) = (output.read()?, output.read()?);
@@ -256,8 +252,8 @@ fn a_replay_that_conflicts_with_a_guard_is_refused() -> TestResult {
 
 fn a_replay_in_another_context_is_refused() -> TestResult {
     let (rig, second) = (Rig::primary()?, Rig::second()?);
-    let [mut stream] = rig.streams()?;
-    let graph = Graph::capture(&mut stream, |stream| rig.gpu.spin(stream, Duration::ZERO))?;
+    let [stream] = rig.streams()?;
+    let graph = graph_of(&stream, |stream| rig.gpu.spin(stream, Duration::ZERO))?;
     assert_refused(second.gpu.stream.replay(&graph), &["cannot be replayed in"]);
     Ok(())
 }
@@ -273,7 +269,7 @@ fn replays_on_other_threads_never_tear_a_read() -> TestResult {
     ];
     let mut graphs = Vec::new();
     for (index, stream) in streams.iter_mut().enumerate() {
-        graphs.push(Graph::capture(stream, |stream| {
+        graphs.push(graph_of(stream, |stream| {
             stream.fill(&mut buffers[index], index as u32 + 1)?;
             stream.fill(&mut buffers[1 - index], index as u32 + 1)
         })?);

@@ -1,8 +1,8 @@
 //! Capturing a stream that others have too.
 
-use crate::common::{assert_refused, block_on};
+use crate::common::{assert_refused, block_on, graph_of};
 use crate::rig::{LEN, Lender, Rig, host_read};
-use cuda_safe::{Error, Graph, Result, Stream};
+use cuda_safe::{Error, Result, Stream};
 use cuda_safe_tests::{TestResult, count, tests};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -261,11 +261,8 @@ fn another_threads_work_is_run_or_refused_and_never_captured() -> TestResult {
 
 fn what_cannot_be_captured_is_refused() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut taken], (stream, _lender)) = (rig.streams()?, Lender::lend(rig.context())?);
-    let (mut data, earlier) = (
-        stream.zeroed::<u32>(1)?,
-        Graph::capture(&mut taken, |_| Ok(()))?,
-    );
+    let ([taken], (stream, _lender)) = (rig.streams()?, Lender::lend(rig.context())?);
+    let (mut data, earlier) = (stream.zeroed::<u32>(1)?, graph_of(&taken, |_| Ok(()))?);
     let mut pending = Box::pin(stream.completion());
     let (graph, ()) = stream.capture(|_| {
         assert_refused(stream.download(&data), &["host slice"]);

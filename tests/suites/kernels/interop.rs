@@ -1,8 +1,8 @@
 //! Living with another library, which the raw bindings play.
 
 use super::support::{FAST, SLOW, foreign};
-use crate::common::{Gpu, assert_refused};
-use cuda_safe::{Context, DeviceBuffer, Error, Graph, LaunchConfig, Stream, TextureOptions, View};
+use crate::common::{Gpu, assert_refused, graph_of};
+use cuda_safe::{Context, DeviceBuffer, Error, LaunchConfig, Stream, TextureOptions, View};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUDA_MEMCPY3D, CUmemorytype, CUstream_flags,
@@ -84,7 +84,7 @@ fn raw_handles_work_with_the_driver() -> TestResult {
 
 fn raw_textures_and_graphs_work_with_the_driver() -> TestResult {
     let gpu = Gpu::primary()?;
-    let mut stream = gpu.context.new_stream()?;
+    let stream = gpu.context.new_stream()?;
     let (mut array, mut out) = (
         stream.zeroed_array::<f32, 1>([2])?,
         stream.zeroed::<f32>(2)?,
@@ -97,7 +97,7 @@ fn raw_textures_and_graphs_work_with_the_driver() -> TestResult {
     let args = (&mut out, texture.as_raw(), 2u32, FAST);
     // SAFETY: both have two elements, and the texture lives until the download has finished.
     let launch = |stream: &Stream| unsafe { stream.launch(&read, LaunchConfig::new(1, 2), args) };
-    let graph = Graph::capture(&mut stream, launch)?;
+    let graph = graph_of(&stream, launch)?;
     // SAFETY: the graph is alive, and all that it touches is only used on this stream.
     stream.lend(&mut out, |_| unsafe {
         foreign!(cuGraphLaunch(graph.as_raw(), stream.as_raw()))
@@ -353,12 +353,10 @@ fn a_panic_inside_a_loan_leaves_its_work_ordered() -> TestResult {
 
 fn lent_work_is_captured_in_a_graph() -> TestResult {
     let Gpu {
-        mut stream,
-        context,
-        ..
+        stream, context, ..
     } = Gpu::primary()?;
     let (other, mut data) = (context.new_stream()?, stream.zeroed::<u32>(2)?);
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         // SAFETY: two elements are lent on that stream.
         stream.lend(&mut data, |data| unsafe { set(stream, data, 2, 4) })
     })?;

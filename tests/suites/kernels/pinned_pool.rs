@@ -1,8 +1,8 @@
 //! Dropped pinned memory: kept, reused, and given back.
 
 use super::support::SLOW;
-use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually, host_read};
-use cuda_safe::{Context, Device, Graph, PinnedBuffer, Result, Stream};
+use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually, graph_of, host_read};
+use cuda_safe::{Context, Device, PinnedBuffer, Result, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use cuda_sys::CUresult;
 
@@ -143,10 +143,10 @@ fn above_the_limit_a_thread_gives_back_what_is_idle() -> TestResult {
 }
 
 fn nothing_is_given_back_during_a_capture() -> TestResult {
-    let (context, mut stream) = own_context()?;
+    let (context, stream) = own_context()?;
     let (pool, pinned) = (context.pinned_pool(), context.zeroed_pinned::<u32>(LEN)?);
     pool.set_limit(0)?;
-    Graph::capture(&mut stream, |_| {
+    graph_of(&stream, |_| {
         drop(pinned);
         assert_refused(pool.trim(), &["during a capture"]);
         std::thread::sleep(std::time::Duration::from_millis(20));

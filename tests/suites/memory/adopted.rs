@@ -1,8 +1,10 @@
 //! Device memory that is freed by dropping its owner.
 
 use super::{OnDrop, settle};
-use crate::common::{Gate, Gpu, assert_refused, drops_are_over, eventually, threads_named};
-use cuda_safe::{Context, Device, DeviceBuffer, Graph, Result, Stream};
+use crate::common::{
+    Gate, Gpu, assert_refused, drops_are_over, eventually, graph_of, threads_named,
+};
+use cuda_safe::{Context, Device, DeviceBuffer, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::{CUresult, CUstreamCaptureMode as Mode};
 use std::ptr::null_mut;
@@ -97,9 +99,9 @@ fn closing_waits_for_the_owner() -> TestResult {
 }
 
 fn a_graph_keeps_the_owner() -> TestResult {
-    let mut stream = Gpu::primary()?.stream;
+    let stream = Gpu::primary()?.stream;
     let ((buffer, heard), mut seen) = (adopt(&stream)?, stream.zeroed(4)?);
-    let graph = Graph::capture(&mut stream, |stream| stream.copy(&mut seen, &buffer))?;
+    let graph = graph_of(&stream, |stream| stream.copy(&mut seen, &buffer))?;
     drop(buffer);
     stream.replay(&graph)?;
     assert_eq!(stream.download(&seen)?, [7; 4]);

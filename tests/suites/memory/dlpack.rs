@@ -1,7 +1,7 @@
 //! Tensors that come and go through DLPack. The client `torch` does the same with PyTorch.
 
 use super::{OnDrop, SLOW, handed_back, settle, succeeds};
-use crate::common::{Gate, Gpu, assert_refused};
+use crate::common::{Gate, Gpu, assert_refused, graph_of};
 use cuda_safe::dlpark::ffi::{DLDataType, DLDevice, DLDeviceType, DLTensor};
 use cuda_safe::dlpark::metadata::Dynamic;
 use cuda_safe::dlpark::versioned::Dlpack;
@@ -347,7 +347,7 @@ fn a_tensor_that_is_deleted_in_a_foreign_capture_leaves_it_alone() -> TestResult
 }
 
 fn an_import_is_refused_in_our_capture() -> TestResult {
-    let mut stream = Gpu::primary()?.stream;
+    let stream = Gpu::primary()?.stream;
     let refused = |stream: &Stream| {
         handed_back(
             import(stream, produce(1 << 20, &[1], &[1], (), |_| ())),
@@ -356,7 +356,7 @@ fn an_import_is_refused_in_our_capture() -> TestResult {
         Ok(())
     };
     stream.capture(|_| refused(&stream))?;
-    cuda_safe::Graph::capture(&mut stream, refused)?;
+    graph_of(&stream, refused)?;
     Ok(())
 }
 
@@ -379,7 +379,7 @@ fn a_deleter_in_a_capture_of_other_streams_still_orders() -> TestResult {
         ));
         tensor
     };
-    cuda_safe::Graph::capture(&mut gpu.context.new_stream()?, |_| {
+    graph_of(&gpu.context.new_stream()?, |_| {
         drop(tensor);
         Ok(())
     })?;

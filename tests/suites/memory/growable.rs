@@ -1,8 +1,8 @@
 //! Buffers that grow in place.
 
 use super::SLOW;
-use crate::common::{Gate, Gpu, assert_refused};
-use cuda_safe::{Device, Error, Graph, GrowableBuffer, LaunchConfig, Result, Stream};
+use crate::common::{Gate, Gpu, assert_refused, graph_of};
+use cuda_safe::{Device, Error, GrowableBuffer, LaunchConfig, Result, Stream};
 use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, skip, tests};
 
 tests![
@@ -109,9 +109,9 @@ fn copies_and_kernels_span_its_pieces() -> TestResult {
 }
 
 fn a_graph_stays_valid_and_stops_a_shrink() -> TestResult {
-    let mut stream = Gpu::primary()?.stream;
+    let stream = Gpu::primary()?.stream;
     let mut buffer = stream.zeroed_growable::<u32>(PAGE, 2 * PAGE)?;
-    let graph = Graph::capture(&mut stream, |stream| stream.fill(&mut buffer, 3))?;
+    let graph = graph_of(&stream, |stream| stream.fill(&mut buffer, 3))?;
     buffer.grow(&stream, PAGE + 2)?;
     assert_refused(buffer.shrink(0), &["cannot shrink", "graph"]);
     stream.replay(&graph)?;
@@ -202,7 +202,7 @@ fn a_large_one_shrinks_in_pieces() -> TestResult {
 }
 
 fn bad_input_changes_nothing() -> TestResult {
-    let (mut stream, foreign) = (Gpu::primary()?.stream, Gpu::second()?.stream);
+    let (stream, foreign) = (Gpu::primary()?.stream, Gpu::second()?.stream);
     assert_refused(stream.zeroed_growable::<u32>(5, 4), &["5", "maximum of 4"]);
     assert_refused(stream.zeroed_growable::<u32>(usize::MAX, usize::MAX), &[]);
     let mut buffer = stream.zeroed_growable::<u32>(2, PAGE)?;
@@ -210,7 +210,7 @@ fn bad_input_changes_nothing() -> TestResult {
     assert_refused(buffer.grow(&stream, usize::MAX), &[]);
     assert_refused(buffer.grow(&foreign, 3), &["its own context"]);
     assert_refused(buffer.share(..3), &["3"]);
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         assert_refused(stream.zeroed_growable::<u32>(1, 1), &["capture"]);
         assert_refused(buffer.grow(stream, 3), &["capture"]);
         assert_refused(buffer.shrink(1), &["capture"]);

@@ -1,7 +1,7 @@
 //! A context's limits and preferences, and the peaks of its pool.
 
-use crate::common::{Gpu, assert_refused};
-use cuda_safe::{CachePreference, Device, Graph, Limit, Waiting};
+use crate::common::{Gpu, assert_refused, graph_of};
+use cuda_safe::{CachePreference, Device, Limit, Waiting};
 use cuda_safe_tests::{TestResult, driver_is_at_least, tests};
 use std::time::Duration;
 
@@ -14,9 +14,7 @@ tests![
 fn limits_and_preferences_are_kept_for_each_context() -> TestResult {
     let (
         Gpu {
-            context,
-            mut stream,
-            ..
+            context, stream, ..
         },
         other,
     ) = (Gpu::primary()?, Gpu::second()?.context);
@@ -48,7 +46,7 @@ fn limits_and_preferences_are_kept_for_each_context() -> TestResult {
     }
 
     let mut buffer = stream.zeroed::<u8>(2)?;
-    let graph = Graph::capture(&mut stream, |stream| {
+    let graph = graph_of(&stream, |stream| {
         assert_refused(context.set_limit(Limit::Stack, 4 << 10), &["capture"]);
         stream.fill(&mut buffer, 1)
     })?;

@@ -1,8 +1,8 @@
 //! Futures, on an executor that knows nothing of CUDA.
 
 use super::support::{LEN, Rig, SLOW, eventually, host_read};
-use crate::common::{Gate, assert_refused, threads_named};
-use cuda_safe::{Error, Graph, LaunchConfig};
+use crate::common::{Gate, assert_refused, graph_of, threads_named};
+use cuda_safe::{Error, LaunchConfig};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use std::pin::pin;
 use std::sync::Arc;
@@ -142,8 +142,8 @@ fn a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run() -> Test
 }
 
 fn a_captured_stream_cannot_be_awaited() -> TestResult {
-    let [mut stream] = Rig::primary()?.streams()?;
-    Graph::capture(&mut stream, |stream| {
+    let [stream] = Rig::primary()?.streams()?;
+    graph_of(&stream, |stream| {
         assert_refused(block_on(stream.completion()), &["capture"]);
         Ok(())
     })?;

@@ -2,7 +2,8 @@
 
 use super::support::{LEN, Rig};
 use crate::allocations::{count_allocations, live_bytes};
-use cuda_safe::{Graph, Result};
+use crate::common::graph_of;
+use cuda_safe::Result;
 use cuda_safe_tests::{TestResult, count, is_simulated, sim, tests};
 
 tests![
@@ -116,8 +117,8 @@ fn ten_times_the_buffers_regions_streams_or_nodes_cost_no_more() -> TestResult {
             cost_of(size, |at| streams[at].lend(&weights, drop))
         }),
         ("nodes", &|size| {
-            let (mut own, mut all) = (rig.context().new_stream()?, buffers(size)?);
-            let graph = Graph::capture(&mut own, |on| {
+            let (own, mut all) = (rig.context().new_stream()?, buffers(size)?);
+            let graph = graph_of(&own, |on| {
                 all.iter_mut().try_for_each(|each| on.copy(each, &weights))
             })?;
             cost_of(1, |_| {
@@ -148,9 +149,9 @@ fn short_lived_streams_leave_nothing_behind() -> TestResult {
 
 fn replays_keep_memory_flat() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut first, second] = rig.streams()?;
+    let [first, second] = rig.streams()?;
     let (mut a, mut b) = (first.zeroed::<u32>(LEN)?, first.zeroed::<u32>(LEN)?);
-    let graph = Graph::capture(&mut first, |stream| {
+    let graph = graph_of(&first, |stream| {
         stream.fill(&mut a, 3)?;
         stream.copy(&mut b, &a)
     })?;

@@ -1,8 +1,8 @@
 //! The host's guards on ranges of pinned memory: blocking, tried and awaited.
 
 use super::support::{LEN, Rig, SLOW, eventually, host_read, host_write};
-use crate::common::{Gate, Gpu, assert_refused, block_on, poll_once, threads_named};
-use cuda_safe::{Device, Error, Graph, LaunchConfig, Result, SharedBuffer};
+use crate::common::{Gate, Gpu, assert_refused, block_on, graph_of, poll_once, threads_named};
+use cuda_safe::{Device, Error, LaunchConfig, Result, SharedBuffer};
 use cuda_safe_tests::{TestResult, tests};
 use std::pin::pin;
 use std::sync::mpsc;
@@ -336,7 +336,7 @@ fn a_future_reports_a_fault_that_another_call_was_told_of_first() -> TestResult 
 
 fn device_memory_and_captures_are_refused() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], [page]) = (rig.streams()?, pages(&rig)?);
+    let ([stream], [page]) = (rig.streams()?, pages(&rig)?);
     let mut device = stream.zeroed::<u32>(LEN)?;
     assert!(page.region(..)?.is_pinned() && !device.region(..)?.is_pinned());
     assert_refused(
@@ -351,7 +351,7 @@ fn device_memory_and_captures_are_refused() -> TestResult {
         block_on(device.region(..)?.read_async()),
         &["only on pinned memory"],
     );
-    Graph::capture(&mut stream, |_| {
+    graph_of(&stream, |_| {
         assert_refused(page.region(..)?.try_read(), &["during a capture"]);
         assert_refused(
             block_on(page.region(..)?.read_async()),

@@ -1,8 +1,8 @@
 //! Lending memory through a guard.
 
 use super::support::{LEN, Lender, Rig, SLOW, host_read, succeeds};
-use crate::common::assert_refused;
-use cuda_safe::{Error, Graph, Stream};
+use crate::common::{assert_refused, graph_of, graph_over};
+use cuda_safe::{Error, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 use std::{mem, thread};
 
@@ -44,9 +44,9 @@ fn work_that_is_queued_at_the_end_of_a_group_is_ordered() -> TestResult {
 
 fn a_conflict_is_an_error_on_every_thread_and_the_rest_goes_on() -> TestResult {
     let rig = Rig::primary()?;
-    let [stream, mut other] = rig.streams()?;
+    let [stream, other] = rig.streams()?;
     let pool = rig.context().zeroed_pinned::<u32>(3)?.into_shared();
-    let graph = Graph::capture(&mut other, |other| other.fill(pool.region_mut(..1)?, 9))?;
+    let graph = graph_of(&other, |other| other.fill(pool.region_mut(..1)?, 9))?;
     let loan = stream.loan((pool.region(..1)?, pool.region_mut(1..2)?))?;
     let check = || {
         for on in [&stream, &other] {
@@ -105,21 +105,21 @@ fn a_forgotten_loan_neither_frees_nor_hangs() -> TestResult {
 
 fn a_stream_with_an_open_loan_cannot_be_captured() -> TestResult {
     let rig = Rig::primary()?;
-    let ([mut stream], data) = (rig.streams()?, rig.gpu.stream.zeroed::<u32>(LEN)?);
+    let ([stream], data) = (rig.streams()?, rig.gpu.stream.zeroed::<u32>(LEN)?);
     // SAFETY: `stream` outlives it.
     let twin = unsafe { Stream::from_raw(rig.context(), stream.as_raw()) }?;
     let loan = twin.loan(&data)?;
-    assert_refused(Graph::capture(&mut stream, |_| Ok(())), &["open loan"]);
+    assert_refused(graph_of(&stream, |_| Ok(())), &["open loan"]);
     drop(loan);
-    Graph::capture(&mut stream, |_| Ok(()))?;
+    graph_of(&stream, |_| Ok(()))?;
     Ok(())
 }
 
 fn a_loan_in_a_capture_is_replayed() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut first, mut second] = rig.streams()?;
+    let [first, second] = rig.streams()?;
     let [mut from, mut to, mut last] = [(); 3].map(|()| first.zeroed::<u32>(LEN).unwrap());
-    let graph = Graph::capture([&mut first, &mut second], |[first, second]| {
+    let graph = graph_over([&first, &second], |[first, second]| {
         let loan = first.loan((&mut to, &from))?;
         foreign_copy(&rig, first, loan.raw().0, loan.raw().1).map_err(Error::other)?;
         drop(loan);
@@ -133,7 +133,7 @@ fn a_loan_in_a_capture_is_replayed() -> TestResult {
 
 fn a_loan_may_end_inside_a_closure_that_forbids_calls() -> TestResult {
     let rig = Rig::primary()?;
-    let [stream, mut other] = rig.streams()?;
+    let [stream, other] = rig.streams()?;
     let (from, to) = (
         stream.upload(&[6u32; LEN])?,
         stream.zeroed::<u32>(2 * LEN)?.into_shared(),
@@ -144,7 +144,7 @@ fn a_loan_may_end_inside_a_closure_that_forbids_calls() -> TestResult {
         foreign_copy(&rig, &stream, to, from)?;
     }
     other.lend(&from, |_| drop(first))?;
-    Graph::capture(&mut other, |_| {
+    graph_of(&other, |_| {
         drop(second);
         Ok(())
     })?;

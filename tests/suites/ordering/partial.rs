@@ -1,8 +1,8 @@
 //! Kernels that get all of a buffer and claim parts of it, or claim memory that they do not get.
 
 use super::support::{LEN, Rig, SLOW, cost, follows};
-use crate::common::assert_refused;
-use cuda_safe::{Error, Graph, Indirect, LaunchConfig, Partial, Result, View};
+use crate::common::{assert_refused, graph_of};
+use cuda_safe::{Error, Indirect, LaunchConfig, Partial, Result, View};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::time::Duration;
 
@@ -85,9 +85,9 @@ fn thousands_of_pages_stay_exact() -> TestResult {
 
 fn the_parts_are_ordered_in_launches_loans_and_replays() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut first, second] = rig.streams()?;
+    let [first, second] = rig.streams()?;
     let (mut cache, mut out) = (first.zeroed::<u32>(4 * LEN)?, first.zeroed::<u32>(LEN)?);
-    let graph = Graph::capture(&mut first, |stream| {
+    let graph = graph_of(&first, |stream| {
         rig.slow_copy(stream, &mut out, Partial::new(&cache).reads([page(0)])?)
     })?;
     rig.slow_fill(&second, Partial::new(&mut cache).writes([page(0)])?, 1)?;

@@ -1,7 +1,8 @@
 //! The caller's code never runs in the middle of one of our operations.
 
 use super::support::{LEN, Rig};
-use cuda_safe::{DeviceBuffer, Graph, Stream};
+use crate::common::graph_of;
+use cuda_safe::{DeviceBuffer, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 use std::cell::Cell;
@@ -43,9 +44,9 @@ impl log::Log for Meddler {
 
 fn a_logger_may_use_the_streams_and_memory_that_it_hears_of() -> TestResult {
     let rig = Rig::primary()?;
-    let ([a, b], [mut recorder]) = (rig.streams()?, rig.streams()?);
+    let ([a, b], [recorder]) = (rig.streams()?, rig.streams()?);
     let (buffer, mut out) = (a.upload(&[7u32; LEN])?, a.zeroed::<u32>(LEN)?);
-    let graph = Graph::capture(&mut recorder, |stream| stream.copy(&mut out, &buffer))?;
+    let graph = graph_of(&recorder, |stream| stream.copy(&mut out, &buffer))?;
     let meddler = Box::leak(Box::new(Meddler {
         streams: [a, b],
         buffer,

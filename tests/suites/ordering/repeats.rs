@@ -1,8 +1,8 @@
 //! Loops that repeat a launch or a copy, and whatever interrupts them.
 
 use super::support::{LEN, Rig, host_read, host_write};
-use crate::common::{Gpu, assert_refused};
-use cuda_safe::{Device, DeviceBuffer, Error, Graph, LaunchConfig, Result, Stream};
+use crate::common::{Gpu, assert_refused, graph_of};
+use cuda_safe::{Device, DeviceBuffer, Error, LaunchConfig, Result, Stream};
 use cuda_safe_tests::{TestResult, count, driver_is_at_least, skip, tests};
 use std::thread;
 
@@ -191,7 +191,7 @@ fn a_loop_still_checks_shapes_and_contexts() -> TestResult {
 
 fn a_loop_never_races_with_replays_and_launches_on_other_threads() -> TestResult {
     let rig = Rig::primary()?;
-    let [looping, mut replaying] = rig.streams()?;
+    let [looping, replaying] = rig.streams()?;
     let (add, one) = (rig.gpu.kernel("saxpy_u32")?, looping.upload(&[1u32])?);
     let increment = |stream: &Stream, total: &mut Buffer| {
         let args = (total, &one, 1u32, 1u64, 0u64);
@@ -201,7 +201,7 @@ fn a_loop_never_races_with_replays_and_launches_on_other_threads() -> TestResult
     for _ in 0..count(100, 100) {
         // New memory each time: once it has changed hands, it takes long to settle again.
         let (mut total, mut aside) = (looping.zeroed(1)?, looping.zeroed(1)?);
-        let graph = Graph::capture(&mut replaying, |stream| increment(stream, &mut total))?;
+        let graph = graph_of(&replaying, |stream| increment(stream, &mut total))?;
         increment(&looping, &mut total)?;
         let rounds = thread::scope(|scope| -> Result<u32> {
             let replay = scope.spawn(|| replaying.replay(&graph));

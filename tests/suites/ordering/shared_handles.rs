@@ -1,10 +1,9 @@
 //! Memory with many owners, each of which may write.
 
 use super::support::{LEN, Rig, SLOW, cost, host_read};
-use crate::common::assert_refused;
+use crate::common::{assert_refused, graph_of};
 use cuda_safe::{
-    Arg, CopyBatch, CopyOptions, Error, Graph, KernelArg, LaunchConfig, Result, SharedBuffer,
-    SourceOrder,
+    Arg, CopyBatch, CopyOptions, Error, KernelArg, LaunchConfig, Result, SharedBuffer, SourceOrder,
 };
 use cuda_safe_tests::{TestResult, tests};
 use std::{mem, thread};
@@ -144,11 +143,11 @@ fn a_source_is_not_read_ahead_of_a_write_through_another_handle() -> TestResult 
 
 fn every_call_that_conflicts_with_a_guard_is_refused() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut captured, stream] = rig.streams()?;
+    let [captured, stream] = rig.streams()?;
     let pool = rig.context().zeroed_pinned::<u32>(2 * LEN)?.into_shared();
     let (page, other) = (pool.slice(..LEN)?, pool.slice(LEN..)?);
     let device = stream.upload(&[7u32; LEN])?;
-    let graph = Graph::capture(&mut captured, |stream| stream.fill(page.region_mut(..)?, 7))?;
+    let graph = graph_of(&captured, |stream| stream.fill(page.region_mut(..)?, 7))?;
     let fill = rig.gpu.kernel("fill_u32")?;
     let all = || page.region_mut(..);
     let writes: [&dyn Fn() -> Result<()>; 13] = [

@@ -1,7 +1,8 @@
 //! Memory and streams that can be reached in two ways at once.
 
 use super::support::{LEN, Lender, Rig, host_read, succeeds};
-use cuda_safe::{Error, Graph, KernelArg, LaunchConfig, Stream};
+use crate::common::graph_of;
+use cuda_safe::{Error, KernelArg, LaunchConfig, Stream};
 use cuda_safe_tests::{TestResult, tests};
 use std::thread;
 
@@ -38,9 +39,9 @@ fn a_second_handle_cannot_add_to_a_capture() -> TestResult {
     let (borrowed, _lender) = Lender::lend(rig.context())?;
     for first in [rig.context().new_stream()?, borrowed] {
         // SAFETY: `first` outlives the second handle.
-        let mut second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
+        let second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
         let (mut kept, mut other) = (first.zeroed::<u32>(LEN)?, first.zeroed::<u32>(LEN)?);
-        let graph = Graph::capture(&mut second, |stream| {
+        let graph = graph_of(&second, |stream| {
             let filled = thread::scope(|scope| scope.spawn(|| first.fill(&mut other, 1)).join());
             assert!(matches!(filled, Ok(Err(Error::Capture(_)))), "{filled:?}");
             stream.fill(&mut kept, 7)
@@ -78,12 +79,12 @@ fn a_second_handle_cannot_capture_during_a_loan() -> TestResult {
     let rig = Rig::primary()?;
     let (first, mut buffer) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(LEN)?);
     // SAFETY: `first` outlives the second handle.
-    let mut second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
-    let mut capture = || Graph::capture(&mut second, |_| Ok(()));
+    let second = unsafe { Stream::from_raw(rig.context(), first.as_raw()) }?;
+    let capture = || graph_of(&second, |_| Ok(()));
     // Loading the built-in kernels is no part of the test.
     capture()?;
     let during = first.lend(&mut buffer, |_| {
-        thread::scope(|scope| scope.spawn(&mut capture).join())
+        thread::scope(|scope| scope.spawn(capture).join())
     })?;
     assert!(matches!(during, Ok(Err(Error::Capture(_)))), "{during:?}");
     Ok(capture().map(drop)?)

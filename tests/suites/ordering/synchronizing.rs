@@ -1,7 +1,8 @@
 //! When the host waits for a stream, and when it need not.
 
 use super::support::{LEN, Rig, cost, succeeds};
-use cuda_safe::{CopyBatch, Device, Graph, Result, Stream};
+use crate::common::graph_of;
+use cuda_safe::{CopyBatch, Device, Result, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
@@ -49,9 +50,9 @@ fn synchronize_waits_for_work_queued_through_the_raw_handle() -> TestResult {
 
 fn a_raw_handle_given_out_in_a_capture_counts_too() -> TestResult {
     let rig = Rig::primary()?;
-    let [mut stream] = rig.streams()?;
+    let [stream] = rig.streams()?;
     let (mut data, mut raw) = (stream.zeroed::<u32>(LEN)?, std::ptr::null_mut());
-    Graph::capture(&mut stream, |stream| {
+    graph_of(&stream, |stream| {
         raw = stream.as_raw();
         stream.fill(&mut data, 1)
     })?;

@@ -24,9 +24,8 @@ use std::sync::Arc;
 /// ```
 /// # cuda_safe_sim::install();
 /// use cuda_safe::{Device, DlpackTensor, Layout, dlpark::versioned::Dlpack};
-/// use std::sync::Arc;
 ///
-/// let stream = Arc::new(Device::get(0)?.primary_context()?.new_stream()?);
+/// let stream = Device::get(0)?.primary_context()?.new_stream()?;
 /// let columns = Layout::strided([3, 2], [1, 3]);
 /// let theirs: Dlpack = stream.upload(&[1, 2, 3, 4, 5, 6])?.into_dlpack(columns, stream.clone())?;
 ///

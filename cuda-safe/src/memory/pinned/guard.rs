@@ -49,7 +49,7 @@ impl<'a, T: Pod> ContextRegion<'a, T> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for device memory.
     /// [`Error::HostGuard`](crate::Error::HostGuard) and [`Error::Lent`](crate::Error::Lent) for a conflict
-    /// with another guard or a loan. [`Error::Capture`](crate::Error::Capture) inside a capture.
+    /// with another guard or a loan. [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
     pub fn read(self) -> Result<PinnedRead<'a, T>> {
         let (request, elements) = self.request()?;
         Ok(PinnedRead::new(elements, request.wait()?))

@@ -59,7 +59,7 @@ impl Context {
     /// # Errors
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory);
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the size overflows;
-    /// [`Error::Capture`](crate::Error::Capture) inside a capture;
+    /// [`Error::Capture`](crate::Error::Capture) after [`refuse_other_work`](crate::Capture::refuse_other_work);
     /// [`Error::Driver`](crate::Error::Driver) on a device that cannot pin the host's memory.
     #[doc(alias("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostRegister"))]
     pub fn zeroed_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
@@ -81,7 +81,7 @@ impl<T: Pod> PinnedBuffer<T> {
     /// Waits until no GPU work is writing the buffer, and lets the host read it.
     ///
     /// # Errors
-    /// [`Error::Capture`](crate::Error::Capture) inside a capture.
+    /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
         self.whole().read()
     }
@@ -89,7 +89,7 @@ impl<T: Pod> PinnedBuffer<T> {
     /// Waits until no GPU work is using the buffer, and lets the host write it.
     ///
     /// # Errors
-    /// [`Error::Capture`](crate::Error::Capture) inside a capture.
+    /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
         self.region_mut(..)?.write()
     }

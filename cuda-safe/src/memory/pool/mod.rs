@@ -126,7 +126,7 @@ impl Pool<'_> {
     }
 
     /// Gives all idle memory back to the GPU, with the streams and events that the context keeps for reuse. It
-    /// first waits for dropped memory that is on its way out, unless this thread is in a capture's closure.
+    /// first waits for dropped memory that is on its way out, unless a capture refuses this thread's other work.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim(self) -> Result<()> {
         self.context.give_back(Side::Gpu)

@@ -60,7 +60,8 @@ impl Log {
         self.all().bytes()
     }
 
-    /// Like `record`, for a range.
+    /// Like `record`, for a range. One that covers the last is recorded in place, and any other is appended. The
+    /// benchmark `launch_arena` rests on leaving the index alone.
     #[inline(always)]
     pub(super) fn record_range(&mut self, new: Span, on: &impl Progress) -> bool {
         let old = &mut self.newest;

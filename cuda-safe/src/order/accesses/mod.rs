@@ -96,6 +96,8 @@ fn overlaps(new: &Footprint, old: &Footprint) -> bool {
 }
 
 impl<T: Progress> Accesses<T> {
+    /// Adds an access. A range of the one timeline that has used the memory is inlined, and the benchmark `launch` rests
+    /// on that.
     #[inline(always)]
     pub(super) fn record(
         &mut self,
@@ -236,7 +238,8 @@ impl<T: Progress> Accesses<T> {
         }
     }
 
-    /// Like `last_uses`, if it is plain to see that there is exactly one.
+    /// Like `last_uses`, if it is plain to see that there is exactly one. The benchmarks `launch_temporaries` and
+    /// `torch_op` rest on this.
     #[inline(always)]
     pub(super) fn only_use(&self) -> Option<(&Arc<T>, u64)> {
         let [reads, writes, uses] = &self.logs;

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
 use cuda_safe::sys::{CUgraph, CUgraphExec, CUgraphExecUpdateResult, CUstreamCaptureMode};
-use cuda_safe::{Capture, Graph, Stream};
+use cuda_safe::{Capture, Stream};
 
 use super::Outcome;
 use super::add::{Add, LEN};
@@ -17,19 +17,17 @@ use crate::rig::Rig;
 pub fn replay(rig: &Rig, _: &str) -> Result<Outcome> {
     /// Replays between two synchronizations.
     const REPLAYS: u32 = 4;
-    let (mut stream, add) = (rig.context.new_stream()?, Add(rig.module.function("add")?));
+    let (stream, add) = (rig.context.new_stream()?, Add(rig.module.function("add")?));
     let buffers = (0..rig.size(1000, 6)).map(|_| stream.zeroed(LEN));
     let mut buffers = buffers.collect::<Result<Vec<Words>, _>>()?;
     // Each launch adds two buffers into the next, the last of which is then read by none.
-    let graph = Graph::capture(&mut stream, |stream| {
+    let (graph, ()) = stream.capture(|_| {
         (2..buffers.len()).step_by(2).try_for_each(|at| {
             let (before, after) = buffers.split_at_mut(at);
-            let added = add.ours(stream, (&mut after[0], &before[at - 2], &before[at - 1]));
-            added.map_err(cuda_safe::Error::other)
+            add.ours(&stream, (&mut after[0], &before[at - 2], &before[at - 1]))
         })?;
-        buffers
-            .last_mut()
-            .map_or(Ok(()), |last| stream.fill(last, 0))
+        let last = buffers.last_mut();
+        anyhow::Ok(last.map_or(Ok(()), |last| stream.fill(last, 0))?)
     })?;
     let (stream, last) = (&stream, buffers.len() - 2);
     let (inputs, on) = ([buffers[0].as_raw(), buffers[1].as_raw()], stream.as_raw());

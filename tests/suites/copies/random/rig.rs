@@ -4,9 +4,10 @@ use super::case::{Case, Manner};
 use super::operands::Call;
 use super::side::{ARENA, Form, Place, Side};
 use super::stores::Store;
+use crate::common::graph_of;
 use crate::copies::support::{has_attributes, noise};
 use anyhow::{bail, ensure};
-use cuda_safe::{Context, Engine, Error, Graph, Result, SourceOrder, Stream};
+use cuda_safe::{Context, Engine, Error, Result, SourceOrder, Stream};
 use cuda_safe_tests::{Rng, TestResult};
 use std::any::Any;
 use std::collections::{HashMap, HashSet};
@@ -73,7 +74,7 @@ impl Rig {
         };
         let stream = &mut self.streams[case.context];
         if case.manner == Manner::Captured {
-            let graph = Graph::capture(&mut *stream, |stream| call(stream, false).map(drop))?;
+            let graph = graph_of(stream, |stream| call(stream, false).map(drop))?;
             return stream.replay(&graph).and(graph.close());
         }
         if case.manner == Manner::Stream && case.src.is_some() && !case.shape.contains(&0) {

@@ -79,14 +79,13 @@ impl Program<'_> {
             }
             Ok(())
         };
-        let graph = if form == 0 {
-            let record = |streams: &[Stream]| record(&Vec::from_iter(streams), &mut self.memories);
-            Graph::capture(&mut self.streams[..taken], record)
-        } else {
-            let streams = Vec::from_iter(&self.streams[..taken]);
-            let capture = self.begin(&streams, shares_temporaries)?;
-            record(&streams, &mut self.memories).and_then(|()| capture.end())
-        };
+        let streams = Vec::from_iter(&self.streams[..taken]);
+        let capture = self.begin(&streams, shares_temporaries)?;
+        if form == 0 {
+            capture.refuse_other_work();
+            capture.allow_other_threads();
+        }
+        let graph = record(&streams, &mut self.memories).and_then(|()| capture.end());
         let graph = graph.with_context(|| format!("a capture of {ops:?}"))?;
 
         let mut streams = Vec::from_iter(self.streams[..taken].iter().map(Stream::id));
