@@ -4,6 +4,7 @@ mod callback;
 mod capture_state;
 mod create;
 mod handles;
+pub(crate) mod partitions;
 
 pub(crate) use callback::Callback;
 pub(crate) use capture_state::{Abort, CaptureState};
