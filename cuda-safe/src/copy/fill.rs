@@ -9,7 +9,7 @@ use super::{Purpose, route};
 use crate::driver::call;
 use crate::layout::Geometry;
 use crate::memory::{ArrayKind, Operand, Read, zeroed_vec};
-use crate::order::{Mode, Needs, Queue};
+use crate::order::{Mode, OrderFlags, Queue};
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
 use bytemuck::Pod;
 
@@ -195,7 +195,7 @@ fn in_place(
         Blocks::Never
     };
     let run = |work: &dyn Fn() -> Result<()>| {
-        Some(submit(queue, &claim, Needs::default(), blocks, |_| {
+        Some(submit(queue, &claim, OrderFlags::default(), blocks, |_| {
             work().map(|()| Stage::Queued)
         }))
     };

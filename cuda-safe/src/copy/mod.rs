@@ -18,7 +18,7 @@ pub use plan::Engine;
 
 use crate::layout::Geometry;
 use crate::memory::{Memory, Operand, empty_vec};
-use crate::order::{Claim, Entry, Needs, Queue, Resource};
+use crate::order::{Claim, OrderFlags, Queue, Resource, TrackedClaim};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;
@@ -171,8 +171,8 @@ impl Stream {
                 let (Some((kernels, launch)), [dst, src]) = (quick, claims) else {
                     return Self::plan_and_run(&queue, transfer, claims, options, purpose);
                 };
-                let claims = &mut [Entry::new(dst), Entry::new(src)];
-                queue.order_inline(claims, Needs::CHECKED, |_| {
+                let claims = &mut [TrackedClaim::new(dst), TrackedClaim::new(src)];
+                queue.order_inline(claims, OrderFlags::CHECKED, |_| {
                     kernels.launch(queue.raw(), launch)
                 })
             },
@@ -192,10 +192,10 @@ impl Stream {
             Claim::writing(dst.0, dst.1, bytes),
             Claim::reading(src.0, src.1, bytes),
         );
-        let claims = &mut [Entry::new(&write), Entry::new(&read)];
+        let claims = &mut [TrackedClaim::new(&write), TrackedClaim::new(&read)];
         queue.order_inline(
             claims,
-            Needs::CHECKED,
+            OrderFlags::CHECKED,
             #[inline(always)]
             |_| engine::driver::copy_device_row(queue.raw(), dst.1, src.1, bytes),
         )
@@ -221,10 +221,10 @@ impl Stream {
         if plan.route.pageable_end().is_some() && options.is_none_or(CopyOptions::is_fastest) {
             engine::staged::count(queue.context(), transfer.geometry.bytes());
         }
-        let needs = Needs {
+        let flags = OrderFlags {
             reads_ahead: plan.reads_ahead(),
             initializes: purpose == Purpose::Initialize,
-            ..Needs::default()
+            ..OrderFlags::default()
         };
         let blocks = match purpose {
             Purpose::Finish => Blocks::UntilFinished,
@@ -232,6 +232,6 @@ impl Stream {
         };
         let mut scratch = engine::Scratch::default();
         let work = |may_read_ahead| plan.execute(queue, transfer, may_read_ahead, &mut scratch);
-        submit(queue, claims, needs, blocks, work)
+        submit(queue, claims, flags, blocks, work)
     }
 }

@@ -5,7 +5,7 @@ use super::submit::{Blocks, Stage, submit};
 use super::transfer::Transfer;
 use crate::driver::{call, retry_once, scope};
 use crate::error::invalid;
-use crate::order::Needs;
+use crate::order::OrderFlags;
 use crate::{Context, Error, Result};
 use cuda_sys::CUresult;
 
@@ -35,8 +35,9 @@ fn write_arrives(context: &Context, peer: &Context, way: Way) -> Result<bool> {
             true => kernel::copy(&queue, &transfer).map(|()| Stage::Queued),
             false => driver::copy(context, queue.raw(), &transfer).map(|()| Stage::Queued),
         };
-        transfer
-            .with_claims(|claims| submit(&queue, claims, Needs::default(), Blocks::Never, write))?;
+        transfer.with_claims(|claims| {
+            submit(&queue, claims, OrderFlags::default(), Blocks::Never, write)
+        })?;
     }
     Ok(there.download(&dst)? == SAMPLE)
 }

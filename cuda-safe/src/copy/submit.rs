@@ -1,7 +1,7 @@
 //! The one function that orders a copy, a batch or a fill, and hands it to the driver.
 
 use crate::Result;
-use crate::order::{Claim, Entry, Needs, Queue};
+use crate::order::{Claim, OrderFlags, Queue, TrackedClaim};
 
 /// What the host has to do with an operation, beyond queueing it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,20 +29,24 @@ pub(super) enum Stage {
 pub(super) fn submit(
     queue: &Queue<'_>,
     claims: &[Claim<'_>],
-    needs: Needs,
+    flags: OrderFlags,
     blocks: Blocks,
     mut work: impl FnMut(bool) -> Result<Stage>,
 ) -> Result<()> {
     if blocks != Blocks::Never {
-        return submit_open(queue, claims, needs, blocks, &mut work);
+        return submit_open(queue, claims, flags, blocks, &mut work);
     }
     let work = &mut |may_read_ahead| work(may_read_ahead).map(drop);
     match claims {
-        [dst, src] => queue.order(&mut [Entry::new(dst), Entry::new(src)], needs, work),
-        [only] => queue.order(&mut [Entry::new(only)], needs, work),
+        [dst, src] => queue.order(
+            &mut [TrackedClaim::new(dst), TrackedClaim::new(src)],
+            flags,
+            work,
+        ),
+        [only] => queue.order(&mut [TrackedClaim::new(only)], flags, work),
         _ => queue.order(
-            &mut Vec::from_iter(claims.iter().map(Entry::new)),
-            needs,
+            &mut Vec::from_iter(claims.iter().map(TrackedClaim::new)),
+            flags,
             work,
         ),
     }
@@ -52,11 +56,11 @@ pub(super) fn submit(
 fn submit_open(
     queue: &Queue<'_>,
     claims: &[Claim<'_>],
-    needs: Needs,
+    flags: OrderFlags,
     blocks: Blocks,
     work: &mut dyn FnMut(bool) -> Result<Stage>,
 ) -> Result<()> {
-    let mut open = queue.open(claims, needs)?;
+    let mut open = queue.open(claims, flags)?;
     let stage = work(open.may_read_ahead);
     let must_wait = match (&stage, blocks) {
         (Ok(Stage::Finished), _) | (_, Blocks::Never | Blocks::InTheDriver) => false,

@@ -10,7 +10,7 @@ pub use capture::{Capture, GraphPool};
 use crate::context::Owned;
 use crate::driver::{Handle, call};
 use crate::error::invalid;
-use crate::order::{Kept, Mode, Recording, Replays, Resource};
+use crate::order::{GraphMemory, Mode, Recording, Replays, Resource};
 use crate::{Context, Error, Result, Source, Stream};
 use cuda_sys::{CUgraphExec, CUgraphExec_st};
 use std::fmt;
@@ -45,7 +45,7 @@ pub struct Graph {
     exec: Handle<CUgraphExec_st>,
     resource: Arc<Resource>,
     /// Dropped after the graphs that name it.
-    _memory: Kept,
+    _memory: GraphMemory,
     /// Every context that it has named since it was instantiated.
     contexts: Vec<Context>,
     /// An update has failed in a way that may have left it half done.

@@ -211,7 +211,7 @@ impl Session {
             .map(|()| contexts)
     }
 
-    /// Gives the streams back. Returns the driver's graph, and what came of letting the outputs go.
+    /// Gives the streams back. Returns the driver's graph, and the outcome of `release_outputs`.
     fn stop(&self, members: &mut Vec<Member>) -> (Result<Option<(Context, CUgraph)>>, Result<()>) {
         self.recording.end();
         members
@@ -253,7 +253,7 @@ impl Session {
         (outputs.iter().zip(pages).map(release)).fold(Ok(()), Result::and)
     }
 
-    /// Ends it with no graph, and returns what came of letting the outputs go.
+    /// Ends it with no graph, and returns the outcome of `release_outputs`.
     pub(super) fn leave(&self) -> Result<()> {
         let _deferring = Deferring::begin();
         let mut members = self.lock_to_end()?;
@@ -283,7 +283,7 @@ fn discard(graph: Option<(Context, CUgraph)>) {
 
 impl Abort for Session {
     fn abort(&self) {
-        // An output that cannot leave says so when it is used.
+        // After a failure the buffers stay reserved, so each use of one gives an error.
         let _ = self.leave();
     }
 }

@@ -6,7 +6,7 @@ use crate::context::Side;
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::memory::check_unclaimed;
-use crate::order::{Claim, Entry, Mode, Needs, Queue};
+use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{
@@ -96,9 +96,9 @@ impl Stream {
         }
         let sizes = function.parameters.as_deref();
         let module = Claim::whole(&function.module, Mode::Use);
-        let mut claims = SmallVec::<[Entry<'_>; 33]>::new();
+        let mut claims = SmallVec::<[TrackedClaim<'_>; 33]>::new();
         let mut values = SmallVec::<[*mut c_void; 16]>::new();
-        claims.push(Entry::new(&module));
+        claims.push(TrackedClaim::new(&module));
         for argument in arguments {
             let (index, bytes) = (values.len(), argument.bytes());
             if let Some(described) = argument.as_described() {
@@ -117,14 +117,14 @@ impl Stream {
                 if claim.resource.context != *context {
                     check_reach(function, index, claim)?;
                 }
-                claims.push(Entry::new(claim));
+                claims.push(TrackedClaim::new(claim));
             } else if let Some(memory) = argument.memory {
                 check_unclaimed(memory)?;
             }
-            if let Some(object) = argument.object.as_ref().filter(|it| queue.needs(it)) {
+            if let Some(object) = argument.object.as_ref().filter(|it| queue.counts_claim(it)) {
                 seldom();
                 queue.check_context_of(object.resource)?;
-                claims.push(Entry::new(object));
+                claims.push(TrackedClaim::new(object));
             }
         }
         if sizes.is_some_and(|sizes| sizes.len() != values.len()) {
@@ -135,7 +135,7 @@ impl Stream {
         }
         let launched = queue.order_inline(
             &mut claims,
-            Needs::CHECKED,
+            OrderFlags::CHECKED,
             #[inline(always)]
             |_| {
                 // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
@@ -162,14 +162,14 @@ impl Stream {
 #[cold]
 unsafe fn launch_with_room(
     queue: &Queue<'_>,
-    claims: &mut [Entry<'_>],
+    claims: &mut [TrackedClaim<'_>],
     function: &Function,
     config: &LaunchConfig,
     values: &mut [*mut c_void],
 ) -> Result<()> {
     // SAFETY: the caller's promise is the same.
     let work = &mut |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
-    let again = &mut || queue.order(claims, Needs::CHECKED, work);
+    let again = &mut || queue.order(claims, OrderFlags::CHECKED, work);
     queue.context().retry(Side::Gpu, None, again)
 }
 
@@ -179,14 +179,19 @@ fn add_claims<'a>(
     function: &Function,
     index: usize,
     described: &'a Described<'a>,
-    claims: &mut SmallVec<[Entry<'a>; 33]>,
+    claims: &mut SmallVec<[TrackedClaim<'a>; 33]>,
 ) -> Result<()> {
     described.failure.take().map_or(Ok(()), Err)?;
-    for claim in described.fields.claims.iter().filter(|it| queue.needs(it)) {
+    for claim in described
+        .fields
+        .claims
+        .iter()
+        .filter(|it| queue.counts_claim(it))
+    {
         if claim.resource.context != *function.context() {
             check_reach(function, index, claim)?;
         }
-        claims.push(Entry::new(claim));
+        claims.push(TrackedClaim::new(claim));
     }
     Ok(())
 }

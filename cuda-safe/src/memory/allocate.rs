@@ -7,8 +7,8 @@ use crate::driver::call;
 use crate::driver::scope;
 use crate::layout::byte_len;
 use crate::order::{
-    Claim, Entry, Mode, Needs, Operation, Queue, Recording, Request, Resource, Segment, Storage,
-    gather,
+    Claim, Mode, Operation, OrderFlags, Queue, Recording, Request, Resource, Segment, SegmentPlan,
+    Storage, TrackedClaim, gather,
 };
 use crate::{Error, Result, Stream};
 use bytemuck::Pod;
@@ -18,7 +18,7 @@ pub(super) const ALLOCATES_IN_CAPTURE: &str =
     "an array or plain memory cannot be allocated during a capture; allocate it before";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Wanted {
+enum Allocation {
     Zeroed,
     ZeroedPlain,
     Output,
@@ -37,7 +37,7 @@ impl Stream {
     /// [`Error::OutOfMemory`]; [`Error::InvalidArgument`] if the size overflows.
     #[doc(alias("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "alloc_zeros"))]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Wanted::Zeroed)
+        self.allocate(len, Allocation::Zeroed)
     }
 
     /// Like [`zeroed`](Self::zeroed), with plain `cuMemAlloc` memory, which CUDA-aware MPI and IPC
@@ -45,13 +45,13 @@ impl Stream {
     /// during a capture.
     #[doc(alias = "cuMemAlloc")]
     pub fn zeroed_plain<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Wanted::ZeroedPlain)
+        self.allocate(len, Allocation::ZeroedPlain)
     }
 
     /// Like [`zeroed`](Self::zeroed), for a buffer that is to outlive a capture. It is an allocation of its
     /// own, which it has to be if the capture [shares its temporaries](crate::Capture::share_temporaries).
     pub fn zeroed_output<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Wanted::Output)
+        self.allocate(len, Allocation::Output)
     }
 
     /// Like [`zeroed`](Self::zeroed), without the zeroing.
@@ -59,13 +59,13 @@ impl Stream {
     /// # Safety
     /// No element may be read, by a copy or by a kernel, before it has been written.
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.allocate(len, Wanted::Uninit)
+        self.allocate(len, Allocation::Uninit)
     }
 
-    fn allocate<T: Pod>(&self, len: usize, wanted: Wanted) -> Result<DeviceBuffer<T>> {
+    fn allocate<T: Pod>(&self, len: usize, allocation: Allocation) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
         Ok(DeviceBuffer::new(
-            allocate(&self.enter()?, bytes, wanted)?,
+            allocate(&self.enter()?, bytes, allocation)?,
             len,
         ))
     }
@@ -73,21 +73,21 @@ impl Stream {
 
 /// Allocates memory that one of our own calls writes before it reads it.
 pub(crate) fn scratch(queue: &Queue<'_>, bytes: usize) -> Result<Arc<Resource>> {
-    allocate(queue, bytes, Wanted::Uninit)
+    allocate(queue, bytes, Allocation::Uninit)
 }
 
 #[inline(always)]
-fn allocate(queue: &Queue<'_>, bytes: usize, wanted: Wanted) -> Result<Arc<Resource>> {
+fn allocate(queue: &Queue<'_>, bytes: usize, allocation: Allocation) -> Result<Arc<Resource>> {
     let context = queue.context();
     if bytes == 0 {
         let empty = Empty(Storage::Device { plain: true });
         return Ok(Resource::track(context, empty, 0, 0));
     }
     if let Some(recording) = queue.recording() {
-        return in_capture(queue, recording, bytes, wanted);
+        return in_capture(queue, recording, bytes, allocation);
     }
     let initialize = |resource: Arc<Resource>, operation: &mut Operation<'_>| {
-        if wanted != Wanted::Uninit {
+        if allocation != Allocation::Uninit {
             // So that the first use elsewhere does not wait for later work too.
             operation.wants_event = true;
             // SAFETY: these are the bytes that were just allocated, in this stream's order.
@@ -96,7 +96,7 @@ fn allocate(queue: &Queue<'_>, bytes: usize, wanted: Wanted) -> Result<Arc<Resou
         Ok(resource)
     };
     context.with_room(Some(bytes), || {
-        if wanted != Wanted::ZeroedPlain
+        if allocation != Allocation::ZeroedPlain
             && let Some(pooled) = pool::allocate(queue, bytes, initialize)?
         {
             return Ok(pooled);
@@ -111,20 +111,20 @@ fn in_capture(
     queue: &Queue<'_>,
     recording: &Recording,
     bytes: usize,
-    wanted: Wanted,
+    allocation: Allocation,
 ) -> Result<Arc<Resource>> {
     let context = queue.context();
-    let now = |bytes, wanted| {
+    let now = |bytes, allocation| {
         Ok(context
-            .outside_capture(|stream| stream.allocate::<u8>(bytes, wanted))?
+            .outside_capture(|stream| stream.allocate::<u8>(bytes, allocation))?
             .resource)
     };
-    let resource = match wanted {
-        Wanted::ZeroedPlain => return Err(Error::Capture(ALLOCATES_IN_CAPTURE)),
-        Wanted::Output => {
-            now(bytes, Wanted::Zeroed).inspect(|output| recording.note_allocation(output))
+    let resource = match allocation {
+        Allocation::ZeroedPlain => return Err(Error::Capture(ALLOCATES_IN_CAPTURE)),
+        Allocation::Output => {
+            now(bytes, Allocation::Zeroed).inspect(|output| recording.note_allocation(output))
         }
-        Wanted::Zeroed | Wanted::Uninit => {
+        Allocation::Zeroed | Allocation::Uninit => {
             // Peer access would not open virtual memory.
             let can_remap = context.limits().has_virtual_memory && !context.is_reached_by_a_peer();
             let request = Request {
@@ -134,14 +134,14 @@ fn in_capture(
             };
             recording.temporary(request, |segment| match segment.is_virtual {
                 true => virtual_segment(queue, segment),
-                false => now(segment.bytes, Wanted::Uninit).map(|addresses| Segment {
+                false => now(segment.bytes, Allocation::Uninit).map(|addresses| Segment {
                     addresses: count_as_graph(addresses),
                     pages: None,
                 }),
             })
         }
     }?;
-    if wanted != Wanted::Uninit {
+    if allocation != Allocation::Uninit {
         set_to_zero(queue, &resource, resource.base, resource.bytes)?;
     }
     Ok(resource)
@@ -158,13 +158,13 @@ fn count_as_graph(mut new: Arc<Resource>) -> Arc<Resource> {
     new
 }
 
-fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<Segment> {
+fn virtual_segment(queue: &Queue<'_>, plan: &SegmentPlan) -> Result<Segment> {
     let context = queue.context();
-    let allocate = || Mapped::allocate(context, wanted, queue.current());
-    let segment = scope::ignoring_captures(|| context.with_room(Some(wanted.bytes), allocate))?;
-    if !wanted.reused.is_empty() {
+    let allocate = || Mapped::allocate(context, plan, queue.current());
+    let segment = scope::ignoring_captures(|| context.with_room(Some(plan.bytes), allocate))?;
+    if !plan.reused.is_empty() {
         // On every stream, its users come after those of the same memory at the old addresses.
-        let old = (wanted.reused.iter()).map(|(old, mapping)| {
+        let old = (plan.reused.iter()).map(|(old, mapping)| {
             Claim::writing(old, old.base + mapping.start as u64, mapping.len())
         });
         let claims = gather(
@@ -172,8 +172,8 @@ fn virtual_segment(queue: &Queue<'_>, wanted: &crate::order::Wanted) -> Result<S
                 .collect(),
         );
         queue.order(
-            &mut Vec::from_iter(claims.iter().map(Entry::new)),
-            Needs::default(),
+            &mut Vec::from_iter(claims.iter().map(TrackedClaim::new)),
+            OrderFlags::default(),
             &mut |_| Ok(()),
         )?;
     }
@@ -188,11 +188,11 @@ pub(crate) fn set_to_zero(
     bytes: usize,
 ) -> Result<()> {
     let claim = Claim::writing(whole, address, bytes);
-    let needs = Needs {
+    let flags = OrderFlags {
         initializes: true,
-        ..Needs::default()
+        ..OrderFlags::default()
     };
-    queue.order(&mut [Entry::new(&claim)], needs, &mut |_| {
+    queue.order(&mut [TrackedClaim::new(&claim)], flags, &mut |_| {
         // SAFETY: these are the bytes that are claimed.
         unsafe { call!(cuMemsetD8Async(address, 0, bytes, queue.raw())) }
     })

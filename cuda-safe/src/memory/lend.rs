@@ -2,7 +2,7 @@
 
 use super::{Array, Borrowed, Describe, Fields, Texel};
 use crate::driver::scope::{self, Closure};
-use crate::order::{Mode, Needs, OpenLoan};
+use crate::order::{Mode, OpenLoan, OrderFlags};
 use crate::{Result, Stream};
 use bytemuck::Pod;
 use cuda_sys::CUarray;
@@ -140,7 +140,7 @@ impl Stream {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
         let queue = self.enter()?;
-        let _open = queue.open(&fields.claims, Needs::default())?;
+        let _open = queue.open(&fields.claims, OrderFlags::default())?;
         Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
     }
 
@@ -175,7 +175,7 @@ impl Stream {
     pub fn loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
-        let open = self.enter()?.loan(&fields.claims, Needs::default())?;
+        let open = self.enter()?.loan(&fields.claims, OrderFlags::default())?;
         drop(fields);
         Ok(Loan {
             open: Some(open),

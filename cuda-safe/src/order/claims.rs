@@ -27,7 +27,8 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Writes some of its bytes. In a capture, `whole` would take a temporary's neighbours in too.
+    /// Writes some of its bytes. Use it for a temporary too: a capture orders that as a part of its segment, so
+    /// `whole` would claim all of the segment.
     #[inline]
     pub(crate) fn writing(resource: &'a Arc<Resource>, address: u64, bytes: usize) -> Self {
         Self {
@@ -96,15 +97,15 @@ pub(crate) fn gather(mut claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
     gathered
 }
 
-/// A claim on its way through the ordering.
-pub(crate) struct Entry<'a> {
+/// A claim, with the tracker that orders it.
+pub(crate) struct TrackedClaim<'a> {
     pub(crate) claim: &'a Claim<'a>,
     tracker: &'a Tracker,
     /// For the first entry of each tracker, its lock while that is held.
     held: Option<BriefGuard<'a, State>>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TrackedClaim<'a> {
     #[inline(always)]
     pub(crate) fn new(claim: &'a Claim<'a>) -> Self {
         Self {
@@ -114,24 +115,26 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// In a capture, `stand_ins` has a tracker for each claim, to be used in place of its own. Otherwise it is empty.
+    /// In a capture, `capture_trackers` has a tracker for each claim, to be used in place of its own. Otherwise it is empty.
     pub(super) fn with(
         claims: impl IntoIterator<Item = &'a Claim<'a>>,
-        stand_ins: &'a [Arc<Tracker>],
+        capture_trackers: &'a [Arc<Tracker>],
     ) -> SmallVec<[Self; 4]> {
-        let claims = (claims.into_iter()).filter(|it| !it.is_growth() || !stand_ins.is_empty());
+        let claims =
+            (claims.into_iter()).filter(|it| !it.is_growth() || !capture_trackers.is_empty());
         let mut entries = SmallVec::<[Self; 4]>::from_iter(claims.map(Self::new));
-        (entries.iter_mut().zip(stand_ins)).for_each(|(entry, tracker)| entry.tracker = tracker);
+        (entries.iter_mut().zip(capture_trackers))
+            .for_each(|(entry, tracker)| entry.tracker = tracker);
         entries
     }
 }
 
 /// The entries of one operation, which are locked together.
-pub(super) struct Locks<'e, 'a>(&'e mut [Entry<'a>]);
+pub(super) struct Locks<'e, 'a>(&'e mut [TrackedClaim<'a>]);
 
 impl<'e, 'a> Locks<'e, 'a> {
     #[inline(always)]
-    pub(super) fn new(entries: &'e mut [Entry<'a>]) -> Self {
+    pub(super) fn new(entries: &'e mut [TrackedClaim<'a>]) -> Self {
         Self(entries)
     }
 
@@ -161,7 +164,8 @@ impl<'e, 'a> Locks<'e, 'a> {
         self.lock_with(|tracker| Some(tracker.lock()), |_, _| false);
     }
 
-    /// Stops at a tracker that is taken, by another thread or by an entry further back.
+    /// Returns `None` at a tracker that is locked already: by another thread, or for an earlier claim that is not next to
+    /// this one.
     #[inline(always)]
     fn lock_with(
         &mut self,
@@ -169,7 +173,7 @@ impl<'e, 'a> Locks<'e, 'a> {
         test: impl Fn(&State, &Claim<'_>) -> bool,
     ) -> Option<bool> {
         let (mut last, mut passes) = (None::<(&Tracker, &State)>, true);
-        for Entry {
+        for TrackedClaim {
             claim,
             tracker,
             held,
@@ -178,7 +182,7 @@ impl<'e, 'a> Locks<'e, 'a> {
             let state = match last {
                 Some((same, state)) if ptr::eq(same, *tracker) => state,
                 _ => {
-                    // It is `None`, and checking that would cost.
+                    // The old value is always `None`. Forgetting it spares the test that its drop would make.
                     mem::forget(held.replace(lock(tracker)?));
                     held.as_deref()?
                 }

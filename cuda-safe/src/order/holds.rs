@@ -50,7 +50,8 @@ impl Tracked {
     /// Returns whether anything but its owner can still name a byte from `address` on.
     pub(crate) fn is_held_from(&self, address: u64) -> bool {
         let reaches = |holds: &Holds| lock(&holds.0).range(address + 1..).next().is_some();
-        // A forgotten loan outlives the handle that it was taken through, so it is looked for second.
+        // The holds come first. Another thread may take a loan through a handle, forget it and drop the handle, and in
+        // the other order we could miss both.
         let rest = Footprint::range(address..u64::MAX);
         let obstacle = || (self.tracker.lock()).obstacle(Mode::Write, &rest, true);
         self.kind.holds().is_some_and(reaches) || !matches!(obstacle(), Ok(None))

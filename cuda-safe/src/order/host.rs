@@ -1,7 +1,7 @@
 //! The host's access to a range of pinned memory.
 
 use super::movement::HOST;
-use super::tracker::{State, Ticket};
+use super::tracker::{OpenId, State};
 use super::{Claim, Mode, Resource, Timeline};
 use crate::Result;
 use crate::driver::scope;
@@ -13,13 +13,13 @@ use std::sync::Arc;
 /// Stays in the tracker as an open access until it is dropped. Every operation is checked against it.
 pub(crate) struct HostAccess<'a> {
     resource: &'a Resource,
-    ticket: Ticket,
+    id: OpenId,
     mode: Mode,
     /// `None` if there is no byte.
     bytes: Option<Footprint>,
 }
 
-/// A wish for a [`HostAccess`]. Once it has been entered, no new work can come before it.
+/// A [`HostAccess`] that may still have to wait. Once it is in the tracker, no new work can come before it.
 pub(crate) struct HostRequest<'a> {
     access: HostAccess<'a>,
     /// What it has to wait for, latest first. It is known once no conflicting call is in progress.
@@ -37,8 +37,8 @@ impl<'a> HostRequest<'a> {
     pub(crate) fn new(resource: &'a Arc<Resource>, mode: Mode, bytes: Range<u64>) -> Result<Self> {
         resource.context.check()?;
         scope::check_may_block()?;
-        let (ticket, bytes) = (
-            Ticket::new(Ticket::Guard),
+        let (id, bytes) = (
+            OpenId::new(OpenId::Guard),
             (!bytes.is_empty()).then(|| Footprint::range(bytes)),
         );
         if let Some(footprint) = bytes.clone() {
@@ -52,7 +52,7 @@ impl<'a> HostRequest<'a> {
         Ok(Self {
             access: HostAccess {
                 resource,
-                ticket,
+                id,
                 mode,
                 bytes,
             },
@@ -65,7 +65,7 @@ impl<'a> HostRequest<'a> {
     fn enter(&mut self, only_if_idle: bool) -> Result<Option<Arc<Signal>>> {
         let HostAccess {
             resource,
-            ticket,
+            id,
             mode,
             bytes: Some(ref bytes),
         } = self.access
@@ -82,7 +82,7 @@ impl<'a> HostRequest<'a> {
             state.movement.note(HOST, mode);
         }
         if !only_if_idle || self.is_clear() {
-            state.add_open(ticket, mode, bytes);
+            state.add_open(id, mode, bytes);
         }
         Ok(call)
     }
@@ -162,7 +162,7 @@ impl<'a> HostRequest<'a> {
 
     /// Returns the access of a request that has begun and has no blocker left.
     pub(crate) fn grant(self) -> Result<HostAccess<'a>> {
-        // The thread that woke the task may have been the one to be told of a fault.
+        // Work also counts as finished after a fault, which is reported once, and perhaps to the thread that woke us.
         for (timeline, seq) in self.earlier.iter().flatten() {
             timeline.check_fault()?;
             timeline.panic.check(*seq)?;
@@ -176,7 +176,7 @@ impl Drop for HostAccess<'_> {
         if let Some(bytes) = &self.bytes
             && let Some(mut state) = self.resource.tracker.lock_unless_forked()
         {
-            state.close(self.ticket, self.mode, bytes);
+            state.close(self.id, self.mode, bytes);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! An open access that outlives the call which began it.
 
 use super::open::close;
-use super::tracker::{Ticket, Tracker};
-use super::{Claim, Entry, Mode, Needs, Operation, Phase, Queue, Resource, Timeline};
+use super::tracker::{OpenId, Tracker};
+use super::{Claim, Mode, Operation, OrderFlags, Phase, Queue, Resource, Timeline, TrackedClaim};
 use crate::driver::retry_once;
 use crate::driver::scope::{Deferring, report};
 use crate::layout::Footprint;
@@ -14,20 +14,23 @@ use std::sync::Arc;
 /// It owns its memory, so one that is never closed frees nothing.
 pub(crate) struct OpenLoan {
     accesses: Vec<(Arc<Resource>, Mode, Footprint)>,
-    stand_ins: Vec<Arc<Tracker>>,
-    ticket: Ticket,
+    capture_trackers: Vec<Arc<Tracker>>,
+    id: OpenId,
     timeline: Arc<Timeline>,
     wants_event: bool,
 }
 
 impl Queue<'_> {
     /// Like `open`. Whoever conflicts with the result gets an error until it is closed.
-    pub(crate) fn loan(&self, claims: &[Claim<'_>], needs: Needs) -> Result<OpenLoan> {
+    pub(crate) fn loan(&self, claims: &[Claim<'_>], flags: OrderFlags) -> Result<OpenLoan> {
         let no_capture = self.long_call()?;
-        let (stand_ins, ticket) = (self.stand_ins(claims.iter())?, Ticket::new(Ticket::Loan));
-        let mut entries = Entry::with(claims, &stand_ins);
-        if let Err(error) = self.admit(&mut entries, needs, Some(ticket), &mut |_| Ok(())) {
-            close(&mut entries, ticket, self.timeline(), None);
+        let (capture_trackers, id) = (
+            self.capture_trackers(claims.iter())?,
+            OpenId::new(OpenId::Loan),
+        );
+        let mut entries = TrackedClaim::with(claims, &capture_trackers);
+        if let Err(error) = self.admit(&mut entries, flags, Some(id), &mut |_| Ok(())) {
+            close(&mut entries, id, self.timeline(), None);
             return Err(error);
         }
         drop(entries);
@@ -35,8 +38,8 @@ impl Queue<'_> {
         let own = |claim: &Claim<'_>| (claim.resource.clone(), claim.mode, claim.footprint.clone());
         Ok(OpenLoan {
             accesses: claims.iter().map(own).collect(),
-            stand_ins,
-            ticket,
+            capture_trackers,
+            id,
             timeline: self.timeline().clone(),
             wants_event: self.is_borrowed,
         })
@@ -117,8 +120,8 @@ impl OpenLoan {
             mode: *mode,
             footprint: bytes.clone(),
         }));
-        let entries = &mut Entry::with(&claims, &self.stand_ins);
-        close(entries, self.ticket, &self.timeline, operation);
+        let entries = &mut TrackedClaim::with(&claims, &self.capture_trackers);
+        close(entries, self.id, &self.timeline, operation);
         lock(&self.timeline.events).loans -= 1;
     }
 }

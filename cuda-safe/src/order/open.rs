@@ -2,8 +2,8 @@
 
 use super::claims::Locks;
 use super::queue::LongCall;
-use super::tracker::{Ticket, Tracker};
-use super::{Claim, Entry, Mode, Needs, Operation, Phase, Queue, Timeline};
+use super::tracker::{OpenId, Tracker};
+use super::{Claim, Mode, Operation, OrderFlags, Phase, Queue, Timeline, TrackedClaim};
 use crate::Result;
 use crate::driver::retry_once;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use std::sync::Arc;
 pub(crate) struct OpenAccess<'a> {
     queue: &'a Queue<'a>,
     claims: &'a [Claim<'a>],
-    stand_ins: Vec<Arc<Tracker>>,
-    ticket: Ticket,
+    capture_trackers: Vec<Arc<Tracker>>,
+    id: OpenId,
     initializes: bool,
-    /// As `Work` is told.
+    /// The caller has asked to read ahead, and nothing that it reads has an unfinished writer.
     pub(crate) may_read_ahead: bool,
     /// Cleared by a caller that has seen its work finish, which then needs no number.
     pub(crate) is_pending: bool,
@@ -29,22 +29,22 @@ impl Queue<'_> {
     pub(crate) fn open<'a>(
         &'a self,
         claims: &'a [Claim<'a>],
-        needs: Needs,
+        flags: OrderFlags,
     ) -> Result<OpenAccess<'a>> {
         let mut open = OpenAccess {
             _no_capture: self.long_call()?,
             queue: self,
             claims,
-            stand_ins: self.stand_ins(claims.iter())?,
-            ticket: Ticket::new(Ticket::Call),
-            initializes: needs.initializes,
+            capture_trackers: self.capture_trackers(claims.iter())?,
+            id: OpenId::new(OpenId::Call),
+            initializes: flags.initializes,
             may_read_ahead: false,
             is_pending: false,
         };
         self.admit(
-            &mut Entry::with(claims, &open.stand_ins),
-            needs,
-            Some(open.ticket),
+            &mut TrackedClaim::with(claims, &open.capture_trackers),
+            flags,
+            Some(open.id),
             &mut |may_read_ahead| {
                 (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
                 Ok(())
@@ -62,20 +62,21 @@ impl Drop for OpenAccess<'_> {
         if let Some(operation) = &mut operation {
             operation.wants_event |= self.initializes;
         }
-        let entries = &mut Entry::with(self.claims, &self.stand_ins);
-        close(entries, self.ticket, self.queue.timeline(), operation);
+        let entries = &mut TrackedClaim::with(self.claims, &self.capture_trackers);
+        close(entries, self.id, self.queue.timeline(), operation);
     }
 }
 
-/// Closes the open accesses of a ticket, as `operation` if their work may be unfinished.
+/// Closes the open accesses of one id. If their work may be unfinished, they get the number of `operation`.
 pub(super) fn close(
-    entries: &mut [Entry<'_>],
-    ticket: Ticket,
+    entries: &mut [TrackedClaim<'_>],
+    id: OpenId,
     timeline: &Timeline,
     mut operation: Option<Operation<'_>>,
 ) {
     if let Some(operation) = &mut operation {
-        // Only the chain of a per-thread stream can fail, and no event is right without it.
+        // This fails only if a per-thread stream cannot be made to wait for the thread that used it last. No later event
+        // would then cover that thread's work, so the timeline is closed.
         if retry_once(|| operation.check()).is_err() && operation.submission.phase != Phase::Ended {
             let _ = operation.suspend(Phase::Closed);
         }
@@ -84,7 +85,7 @@ pub(super) fn close(
     let mut locks = Locks::new(entries);
     locks.lock();
     locks.unlock(|state, _, claim| {
-        state.close(ticket, claim.mode, &claim.footprint);
+        state.close(id, claim.mode, &claim.footprint);
         let Some(operation) = &mut operation else {
             state.movement.note(timeline.id(), claim.mode);
             return;

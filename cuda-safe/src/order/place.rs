@@ -9,8 +9,8 @@
 
 use super::accesses::Conflict;
 use super::claims::Locks;
-use super::tracker::{State, Ticket, Tracker};
-use super::{Claim, Entry, Mode, Operation, Queue, Resource, Timeline, bypass};
+use super::tracker::{OpenId, State, Tracker};
+use super::{Claim, Mode, Operation, Queue, Resource, Timeline, TrackedClaim, bypass};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::{Signal, seldom};
@@ -19,7 +19,7 @@ use std::ptr;
 use std::sync::Arc;
 
 /// Makes the driver's calls. It is told whether nothing that it reads has an unfinished writer, if
-/// [`Needs`] has asked.
+/// [`OrderFlags`] has asked.
 pub(crate) type Work<'a> = dyn FnMut(bool) -> Result<()> + 'a;
 
 /// What an operation has to wait for, and for which claim.
@@ -27,8 +27,8 @@ pub(super) type Conflicts<'a> = SmallVec<[(Conflict<Timeline>, &'a Tracker, &'a 
 
 /// What sets an operation apart from the usual.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Needs {
-    /// It would like to read ahead of the stream.
+pub(crate) struct OrderFlags {
+    /// It would like to read its sources before the stream's earlier work has finished.
     pub(crate) reads_ahead: bool,
     /// It gives new memory its first contents. An event follows, so that the first use elsewhere
     /// does not wait for later work too.
@@ -37,7 +37,7 @@ pub(crate) struct Needs {
     pub(crate) is_checked: bool,
 }
 
-impl Needs {
+impl OrderFlags {
     /// Nothing but `is_checked`.
     pub(crate) const CHECKED: Self = Self {
         reads_ahead: false,
@@ -52,24 +52,24 @@ impl Queue<'_> {
     #[inline(never)]
     pub(crate) fn order(
         &self,
-        claims: &mut [Entry<'_>],
-        needs: Needs,
+        claims: &mut [TrackedClaim<'_>],
+        flags: OrderFlags,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        self.order_inline(claims, needs, work)
+        self.order_inline(claims, flags, work)
     }
 
     /// Like `order`, inlined into its caller. The benchmarks `launch` and `small_copy` rest on that.
     #[inline(always)]
     pub(crate) fn order_inline(
         &self,
-        claims: &mut [Entry<'_>],
-        needs: Needs,
+        claims: &mut [TrackedClaim<'_>],
+        flags: OrderFlags,
         mut work: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
         match self.is_near_capture {
-            false => self.admit_inline(claims, needs, None, work),
-            true => self.order_near_capture(claims, needs, &mut work),
+            false => self.admit_inline(claims, flags, None, work),
+            true => self.order_near_capture(claims, flags, &mut work),
         }
     }
 
@@ -77,13 +77,13 @@ impl Queue<'_> {
     #[cold]
     fn order_near_capture(
         &self,
-        claims: &[Entry<'_>],
-        needs: Needs,
+        claims: &[TrackedClaim<'_>],
+        flags: OrderFlags,
         work: &mut Work<'_>,
     ) -> Result<()> {
         // One stream needs no trackers. The benchmark `graph_update` rests on leaving them out.
         if let Some(recording) = self.recording().filter(|it| !it.needs_trackers()) {
-            if !needs.is_checked {
+            if !flags.is_checked {
                 self.check_contexts(claims)?;
             }
             let claims = claims.iter().map(|entry| entry.claim);
@@ -94,23 +94,31 @@ impl Queue<'_> {
             });
         }
         let claims = || claims.iter().map(|entry| entry.claim);
-        let stand_ins = self.stand_ins(claims())?;
-        self.admit(&mut Entry::with(claims(), &stand_ins), needs, None, work)
+        let capture_trackers = self.capture_trackers(claims())?;
+        self.admit(
+            &mut TrackedClaim::with(claims(), &capture_trackers),
+            flags,
+            None,
+            work,
+        )
     }
 
     /// Returns a tracker for each claim in a capture, which uses trackers from then on. Otherwise it returns none. It
     /// refuses claims that conflict with another capture of this thread.
-    pub(super) fn stand_ins<'a>(
+    pub(super) fn capture_trackers<'a>(
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>> + Clone,
     ) -> Result<Vec<Arc<Tracker>>> {
-        bypass::check(claims.clone().filter(|it| self.needs(it)), self.recording())?;
+        bypass::check(
+            claims.clone().filter(|it| self.counts_claim(it)),
+            self.recording(),
+        )?;
         let Some(recording) = self.recording() else {
             return Ok(Vec::new());
         };
         recording.use_trackers();
         (claims.clone()).try_for_each(|claim| self.check_context_of(claim.resource))?;
-        recording.stand_ins(claims)
+        recording.capture_trackers(claims)
     }
 
     #[inline(always)]
@@ -122,43 +130,43 @@ impl Queue<'_> {
     }
 
     #[inline(never)]
-    fn check_contexts(&self, claims: &[Entry<'_>]) -> Result<()> {
+    fn check_contexts(&self, claims: &[TrackedClaim<'_>]) -> Result<()> {
         (claims.iter()).try_for_each(|entry| self.check_context_of(entry.claim.resource))
     }
 
-    /// Takes the four steps. With a ticket, the accesses are left open and get no number.
+    /// Takes the four steps. With an id in `open`, the accesses are left open and get no number.
     #[inline(never)]
     pub(super) fn admit(
         &self,
-        claims: &mut [Entry<'_>],
-        needs: Needs,
-        open: Option<Ticket>,
+        claims: &mut [TrackedClaim<'_>],
+        flags: OrderFlags,
+        open: Option<OpenId>,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        self.admit_inline(claims, needs, open, work)
+        self.admit_inline(claims, flags, open, work)
     }
 
     /// The driver's call evicts our code from the processor's caches, so an operation costs by the length of
-    /// the code that it runs. All that is not usual is therefore left to `settle`.
+    /// the code that it runs. All that is not usual is therefore left to `resolve_conflicts`.
     #[inline(always)]
     fn admit_inline(
         &self,
-        claims: &mut [Entry<'_>],
-        needs: Needs,
-        open: Option<Ticket>,
+        claims: &mut [TrackedClaim<'_>],
+        flags: OrderFlags,
+        open: Option<OpenId>,
         mut work: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
-        if !needs.is_checked {
+        if !flags.is_checked {
             self.check_contexts(claims)?;
         }
         loop {
             let (mut operation, mut may_read_ahead) = (self.lock(), false);
             self.check(&mut operation)?;
-            operation.wants_event |= needs.initializes && open.is_none();
-            let is_usual = open.is_none() && !needs.reads_ahead;
+            operation.wants_event |= flags.initializes && open.is_none();
+            let is_usual = open.is_none() && !flags.reads_ahead;
             if !operation.lock_and_record(claims, is_usual) {
                 seldom();
-                match operation.settle(claims, needs, open)? {
+                match operation.resolve_conflicts(claims, flags, open)? {
                     Ok(has_no_writer) => may_read_ahead = has_no_writer,
                     Err(call_ended) => {
                         drop(operation);
@@ -181,7 +189,7 @@ impl Operation<'_> {
     /// Takes step 2, and returns `true`, if `is_usual` and it is plain to see that nothing is in the way.
     /// Otherwise it only locks the trackers. The benchmarks `launch_chain` and `launch_threads` rest on this.
     #[inline(never)]
-    fn lock_and_record(&mut self, claims: &mut [Entry<'_>], is_usual: bool) -> bool {
+    fn lock_and_record(&mut self, claims: &mut [TrackedClaim<'_>], is_usual: bool) -> bool {
         let (mut claims, own) = (Locks::new(claims), self.timeline);
         let is_free = |state: &State, claim: &Claim<'_>| {
             state.is_plain(claim.mode) && !state.accesses.may_conflict(own, claim.mode)
@@ -199,17 +207,17 @@ impl Operation<'_> {
     /// Takes steps 2 and 3 with the trackers locked, and returns whether the work may read ahead. If an open
     /// access is in the way, it only unlocks them.
     #[inline(never)]
-    fn settle(
+    fn resolve_conflicts(
         &mut self,
-        claims: &mut [Entry<'_>],
-        needs: Needs,
-        open: Option<Ticket>,
+        claims: &mut [TrackedClaim<'_>],
+        flags: OrderFlags,
+        open: Option<OpenId>,
     ) -> Result<Result<bool, Arc<Signal>>> {
         let mut claims = Locks::new(claims);
         if let Some(call_ended) = claims.prepare()? {
             return Ok(Err(call_ended));
         }
-        let may_read_ahead = needs.reads_ahead && claims.reads_have_no_writer();
+        let may_read_ahead = flags.reads_ahead && claims.reads_have_no_writer();
         let mut conflicts = None;
         claims.unlock(
             #[inline(always)]
@@ -224,7 +232,7 @@ impl Operation<'_> {
                 }
                 match open {
                     None => self.record(state, claim),
-                    Some(ticket) => state.add_open(ticket, claim.mode, &claim.footprint),
+                    Some(id) => state.add_open(id, claim.mode, &claim.footprint),
                 }
             },
         );
@@ -266,7 +274,7 @@ impl Operation<'_> {
         else {
             return false;
         };
-        self.wants_event |= self.moves(state, claim) && !recorded.is_unsought;
+        self.wants_event |= self.moves(state, claim) && !recorded.no_recent_waiter;
         true
     }
 
@@ -277,7 +285,7 @@ impl Operation<'_> {
         if recorded.merged {
             report_merge(self.timeline, claim);
         }
-        if self.moves(state, claim) && !recorded.is_unsought {
+        if self.moves(state, claim) && !recorded.no_recent_waiter {
             self.wants_event = true;
         }
     }
@@ -321,7 +329,8 @@ impl Operation<'_> {
         }
     }
 
-    /// Lets a write stand for what it covers and has waited for. Its waits must be in place.
+    /// Forgets the accesses that a write covers and has waited for, since whoever waits for the write comes after them too.
+    /// Its waits must be in place.
     pub(super) fn replace(&self, state: &mut State, write: &Claim<'_>) {
         // Work that faults or is reset never finishes, so it cannot stand for another context's.
         let passed = |other: &Arc<Timeline>| match other.shares_context_with(self.timeline) {

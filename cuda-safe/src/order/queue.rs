@@ -28,7 +28,7 @@ pub(crate) struct Queue<'s> {
 pub(super) struct LongCall<'a>(&'a Timeline);
 
 impl LongCall<'_> {
-    /// Goes on as one of the timeline's `loans`.
+    /// Turns it into a loan, which also keeps captures away, but which nobody waits for.
     pub(super) fn into_loan(self) {
         lock(&self.0.events).loans += 1;
     }
@@ -107,7 +107,7 @@ impl<'s> Queue<'s> {
 
     /// Returns whether a claim counts for work on this stream.
     #[inline]
-    pub(crate) fn needs(&self, claim: &Claim<'_>) -> bool {
+    pub(crate) fn counts_claim(&self, claim: &Claim<'_>) -> bool {
         !claim.is_growth() || self.is_capturing()
     }
 
@@ -151,8 +151,8 @@ impl<'s> Queue<'s> {
         self.check_recording()
     }
 
-    /// A stream's captures share a timeline, so its phase may be that of a later one. This goes with each
-    /// check of the phase, under the same lock.
+    /// Refuses a call whose capture has ended. The phase cannot show that, since a stream's captures share a timeline,
+    /// and the next may have begun. So this goes with each check of the phase, under the same lock.
     #[inline(always)]
     fn check_recording(&self) -> Result<()> {
         self.recording()

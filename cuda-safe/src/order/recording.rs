@@ -3,7 +3,7 @@
 use super::accesses::{Accesses, Progress};
 use super::guests::Guests;
 use super::links::Footprints;
-use super::temporaries::{Request, Segment, Temporaries, Wanted};
+use super::temporaries::{Request, Segment, SegmentPlan, Temporaries};
 use super::tracker::Tracker;
 use super::{Claim, Hold, Mode, Phase, Replays, Resource};
 use crate::driver::{retry_once, scope};
@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 
 struct Touched {
     resource: Arc<Resource>,
-    /// Stands in for the resource's own during the capture.
+    /// Orders the captured work on it, in place of the resource's own tracker.
     tracker: Option<Arc<Tracker>>,
     accesses: Footprints,
     /// The graph counts as writing all of it.
@@ -56,13 +56,13 @@ impl Index {
 }
 
 /// Memory that a graph keeps from being freed, and from shrinking.
-pub(crate) type Kept = Vec<(Arc<Resource>, Option<Hold>)>;
+pub(crate) type GraphMemory = Vec<(Arc<Resource>, Option<Hold>)>;
 
 pub(crate) struct Recording {
     id: u64,
     /// It has a second stream, a second thread, or an open access. Until then its one stream orders everything.
     needs_trackers: AtomicBool,
-    /// Its streams may be in another capture by now.
+    /// It has ended, and its streams may be in another capture by now.
     is_over: Arc<AtomicBool>,
     pub(super) guests: Mutex<Guests>,
     state: Mutex<State>,
@@ -196,7 +196,7 @@ impl Recording {
     }
 
     /// Like `note`, and returns the tracker to order each claim by.
-    pub(super) fn stand_ins<'a>(
+    pub(super) fn capture_trackers<'a>(
         &self,
         claims: impl Iterator<Item = &'a Claim<'a>>,
     ) -> Result<Vec<Arc<Tracker>>> {
@@ -221,20 +221,20 @@ impl Recording {
     pub(crate) fn temporary(
         &self,
         request: Request<'_>,
-        allocate: impl FnOnce(&Wanted) -> Result<Segment>,
+        allocate: impl FnOnce(&SegmentPlan) -> Result<Segment>,
     ) -> Result<Arc<Resource>> {
         let mut state = lock(&self.state);
         state.temporaries.admit(&self.is_over)?;
         let (buffer, written) = match state.temporaries.take(request, self.id, false) {
             Ok(taken) => taken,
-            Err(wanted) => {
-                for (old, _) in &wanted.reused {
+            Err(plan) => {
+                for (old, _) in &plan.reused {
                     state.note_temporary(old);
                 }
                 let from = state.temporaries.clone();
                 drop(state);
-                let taken = match allocate(&wanted).inspect_err(|_| from.give_up(&wanted)) {
-                    Ok(segment) => from.add(&wanted, segment, request.bytes, self.id),
+                let taken = match allocate(&plan).inspect_err(|_| from.give_up(&plan)) {
+                    Ok(segment) => from.add(&plan, segment, request.bytes, self.id),
                     Err(error @ Error::OutOfMemory { .. }) => {
                         from.take(request, self.id, true).or(Err(error))?
                     }
@@ -268,8 +268,8 @@ impl Recording {
             .try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(seq)))
     }
 
-    /// Returns the buffers that are still alive. Each replay writes them, if only through what had
-    /// their place before.
+    /// Returns the buffers that are still alive. Each replay counts as writing them, since at least an earlier
+    /// temporary in the same place may be written.
     pub(crate) fn take_outputs(&self) -> Vec<Arc<Resource>> {
         let mut state = lock(&self.state);
         let outputs = Vec::from_iter(
@@ -305,7 +305,7 @@ impl Recording {
     }
 
     /// Gives its accesses to the `replays` of a graph, whose own resource is `graph`, and returns its memory.
-    pub(crate) fn give_to(&self, replays: &mut Replays, graph: &Arc<Resource>) -> Kept {
+    pub(crate) fn give_to(&self, replays: &mut Replays, graph: &Arc<Resource>) -> GraphMemory {
         let mut state = lock(&self.state);
         let mut touched = std::mem::take(&mut state.touched);
         state.places.clear();

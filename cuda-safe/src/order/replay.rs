@@ -4,7 +4,7 @@
 
 use super::claims::Locks;
 use super::links::{Footprints, Link, Record};
-use super::{Claim, Entry, Operation, Queue, Resource, Tracked, bypass};
+use super::{Claim, Operation, Queue, Resource, Tracked, TrackedClaim, bypass};
 use crate::Result;
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
@@ -52,7 +52,7 @@ impl Replays {
         let both = all.into_iter().zip(kept);
         (self.usage).extend(both.map(|(each, kept)| kept.unwrap_or_else(|| new(each))));
 
-        // Only now can no link of the old list tell the graph any more.
+        // This comes last: until it was unlinked, an old link could still add its old index to `touched`.
         let (mut pending, mut record) = (lock(&self.pending), lock(&self.record));
         (pending.drain(..).chain(record.touched.drain(..))).for_each(|old| is_pending[old] = true);
         for (index, (_, link)) in self.usage.iter().enumerate() {
@@ -109,10 +109,11 @@ impl Replays {
             pending.dedup();
             let mut claims = SmallVec::<[Claim<'_>; 4]>::new();
             (pending.iter()).for_each(|&index| claims.extend(self.claims(index)));
-            let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(Entry::new));
+            let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(TrackedClaim::new));
             let mut locks = Locks::new(&mut entries);
             locks.lock();
-            // Other graphs are told before this replay shows, or two could come to wait for each other.
+            // Other graphs' links become accesses before this replay goes into the record. Otherwise two replays could each
+            // find the other, and wait for it.
             if let Some(call_ended) = locks.prepare()? {
                 drop((pending, operation));
                 call_ended.wait();
@@ -145,7 +146,7 @@ impl Replays {
                     },
                 );
             });
-            // After a failure the conflicts still count, and so do those that the opt-out has skipped.
+            // A resource stays pending until its waits are in place: after a failure, and while its ordering is off.
             (conflicts.iter_mut()).try_for_each(|conflicts| operation.place_waits(conflicts))?;
             let skipped = skipped.as_deref().unwrap_or_default();
             pending.retain(|&index| {
@@ -164,7 +165,7 @@ impl Replays {
 impl Tracked {
     /// Turns a link that its graph is giving up into ordinary accesses.
     fn unlink(&self, own: &Arc<Link>) {
-        // Only a tracker that has a link shares it.
+        // With no other reference the tracker has lost it already, and need not be locked.
         if Arc::strong_count(own) > 1 {
             self.tracker.lock().unlink(own);
         }

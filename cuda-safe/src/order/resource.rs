@@ -1,6 +1,6 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
-use super::temporaries::Cut;
+use super::temporaries::Temporary;
 use super::tracker::Tracker;
 use super::{Claim, Holds, Mode, Operation, Timeline};
 use crate::background::JobKind;
@@ -37,7 +37,7 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Counts its memory as on its way out, where a drop cannot free it at once.
     fn count_as_outgoing(&self) {}
 
-    fn as_cut(&self) -> Option<&Cut> {
+    fn as_temporary(&self) -> Option<&Temporary> {
         None
     }
 

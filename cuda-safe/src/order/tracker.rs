@@ -24,16 +24,16 @@ pub(super) struct Tracker(BriefLock<State>);
 pub(super) struct State {
     pub(super) accesses: Accesses<Timeline>,
     pub(super) movement: Movement,
-    /// It was allocated in a capture that has not let it go.
+    /// It was allocated in a capture, and only that capture may use it so far.
     pub(super) is_reserved: bool,
     /// Most memory never has any, and a small tracker is quicker to make and to read.
     special: Option<Box<Special>>,
 }
 
-/// The accesses that have no number of their own.
+/// What few resources have: accesses without a number, and parts that are not ordered.
 #[derive(Default)]
 struct Special {
-    /// The graphs whose last replay stands for their accesses.
+    /// The graphs that use it. Their accesses have the number of their last replay.
     graphs: Links,
     /// By mode.
     open: [Intervals<Open>; 3],
@@ -41,9 +41,9 @@ struct Special {
     unordered: Intervals<Vec<Footprint>>,
 }
 
-/// The accesses of one ticket, in one mode and with one hull, that have begun and have no number yet.
+/// The accesses of one call or guard, in one mode and with one hull, that have begun and have no number yet.
 struct Open {
-    ticket: Ticket,
+    id: OpenId,
     footprints: SmallVec<[Footprint; 1]>,
     /// Made by the first who waits for it.
     closed: OnceLock<Arc<Signal>>,
@@ -51,7 +51,7 @@ struct Open {
 
 /// Names the open accesses of one call or guard.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ticket {
+pub(super) enum OpenId {
     /// A call that is sure to end, so others wait for it.
     Call(u64),
     /// A guard of the host, which may have been forgotten, so nobody waits for it.
@@ -61,7 +61,7 @@ pub(super) enum Ticket {
     Loan(u64),
 }
 
-impl Ticket {
+impl OpenId {
     pub(super) fn new(kind: fn(u64) -> Self) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         kind(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -158,21 +158,21 @@ impl State {
         resource.is_ordered() && parts.is_none_or(|all| all.is_empty() || !has_part(all, bytes))
     }
 
-    pub(super) fn add_open(&mut self, ticket: Ticket, mode: Mode, footprint: &Footprint) {
+    pub(super) fn add_open(&mut self, id: OpenId, mode: Mode, footprint: &Footprint) {
         let new = || Open {
-            ticket,
+            id,
             footprints: SmallVec::new(),
             closed: OnceLock::new(),
         };
         let all = &mut self.special().open[mode as usize];
-        let open = all.get_or_insert(footprint.hull(), ticket.number(), new);
+        let open = all.get_or_insert(footprint.hull(), id.number(), new);
         open.footprints.push(footprint.clone());
     }
 
     /// Undoes `add_open`, if that was called.
-    pub(super) fn close(&mut self, ticket: Ticket, mode: Mode, footprint: &Footprint) {
+    pub(super) fn close(&mut self, id: OpenId, mode: Mode, footprint: &Footprint) {
         let all = &mut self.special().open[mode as usize];
-        if let Some(open) = all.remove(footprint.hull(), ticket.number()) {
+        if let Some(open) = all.remove(footprint.hull(), id.number()) {
             open.closed.get().inspect(|closed| closed.raise());
         }
     }
@@ -193,11 +193,11 @@ impl State {
         };
         let mut call = None;
         for open in special.open_conflicts(mode, footprint) {
-            match open.ticket {
-                Ticket::Guard(_) => return Err(Error::HostGuard),
+            match open.id {
+                OpenId::Guard(_) => return Err(Error::HostGuard),
                 _ if !ordered => {}
-                Ticket::Loan(_) => return Err(Error::Lent),
-                Ticket::Call(_) => call = Some(open.closed.get_or_init(Arc::default).clone()),
+                OpenId::Loan(_) => return Err(Error::Lent),
+                OpenId::Call(_) => call = Some(open.closed.get_or_init(Arc::default).clone()),
             }
         }
         Ok(call)
@@ -206,7 +206,7 @@ impl State {
     /// Returns the end of a call in progress that an access conflicts with.
     pub(super) fn open_call(&self, mode: Mode, footprint: &Footprint) -> Option<Arc<Signal>> {
         let mut all = self.special.as_ref()?.open_conflicts(mode, footprint);
-        let call = all.find(|open| matches!(open.ticket, Ticket::Call(_)))?;
+        let call = all.find(|open| matches!(open.id, OpenId::Call(_)))?;
         Some(call.closed.get_or_init(Arc::default).clone())
     }
 }
@@ -222,7 +222,7 @@ fn has_part(parts: &Intervals<Vec<Footprint>>, bytes: &Footprint) -> bool {
 #[cfg(test)]
 mod tests {
     use super::super::accesses::tests::LOOKS;
-    use super::{Footprint, Link, Mode, State, Ticket, has_part};
+    use super::{Footprint, Link, Mode, OpenId, State, has_part};
     use crate::sync::{Mutex, lock};
     use std::sync::Arc;
 
@@ -254,9 +254,9 @@ mod tests {
     #[test]
     fn an_access_does_not_look_at_the_open_accesses_or_the_unordered_parts_of_other_bytes() {
         let mut state = State::default();
-        let calls = Vec::from_iter((0..MANY).map(|at| (Ticket::new(Ticket::Call), page(2 * at))));
-        for (ticket, bytes) in &calls {
-            state.add_open(*ticket, Mode::Write, bytes);
+        let calls = Vec::from_iter((0..MANY).map(|at| (OpenId::new(OpenId::Call), page(2 * at))));
+        for (id, bytes) in &calls {
+            state.add_open(*id, Mode::Write, bytes);
             state.begin_unordered(bytes);
         }
         LOOKS.set(0);
@@ -268,8 +268,8 @@ mod tests {
             assert_eq!(has_part(&state.special().unordered, &page(index)), is_taken);
         }
         assert!(LOOKS.get() < 10, "{}", LOOKS.get());
-        for (ticket, bytes) in &calls {
-            state.close(*ticket, Mode::Write, bytes);
+        for (id, bytes) in &calls {
+            state.close(*id, Mode::Write, bytes);
             state.end_unordered(bytes);
         }
         assert!(state.is_plain(Mode::Write) && state.special().unordered.is_empty());

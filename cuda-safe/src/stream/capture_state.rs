@@ -17,7 +17,7 @@ pub(crate) trait Abort: Send + Sync + UnwindSafe + RefUnwindSafe {
 }
 
 /// A stream's part in a capture.
-struct Part {
+struct Membership {
     capture: Arc<dyn Abort>,
     recording: Arc<Recording>,
     /// The thread that has begun the capture.
@@ -30,7 +30,7 @@ struct Part {
 pub(crate) struct CaptureState {
     /// Whether there is a part. Every call reads it.
     is_set: AtomicBool,
-    part: Mutex<Option<Part>>,
+    membership: Mutex<Option<Membership>>,
     /// The operations that captures have recorded on the stream.
     pub(super) timeline: OnceLock<Arc<Timeline>>,
 }
@@ -43,9 +43,9 @@ impl CaptureState {
 
     /// Gives the stream to a capture of this thread. Returns `false` if it is in one already.
     pub(crate) fn set(&self, capture: Arc<dyn Abort>, recording: Arc<Recording>) -> bool {
-        let mut known = lock(&self.part);
+        let mut known = lock(&self.membership);
         let is_free = known.is_none();
-        known.get_or_insert(Part {
+        known.get_or_insert(Membership {
             capture,
             recording,
             owner: this_thread(),
@@ -56,11 +56,11 @@ impl CaptureState {
     }
 
     pub(crate) fn publish(&self) {
-        (lock(&self.part).iter_mut()).for_each(|part| part.is_published = true);
+        (lock(&self.membership).iter_mut()).for_each(|membership| membership.is_published = true);
     }
 
     pub(crate) fn clear(&self) {
-        let mut known = lock(&self.part);
+        let mut known = lock(&self.membership);
         self.is_set.store(false, Ordering::Release);
         let _part = known.take();
         drop(known);
@@ -69,12 +69,14 @@ impl CaptureState {
     /// Returns where this thread's calls on the stream are recorded.
     #[cold]
     pub(super) fn target(&self) -> Result<Option<(&Arc<Timeline>, CapturedCall)>> {
-        let call = match &*lock_unless_forked(&self.part).ok_or(Error::Forked)? {
+        let call = match &*lock_unless_forked(&self.membership).ok_or(Error::Forked)? {
             None => return Ok(None),
-            Some(part) if part.owner == this_thread() => {
-                Some(CapturedCall::by_owner(&part.recording))
+            Some(membership) if membership.owner == this_thread() => {
+                Some(CapturedCall::by_owner(&membership.recording))
             }
-            Some(part) if part.is_published => CapturedCall::by_guest(&part.recording),
+            Some(membership) if membership.is_published => {
+                CapturedCall::by_guest(&membership.recording)
+            }
             Some(_) => None,
         };
         Ok((self.timeline.get()).zip(Some(call.ok_or(Error::Capture(CAPTURED_ELSEWHERE))?)))
@@ -82,8 +84,8 @@ impl CaptureState {
 
     /// Returns the capture, and the thread that has begun it.
     pub(super) fn capture(&self) -> Option<(Arc<dyn Abort>, ThreadId)> {
-        let part = lock_unless_forked(&self.part)?;
-        (part.as_ref()).map(|part| (part.capture.clone(), part.owner))
+        let membership = lock_unless_forked(&self.membership)?;
+        (membership.as_ref()).map(|membership| (membership.capture.clone(), membership.owner))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Every way to obtain a stream.
 
 use super::handles::Handles;
-use super::{Inner, Role, Stream};
+use super::{HeldBy, Inner, Stream};
 use crate::driver::{call, check_handle, fetch, scope};
 use crate::error::invalid;
 use crate::order::{StreamKind, Timeline, Timelines};
@@ -60,7 +60,7 @@ impl Context {
         let timelines = self.extension::<Timelines>();
         let timeline =
             (timelines.take_spare()).map_or_else(|| timelines.create(self, 0, &current), Ok)?;
-        Ok(Stream::own(self, timeline, Role::Spare))
+        Ok(Stream::own(self, timeline, HeldBy::BlockingCall))
     }
 
     /// Runs `work` on an idle stream, at once, although this thread may be capturing.
@@ -70,9 +70,9 @@ impl Context {
 }
 
 impl Stream {
-    fn own(context: &Context, timeline: Arc<Timeline>, role: Role) -> Self {
+    fn own(context: &Context, timeline: Arc<Timeline>, held_by: HeldBy) -> Self {
         Self {
-            inner: Inner::new(context, timeline, role),
+            inner: Inner::new(context, timeline, held_by),
             is_borrowed: false,
         }
     }
@@ -81,7 +81,7 @@ impl Stream {
     pub(crate) fn listed(context: &Context, timeline: Arc<Timeline>) -> Self {
         let (address, stream) = (
             timeline.raw().addr(),
-            Self::own(context, timeline, Role::User),
+            Self::own(context, timeline, HeldBy::User),
         );
         (context.extension::<Handles>().streams).replace(address, &stream.inner);
         stream
@@ -123,7 +123,7 @@ impl Stream {
                     .extension::<Timelines>()
                     .add(context, raw, kind, partition)
             };
-            Inner::new(context, timeline, Role::User)
+            Inner::new(context, timeline, HeldBy::User)
         };
         let inner = match kind {
             StreamKind::PerThread => new(),

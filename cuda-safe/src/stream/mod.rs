@@ -42,19 +42,19 @@ pub struct Stream {
     is_borrowed: bool,
 }
 
-/// What becomes of the timeline when the last handle is dropped.
-enum Role {
+/// Who has the stream, which decides what becomes of its timeline when the last handle is dropped.
+enum HeldBy {
     /// It is closed.
     User,
     /// It goes back to the context, for the next blocking call.
-    Spare,
+    BlockingCall,
 }
 
 /// What all handles to one driver stream share.
 struct Inner {
     context: Context,
     timeline: Arc<Timeline>,
-    role: Role,
+    held_by: HeldBy,
     capture: Arc<CaptureState>,
     waiter: OnceLock<Arc<Waiter>>,
     /// Memory that has come back from another library while the stream was being captured.
@@ -63,11 +63,11 @@ struct Inner {
 }
 
 impl Inner {
-    fn new(context: &Context, timeline: Arc<Timeline>, role: Role) -> Arc<Owned<Self>> {
+    fn new(context: &Context, timeline: Arc<Timeline>, held_by: HeldBy) -> Arc<Owned<Self>> {
         Arc::new(Owned::new(Self {
             context: context.clone(),
             timeline,
-            role,
+            held_by,
             capture: Arc::default(),
             waiter: OnceLock::new(),
             #[cfg(feature = "dlpack")]
@@ -219,15 +219,15 @@ impl Release for Inner {
             .inspect(|(capture, _)| capture.abort());
         let current = retry_once(|| self.context.enter())?;
         let timelines = self.context.extension::<Timelines>();
-        match self.role {
-            Role::User => {
+        match self.held_by {
+            HeldBy::User => {
                 // SAFETY: no capture is in progress, and only the streams of one wait for these events.
                 let destroy =
                     |recorded: &Arc<Timeline>| unsafe { recorded.destroy_events(&current) };
                 let destroyed = self.capture.timeline.get().map_or(Ok(()), destroy);
                 timelines.close(self.timeline, &current).and(destroyed)
             }
-            Role::Spare => {
+            HeldBy::BlockingCall => {
                 timelines.put_spare(self.timeline);
                 Ok(())
             }

@@ -9,7 +9,7 @@ use crate::copy::plan::kernel::{Kernel, SmallBox};
 use crate::copy::plan::{self, Engine, Residence, STAGED_IN_BATCH};
 use crate::copy::route::{self, Plan};
 use crate::copy::submit::Blocks;
-use crate::order::{Needs, Queue, StreamKind};
+use crate::order::{OrderFlags, Queue, StreamKind};
 use std::borrow::Cow;
 
 /// From this many boxes on, one kernel is quicker than a call for each.
@@ -100,10 +100,10 @@ impl<'a> Work<'a> {
         self.staged.iter().chain(&self.others).map(|(_, plan)| plan)
     }
 
-    pub(super) fn needs(&self) -> Needs {
-        Needs {
+    pub(super) fn flags(&self) -> OrderFlags {
+        OrderFlags {
             reads_ahead: self.plans().any(Plan::reads_ahead),
-            ..Needs::default()
+            ..OrderFlags::default()
         }
     }
 

@@ -40,7 +40,7 @@ impl Stream {
             work.run(&queue, may_read_ahead, &mut scratch)
                 .map(|()| Stage::Queued)
         };
-        submit(&queue, &batch.claims(), work.needs(), work.blocks(), run)
+        submit(&queue, &batch.claims(), work.flags(), work.blocks(), run)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::copy::transfer::Transfer;
 use crate::driver::scope::report;
 use crate::layout::Geometry;
 use crate::memory::{Memory, scratch};
-use crate::order::{Claim, Needs, Queue, Resource};
+use crate::order::{Claim, OrderFlags, Queue, Resource};
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -81,7 +81,7 @@ pub(super) fn copy(
         Memory::Linear(&buffer),
     );
     let claim = [Claim::writing(&buffer, buffer.base, buffer.bytes)];
-    let open = queue.open(&claim, Needs::default())?;
+    let open = queue.open(&claim, OrderFlags::default())?;
 
     report!(
         Trace,

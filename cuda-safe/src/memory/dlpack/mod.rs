@@ -7,7 +7,7 @@ pub use import::DlpackTensor;
 
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Claim, Entry, Needs, Queue, Resource};
+use crate::order::{Claim, OrderFlags, Queue, Resource, TrackedClaim};
 use dlpark::DlpackElement;
 use std::sync::Arc;
 
@@ -16,7 +16,11 @@ fn meet(queue: &Queue<'_>, resource: &Arc<Resource>, address: u64, bytes: usize)
     let claim = Claim::writing(resource, address, bytes);
     match bytes {
         0 => queue.check_context_of(resource),
-        _ => queue.order(&mut [Entry::new(&claim)], Needs::default(), &mut |_| Ok(())),
+        _ => queue.order(
+            &mut [TrackedClaim::new(&claim)],
+            OrderFlags::default(),
+            &mut |_| Ok(()),
+        ),
     }
 }
 

@@ -9,7 +9,7 @@ use super::reserved::LARGEST_MAPPING;
 use crate::background::JobKind;
 use crate::context::Current;
 use crate::memory::pool::in_any_context;
-use crate::order::{Freeing, Kind, Resource, Segment, Storage, Tracked, Wanted};
+use crate::order::{Freeing, Kind, Resource, Segment, SegmentPlan, Storage, Tracked};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use std::ops::Range;
@@ -58,11 +58,11 @@ impl Addresses {
 impl Mapped {
     pub(in crate::memory) fn allocate(
         context: &Context,
-        wanted: &Wanted,
+        plan: &SegmentPlan,
         current: &Current,
     ) -> Result<Segment> {
-        let reused: usize = wanted.reused.iter().map(|(_, mapping)| mapping.len()).sum();
-        let (reserved, base, bytes) = Reserved::new(context, wanted.bytes.max(reused), current)?;
+        let reused: usize = plan.reused.iter().map(|(_, mapping)| mapping.len()).sum();
+        let (reserved, base, bytes) = Reserved::new(context, plan.bytes.max(reused), current)?;
         let step =
             (bytes.div_ceil(MAPPINGS).min(LARGEST_MAPPING)).next_multiple_of(reserved.granularity);
         let mut kind = Addresses {
@@ -70,15 +70,14 @@ impl Mapped {
             holders: Arc::default(),
             mappings: Arc::default(),
         };
-        let root = (wanted.alias_root).get_or_init(|| Resource::track(context, kind.clone(), 0, 0));
+        let root = (plan.alias_root).get_or_init(|| Resource::track(context, kind.clone(), 0, 0));
         if let Some(root) = root.kind::<Addresses>() {
             kind.mappings = root.mappings.clone();
         }
         let (all, device) = (base..base + bytes as u64, context.device());
         let addresses = Resource::track(context, kind.clone(), base, bytes);
         let pages = Some(kind.holder(&addresses, vec![all.clone()]));
-        let (mut mappings, mut reused, mut next) =
-            (lock(&kind.mappings), wanted.reused.iter(), base);
+        let (mut mappings, mut reused, mut next) = (lock(&kind.mappings), plan.reused.iter(), base);
         while next < all.end {
             let memory = match reused.next() {
                 Some((old, mapping)) => mappings.retain(old.base + mapping.start as u64),

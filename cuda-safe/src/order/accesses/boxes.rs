@@ -36,29 +36,31 @@ struct Known<T> {
     footprint: Footprint,
     /// The readers and the writers.
     users: [Users<T>; 2],
-    /// The boxes that it overlaps, among the first `compared`. A read looks only at the first `written`:
-    /// those that had ever been written when `sorted_at` boxes had.
+    /// The boxes that it overlaps. Those that have ever been written come first, and a read looks only at them.
     neighbours: SmallVec<[u16; 8]>,
+    /// How many of all boxes it has been compared with.
     compared: usize,
+    /// How many of its neighbours have ever been written.
     written: usize,
+    /// The value of `Boxes::written` when they were sorted. Once that has changed, they must be sorted again.
     sorted_at: usize,
     is_written: bool,
     /// The place of the box that came after it last time.
     next: usize,
     /// The value of `clock` at its last access.
     used: u64,
-    /// Its accesses since one was waited for.
+    /// Counts its accesses since another stream waited for one, to guess whether the next needs an event.
     stay: Stay,
 }
 
 /// The latest conflict on each timeline, sorted by its address: number, mode and box.
 type Latest<'a, T> = SmallVec<[(&'a Arc<T>, u64, Mode, usize); 8]>;
 
-/// Who need not search at all.
-enum Quiet<T> {
-    ForAll,
-    For(Arc<T>),
-    No,
+/// The timelines that may have unfinished accesses. One that is alone need not search for conflicts.
+enum PendingUsers<T> {
+    Nobody,
+    Only(Arc<T>),
+    Several,
 }
 
 pub(super) struct Boxes<T> {
@@ -71,8 +73,8 @@ pub(super) struct Boxes<T> {
     recent: usize,
     clock: u64,
     /// How many were left by the last pruning.
-    settled: usize,
-    quiet: Quiet<T>,
+    len_after_pruning: usize,
+    pending_users: PendingUsers<T>,
 }
 
 impl<T> Default for Boxes<T> {
@@ -83,8 +85,8 @@ impl<T> Default for Boxes<T> {
             by_start: Vec::new(),
             recent: 0,
             clock: 0,
-            settled: 0,
-            quiet: Quiet::ForAll,
+            len_after_pruning: 0,
+            pending_users: PendingUsers::Nobody,
         }
     }
 }
@@ -225,7 +227,7 @@ impl<T: Progress> Boxes<T> {
         self.note_access(at, on)
     }
 
-    /// As `Accesses::repeat`, with the result of `record`.
+    /// Does the work of `Accesses::repeat`. Like `record`, it returns whether the access is likely to be waited for.
     #[inline(always)]
     pub(super) fn repeat(
         &mut self,
@@ -264,9 +266,11 @@ impl<T: Progress> Boxes<T> {
     fn note_access(&mut self, at: usize, on: &Arc<T>) -> bool {
         self.clock += 1;
         self.all[at].used = self.clock;
-        match &self.quiet {
-            Quiet::ForAll => self.quiet = Quiet::For(on.clone()),
-            Quiet::For(only) if !Arc::ptr_eq(only, on) => self.quiet = Quiet::No,
+        match &self.pending_users {
+            PendingUsers::Nobody => self.pending_users = PendingUsers::Only(on.clone()),
+            PendingUsers::Only(only) if !Arc::ptr_eq(only, on) => {
+                self.pending_users = PendingUsers::Several
+            }
             _ => {}
         }
         self.all[at].stay.note()
@@ -274,10 +278,10 @@ impl<T: Progress> Boxes<T> {
 
     #[inline]
     pub(super) fn may_conflict(&self, own: &Arc<T>) -> bool {
-        match &self.quiet {
-            Quiet::ForAll => false,
-            Quiet::For(only) => !Arc::ptr_eq(only, own),
-            Quiet::No => true,
+        match &self.pending_users {
+            PendingUsers::Nobody => false,
+            PendingUsers::Only(only) => !Arc::ptr_eq(only, own),
+            PendingUsers::Several => true,
         }
     }
 
@@ -329,7 +333,7 @@ impl<T: Progress> Boxes<T> {
         }
         (crowded.into_iter()).for_each(|at| self.all[at].forget_finished());
         if awaited.is_empty() && place.is_none() {
-            self.quiet = self.find_quiet();
+            self.pending_users = self.find_pending_users();
         }
         awaited.into_iter().for_each(|at| self.all[at].stay.end());
     }
@@ -352,18 +356,18 @@ impl<T: Progress> Boxes<T> {
         (known.written, known.sorted_at) = (written, self.written);
     }
 
-    fn find_quiet(&self) -> Quiet<T> {
+    fn find_pending_users(&self) -> PendingUsers<T> {
         if (self.all.iter().flat_map(|known| &known.users)).any(|users| users.len() > CROWD) {
-            return Quiet::No;
+            return PendingUsers::Several;
         }
         let all = self.all.iter().flat_map(Known::accesses);
         let mut pending = all.filter(|(timeline, _, seq)| *seq > timeline.finished());
         match pending.next() {
-            None => Quiet::ForAll,
+            None => PendingUsers::Nobody,
             Some((only, ..)) if pending.all(|(other, ..)| Arc::ptr_eq(only, other)) => {
-                Quiet::For(only.clone())
+                PendingUsers::Only(only.clone())
             }
-            Some(_) => Quiet::No,
+            Some(_) => PendingUsers::Several,
         }
     }
 
@@ -391,7 +395,7 @@ impl<T: Progress> Boxes<T> {
     /// `merge`, which may add a wait, and never loses one.
     #[inline]
     pub(super) fn prune(&mut self, merge: impl FnMut(&Arc<T>, Mode, Span)) {
-        if self.all.len() > REMEMBERED.max(2 * self.settled) {
+        if self.all.len() > REMEMBERED.max(2 * self.len_after_pruning) {
             self.prune_now(merge);
         }
     }
@@ -412,6 +416,6 @@ impl<T: Progress> Boxes<T> {
             self.by_start.push((start, end, at as u16));
         }
         self.by_start.sort_unstable();
-        self.settled = self.all.len();
+        self.len_after_pruning = self.all.len();
     }
 }

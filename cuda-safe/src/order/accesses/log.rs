@@ -25,7 +25,7 @@ pub(super) struct Log {
 }
 
 struct Older {
-    /// Stands for all that follows.
+    /// The hull of all the accesses in the fields below, and the last of their operations.
     all: Span,
     /// Ranges that are newer than those in the index, oldest first.
     appended: Vec<Span>,
@@ -34,10 +34,10 @@ struct Older {
     shapes: Vec<(Footprint, u64)>,
     /// How many ranges those have.
     listed: usize,
-    /// Stands for what was past the limits.
+    /// The same for the oldest accesses, which were past the limits and are no longer kept one by one.
     merged: Span,
     /// The ranges in `index` and `shapes` after the last pruning.
-    settled: usize,
+    len_after_pruning: usize,
 }
 
 impl Log {
@@ -165,7 +165,7 @@ impl Older {
             shapes: Vec::new(),
             listed: 0,
             merged: Span::NONE,
-            settled: 0,
+            len_after_pruning: 0,
         })
     }
 
@@ -244,7 +244,7 @@ impl Older {
 
     #[inline]
     fn is_due(&self) -> bool {
-        self.index.len() + self.listed > 2 * self.settled + APPENDED
+        self.index.len() + self.listed > 2 * self.len_after_pruning + APPENDED
     }
 
     /// Drops what has finished, and merges what is past the limit. Returns whether anything was.
@@ -282,7 +282,7 @@ impl Older {
         });
         shapes.reverse();
 
-        self.settled = self.index.len() + self.listed;
+        self.len_after_pruning = self.index.len() + self.listed;
         let earlier = Some(self.merged).filter(|earlier| earlier.seq > finished);
         self.merged = merged.join(earlier.unwrap_or(Span::NONE));
         merged.seq > 0

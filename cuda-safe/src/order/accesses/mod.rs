@@ -63,12 +63,12 @@ pub(super) struct Recorded {
     /// It went past a limit, so that older ones were merged.
     pub(super) merged: bool,
     /// Nobody has waited for an access to the same box for a long time.
-    pub(super) is_unsought: bool,
+    pub(super) no_recent_waiter: bool,
 }
 
 pub(super) struct Accesses<T> {
     boxes: Option<Box<Boxes<T>>>,
-    /// All else, by mode.
+    /// The accesses to ranges and lists, by mode.
     logs: [Logs<T>; 3],
 }
 
@@ -114,7 +114,7 @@ impl<T: Progress> Accesses<T> {
                 let merged = log.record_range(Span::new(bytes.hull(), seq), &**on);
                 return Recorded {
                     merged,
-                    is_unsought: false,
+                    no_recent_waiter: false,
                 };
             }
         }
@@ -134,18 +134,18 @@ impl<T: Progress> Accesses<T> {
             let merged = self.logs[mode as usize].of(on).record(bytes, seq, &**on);
             return Recorded {
                 merged,
-                is_unsought: false,
+                no_recent_waiter: false,
             };
         }
         let (boxes, mut merged) = (self.boxes.get_or_insert_default(), false);
-        let is_unsought = !boxes.record(on, seq, mode, bytes);
+        let no_recent_waiter = !boxes.record(on, seq, mode, bytes);
         boxes.prune(|on, mode, span| {
             self.logs[mode as usize].of(on).merge(span);
             merged = true;
         });
         Recorded {
             merged,
-            is_unsought,
+            no_recent_waiter,
         }
     }
 
@@ -172,7 +172,7 @@ impl<T: Progress> Accesses<T> {
         }
         Some(Recorded {
             merged: false,
-            is_unsought: !boxes.repeat(on, seq, mode, bytes, is_behind)?,
+            no_recent_waiter: !boxes.repeat(on, seq, mode, bytes, is_behind)?,
         })
     }
 
@@ -225,7 +225,7 @@ impl<T: Progress> Accesses<T> {
         }
     }
 
-    /// Forgets what a write of `bytes` stands for. `passed` gives, for each timeline, the last
+    /// Forgets the accesses that a write of `bytes` covers and comes after. `passed` gives, for each timeline, the last
     /// operation that the write is known to come after.
     pub(super) fn replace(&mut self, bytes: &Footprint, passed: impl Fn(&Arc<T>) -> u64) {
         for logs in &mut self.logs {

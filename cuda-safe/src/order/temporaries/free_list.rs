@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-/// The GPU's unit of virtual memory. So much comes from the pool, before it is worth taking one.
+/// The GPU's unit of virtual memory. A graph's first temporaries come from the pool, up to this many bytes.
 pub(super) const PAGE: usize = 2 << 20;
 
 /// Bytes of one segment, counted from its start.
@@ -117,21 +117,22 @@ impl FreeList {
             return (Vec::new(), bytes);
         }
         let gathered = self.gather(bytes, page, mappings);
-        // If no page is free, the waste is in the ends of pages. Room for several such buffers leaves less.
+        // If no whole page is free, the waste is what buffers leave of their last pages. A segment with room for several
+        // buffers of this size wastes less.
         let is_tight = |size: &usize| (size.next_multiple_of(page) - size) * 8 <= *size;
         let several = (1..).map(|count| count * bytes).find(is_tight);
         let size = several.filter(|_| gathered.is_empty() && self.total >= 4 * page);
         (gathered, size.unwrap_or(bytes))
     }
 
-    /// Takes whole mappings out for good, up to the first that makes them `wanted` bytes.
+    /// Takes whole mappings out of the free pieces for good, until they have `wanted` bytes or none is left.
     fn gather(
         &mut self,
         mut wanted: usize,
         page: usize,
         mappings: impl Fn(usize) -> Vec<Range<usize>>,
     ) -> Vec<Piece> {
-        // The large places are the likeliest to fit a later buffer as they are.
+        // The smallest places go first, since the large ones are the likeliest to fit a later buffer as they are.
         let places = &self.by_size[self.by_size.partition_point(|piece| piece.0 < page)..];
         let within = |&(len, segment, start): &(usize, usize, usize)| {
             (mappings(segment).into_iter())

@@ -7,18 +7,18 @@
 //! Large segments are virtual memory. When no free place fits a buffer, the free mappings of old segments are
 //! mapped again as a new one. They stay mapped in the old ones too, for as long as a graph names those.
 
-mod cut;
 mod free_list;
+mod temporary;
 
 use super::Resource;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
-pub(super) use cut::Cut;
 use free_list::{Fit, FreeList, Miss, PAGE, Piece};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+pub(super) use temporary::Temporary;
 
 /// What every buffer is aligned to, like one from the pool.
 const ALIGNMENT: usize = 512;
@@ -41,7 +41,7 @@ struct State {
 struct Arena {
     context: Context,
     can_remap: bool,
-    /// By their numbers in `list`. One whose mappings have all moved on is gone.
+    /// By their numbers in `list`. One is removed once all its mappings have gone to newer segments.
     segments: FxHashMap<usize, Segment>,
     list: FreeList,
     alias_root: AliasRoot,
@@ -54,7 +54,7 @@ type AliasRoot = Arc<OnceLock<Arc<Resource>>>;
 pub(crate) struct Segment {
     /// What its buffers are ordered by. In the pool, that is the allocation itself.
     pub(crate) addresses: Arc<Resource>,
-    /// In virtual memory, what keeps those mappings that have not moved on.
+    /// In virtual memory, what keeps those of its mappings that have not gone to a newer segment.
     pub(crate) pages: Option<Arc<Resource>>,
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct Request<'a> {
 pub(super) type Taken = (Arc<Resource>, Option<[Arc<Resource>; 2]>);
 
 /// What a new segment is to be.
-pub(crate) struct Wanted {
+pub(crate) struct SegmentPlan {
     pub(crate) bytes: usize,
     pub(crate) is_virtual: bool,
     /// Mappings of other segments, by their offsets, that it is to begin with.
@@ -101,8 +101,8 @@ impl Temporaries {
         })
     }
 
-    /// Refuses a second open capture, given as its `is_over`. Only the one that remaps memory orders its users at
-    /// both addresses.
+    /// Refuses a second open capture, given as its `is_over`. If one remapped memory that the other had used, nothing
+    /// would order the other's work at the old and the new addresses.
     #[inline]
     pub(super) fn admit(&self, capture: &Arc<AtomicBool>) -> Result<()> {
         if self.is_shared {
@@ -127,7 +127,7 @@ impl Temporaries {
         request: Request<'_>,
         capture: u64,
         is_short: bool,
-    ) -> Result<Taken, Wanted> {
+    ) -> Result<Taken, SegmentPlan> {
         let Request {
             context,
             bytes,
@@ -168,7 +168,7 @@ impl Temporaries {
                 piece.bytes.clone(),
             )
         };
-        Err(Wanted {
+        Err(SegmentPlan {
             bytes: room,
             // A buffer that outlives the graph could not give back the rest of a segment from the pool.
             is_virtual: remaps || (can_remap && size > PAGE),
@@ -182,13 +182,13 @@ impl Temporaries {
     /// The caller must be `Deferring`, since pages may be dropped under the lock.
     pub(super) fn add(
         self: &Arc<Self>,
-        wanted: &Wanted,
+        plan: &SegmentPlan,
         segment: Segment,
         bytes: usize,
         capture: u64,
     ) -> Taken {
-        let arena = &mut lock(&self.state).arenas[wanted.arena];
-        for moved in wanted.gathered.chunk_by(|a, b| a.segment == b.segment) {
+        let arena = &mut lock(&self.state).arenas[plan.arena];
+        for moved in plan.gathered.chunk_by(|a, b| a.segment == b.segment) {
             if let Some(mut old) = arena.segments.remove(&moved[0].segment) {
                 let mut rest = old.mappings();
                 rest.retain(|mapping| moved.iter().all(|piece| piece.bytes != *mapping));
@@ -196,19 +196,19 @@ impl Temporaries {
                 (arena.segments).extend(old.pages.is_some().then_some((moved[0].segment, old)));
             }
         }
-        let reused = wanted.gathered.iter().map(|piece| piece.bytes.len()).sum();
+        let reused = plan.gathered.iter().map(|piece| piece.bytes.len()).sum();
         let piece = (arena.list).add(
             bytes.next_multiple_of(ALIGNMENT),
             segment.addresses.bytes,
             reused,
         );
         arena.segments.insert(piece.segment, segment);
-        self.cut(arena, wanted.arena, piece, bytes, capture)
+        self.cut(arena, plan.arena, piece, bytes, capture)
     }
 
-    pub(super) fn give_up(&self, wanted: &Wanted) {
-        let list = &mut lock(&self.state).arenas[wanted.arena].list;
-        (wanted.gathered.iter()).for_each(|piece| list.insert(piece.clone()));
+    pub(super) fn give_up(&self, plan: &SegmentPlan) {
+        let list = &mut lock(&self.state).arenas[plan.arena].list;
+        (plan.gathered.iter()).for_each(|piece| list.insert(piece.clone()));
     }
 
     fn cut(
@@ -223,7 +223,7 @@ impl Temporaries {
         let written = (pages.as_ref().zip(arena.alias_root.get()))
             .map(|(pages, root)| [pages.clone(), root.clone()]);
         (
-            Cut::track(self, at, addresses, piece, bytes, capture),
+            Temporary::track(self, at, addresses, piece, bytes, capture),
             written,
         )
     }

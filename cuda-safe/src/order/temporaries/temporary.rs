@@ -11,7 +11,7 @@ use crate::{Context, Error, Result};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-pub(crate) struct Cut {
+pub(crate) struct Temporary {
     segment: Arc<Resource>,
     /// Once it has left its capture, what keeps the virtual memory that it lies in.
     pages: OnceLock<Arc<Resource>>,
@@ -23,7 +23,7 @@ pub(crate) struct Cut {
     capture: AtomicU64,
 }
 
-impl Cut {
+impl Temporary {
     #[inline]
     pub(super) fn track(
         from: &Arc<Temporaries>,
@@ -53,19 +53,25 @@ impl Tracked {
     /// Returns the segment of a buffer that is reserved for `capture`, and refuses one of any other.
     #[inline]
     pub(in crate::order) fn segment_in(&self, capture: u64) -> Result<Option<&Arc<Resource>>> {
-        let Some(cut) = self.kind.as_cut() else {
+        let Some(temporary) = self.kind.as_temporary() else {
             return Ok(None);
         };
-        match cut.capture.load(Ordering::Acquire) {
+        match temporary.capture.load(Ordering::Acquire) {
             0 => Ok(None),
-            own if own == capture => Ok(Some(&cut.segment)),
+            own if own == capture => Ok(Some(&temporary.segment)),
             _ => Err(Error::Capture(RESERVED)),
         }
     }
 
     /// Returns the segment that it is cut from, unless other graphs share that.
     pub(crate) fn own_segment(&self) -> Option<&Arc<Resource>> {
-        Some(&self.kind.as_cut().filter(|cut| !cut.is_shared)?.segment)
+        Some(
+            &self
+                .kind
+                .as_temporary()
+                .filter(|temporary| !temporary.is_shared)?
+                .segment,
+        )
     }
 
     /// Makes an ordinary buffer of one whose capture has ended, which keeps `pages` from now on. `zero` queues that for
@@ -75,20 +81,24 @@ impl Tracked {
         pages: Option<Arc<Resource>>,
         zero: impl FnOnce(&Arc<Resource>) -> Result<()>,
     ) -> Result<()> {
-        let Some(cut) = self.kind.as_cut().filter(|cut| !cut.is_shared) else {
+        let Some(temporary) = self
+            .kind
+            .as_temporary()
+            .filter(|temporary| !temporary.is_shared)
+        else {
             return Err(Error::Capture(
                 "a buffer from a GraphPool was still alive at the end of its capture, and other graphs would \
                  overwrite it; drop it before, or allocate it with Stream::zeroed_output",
             ));
         };
-        let (zeroed, uses) = (zero(&cut.segment), cut.segment.last_uses());
+        let (zeroed, uses) = (zero(&temporary.segment), temporary.segment.last_uses());
         if let Some(pages) = pages {
-            cut.pages.get_or_init(|| pages).inherit(&uses, self);
+            temporary.pages.get_or_init(|| pages).inherit(&uses, self);
         }
         zeroed?;
         self.inherit(&uses, self);
         self.tracker.lock().is_reserved = false;
-        cut.capture.store(0, Ordering::Release);
+        temporary.capture.store(0, Ordering::Release);
         Ok(())
     }
 
@@ -103,7 +113,7 @@ impl Tracked {
     }
 }
 
-impl Kind for Cut {
+impl Kind for Temporary {
     fn storage(&self) -> Storage {
         self.segment.storage
     }
@@ -116,7 +126,7 @@ impl Kind for Cut {
         Freeing::WithItsWhole
     }
 
-    fn as_cut(&self) -> Option<&Cut> {
+    fn as_temporary(&self) -> Option<&Temporary> {
         Some(self)
     }
 
