@@ -407,8 +407,10 @@ fn a_reset_is_noticed_after_the_other_library_has_started_again() -> TestResult 
         let site = site(first_call(&old_site.context, &theirs)?)?;
         assert!(site.context.is_alive() && site.context != old_site.context);
         let new = populate(&site, 2)?;
-        bury(old, [&old_site, &site], false)?;
-        new.iter().try_for_each(|handle| handle.check(&site))?;
+        // Closing leaves nothing to a thread of ours, which the next reset would run into.
+        bury(old, [&old_site, &site], true)?;
+        new.into_iter()
+            .try_for_each(|handle| handle.check(&site).and_then(|()| handle.close()))?;
     }
     Ok(())
 }

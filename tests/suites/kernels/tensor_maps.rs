@@ -301,9 +301,10 @@ fn a_small_map_stays_in_its_memory_on_capability_10() -> TestResult {
 fn a_small_map_stays_in_its_memory_on_capability_12() -> TestResult {
     let (Gpu { stream, .. }, kernel) = set_up()?;
     let shape = [256, 256];
-    let (source, mut out) = (
-        stream.upload(&vec![7u32; 1 << 16])?,
+    // The source comes last, so that nothing lies behind it.
+    let (mut out, source) = (
         stream.zeroed::<u32>(1 << 16)?,
+        stream.upload(&vec![7u32; 1 << 16])?,
     );
     let from = source
         .view(shape)?
