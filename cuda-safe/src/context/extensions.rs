@@ -26,8 +26,8 @@ pub(crate) trait Extension:
         Ok(())
     }
 
-    /// Adds the figures that only the driver has.
-    fn report(&self, _report: &mut MemoryReport, _current: &Current) -> Result<()> {
+    /// Adds the figures that the ledger lacks. The context is current.
+    fn report(&self, _report: &mut MemoryReport, _context: &Context) -> Result<()> {
         Ok(())
     }
 

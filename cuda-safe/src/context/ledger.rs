@@ -1,6 +1,6 @@
 //! Counting the memory that a context holds outside its pool.
 
-use super::Context;
+use super::{Context, Presence};
 use crate::sync::BriefLock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -48,11 +48,16 @@ impl Context {
         &self.presence().ledger
     }
 
-    #[inline]
     pub(crate) fn charge(&self, holder: Holder, bytes: usize) -> Charge {
-        self.ledger().bytes[holder as usize].fetch_add(bytes, Ordering::Relaxed);
+        self.presence().charge(holder, bytes)
+    }
+}
+
+impl Presence {
+    pub(crate) fn charge(&self, holder: Holder, bytes: usize) -> Charge {
+        self.ledger.bytes[holder as usize].fetch_add(bytes, Ordering::Relaxed);
         let mut charge = Charge {
-            ledger: self.presence().ledger.clone(),
+            ledger: self.ledger.clone(),
             holder: BriefLock::default(),
             bytes,
         };

@@ -28,7 +28,7 @@ impl Context {
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
     pub fn memory_report(&self) -> Result<MemoryReport> {
-        let (current, held) = (self.enter()?, |holder| self.ledger().bytes(holder));
+        let (_current, held) = (self.enter()?, |holder| self.ledger().bytes(holder));
         let mut report = MemoryReport {
             gpu: format!(
                 "GPU {} ({})",
@@ -46,7 +46,7 @@ impl Context {
             pinned_used: held(Holder::Pinned),
             pinned_idle: held(Holder::PinnedIdle),
         };
-        (self.shared.extensions.iter()).try_for_each(|it| it.report(&mut report, &current))?;
+        (self.shared.extensions.iter()).try_for_each(|it| it.report(&mut report, self))?;
         report.pool_used = report.pool_used.saturating_sub(held(Holder::GraphsInPool));
         Ok(report)
     }

@@ -152,7 +152,7 @@ impl Tracked {
             owner: Owner::calling(|| self.finish_and_log()),
             kind,
             side,
-            charge: None,
+            bytes: 0,
         });
         Ok(())
     }

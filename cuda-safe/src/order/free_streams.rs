@@ -3,18 +3,19 @@
 use super::free::Use;
 use super::timelines::wait_for_all;
 use super::{Timeline, Timelines};
-use crate::background::PAUSE;
+use crate::background::{PAUSE, next_pause};
 use crate::context::Current;
 use crate::sync::{lock, try_lock};
 use crate::{Context, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 /// How many a context keeps. Beyond that the oldest is destroyed, and the driver still runs its frees.
 const MOST: usize = 8;
 
-/// A free that waits for nothing has been done by the time that we have asked so often.
-const TRIES: usize = 8;
+/// A free that waits for nothing takes microseconds, or a few time slices on a GPU that others use too.
+const PROMPT: Duration = Duration::from_millis(20);
 
 /// Returns how many streams `stream` still waits for, if all of them are among `uses`.
 fn shared_waits(stream: &Timeline, uses: &[Use<'_>]) -> Option<usize> {
@@ -82,19 +83,16 @@ impl Timelines {
     /// Lets the driver see the frees finish that wait for no work, since it gives back only what it has seen so.
     /// Returns whether other frees remain.
     pub(crate) fn observe_frees(&self) -> Result<bool> {
-        let (mut due, mut later): (Vec<_>, Vec<_>) = (self.unfinished_frees().into_iter())
-            .partition(|(timeline, _)| timeline.has_only_frees_left());
-        // Not a wait, since streams share the GPU's queues, and one of these may be stuck behind a kernel.
-        for tried in 0..TRIES {
-            if tried > 0 && !due.is_empty() {
-                std::thread::sleep(*PAUSE.start());
+        let (start, mut pause, mut remain) = (Instant::now(), *PAUSE.start(), false);
+        for (timeline, seq) in self.unfinished_frees() {
+            let is_due = timeline.has_only_frees_left();
+            // Not a wait, since streams share the GPU's queues, and this one may be stuck behind a kernel.
+            while is_due && !timeline.is_done(seq)? && start.elapsed() < PROMPT {
+                std::thread::sleep(pause);
+                pause = next_pause(pause, &PAUSE);
             }
-            for (timeline, seq) in &due {
-                timeline.is_done(*seq)?;
-            }
-            due.retain(|(timeline, seq)| !timeline.has_finished(*seq));
+            remain |= !timeline.has_finished(seq);
         }
-        later.append(&mut due);
-        Ok(!later.is_empty())
+        Ok(remain)
     }
 }

@@ -1,13 +1,12 @@
 //! Memory that has been dropped, and is freed on a thread of ours once its last uses have finished.
 
 use super::{Uses, Waits};
-use crate::background::{JobKind, Watched};
-use crate::context::{Charge, Current, Errand, Extension, Presence, Side};
+use crate::background::{JobKind, Watched, run_caught};
+use crate::context::{Charge, Current, Errand, Extension, Holder, Presence, Side};
 use crate::driver::Handle;
 use crate::driver::scope::{self, Job, report};
 use crate::sync::{Mutex, lock};
-use crate::{Context, Error, Result};
-use std::mem;
+use crate::{Context, Error, MemoryReport, Result};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -53,8 +52,8 @@ pub(crate) struct Dropped {
     pub(crate) owner: Owner,
     pub(crate) kind: JobKind,
     pub(crate) side: Side,
-    /// Counts it in the memory report, if its owner does not.
-    pub(crate) charge: Option<Charge>,
+    /// For the memory report, unless its owner has a charge.
+    pub(crate) bytes: usize,
 }
 
 /// Makes a reset of the context wait, and may keep the context alive.
@@ -74,26 +73,28 @@ impl Drop for Hold {
     }
 }
 
+/// With what makes a reset of any other context that is involved wait too.
+type New = (Dropped, Vec<Errand>);
+
 struct Pending {
     dropped: Dropped,
     failures: u32,
-    /// A reset of any other context that is involved waits too.
-    errands: Vec<Errand>,
+    held: (Charge, Vec<Errand>, Arc<Hold>),
 }
 
 #[derive(Default)]
 pub(super) struct Outgoing {
     presence: OnceLock<Arc<Presence>>,
-    /// A drop only adds to this, and leaves the sorting to the watcher.
+    /// A drop only adds to this, and touches nothing that our threads write often. `torch_op` rests on that.
     inbox: Mutex<Inbox>,
-    waits: Waits<(Pending, Arc<Hold>)>,
+    waits: Waits<Pending>,
     /// Held while memory is moved on, so that whoever has it finds all memory in a list or in a queue of jobs.
     looking: Mutex<()>,
 }
 
 #[derive(Default)]
 struct Inbox {
-    new: Vec<Pending>,
+    new: Vec<New>,
     /// For all of `new`.
     hold: Option<Hold>,
     is_watched: bool,
@@ -121,8 +122,11 @@ impl Context {
     #[inline]
     pub(crate) fn free_later(&self, dropped: Dropped) {
         if dropped.kind != JobKind::Quick && self.has_open_captures() {
-            let context = self.clone();
-            return self.after_open_captures(Box::new(move || context.watch_drop(dropped)));
+            let (context, charge) = (self.clone(), self.charge(Holder::Outgoing, dropped.bytes));
+            return self.after_open_captures(Box::new(move || {
+                drop(charge);
+                context.watch_drop(dropped);
+            }));
         }
         self.watch_drop(dropped);
     }
@@ -140,11 +144,7 @@ impl Context {
         if alive.is_none() && dropped.kind != JobKind::Unpin {
             *alive = self.unless_borrowed();
         }
-        inbox.new.push(Pending {
-            dropped,
-            failures: 0,
-            errands,
-        });
+        inbox.new.push((dropped, errands));
         if !inbox.is_watched {
             let presence = outgoing.presence.get_or_init(|| self.presence().clone());
             // If no thread can start, the next drop tries again.
@@ -154,36 +154,35 @@ impl Context {
 }
 
 impl Outgoing {
-    /// Has `pending` wait for its next unfinished use, or else hands it to a thread that frees it.
-    fn move_on(&self, presence: &Presence, mut pending: Pending, hold: Arc<Hold>) {
+    /// Has `pending` wait for its next unfinished use, or else adds it to `due`.
+    fn move_on(&self, mut pending: Pending, due: &mut Vec<Pending>) {
         let uses = &mut pending.dropped.uses;
         uses.retain(|(on, seq)| !on.has_finished(*seq));
-        if let Some((on, seq)) = uses.last().cloned() {
-            self.waits.add(on, seq, (pending, hold));
-            return;
+        match uses.last().cloned() {
+            Some((on, seq)) => _ = self.waits.add(on, seq, pending),
+            None => due.push(pending),
         }
-        let kind = pending.dropped.kind;
-        let free = move || {
-            let _held = (pending.dropped.charge, pending.errands, hold);
-            pending.dropped.owner.release();
-        };
-        presence.background.run(kind, Box::new(free));
     }
 
-    /// Empties the inbox, and returns whether it had anything. The caller must be `looking`.
-    fn take_new(&self, presence: &Presence) -> bool {
+    /// Empties the inbox, and hands all that has finished to the threads that free it. Returns whether the inbox had
+    /// anything, and how many streams remain. The caller must be `looking`.
+    fn sort(&self, presence: &Presence) -> (bool, usize) {
         let mut inbox = lock(&self.inbox);
-        let (new, Some(hold)) = (mem::take(&mut inbox.new), inbox.hold.take().map(Arc::new)) else {
-            return false;
-        };
+        let (new, hold) = (Vec::from_iter(inbox.new.drain(..)), inbox.hold.take());
         drop(inbox);
-        (new.into_iter()).for_each(|pending| self.move_on(presence, pending, hold.clone()));
-        true
-    }
-
-    /// Moves on what has finished, and returns how many streams remain. The caller must be `looking`.
-    fn take_due(&self, presence: &Presence) -> usize {
-        self.waits.take_due(|(mut pending, hold), failure| {
+        let (had_new, mut due) = (hold.is_some(), Vec::new());
+        if let Some(hold) = hold.map(Arc::new) {
+            for (dropped, errands) in new {
+                let charge = presence.charge(Holder::Outgoing, dropped.bytes);
+                let pending = Pending {
+                    dropped,
+                    failures: 0,
+                    held: (charge, errands, hold.clone()),
+                };
+                self.move_on(pending, &mut due);
+            }
+        }
+        let streams = self.waits.take_due(|mut pending, failure| {
             match failure {
                 None | Some(Error::Capture(_)) => {}
                 // A context that has faulted runs nothing more.
@@ -191,8 +190,18 @@ impl Outgoing {
                 Some(_) if pending.failures < MOST_FAILURES => pending.failures += 1,
                 Some(error) => return report!(Warn, "leaking memory that may be in use: {error}"),
             }
-            self.move_on(presence, pending, hold);
-        })
+            self.move_on(pending, &mut due);
+        });
+        while let Some(kind) = due.first().map(|pending| pending.dropped.kind) {
+            let same = Vec::from_iter(due.extract_if(.., |it| it.dropped.kind == kind));
+            let free = |Pending { dropped, held, .. }| {
+                run_caught(|| dropped.owner.release());
+                drop(held);
+            };
+            let free_all = move || same.into_iter().for_each(free);
+            presence.background.run(kind, Box::new(free_all));
+        }
+        (had_new, streams)
     }
 
     /// Blocks until the memory that `which` picks has been handed to the threads that free it.
@@ -200,16 +209,17 @@ impl Outgoing {
         let Some(presence) = self.presence.get() else {
             return Ok(());
         };
+        let _deferring = scope::Deferring::begin();
         let (mut uses, looking) = (Uses::new(), lock(&self.looking));
-        self.take_new(presence);
-        self.waits.for_each(|(Pending { dropped, .. }, _)| {
+        self.sort(presence);
+        self.waits.for_each(|Pending { dropped, .. }| {
             uses.extend(dropped.uses.iter().filter(|_| which(dropped)).cloned());
         });
         drop(looking);
         if !uses.is_empty() {
             (uses.iter()).try_for_each(|(on, seq)| on.wait_until_over(*seq))?;
             let _looking = lock(&self.looking);
-            self.take_due(presence);
+            self.sort(presence);
         }
         Ok(())
     }
@@ -219,7 +229,7 @@ impl Watched for Outgoing {
     fn look(&self) -> Option<usize> {
         let (presence, _deferring) = (self.presence.get()?, scope::Deferring::begin());
         let _looking = lock(&self.looking);
-        let (had_new, streams) = (self.take_new(presence), self.take_due(presence));
+        let (had_new, streams) = self.sort(presence);
         // One more look after the last, so that a loop of drops does not wake the watcher with each.
         let mut inbox = lock(&self.inbox);
         inbox.is_watched = had_new || !inbox.new.is_empty() || !self.waits.is_empty();
@@ -234,6 +244,14 @@ impl Watched for Outgoing {
 impl Extension for Arc<Outgoing> {
     fn finish_drops(&self, side: Side) -> Result<()> {
         self.wait_for(|dropped| dropped.side == side)
+    }
+
+    fn report(&self, report: &mut MemoryReport, context: &Context) -> Result<()> {
+        // Not while the watcher has some in its hands.
+        let (_looking, inbox) = (lock(&self.looking), lock(&self.inbox));
+        let new: usize = inbox.new.iter().map(|(it, _)| it.bytes).sum();
+        report.outgoing = new + context.ledger().bytes(Holder::Outgoing);
+        Ok(())
     }
 
     fn quiesce(&self, _current: &Current) -> Result<()> {

@@ -8,7 +8,7 @@ use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 
 tests![
     a_new_limit_holds_at_once,
-    the_limit_holds_after_every_kind_of_wait,
+    the_limit_holds_after_every_kind_of_wait.exclusive(),
     a_limit_is_no_reason_to_wait_for_another_stream.sim_only(),
     a_loop_within_the_limit_never_asks_about_it.sim_only(),
     the_contexts_of_a_gpu_share_the_default_limit

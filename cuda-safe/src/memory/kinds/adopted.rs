@@ -41,8 +41,8 @@ impl Kind for Adopted {
         let (context, Some(owner)) = (&resource.context, self.0.lock().take()) else {
             return;
         };
-        let charge = context.charge(Holder::Outgoing, resource.bytes);
         if uses.is_empty() {
+            let charge = context.charge(Holder::Outgoing, resource.bytes);
             return context.run_outside_captures(Box::new(|| {
                 let _counted = charge;
                 owner.release();
@@ -53,7 +53,7 @@ impl Kind for Adopted {
             owner,
             kind: JobKind::Owner,
             side: Side::Gpu,
-            charge: Some(charge),
+            bytes: resource.bytes,
         });
     }
 

@@ -125,7 +125,7 @@ impl PinnedPool<'_> {
             owner: Owner::calling(unpin),
             kind: JobKind::Unpin,
             side: Side::Host,
-            charge: None,
+            bytes: 0,
         });
     }
 }

@@ -152,7 +152,7 @@ impl Extension for PoolState {
         self.if_made(|pool| pool.keep_limit(context))
     }
 
-    fn report(&self, report: &mut MemoryReport, _current: &Current) -> Result<()> {
+    fn report(&self, report: &mut MemoryReport, _context: &Context) -> Result<()> {
         self.if_made(|pool| {
             let [reserved, used] = [pool.get(NOW[0])?, pool.get(NOW[1])?];
             (report.pool_used, report.pool_idle) = (used, reserved.saturating_sub(used));
