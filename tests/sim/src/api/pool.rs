@@ -33,8 +33,7 @@ pub(super) fn cuMemPoolCreate(
     valid(properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
     let device = device_at(call, &properties.location)?;
     call.healthy(device)?;
-    // Asked first, since the library chooses the sizes that it tries by the release.
-    valid(is_at_least(12_020) || properties.maxSize == 0)?;
+    valid(properties.maxSize == 0 || is_at_least(12_020))?;
     let space = match properties.maxSize {
         0 => 2 * call.settings.memory,
         size => size as u64,
