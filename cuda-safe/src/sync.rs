@@ -10,7 +10,7 @@ pub(crate) use source::sync::{Mutex, MutexGuard};
 pub(crate) use source::thread::ThreadId;
 pub(crate) use source::thread_local as per_thread;
 use std::panic::AssertUnwindSafe;
-use std::sync::{PoisonError, TryLockError};
+use std::sync::{OnceLock, PoisonError, TryLockError};
 use std::time::Duration;
 
 /// The standard one is unwind safe by itself, and that of `shuttle` is not.
@@ -91,10 +91,24 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     }
 }
 
+/// The process that initialized the driver. Only rare paths look at it.
+static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
+
+pub(crate) fn note_process() {
+    INITIALIZED_IN.get_or_init(std::process::id);
+}
+
+/// Returns whether this process is a fork of the one that initialized the driver.
+pub(crate) fn forked() -> bool {
+    INITIALIZED_IN
+        .get()
+        .is_some_and(|&id| id != std::process::id())
+}
+
 /// Like `lock`, for a drop that has not checked its context. `None` means that this is a forked
 /// child, where the thread that has the mutex no longer exists.
 pub(crate) fn lock_unless_forked<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    try_lock(mutex).or_else(|| (!crate::driver::forked()).then(|| lock(mutex)))
+    try_lock(mutex).or_else(|| (!forked()).then(|| lock(mutex)))
 }
 
 pub(crate) fn wait_while<'a, T>(

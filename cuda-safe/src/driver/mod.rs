@@ -4,11 +4,11 @@ pub(crate) mod capture_mode;
 pub(crate) mod scope;
 
 use crate::error::invalid;
+use crate::sync::{forked, note_process};
 use crate::{Error, Result};
 use capture_mode::Relaxed;
 use cuda_sys::{CUresult, Unavailable, Version};
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 /// Calls a driver function, unless this thread is in a closure that forbids it.
 macro_rules! call {
@@ -63,16 +63,6 @@ const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
-/// The process that initialized the driver. Only rare paths look at it.
-static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
-
-/// Returns whether this process is a fork of the one that initialized the driver.
-pub(crate) fn forked() -> bool {
-    INITIALIZED_IN
-        .get()
-        .is_some_and(|&id| id != std::process::id())
-}
-
 #[cold]
 fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error {
     match failure {
@@ -115,7 +105,7 @@ fn not_simulated() -> Option<String> {
 pub(crate) fn init() -> Result<()> {
     // SAFETY: `cuInit` may be called any number of times, and 0 is its only flag.
     unsafe { call!(cuInit(0)) }?;
-    INITIALIZED_IN.get_or_init(std::process::id);
+    note_process();
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The arrays and views of `ndarray` as host operands.
 
-use super::operand::{Read, Write, operands};
+use super::sides::{Read, Write, operands};
 use super::{Destination, Memory, Operand, Source};
 use ::ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
 use bytemuck::Pod;

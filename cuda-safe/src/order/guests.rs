@@ -67,7 +67,7 @@ impl Recording {
         poll_until(|| {
             lock_unless_forked(&self.guests).is_none_or(|mut guests| {
                 guests.are_allowed = false;
-                guests.calls == 0 || crate::driver::forked()
+                guests.calls == 0 || crate::sync::forked()
             })
         });
     }

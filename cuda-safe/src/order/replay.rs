@@ -174,7 +174,7 @@ impl Tracked {
 
 impl Drop for Replays {
     fn drop(&mut self) {
-        if !crate::driver::forked() {
+        if !crate::sync::forked() {
             (self.usage.iter()).for_each(|(resource, link)| resource.unlink(link));
         }
     }

@@ -4,8 +4,9 @@
 //! the stream is still waiting for another context. Our thread-locals are dropped before the driver's.
 
 use super::Timeline;
+use crate::driver::retry_once;
 use crate::driver::scope::run_or_defer;
-use crate::driver::{forked, retry_once};
+use crate::sync::forked;
 use std::cell::RefCell;
 use std::sync::Arc;
 

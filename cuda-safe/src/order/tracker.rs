@@ -91,7 +91,7 @@ impl Tracker {
 
     /// For drops. `None` means that this is a forked child, where the lock's holder no longer exists.
     pub(super) fn lock_unless_forked(&self) -> Option<BriefGuard<'_, State>> {
-        (self.0.try_lock()).or_else(|| (!crate::driver::forked()).then(|| self.lock()))
+        (self.0.try_lock()).or_else(|| (!crate::sync::forked()).then(|| self.lock()))
     }
 }
 

@@ -1,86 +1,15 @@
 //! Choosing how a copy runs.
 
-use super::host::Staging;
+use super::choice::{Means, Relay, Way, calls_of_leg, leg, pieces};
 use super::thresholds::{beats_driver, queues_faster};
-use super::{Chunks, Distance, End, Engine, Engines, Grid, Pieces, Request, Residence, Route};
+use super::{Distance, End, Engine, Engines, Request, Residence, Route};
 use crate::layout::Geometry;
-
-/// How a copy runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::copy) struct Way {
-    pub(in crate::copy) engine: Engine,
-    /// The CPU packs or unpacks the host side, and the engine sees it without gaps.
-    pub(in crate::copy) packs: bool,
-    /// It does so if that saves waiting for the stream.
-    pub(in crate::copy) packs_if_busy: bool,
-    pub(in crate::copy) relay: Option<Relay>,
-}
-
-/// The copy goes through a dense buffer on the stream's GPU, as two copies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::copy) struct Relay {
-    /// The side in whose order the buffer is.
-    pub(in crate::copy) follows: End,
-    /// It only saves waiting for the stream.
-    pub(in crate::copy) is_optional: bool,
-}
-
-/// What the choice depends on beyond the route. Most copies never ask.
-pub(in crate::copy) trait Means {
-    /// Returns what the driver allows of the destination and the source.
-    fn grids(&self) -> [Grid; 2];
-    fn staging(&self) -> Staging;
-}
-
-impl From<Engine> for Way {
-    #[inline]
-    fn from(engine: Engine) -> Self {
-        Self {
-            engine,
-            packs: false,
-            packs_if_busy: false,
-            relay: None,
-        }
-    }
-}
-
-impl Relay {
-    pub(super) fn needed(follows: End) -> Self {
-        Self {
-            follows,
-            is_optional: false,
-        }
-    }
-}
 
 /// A graph's update cannot change the address of a strided copy by the driver, and can that of a kernel.
 /// Over the bus, only small copies are worth a kernel for that.
 fn stays_updatable(geometry: &Geometry, to: Residence, from: Residence) -> bool {
     let is_on_device = (to, from) == (Residence::Device, Residence::Device);
     !geometry.axes.is_empty() && (is_on_device || geometry.bytes() <= 64 << 10)
-}
-
-#[inline(always)]
-pub(super) fn pieces(geometry: &Geometry, means: &impl Means) -> Pieces {
-    let [dst, src] = means.grids();
-    Pieces::new(geometry, dst, src)
-}
-
-/// Returns the copy between one side and a dense buffer in that side's order.
-pub(super) fn leg(geometry: &Geometry, end: End) -> Geometry {
-    let (inward, outward) = Chunks::new(geometry, usize::MAX, end).legs(0, 0);
-    end.pick(outward, inward)
-}
-
-/// Returns how many driver calls a `leg` takes.
-pub(super) fn calls_of_leg(leg: &Geometry, end: End, means: &impl Means) -> usize {
-    let ([dst, src], dense) = (
-        means.grids(),
-        Grid::Linear {
-            max_pitch: usize::MAX,
-        },
-    );
-    Pieces::new(leg, end.pick(dst, dense), end.pick(dense, src)).count()
 }
 
 impl Route {

@@ -1,6 +1,6 @@
 //! Choosing how a copy between ordinary host memory and a GPU runs. The figures are from an H100.
 
-use super::choose::{Means, Relay, Way, calls_of_leg, leg, pieces};
+use super::choice::{Means, Relay, Way, calls_of_leg, leg, pieces};
 use super::{Distance, End, Engine, Route, Side};
 use crate::layout::{Axis, Geometry};
 
@@ -27,16 +27,6 @@ const STAGED_VIEW: [usize; 2] = [32 << 10, SMALL_VIEW];
 
 /// The CPU copies rows of this many bytes at full speed, in any order.
 const WIDE_ROW: usize = 256;
-
-/// What a context can do for ordinary host memory.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::copy) struct Staging {
-    pub(in crate::copy) threads: usize,
-    /// So much has been copied that more is likely to follow.
-    pub(in crate::copy) is_busy: bool,
-    /// The bytes of all the copies that would be staged together, if this one is among several.
-    pub(in crate::copy) together: usize,
-}
 
 /// A copy with strides, or with an array.
 struct View<'a> {

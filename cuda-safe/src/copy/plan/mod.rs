@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
 mod choose;
 mod chunks;
 mod host;
@@ -11,9 +12,9 @@ mod pieces;
 mod tests;
 mod thresholds;
 
-pub(super) use choose::{Means, Way};
+pub(super) use choice::{Means, Staging, Way};
 pub(super) use chunks::Chunks;
-pub(super) use host::{BUFFERED_UPLOAD, STAGED_IN_BATCH, Staging};
+pub(super) use host::{BUFFERED_UPLOAD, STAGED_IN_BATCH};
 pub(super) use pieces::{Grid, Pieces, Pitches};
 pub(super) use thresholds::{LONG_ROW, Residence, batch_beats_driver, bytes_in_flight};
 
