@@ -53,31 +53,28 @@
 // The tests of schedules build this source again, and its unit tests are not theirs.
 #![cfg(not(all(test, shuttle)))]
 
+mod args;
+mod array;
 mod background;
 mod context;
 mod copy;
-mod device;
 mod driver;
 mod error;
-mod event;
-mod future;
 mod graph;
 #[cfg(any(doc, doctest))]
 pub mod guide;
 mod identity;
-mod ipc;
+mod interop;
 mod kernel;
 mod layout;
 mod memory;
-mod memory_report;
 mod order;
-mod partition;
 #[cfg(test)]
 mod properties;
-mod refused;
 mod stream;
 mod sync;
 mod tuples;
+mod view;
 
 /// Plain data, for which any bytes are a valid value: what GPU memory can hold. Derive it with the
 /// `bytemuck` crate.
@@ -89,38 +86,36 @@ pub use cuda_sys as sys;
 #[cfg(feature = "dlpack")]
 pub use dlpark;
 
-pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
+pub use args::{
+    Arg, Describe, Destination, Fields, Indirect, KernelArg, KernelArgs, Lend, Loan, Partial,
+    Source, TensorMap, TensorMapOptions, without_ordering,
+};
+pub use array::{
+    AddressMode, Array, ArrayRegion, ArrayRegionMut, MipmappedArray, Surface, Texel, Texture,
+    TextureOptions,
+};
+pub use context::{CachePreference, Context, ContextGuard, Device, Limit, Waiting};
 pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
 #[cfg(feature = "nvrtc")]
 #[doc(inline)]
 pub use cuda_safe_compile::{CompileOptions, Compiled};
-pub use device::Device;
 pub use driver::driver_version;
-pub use error::{Error, Result};
-pub use event::Event;
-pub use future::Completion;
+pub use error::{Error, MemoryReport, Refused, Result};
 pub use graph::{Capture, Graph, GraphPool};
-pub use ipc::{Export, IpcEvent, IpcHandle};
-pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
-pub use layout::{DynLayout, Layout, Ranges};
 #[cfg(feature = "dlpack")]
-pub use memory::DlpackTensor;
+pub use interop::DlpackTensor;
+pub use interop::{Export, IpcEvent, IpcHandle};
+pub use kernel::{Dim3, Function, LaunchConfig, Module};
+pub use layout::{DynLayout, Layout, Ranges};
 pub use memory::{
-    AddressMode, Arg, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut,
-    Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, GrowableBuffer, Indirect,
-    Lend, Loan, MipmappedArray, Partial, Pinnable, PinnedBuffer, PinnedPool, PinnedRead,
-    PinnedSource, PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface,
-    Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
+    DeviceBuffer, GrowableBuffer, Pinnable, PinnedBuffer, PinnedPool, PinnedRead, PinnedSource,
+    PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer,
 };
-pub use memory::{TensorMap, TensorMapOptions, without_ordering};
-pub use memory_report::MemoryReport;
-pub use partition::Partition;
-pub use refused::Refused;
-pub use stream::Stream;
+pub use stream::{Completion, Event, Partition, Stream};
+pub use view::{ContextRegion, ContextRegionMut, DynView, DynViewMut, View, ViewCell, ViewMut};
 
 /// What [`kernel_arg!`] expands to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::kernel::{Argument, ToArgument};
-    pub use crate::memory::{Addresses, Collect, collect_described};
+    pub use crate::args::{Addresses, Argument, Collect, ToArgument, collect_described};
 }

@@ -2,6 +2,7 @@
 
 mod captures;
 mod current;
+mod device;
 mod extensions;
 mod ledger;
 mod marker;
@@ -15,6 +16,7 @@ mod shared;
 pub(crate) use captures::Counted;
 pub use current::ContextGuard;
 pub(crate) use current::Current;
+pub use device::Device;
 pub(crate) use extensions::Extension;
 pub(crate) use ledger::{Charge, Holder};
 pub(crate) use owned::{Owned, Release};
@@ -22,10 +24,10 @@ pub(crate) use presence::{Errand, Presence, Visit, WeakContext};
 pub(crate) use room::Side;
 pub use settings::{CachePreference, Limit, Waiting};
 
-use crate::device::Limits;
+use crate::Result;
 use crate::driver::fetch;
-use crate::{Device, Result};
 use cuda_sys::CUcontext;
+use device::Limits;
 use shared::Shared;
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -1,9 +1,9 @@
 //! The state behind all handles to one context, and how it ends.
 
+use super::device::Limits;
 use super::extensions::Extensions;
 use super::marker::Marker;
 use super::{Context, Current, Presence, Release};
-use crate::device::Limits;
 use crate::driver::{Handle, call, fetch, retry_once, scope};
 use crate::sync::{Mutex, lock, per_thread};
 use crate::{Device, Error, Result};

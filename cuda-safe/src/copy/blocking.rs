@@ -4,7 +4,7 @@ use super::engine::host;
 use super::transfer::Transfer;
 use super::{Purpose, fill};
 use crate::driver::scope;
-use crate::memory::{Memory, Operand};
+use crate::view::{Memory, Operand};
 use crate::{ArrayRegionMut, ContextRegionMut, DynViewMut, Result, Source, Stream, Texel, ViewMut};
 use bytemuck::Pod;
 

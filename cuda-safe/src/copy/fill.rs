@@ -6,10 +6,12 @@ use super::plan::{Chunks, End};
 use super::submit::{Blocks, Stage, submit};
 use super::transfer::Transfer;
 use super::{Purpose, route};
+use crate::args::Read;
 use crate::driver::call;
 use crate::layout::Geometry;
-use crate::memory::{ArrayKind, Operand, Read, zeroed_vec};
+use crate::memory::zeroed_vec;
 use crate::order::{Mode, OrderFlags, Queue};
+use crate::view::{ArrayKind, Operand};
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
 use bytemuck::Pod;
 

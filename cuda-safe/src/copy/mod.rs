@@ -17,8 +17,9 @@ pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
 use crate::layout::Geometry;
-use crate::memory::{Memory, Operand, empty_vec};
+use crate::memory::empty_vec;
 use crate::order::{Claim, OrderFlags, Queue, Resource, TrackedClaim};
+use crate::view::{Memory, Operand};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;

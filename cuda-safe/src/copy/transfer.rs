@@ -1,8 +1,8 @@
 //! A copy whose two sides have been checked against each other.
 
 use crate::layout::{Axis, Footprint, Geometry};
-use crate::memory::{Dims, Memory, Operand};
 use crate::order::{Claim, Mode};
+use crate::view::{Dims, Memory, Operand};
 use crate::{Error, Result};
 use std::sync::Arc;
 

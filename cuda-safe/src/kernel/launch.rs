@@ -1,11 +1,11 @@
 //! Launching a kernel.
 
-use super::args::{Argument, Described};
-use super::{Function, KernelArgs, LaunchConfig};
+use super::{Function, LaunchConfig};
+use crate::args::{Argument, Described};
+use crate::args::{KernelArgs, check_unclaimed};
 use crate::context::Side;
 use crate::driver::call;
 use crate::error::{brief, invalid};
-use crate::memory::check_unclaimed;
 use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};

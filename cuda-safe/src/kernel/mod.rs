@@ -1,6 +1,5 @@
 //! GPU code: loading it, and launching it.
 
-mod args;
 #[cfg(feature = "nvrtc")]
 mod compile;
 mod config;
@@ -10,7 +9,6 @@ mod link;
 mod module;
 mod names;
 
-pub use args::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use config::{Dim3, LaunchConfig};
 pub use function::Function;
 pub use module::Module;

@@ -14,7 +14,7 @@ use crate::{Error, Result, Stream};
 use bytemuck::Pod;
 use std::sync::Arc;
 
-pub(super) const ALLOCATES_IN_CAPTURE: &str =
+pub(crate) const ALLOCATES_IN_CAPTURE: &str =
     "an array or plain memory cannot be allocated during a capture; allocate it before";
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Flat device memory, and the methods that all buffers share.
 
-use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::order::Resource;
+use crate::view::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::{Layout, Result};
 use bytemuck::Pod;
 use std::marker::PhantomData;
@@ -159,11 +159,11 @@ macro_rules! flat_buffer {
 
         impl<T> std::fmt::Debug for $name<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                super::region::describe(f.debug_struct(stringify!($name)), &self.resource, self.resource.base, self.len)
+                $crate::view::region::describe(f.debug_struct(stringify!($name)), &self.resource, self.resource.base, self.len)
             }
         }
     };
 }
-pub(super) use {flat_buffer, owner};
+pub(crate) use {flat_buffer, owner};
 
 flat_buffer!(DeviceBuffer);

@@ -2,12 +2,13 @@
 
 use super::buffer::flat_buffer;
 use super::kinds::Reserved;
-use super::{ContextRegion, ContextRegionMut, Operand, SharedBuffer, View, ViewMut, set_to_zero};
+use super::{SharedBuffer, set_to_zero};
 use crate::driver::scope;
 use crate::error::invalid;
 use crate::layout::byte_len;
 use crate::order::{Claim, Resource};
 use crate::sync::lock;
+use crate::view::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::{Error, Layout, Result, Stream};
 use bytemuck::Pod;
 use std::marker::PhantomData;

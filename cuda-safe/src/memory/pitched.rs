@@ -1,10 +1,10 @@
 //! Device memory whose rows are padded to an aligned length.
 
 use super::buffer::owner;
-use super::view::Strided;
-use super::{Memory, Operand, View, ViewMut};
 use crate::layout::element_size;
 use crate::order::Resource;
+use crate::view::strided::Strided;
+use crate::view::{Memory, Operand, View, ViewMut};
 use crate::{Layout, Result, Stream};
 use bytemuck::Pod;
 use std::fmt;

@@ -1,8 +1,8 @@
 //! Owned parts of a buffer.
 
 use super::buffer::owner;
-use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::order::{Hold, Resource};
+use crate::view::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::{Layout, PinnedRead, PinnedWrite, Result};
 use bytemuck::Pod;
 use std::fmt;
@@ -35,11 +35,11 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct SharedBuffer<T> {
-    pub(super) resource: Arc<Resource>,
+    pub(crate) resource: Arc<Resource>,
     address: u64,
     len: usize,
     /// In a growable buffer, what its clones and parts keep too.
-    pub(super) hold: Option<Arc<Hold>>,
+    pub(crate) hold: Option<Arc<Hold>>,
     _elements: PhantomData<T>,
 }
 
@@ -181,6 +181,6 @@ impl<T: Pod> SharedBuffer<T> {
 impl<T> fmt::Debug for SharedBuffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = f.debug_struct("SharedBuffer");
-        super::region::describe(name, &self.resource, self.address, self.len)
+        crate::view::region::describe(name, &self.resource, self.address, self.len)
     }
 }

@@ -1,6 +1,6 @@
 //! What an operation touches, and locking the trackers of all that at once.
 
-use super::tracker::{State, Tracker};
+use super::resource::tracker::{State, Tracker};
 use super::{Mode, Resource};
 use crate::Result;
 use crate::layout::Footprint;

@@ -1,7 +1,7 @@
 //! One numbered step on a stream, with the stream's lock held.
 
-use super::timeline::Submission;
-use super::{PendingCallback, Phase, StreamKind, Timeline, forward, thread_exit};
+use super::timeline::{Submission, forward, thread_exit};
+use super::{PendingCallback, Phase, StreamKind, Timeline};
 use crate::context::Current;
 use crate::driver::{call, retry_once};
 use crate::sync::{MutexGuard, lock, poll_until, this_thread, try_lock};

@@ -7,10 +7,11 @@
 //!
 //! An operation waits only for those that got through step 2 before it, so no two wait for each other.
 
-use super::accesses::Conflict;
+use super::capture::bypass;
 use super::claims::Locks;
-use super::tracker::{OpenId, State, Tracker};
-use super::{Claim, Mode, Operation, Queue, Resource, Timeline, TrackedClaim, bypass};
+use super::resource::accesses::Conflict;
+use super::resource::tracker::{OpenId, State, Tracker};
+use super::{Claim, Mode, Operation, Queue, Resource, Timeline, TrackedClaim};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::{Signal, seldom};

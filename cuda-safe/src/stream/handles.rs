@@ -1,8 +1,8 @@
 //! Finding what all handles to one driver stream share.
 
 use super::Inner;
+use super::future::Waiter;
 use crate::context::{Extension, Owned};
-use crate::future::Waiter;
 use crate::sync::{Mutex, ThreadId, lock};
 use std::collections::HashMap;
 use std::hash::Hash;

@@ -3,18 +3,25 @@
 mod callback;
 mod capture_state;
 mod create;
+mod event;
+pub(crate) mod future;
+mod green_contexts;
 mod handles;
-pub(crate) mod partitions;
+mod partition;
 
 pub(crate) use callback::Callback;
 pub(crate) use capture_state::{Abort, CaptureState};
+pub use event::Event;
+pub(crate) use event::Role;
+pub use future::Completion;
+pub use partition::Partition;
 
 use crate::context::{Owned, Presence, Release};
 use crate::driver::{fetch, retry_once};
-use crate::future::Waiter;
 use crate::order::{Queue, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
 use cuda_sys::CUstream;
+use future::Waiter;
 use handles::Handles;
 use std::fmt;
 use std::sync::{Arc, OnceLock};

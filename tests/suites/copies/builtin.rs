@@ -185,10 +185,7 @@ fn small_batch(stream: &Stream) -> TestResult<Vec<u8>> {
 }
 
 fn the_tests_reach_every_kernel() -> TestResult {
-    const SOURCES: &str = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../cuda-safe/src/copy/engine/kernel/source"
-    );
+    const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-safe/kernels");
     let mut ptx = String::new();
     for file in std::fs::read_dir(SOURCES)? {
         ptx += &std::fs::read_to_string(file?.path())?;

@@ -7,7 +7,7 @@ mod submit;
 use super::CopyOptions;
 use super::transfer::Transfer;
 use crate::layout::Geometry;
-use crate::memory::{Dims, Memory, Operand};
+use crate::view::{Dims, Memory, Operand};
 use crate::{Destination, Result, Source};
 use std::cell::Cell;
 use std::fmt;

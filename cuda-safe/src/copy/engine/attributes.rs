@@ -8,8 +8,8 @@ use crate::copy::transfer::Transfer;
 use crate::copy::{Location, SourceOrder};
 use crate::driver::call;
 use crate::driver::scope::report;
-use crate::memory::Memory;
 use crate::order::Queue;
+use crate::view::Memory;
 use cuda_sys::{
     CUDA_MEMCPY3D_BATCH_OP, CUextent3D, CUmemLocation, CUmemLocationType, CUmemcpy3DOperand,
     CUmemcpy3DOperandType, CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder, CUoffset3D,

@@ -3,7 +3,7 @@
 use crate::copy::plan::{Grid, Pieces, Pitches};
 use crate::copy::transfer::Transfer;
 use crate::driver::call;
-use crate::memory::Memory;
+use crate::view::Memory;
 use crate::{Context, Result};
 use cuda_sys::{CUDA_MEMCPY3D, CUarray, CUmemorytype, CUpointer_attribute, CUstream};
 use std::ffi::c_void;

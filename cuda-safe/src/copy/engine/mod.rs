@@ -22,8 +22,8 @@ use super::route::Plan;
 use super::submit::{Blocks, Stage};
 use super::transfer::Transfer;
 use crate::Result;
-use crate::memory::Memory;
 use crate::order::Queue;
+use crate::view::Memory;
 
 /// The largest pageable source that the driver is known to read during the call when it is asked
 /// to. From 1 MiB on it is known not to.

@@ -7,8 +7,9 @@ use crate::copy::submit::Stage;
 use crate::copy::transfer::Transfer;
 use crate::driver::scope::report;
 use crate::layout::Geometry;
-use crate::memory::{Memory, scratch};
+use crate::memory::scratch;
 use crate::order::{Claim, OrderFlags, Queue, Resource};
+use crate::view::Memory;
 use crate::{Error, Result};
 use std::sync::Arc;
 

@@ -7,18 +7,18 @@ use crate::sync::BriefLock;
 use crate::{Context, Result};
 
 #[derive(Default)]
-pub(in crate::memory) struct Adopted(BriefLock<Option<Owner>>);
+pub(crate) struct Adopted(BriefLock<Option<Owner>>);
 
 impl Adopted {
     #[inline]
-    pub(in crate::memory) fn new(owner: Owner) -> Self {
+    pub(crate) fn new(owner: Owner) -> Self {
         let mut this = Self::default();
         *this.0.get_mut() = Some(owner);
         this
     }
 
     #[cfg(feature = "dlpack")]
-    pub(in crate::memory) fn set_owner(&self, owner: Owner) {
+    pub(crate) fn set_owner(&self, owner: Owner) {
         *self.0.lock() = Some(owner);
     }
 }

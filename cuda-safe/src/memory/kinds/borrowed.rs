@@ -8,7 +8,7 @@ use crate::{Context, Result};
 use cuda_sys::{CUmemAccess_flags, CUmemoryPool, CUpointer_attribute};
 use std::ptr;
 
-pub(in crate::memory) struct Borrowed;
+pub(crate) struct Borrowed;
 
 /// Peer access does not open a pool, and only its owner knows whether anything else has.
 fn is_open_to(resource: &Tracked, other: &Context) -> Result<bool> {

@@ -4,7 +4,7 @@ use crate::context::Current;
 use crate::order::{Freeing, Kind, Storage, Tracked};
 use crate::{Context, Result};
 
-pub(in crate::memory) struct Empty(pub(in crate::memory) Storage);
+pub(crate) struct Empty(pub(in crate::memory) Storage);
 
 impl Kind for Empty {
     fn storage(&self) -> Storage {

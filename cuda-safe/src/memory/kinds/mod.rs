@@ -9,9 +9,9 @@ mod plain;
 mod reserved;
 mod segment;
 
-pub(super) use adopted::Adopted;
-pub(super) use borrowed::Borrowed;
-pub(super) use empty::Empty;
+pub(crate) use adopted::Adopted;
+pub(crate) use borrowed::Borrowed;
+pub(crate) use empty::Empty;
 pub(crate) use object::Object;
 pub(crate) use plain::Plain;
 pub(crate) use reserved::Reserved;

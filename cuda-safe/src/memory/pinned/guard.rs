@@ -1,9 +1,10 @@
 //! The guards through which the host uses pinned memory.
 
 use crate::error::invalid;
-use crate::memory::Operand;
 use crate::order::{HostAccess, HostRequest, Mode, Storage};
-use crate::{ContextRegion, ContextRegionMut, Result, future};
+use crate::stream::future;
+use crate::view::Operand;
+use crate::{ContextRegion, ContextRegionMut, Result};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;

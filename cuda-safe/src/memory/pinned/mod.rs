@@ -14,10 +14,10 @@ pub use source::PinnedSource;
 
 use super::buffer::flat_buffer;
 use super::kinds::Empty;
-use super::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::driver::scope;
 use crate::layout::byte_len;
 use crate::order::{Resource, Storage};
+use crate::view::{ContextRegion, ContextRegionMut, Operand, View, ViewMut};
 use crate::{Context, Layout, Result};
 use bytemuck::Pod;
 use std::marker::PhantomData;

@@ -1,7 +1,7 @@
 //! Pinned memory that can only be read.
 
 use super::{PinnedBuffer, PinnedRead};
-use crate::memory::Operand;
+use crate::view::Operand;
 use crate::{Context, ContextRegion, Layout, Refused, Result, View};
 use bytemuck::Pod;
 use cuda_sys::{CU_MEMHOSTREGISTER_READ_ONLY, CUdeviceptr};

@@ -10,7 +10,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 /// It may have a charge. Without one it has no size, which spares each buffer an allocation on the host.
-pub(in crate::memory) struct Pooled<C = ()>(pub(in crate::memory) C);
+pub(crate) struct Pooled<C = ()>(pub(in crate::memory) C);
 
 /// Allocates in stream order, and calls `initialize` in the same operation. `None` means that there is no
 /// pool, or that a small one is full.
@@ -40,7 +40,7 @@ pub(in crate::memory) fn allocate(
     )
 }
 
-pub(in crate::memory) fn count_as_freed(context: &Context, bytes: usize) {
+pub(crate) fn count_as_freed(context: &Context, bytes: usize) {
     if let Ok(Some(pool)) = context.raw_pool() {
         pool.count_freed(context, bytes);
     }

@@ -4,7 +4,8 @@ mod kind;
 mod limit;
 mod state;
 
-pub(super) use kind::{Pooled, allocate, count_as_freed};
+pub(super) use kind::allocate;
+pub(crate) use kind::{Pooled, count_as_freed};
 pub(super) use state::in_any_context;
 
 use crate::context::Side;

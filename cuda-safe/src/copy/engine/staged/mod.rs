@@ -15,8 +15,8 @@ use crate::copy::plan::{Chunks, End};
 use crate::copy::transfer::Transfer;
 use crate::driver::scope::report;
 use crate::layout::Geometry;
-use crate::memory::Memory;
 use crate::order::Queue;
+use crate::view::Memory;
 use buffers::{BUFFER_BYTES, Staging};
 use crew::Job;
 

@@ -17,7 +17,7 @@ macro_rules! kernels {
             /// Returns its text, which `cargo xtask kernels` has made, with a NUL at the end.
             pub(crate) fn ptx(self) -> &'static str {
                 match self {
-                    $(Self::$module => concat!(include_str!(concat!("../../engine/kernel/source/", $file)), "\0")),*
+                    $(Self::$module => concat!(include_str!(concat!("../../../../kernels/", $file)), "\0")),*
                 }
             }
         }

@@ -1,0 +1,248 @@
+//! The arguments of a launch.
+
+use super::{Borrowed, Whole};
+use crate::order::{Claim, Mode};
+use crate::view::{Memory, Operand};
+use crate::{Describe, Error, Fields, Partial, Surface, Texture};
+use bytemuck::Pod;
+use smallvec::SmallVec;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
+/// One argument of a kernel. A shared borrow counts as a read, and a mutable one as a write.
+///
+/// | Argument | Parameter |
+/// |---|---|
+/// | any [`Pod`] value: a number, an array, a `#[repr(C)]` struct | the same type |
+/// | `&` or `&mut` a [`DeviceBuffer`](crate::DeviceBuffer), [`PinnedBuffer`](crate::PinnedBuffer) or [`SharedBuffer`](crate::SharedBuffer); a [`ContextRegion`](crate::ContextRegion) or [`ContextRegionMut`](crate::ContextRegionMut) | `const T*` or `T*` |
+/// | a [`View`](crate::View), [`ViewMut`](crate::ViewMut) or [`ViewCell`](crate::ViewCell); `&` or `&mut` a [`PitchedBuffer`](crate::PitchedBuffer) | `View<const T, N>` or `View<T, N>` |
+/// | a [`DynView`](crate::DynView) or [`DynViewMut`](crate::DynViewMut) of at most 8 axes | `DynView<const T>` or `DynView<T>` |
+/// | `&`[`Texture`] | `cudaTextureObject_t` |
+/// | `&` or `&mut` a [`Surface`] | `cudaSurfaceObject_t` |
+/// | `&` or `&mut` a [`TensorMap`](crate::TensorMap) | `const __grid_constant__ CUtensorMap` |
+/// | a [`Partial`], which claims only parts of its memory | that of the whole |
+/// | an [`Arg`](crate::Arg) of a `bool`, an `Option`, an array or a tuple; `&` or `&mut` a type of your own | see [`Describe`] |
+/// | an [`Indirect`](crate::Indirect) | none |
+///
+/// A region or a view can also be passed as `&`, for reading, and a mutable one as `&mut`.
+///
+/// A view arrives by value, as one of the structs below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
+/// declares them. For nvcc, that file is in this crate's `include` folder.
+///
+/// ```cpp
+#[doc = include_str!("../../include/cuda_safe.cuh")]
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed to a kernel",
+    note = "pass a `Pod` value, or a borrow, region or view of GPU or pinned memory; upload host data first",
+    note = "wrap a `bool`, an `Option` or an array of buffers in `Arg`, and see `Describe` for your own types"
+)]
+pub trait KernelArg: ToArgument {}
+
+/// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
+/// that is longer or only known at run time.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of kernel arguments",
+    note = "pass a tuple, with a comma after a single argument: `(&mut buffer,)`"
+)]
+pub trait KernelArgs: sealed::Args {}
+
+/// The private half of [`KernelArg`].
+pub trait ToArgument {
+    /// Returns what a launch needs to know.
+    fn to_argument(&self) -> Argument<'_>;
+}
+
+mod sealed {
+    use super::Argument;
+
+    pub trait Args {
+        fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R;
+    }
+}
+
+/// What a launch needs to know of one argument. It is built in place and then only borrowed, since
+/// moving claims costs as much as ordering them. The benchmark `launch` rests on that.
+pub struct Argument<'a> {
+    value: Value<'a>,
+    /// The memory that it names, and the access to that if it has any element.
+    pub(crate) memory: Option<Memory<'a>>,
+    pub(crate) claim: Option<Claim<'a>>,
+    /// A texture or a surface itself, which must outlast the launch, or what a growable buffer may gain.
+    pub(crate) object: Option<Claim<'a>>,
+}
+
+impl<'a> Argument<'a> {
+    #[inline(always)]
+    fn plain(value: Value<'a>) -> Self {
+        Self {
+            value,
+            memory: None,
+            claim: None,
+            object: None,
+        }
+    }
+
+    /// Runs a description. Its failure is kept for the launch to return.
+    pub fn described(value: &'a impl Describe) -> Self {
+        let mut described = Box::new(Described {
+            fields: Fields::new(),
+            failure: Cell::new(None),
+        });
+        let Described { fields, failure } = &mut *described;
+        *failure.get_mut() = fields
+            .member(value)
+            .and_then(|()| fields.check_not_empty())
+            .err();
+        Self::plain(Value::Described(described))
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_described(&self) -> Option<&Described<'a>> {
+        match &self.value {
+            Value::Described(described) => Some(described),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the kernel has a parameter for it.
+    pub(crate) fn is_parameter(&self) -> bool {
+        self.as_described().is_none() || !self.bytes().is_empty()
+    }
+
+    /// Returns what the driver copies into the parameter.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match &self.value {
+            Value::Borrowed(bytes) => bytes,
+            Value::Word(word) => bytemuck::bytes_of(word),
+            Value::Fields(fields) => bytemuck::cast_slice(fields),
+            Value::Described(described) => &described.fields.bytes,
+        }
+    }
+}
+
+/// What the driver copies into a parameter.
+enum Value<'a> {
+    /// The caller's own argument.
+    Borrowed(&'a [u8]),
+    /// An address or a handle.
+    Word(u64),
+    /// The fields of a view. Up to 7 axes need no heap.
+    Fields(SmallVec<[u64; 15]>),
+    Described(Box<Described<'a>>),
+}
+
+pub(crate) struct Described<'a> {
+    pub(crate) fields: Fields<'a>,
+    pub(crate) failure: Cell<Option<Error>>,
+}
+
+impl Value<'_> {
+    #[inline]
+    fn view<const N: usize>(operand: Operand<'_>, shape: [usize; N], strides: [usize; N]) -> Self {
+        let mut fields = SmallVec::from_slice(&[operand.for_kernel()]);
+        fields.extend_from_slice(&shape.map(|len| len as u64));
+        fields.extend_from_slice(&strides.map(|stride| stride as u64));
+        Self::Fields(fields)
+    }
+}
+
+// Or the compiler would speak of `Pod` alone, and leave the notes of `KernelArg` out.
+#[diagnostic::do_not_recommend]
+impl<T: Pod> KernelArg for T {}
+
+impl<T: Pod> ToArgument for T {
+    #[inline(always)]
+    fn to_argument(&self) -> Argument<'_> {
+        Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
+    }
+}
+
+macro_rules! described {
+    ([$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> KernelArg for $type {}
+
+        impl<$($generics)*> ToArgument for $type {
+            fn to_argument(&self) -> Argument<'_> {
+                Argument::described(self)
+            }
+        }
+    };
+}
+described!([M: Whole] Partial<M>);
+described!([T, const WRITES: bool] Borrowed<'_, T, WRITES>);
+
+macro_rules! argument {
+    (Both $($rest:tt)*) => { argument!(Write $($rest)*); };
+    ($mode:ident flat $($rest:tt)*) => {
+        argument!(@ |flat| Value::Word(flat.operand().for_kernel()), $mode $($rest)*);
+    };
+    ($mode:ident view $($rest:tt)*) => {
+        argument!(@ |view| Value::view(view.operand(), view.shape(), view.strides()), $mode $($rest)*);
+    };
+    ($mode:ident dyn_view $generics:tt $type:ty) => { described!($generics $type); };
+    (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> KernelArg for $type {}
+
+        impl<$($generics)*> ToArgument for $type {
+            #[inline(always)]
+            fn to_argument(&self) -> Argument<'_> {
+                let ($this, operand) = (self, self.operand());
+                Argument {
+                    value: $value,
+                    memory: Some(operand.memory),
+                    claim: operand.claim(Mode::$mode),
+                    object: operand.growth(Mode::$mode),
+                }
+            }
+        }
+    };
+}
+crate::args::for_each_operand!(argument);
+
+macro_rules! objects {
+    ($($mode:ident $type:ty),*) => {$(
+        impl KernelArg for $type {}
+
+        impl ToArgument for $type {
+            fn to_argument(&self) -> Argument<'_> {
+                let [object, claim] = self.accesses(Mode::$mode).map(Some);
+                Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }
+            }
+        }
+    )*};
+}
+objects!(Read &Texture, Read &Surface, Write &mut Surface);
+
+impl KernelArgs for &[&dyn KernelArg] {}
+
+impl sealed::Args for &[&dyn KernelArg] {
+    fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+        then(&Vec::from_iter(
+            self.iter().map(|&argument| argument.to_argument()),
+        ))
+    }
+}
+
+macro_rules! tuple {
+    ($($name:ident $index:tt)*) => {
+        impl<$($name: KernelArg),*> KernelArgs for ($($name,)*) {}
+
+        impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
+            #[inline(always)]
+            fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+                let all = ManuallyDrop::new([$(ToArgument::to_argument(&self.$index)),*]);
+                // Only these can own anything, and the compiler knows whether there is one.
+                let owns = false $(|| matches!(all[$index].value, Value::Fields(_) | Value::Described(_)))*;
+                let result = then(&*all);
+                if owns {
+                    let _dropped = ManuallyDrop::into_inner(all);
+                }
+                result
+            }
+        }
+    };
+}
+tuple!();
+crate::tuples::for_each_tuple!(tuple);

@@ -1,0 +1,102 @@
+//! Accesses that take long, and so hold no lock: loans, and copies that block.
+
+pub(super) mod host;
+pub(super) mod loan;
+
+use super::claims::Locks;
+use super::queue::LongCall;
+use super::resource::tracker::{OpenId, Tracker};
+use super::{Claim, Mode, Operation, OrderFlags, Phase, Queue, Timeline, TrackedClaim};
+use crate::Result;
+use crate::driver::retry_once;
+use std::sync::Arc;
+
+/// It closes when it is dropped, and only then gets its number: also after a failure or a panic,
+/// since work may have been queued in part.
+pub(crate) struct OpenAccess<'a> {
+    queue: &'a Queue<'a>,
+    claims: &'a [Claim<'a>],
+    capture_trackers: Vec<Arc<Tracker>>,
+    id: OpenId,
+    initializes: bool,
+    /// The caller has asked to read ahead, and nothing that it reads has an unfinished writer.
+    pub(crate) may_read_ahead: bool,
+    /// Cleared by a caller that has seen its work finish, which then needs no number.
+    pub(crate) is_pending: bool,
+    _no_capture: LongCall<'a>,
+}
+
+impl Queue<'_> {
+    /// Like `order`, but the result holds no lock. The stream stays free for other threads, and only
+    /// those whose accesses conflict wait for it.
+    pub(crate) fn open<'a>(
+        &'a self,
+        claims: &'a [Claim<'a>],
+        flags: OrderFlags,
+    ) -> Result<OpenAccess<'a>> {
+        let mut open = OpenAccess {
+            _no_capture: self.long_call()?,
+            queue: self,
+            claims,
+            capture_trackers: self.capture_trackers(claims.iter())?,
+            id: OpenId::new(OpenId::Call),
+            initializes: flags.initializes,
+            may_read_ahead: false,
+            is_pending: false,
+        };
+        self.admit(
+            &mut TrackedClaim::with(claims, &open.capture_trackers),
+            flags,
+            Some(open.id),
+            &mut |may_read_ahead| {
+                (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
+                Ok(())
+            },
+        )?;
+        Ok(open)
+    }
+}
+
+impl Drop for OpenAccess<'_> {
+    fn drop(&mut self) {
+        // Another library's code may have left another context current.
+        let _current = (self.is_pending).then(|| retry_once(|| self.queue.context().enter()));
+        let mut operation = self.is_pending.then(|| self.queue.lock());
+        if let Some(operation) = &mut operation {
+            operation.wants_event |= self.initializes;
+        }
+        let entries = &mut TrackedClaim::with(self.claims, &self.capture_trackers);
+        close(entries, self.id, self.queue.timeline(), operation);
+    }
+}
+
+/// Closes the open accesses of one id. If their work may be unfinished, they get the number of `operation`.
+pub(super) fn close(
+    entries: &mut [TrackedClaim<'_>],
+    id: OpenId,
+    timeline: &Timeline,
+    mut operation: Option<Operation<'_>>,
+) {
+    if let Some(operation) = &mut operation {
+        // This fails only if a per-thread stream cannot be made to wait for the thread that used it last. No later event
+        // would then cover that thread's work, so the timeline is closed.
+        if retry_once(|| operation.check()).is_err() && operation.submission.phase != Phase::Ended {
+            let _ = operation.suspend(Phase::Closed);
+        }
+        operation.number();
+    }
+    let mut locks = Locks::new(entries);
+    locks.lock();
+    locks.unlock(|state, _, claim| {
+        state.close(id, claim.mode, &claim.footprint);
+        let Some(operation) = &mut operation else {
+            state.movement.note(timeline.id(), claim.mode);
+            return;
+        };
+        state.tell_graphs(claim.mode);
+        operation.record(state, claim);
+        if claim.mode == Mode::Write {
+            operation.replace(state, claim);
+        }
+    });
+}

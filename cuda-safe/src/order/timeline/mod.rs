@@ -1,0 +1,435 @@
+//! A stream's operations, numbered, so that others can wait for one of them.
+//!
+//! Memory remembers a timeline and a number. The timeline outlives the `Stream`, and does not keep
+//! the context alive. It has two locks. The stream's lock belongs to one [`Operation`] at a time.
+//! The events' lock is for everyone else, and nothing is waited for under it.
+//!
+//! [`Operation`]: super::Operation
+
+pub(super) mod all;
+pub(super) mod awaited;
+pub(super) mod callbacks;
+pub(super) mod event_ring;
+pub(crate) mod forward;
+mod free_streams;
+pub(super) mod thread_exit;
+pub(super) mod waits;
+
+use super::resource::accesses::Progress;
+use crate::context::{Current, Presence, Visit};
+use crate::driver::{Handle, call, fetch, ready, retry_once};
+use crate::sync::{AtomicU64, Mutex, ThreadId, lock, poll_until, try_lock};
+use crate::{Context, Error, Result};
+use awaited::Awaited;
+use callbacks::CallbackPanic;
+use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
+use event_ring::{EventRing, Recorded};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamKind {
+    Owned,
+    Borrowed,
+    Legacy,
+    PerThread,
+    /// The operations that a capture records on a stream. They never run under these numbers.
+    Recorded,
+}
+
+/// Whether the driver's stream may be touched through this timeline. It changes under both locks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    #[default]
+    Running,
+    /// A capture has it, through a timeline of its own.
+    Captured,
+    Closed,
+    /// It records captures, and none is in progress.
+    Ended,
+}
+
+pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured by another thread; use another \
+    stream, or have that thread call Capture::allow_other_threads";
+
+impl Phase {
+    #[inline(always)]
+    pub(super) fn check(self) -> Result<()> {
+        if self == Self::Running {
+            return Ok(());
+        }
+        crate::sync::seldom();
+        match self {
+            Self::Captured => Err(Error::Capture(CAPTURED_ELSEWHERE)),
+            Self::Ended => Err(Error::Capture("the capture has been aborted")),
+            // Closing records an event first, so only repeated failures of the driver lead here.
+            _ => Err(Error::DriverDefect(
+                "the driver failed to record an event, so it is unknown when a stream's work finishes",
+            )),
+        }
+    }
+}
+
+/// Aligned, so that the timelines of two threads share no cache line.
+#[repr(align(64))]
+pub(crate) struct Timeline {
+    id: u64,
+    raw: Handle<CUstream_st>,
+    kind: StreamKind,
+    /// The multiprocessors of the partition that the stream is in, if any.
+    pub(crate) partition: Option<u32>,
+    /// Others have the raw handle, so the stream may have work or a capture that we do not know of.
+    exposed: AtomicBool,
+    pub(super) submission: Mutex<Submission>,
+    /// The last operation that has been handed to the driver, and the last one seen to finish.
+    pub(super) handed_over: AtomicU64,
+    pub(super) finished: AtomicU64,
+    /// The last operation that frees pool memory.
+    pub(super) last_free: AtomicU64,
+    /// An operation that is known to have had an event recorded right after it.
+    pub(super) last_event: std::sync::atomic::AtomicU64,
+    presence: Arc<Presence>,
+    pub(super) events: Mutex<Events>,
+    pub(crate) panic: CallbackPanic,
+}
+
+#[derive(Default)]
+pub(super) struct Submission {
+    pub(super) phase: Phase,
+    pub(super) awaited: Awaited,
+    /// For the per-thread stream, the thread of the last operation.
+    pub(super) thread: Option<ThreadId>,
+    /// The last operation that may wait for a host callback.
+    pub(super) last_fence: u64,
+    /// The last operation before the latest run of frees.
+    pub(super) before_frees: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Events {
+    pub(super) phase: Phase,
+    pub(super) ring: EventRing,
+    /// Calls that are using the stream without its lock. They keep captures away.
+    pub(super) long_calls: usize,
+    /// So do loans, but nobody may wait for those.
+    pub(super) loans: usize,
+}
+
+/// An event of a timeline, which is neither recorded again nor destroyed while this exists.
+pub(super) struct EventInUse<'a> {
+    timeline: &'a Timeline,
+    pub(super) raw: CUevent,
+    /// The last operation before it.
+    pub(super) seq: u64,
+}
+
+impl Drop for EventInUse<'_> {
+    fn drop(&mut self) {
+        let in_use = &mut lock(&self.timeline.events).ring.in_use;
+        if let Some(at) = in_use.iter().position(|&seq| seq == self.seq) {
+            in_use.swap_remove(at);
+        }
+    }
+}
+
+impl Progress for Timeline {
+    #[inline]
+    fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Acquire)
+    }
+}
+
+impl Timeline {
+    /// # Safety
+    /// `raw` must be a stream of `context` that lives for as long as the phase is `Running`.
+    pub(crate) unsafe fn new(
+        context: &Context,
+        raw: CUstream,
+        kind: StreamKind,
+        partition: Option<u32>,
+    ) -> Arc<Self> {
+        static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        Arc::new(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            raw: Handle(raw),
+            kind,
+            partition,
+            exposed: AtomicBool::new(!matches!(kind, StreamKind::Owned | StreamKind::Recorded)),
+            submission: Mutex::default(),
+            handed_over: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+            last_free: AtomicU64::new(0),
+            last_event: 0.into(),
+            presence: context.presence().clone(),
+            events: Mutex::default(),
+            panic: CallbackPanic::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
+        self.raw.0
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> StreamKind {
+        self.kind
+    }
+
+    #[inline]
+    pub(crate) fn expose(&self) {
+        if !self.is_exposed() {
+            self.exposed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn presence(&self) -> &Arc<Presence> {
+        &self.presence
+    }
+
+    pub(super) fn is_in(&self, context: &Context) -> bool {
+        Arc::ptr_eq(&self.presence, context.presence())
+    }
+
+    pub(super) fn shares_context_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.presence, &other.presence)
+    }
+
+    #[inline]
+    pub(crate) fn handed_over(&self) -> u64 {
+        self.handed_over.load(Ordering::Acquire)
+    }
+
+    pub(super) fn last_finished(&self) -> u64 {
+        self.finished()
+    }
+
+    #[inline]
+    pub(crate) fn has_finished(&self, seq: u64) -> bool {
+        seq <= self.finished()
+    }
+
+    /// Notes that a wait for operation `seq` has succeeded. What it waited for has finished too.
+    pub(crate) fn note_finished(&self, seq: u64) {
+        if self.has_finished(seq) {
+            return;
+        }
+        let mut implied = Vec::new();
+        self.raise_finished(seq, &mut implied);
+        while let Some((other, seq)) = implied.pop() {
+            other.raise_finished(seq, &mut implied);
+        }
+    }
+
+    fn raise_finished(&self, seq: u64, implied: &mut Vec<(Arc<Self>, u64)>) {
+        if self.finished.fetch_max(seq, Ordering::AcqRel) < seq
+            && let Some(mut submission) = try_lock(&self.submission)
+        {
+            // A wait for another context also ends when that one faults or is reset.
+            let waits = submission.awaited.take_until(seq);
+            implied.extend(waits.filter(|(other, _)| other.shares_context_with(self)));
+        }
+    }
+
+    /// Refuses a stream that another library is capturing, where a call would spoil that capture or
+    /// become part of it.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    #[inline]
+    pub(super) unsafe fn check_not_captured(&self, _current: &Current) -> Result<()> {
+        if !self.is_exposed() || self.kind == StreamKind::Recorded {
+            return Ok(());
+        }
+        // SAFETY: the context is current, and the caller vouches for the stream.
+        match unsafe { fetch!(|out| cuStreamIsCapturing(self.raw(), out)) } {
+            Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(()),
+            Ok(_) => Err(Error::Capture(
+                "another library is capturing this stream, and its replays would not be ordered; use Stream::join_capture",
+            )),
+            Err(error) if error.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
+                Err(Error::Capture(
+                    "another library is capturing a stream that the legacy stream waits for; use Context::new_stream",
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns an event after operation `seq`, which has been handed over, or `None` if it has
+    /// finished. If there is none yet, it is recorded now.
+    pub(super) fn event_after(
+        &self,
+        seq: u64,
+        fence: bool,
+        current: &Current,
+    ) -> Result<Option<EventInUse<'_>>> {
+        let mut events = lock(&self.events);
+        if self.has_finished(seq) {
+            return Ok(None);
+        }
+        if events.ring.covering(seq, fence).is_none() {
+            // On another thread, the per-thread stream's handle would mean another stream.
+            match self.kind {
+                StreamKind::PerThread => Phase::Closed.check(),
+                _ => events.phase.check(),
+            }?;
+            // SAFETY: the stream is running, and the lock keeps it so.
+            unsafe { self.check_not_captured(current) }?;
+            let (last, spare) = (
+                self.handed_over(),
+                events.ring.take_spare(&self.finished, current)?,
+            );
+            // SAFETY: as above, and its context is current.
+            let recorded = unsafe { spare.record(self.raw()) };
+            events.ring.put(spare, last, recorded)?;
+        }
+        Ok(events.ring.covering(seq, fence).copied().map(|event| {
+            events.ring.in_use.push(event.seq);
+            EventInUse {
+                timeline: self,
+                raw: event.raw(),
+                seq: event.seq,
+            }
+        }))
+    }
+
+    /// Waits until operation `seq` has been handed over, and runs `action` with this timeline's context
+    /// current, unless the operation has finished. The result includes what keeps the context there.
+    fn look<R>(
+        &self,
+        seq: u64,
+        action: impl FnOnce(&Current) -> Result<Option<R>>,
+    ) -> Result<Option<(R, Visit<'_>)>> {
+        poll_until(|| self.handed_over() >= seq);
+        if self.has_finished(seq) {
+            return Ok(None);
+        }
+        let visit = self.presence.visit().ok_or(Error::ContextDestroyed);
+        let outcome = visit.and_then(|visit| {
+            let result = action(&visit.enter()?)?;
+            Ok(result.map(|result| (result, visit)))
+        });
+        match outcome {
+            Err(Error::ContextDestroyed) => {
+                self.give_up();
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+
+    /// Like `look`, for one who waits. A fault is reported to the first of those, and then counts as the end.
+    pub(super) fn visit<R>(
+        &self,
+        seq: u64,
+        action: impl FnOnce(&Current) -> Result<Option<R>>,
+    ) -> Result<Option<(R, Visit<'_>)>> {
+        let outcome = self.look(seq, action);
+        if let Err(Error::Fault { .. }) = outcome {
+            self.give_up();
+        }
+        outcome
+    }
+
+    /// Notes that the context runs nothing more. That says nothing about the work that it waited for.
+    fn give_up(&self) {
+        self.finished.store(u64::MAX, Ordering::Release);
+    }
+
+    /// Blocks until operation `seq` has finished.
+    pub(crate) fn wait_on_host(&self, seq: u64) -> Result<()> {
+        let wait = |current: &Current| {
+            if let Some(event) = self.event_after(seq, false, current)? {
+                // SAFETY: the context is alive, and the event is in use.
+                unsafe { call!(cuEventSynchronize(event.raw)) }?;
+                self.note_finished(event.seq);
+            }
+            Ok(None::<()>)
+        };
+        self.visit(seq, wait).map(drop)
+    }
+
+    /// Blocks until operation `seq` can no longer use its memory, so that this can be freed.
+    pub(crate) fn wait_until_over(&self, seq: u64) -> Result<()> {
+        match retry_once(|| self.wait_on_host(seq)) {
+            // A context that has faulted runs nothing more.
+            Err(Error::Fault { .. }) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Like `wait_on_host`, but returns whether it has finished. Its event is kept until then, or a
+    /// busy stream could keep replacing it by later ones.
+    pub(crate) fn is_done(&self, seq: u64) -> Result<bool> {
+        let ask = |current: &Current| {
+            if let Some(event) = self.event_after(seq, true, current)?
+                // SAFETY: the context is alive, and the event is in use.
+                && ready(unsafe { call!(cuEventQuery(event.raw)) })?
+            {
+                self.note_finished(event.seq);
+            }
+            Ok(None::<()>)
+        };
+        if self.handed_over() >= seq {
+            self.look(seq, ask)?;
+        }
+        Ok(self.has_finished(seq))
+    }
+
+    /// Returns the fault, if that is why its work counts as finished.
+    pub(super) fn check_fault(&self) -> Result<()> {
+        let visit = (self.finished() == u64::MAX).then(|| self.presence.visit());
+        match visit.flatten().map(|visit| visit.enter().map(drop)) {
+            Some(Err(fault @ Error::Fault { .. })) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    /// Like `is_done`, but it records no event and ignores failures.
+    pub(super) fn poll(&self, seq: u64) {
+        let ask = |_: &Current| {
+            let mut events = lock(&self.events);
+            // SAFETY: the context is alive, and the lock keeps the event as it is.
+            Ok((events.ring.covering(seq, false))
+                .and_then(|event| unsafe { event.is_done() }.then_some(event.seq)))
+        };
+        if let Ok(Some((done, _))) = self.visit(seq, ask) {
+            self.note_finished(done);
+        }
+    }
+
+    /// Destroys the events of a closed timeline if its work has finished, and returns whether it has.
+    pub(super) fn try_retire(&self, _current: &Current) -> Result<bool> {
+        let (mut events, last) = (lock(&self.events), self.handed_over());
+        // SAFETY: the context is alive.
+        let is_done = |event: &Recorded| unsafe { event.is_done() };
+        if !events.ring.in_use.is_empty()
+            || !(self.has_finished(last) || events.ring.covering(last, false).is_some_and(is_done))
+        {
+            return Ok(false);
+        }
+        self.note_finished(last);
+        // SAFETY: nobody has an event, and nobody will look for one now that all has finished.
+        unsafe { events.ring.destroy() }.map(|()| true)
+    }
+
+    /// Destroys the events.
+    ///
+    /// # Safety
+    /// Nobody may be waiting for the timeline, now or later.
+    pub(crate) unsafe fn destroy_events(&self, _current: &Current) -> Result<()> {
+        // SAFETY: the context is alive, and the caller vouches for the rest.
+        unsafe { lock(&self.events).ring.destroy() }
+    }
+}
