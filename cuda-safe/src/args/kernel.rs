@@ -1,6 +1,6 @@
 //! The arguments of a launch.
 
-use super::{Borrowed, Whole};
+use super::{AnyOperand, Whole};
 use crate::order::{Claim, Mode};
 use crate::view::{Memory, Operand};
 use crate::{Describe, Error, Fields, Partial, Surface, Texture};
@@ -114,7 +114,7 @@ impl<'a> Argument<'a> {
     #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         match &self.value {
-            Value::Borrowed(bytes) => bytes,
+            Value::AnyOperand(bytes) => bytes,
             Value::Word(word) => bytemuck::bytes_of(word),
             Value::Fields(fields) => bytemuck::cast_slice(fields),
             Value::Described(described) => &described.fields.bytes,
@@ -125,7 +125,7 @@ impl<'a> Argument<'a> {
 /// What the driver copies into a parameter.
 enum Value<'a> {
     /// The caller's own argument.
-    Borrowed(&'a [u8]),
+    AnyOperand(&'a [u8]),
     /// An address or a handle.
     Word(u64),
     /// The fields of a view. Up to 7 axes need no heap.
@@ -155,7 +155,7 @@ impl<T: Pod> KernelArg for T {}
 impl<T: Pod> ToArgument for T {
     #[inline(always)]
     fn to_argument(&self) -> Argument<'_> {
-        Argument::plain(Value::Borrowed(bytemuck::bytes_of(self)))
+        Argument::plain(Value::AnyOperand(bytemuck::bytes_of(self)))
     }
 }
 
@@ -171,7 +171,7 @@ macro_rules! described {
     };
 }
 described!([M: Whole] Partial<M>);
-described!([T, const WRITES: bool] Borrowed<'_, T, WRITES>);
+described!([T, const WRITES: bool] AnyOperand<'_, T, WRITES>);
 
 macro_rules! argument {
     (Both $($rest:tt)*) => { argument!(Write $($rest)*); };

@@ -1,6 +1,6 @@
 //! Handing pointers to other libraries without losing the ordering.
 
-use super::{Borrowed, Describe, Fields};
+use super::{AnyOperand, Describe, Fields};
 use crate::array::{Array, Texel};
 use crate::driver::scope::{self, Closure};
 use crate::order::{Mode, OpenLoan, OrderFlags};
@@ -79,8 +79,8 @@ macro_rules! lent {
 
 super::for_each_operand!(lent);
 super::for_each_operand!(lent owner array [T: Texel, const N: usize] Array<T, N>);
-lent!(Read flat [T] Borrowed<'_, T, false>);
-lent!(Write flat [T] Borrowed<'_, T, true>);
+lent!(Read flat [T] AnyOperand<'_, T, false>);
+lent!(Write flat [T] AnyOperand<'_, T, true>);
 
 impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;

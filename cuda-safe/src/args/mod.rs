@@ -15,6 +15,6 @@ pub(crate) use kernel::Described;
 pub use kernel::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use lend::{Addresses, Collect, Lend, Loan, collect_described};
 pub(crate) use operand_types::{for_each_memory, for_each_operand};
-pub(crate) use sides::{Borrowed, Read};
+pub(crate) use sides::{AnyOperand, Read};
 pub use sides::{Destination, Source};
 pub use tensor_map::{TensorMap, TensorMapOptions};

@@ -35,7 +35,7 @@ pub trait Source<T>: sealed::Read<T> {
     /// In device or pinned memory, the result can also be lent, or passed to a kernel. Both then get a
     /// pointer to its first element, whatever its strides.
     fn as_source(&self) -> impl Source<T> + KernelArg + Describe + Lend<Raw = *const T> + Send {
-        Borrowed::<T, false>(self.borrow_source(), PhantomData)
+        AnyOperand::<T, false>(self.borrow_source(), PhantomData)
     }
 }
 
@@ -55,14 +55,14 @@ pub trait Destination<T>: sealed::Write<T> {
     fn as_destination(
         &mut self,
     ) -> impl Destination<T> + Source<T> + KernelArg + Describe + Lend<Raw = *mut T> + Send {
-        Borrowed::<T, true>(self.borrow_destination(), PhantomData)
+        AnyOperand::<T, true>(self.borrow_destination(), PhantomData)
     }
 }
 
 /// A source or a destination of any kind.
-pub(crate) struct Borrowed<'a, T, const WRITES: bool>(Operand<'a>, PhantomData<fn() -> T>);
+pub(crate) struct AnyOperand<'a, T, const WRITES: bool>(Operand<'a>, PhantomData<fn() -> T>);
 
-impl<'a, T, const WRITES: bool> Borrowed<'a, T, WRITES> {
+impl<'a, T, const WRITES: bool> AnyOperand<'a, T, WRITES> {
     pub(crate) fn operand(&self) -> Operand<'a> {
         self.0.clone()
     }
@@ -143,5 +143,5 @@ super::for_each_operand!(side);
 super::for_each_operand!(side owner array [T: Texel, const N: usize] Array<T, N>);
 super::for_each_operand!(side shared array [T: Texel, const N: usize] ArrayRegion<'_, T, N>);
 super::for_each_operand!(side mutable array [T: Texel, const N: usize] ArrayRegionMut<'_, T, N>);
-operands!(Source, |this| this.operand(); [T, const WRITES: bool] Borrowed<'_, T, WRITES>);
-operands!(Destination, |this| this.operand(); [T] Borrowed<'_, T, true>);
+operands!(Source, |this| this.operand(); [T, const WRITES: bool] AnyOperand<'_, T, WRITES>);
+operands!(Destination, |this| this.operand(); [T] AnyOperand<'_, T, true>);

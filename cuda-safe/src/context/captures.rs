@@ -22,53 +22,53 @@ struct State {
     /// By a number that rises with each, and with the thread that began it.
     open: BTreeMap<u64, ThreadId>,
     begun: u64,
-    quiets: usize,
+    no_capture_guards: usize,
     /// Each with the number of the last capture that it waits for. Captures that overlap may never all be over,
     /// so those that begin later do not count.
     waiting: VecDeque<(u64, Job)>,
 }
 
 /// Counts as one capture in a context until it is dropped.
-pub(crate) struct Counted(Context, u64);
+pub(crate) struct CaptureGuard(Context, u64);
 
 /// Keeps captures in a context from beginning until it is dropped.
-pub(crate) struct Quiet<'a>(&'a Captures);
+pub(crate) struct NoCaptureGuard<'a>(&'a Captures);
 
 impl Context {
     /// Waits for the calls that are synchronizing the context, and keeps new ones out.
-    pub(crate) fn count_capture(&self) -> Counted {
-        let captures = &self.presence().captures;
+    pub(crate) fn count_capture(&self) -> CaptureGuard {
+        let captures = &self.liveness().captures;
         let mut state = lock(&captures.state);
         state.begun += 1;
         let number = state.begun;
         state.open.insert(number, this_thread());
         captures.has_open.store(true, Ordering::Release);
         drop(wait_while(&captures.changed, state, |state| {
-            state.quiets > 0
+            state.no_capture_guards > 0
         }));
-        Counted(self.clone(), number)
+        CaptureGuard(self.clone(), number)
     }
 
     /// Refuses a call that synchronizes the context during any capture.
-    pub(crate) fn may_synchronize(&self) -> Result<Quiet<'_>> {
+    pub(crate) fn may_synchronize(&self) -> Result<NoCaptureGuard<'_>> {
         scope::check_may_block()?;
-        let captures = &self.presence().captures;
+        let captures = &self.liveness().captures;
         let mut state = lock(&captures.state);
         if !state.open.is_empty() {
             return Err(Error::Capture(scope::BLOCKS_IN_CAPTURE));
         }
-        state.quiets += 1;
-        Ok(Quiet(captures))
+        state.no_capture_guards += 1;
+        Ok(NoCaptureGuard(captures))
     }
 
     #[inline]
     pub(crate) fn has_open_captures(&self) -> bool {
-        self.presence().captures.has_open.load(Ordering::Acquire)
+        self.liveness().captures.has_open.load(Ordering::Acquire)
     }
 
     /// Runs `job` once the captures that are open now have ended, on the thread that ends the last of them.
     pub(crate) fn after_open_captures(&self, job: Job) {
-        let mut state = lock(&self.presence().captures.state);
+        let mut state = lock(&self.liveness().captures.state);
         if !state.open.is_empty() {
             let last = state.begun;
             return state.waiting.push_back((last, job));
@@ -78,12 +78,12 @@ impl Context {
     }
 
     pub(super) fn has_jobs_behind_captures(&self) -> bool {
-        !lock(&self.presence().captures.state).waiting.is_empty()
+        !lock(&self.liveness().captures.state).waiting.is_empty()
     }
 
     /// Gives other threads some time to end their captures, and to run the jobs that wait for those.
     pub(super) fn wait_for_jobs_behind_captures(&self) {
-        let mut state = lock(&self.presence().captures.state);
+        let mut state = lock(&self.liveness().captures.state);
         let is_ours = state.open.values().any(|&thread| thread == this_thread());
         if let Some(&(last, _)) = state.waiting.back().filter(|_| !is_ours) {
             let have_run = Arc::new(Signal::default());
@@ -95,9 +95,9 @@ impl Context {
     }
 }
 
-impl Drop for Counted {
+impl Drop for CaptureGuard {
     fn drop(&mut self) {
-        let captures = &self.0.presence().captures;
+        let captures = &self.0.liveness().captures;
         let mut state = lock(&captures.state);
         state.open.remove(&self.1);
         let oldest = state.open.keys().next().copied();
@@ -109,10 +109,10 @@ impl Drop for Counted {
     }
 }
 
-impl Drop for Quiet<'_> {
+impl Drop for NoCaptureGuard<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
-        state.quiets -= 1;
+        state.no_capture_guards -= 1;
         if !state.open.is_empty() {
             self.0.changed.notify_all();
         }

@@ -1,6 +1,6 @@
 //! What upper layers keep for each context, without this layer knowing their types.
 
-use super::{Context, Current, Side};
+use super::{Context, Current, MemorySide};
 use crate::{MemoryReport, Result};
 use std::any::{Any, TypeId};
 use std::panic::RefUnwindSafe;
@@ -12,12 +12,12 @@ pub(crate) trait Extension:
     Any + Send + Sync + RefUnwindSafe + std::panic::UnwindSafe
 {
     /// Blocks until the last uses of its dropped memory have finished, and the frees have been started.
-    fn finish_drops(&self, _side: Side) -> Result<()> {
+    fn finish_drops(&self, _side: MemorySide) -> Result<()> {
         Ok(())
     }
 
     /// Gives back all that it keeps for reuse.
-    fn trim(&self, _side: Side, _context: &Context, _current: &Current) -> Result<()> {
+    fn trim(&self, _side: MemorySide, _context: &Context, _current: &Current) -> Result<()> {
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Counting the memory that a context holds outside its pool.
 
-use super::{Context, Presence};
+use super::{Context, Liveness};
 use crate::sync::BriefLock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -45,15 +45,15 @@ pub(crate) struct Charge {
 impl Context {
     #[inline]
     pub(crate) fn ledger(&self) -> &Ledger {
-        &self.presence().ledger
+        &self.liveness().ledger
     }
 
     pub(crate) fn charge(&self, holder: Holder, bytes: usize) -> Charge {
-        self.presence().charge(holder, bytes)
+        self.liveness().charge(holder, bytes)
     }
 }
 
-impl Presence {
+impl Liveness {
     pub(crate) fn charge(&self, holder: Holder, bytes: usize) -> Charge {
         self.ledger.bytes[holder as usize].fetch_add(bytes, Ordering::Relaxed);
         let mut charge = Charge {

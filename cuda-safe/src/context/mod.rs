@@ -5,23 +5,23 @@ mod current;
 mod device;
 mod extensions;
 mod ledger;
+mod liveness;
 mod marker;
 mod owned;
-mod presence;
 mod registry;
 mod room;
 mod settings;
 mod shared;
 
-pub(crate) use captures::Counted;
+pub(crate) use captures::CaptureGuard;
 pub use current::ContextGuard;
 pub(crate) use current::Current;
 pub use device::Device;
 pub(crate) use extensions::Extension;
 pub(crate) use ledger::{Charge, Holder};
+pub(crate) use liveness::{KeptAlive, Liveness, ResetDelay, WeakContext};
 pub(crate) use owned::{Owned, Release};
-pub(crate) use presence::{Errand, Presence, Visit, WeakContext};
-pub(crate) use room::Side;
+pub(crate) use room::MemorySide;
 pub use settings::{CachePreference, Limit, Waiting};
 
 use crate::Result;
@@ -119,11 +119,11 @@ impl Context {
     }
 
     pub(crate) fn is_primary(&self) -> bool {
-        self.shared.kind == shared::Kind::Primary
+        self.shared.kind == shared::Ownership::Primary
     }
 
     pub(crate) fn is_borrowed(&self) -> bool {
-        self.shared.kind == shared::Kind::Borrowed
+        self.shared.kind == shared::Ownership::Borrowed
     }
 
     /// Returns what an upper layer keeps for this context.
@@ -133,8 +133,8 @@ impl Context {
     }
 
     #[inline]
-    pub(crate) fn presence(&self) -> &Arc<Presence> {
-        &self.shared.presence
+    pub(crate) fn liveness(&self) -> &Arc<Liveness> {
+        &self.shared.liveness
     }
 }
 

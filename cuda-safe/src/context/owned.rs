@@ -1,6 +1,6 @@
 //! The one way in which handles are dropped and closed.
 
-use super::Presence;
+use super::Liveness;
 use crate::driver::scope::{self, Closure, report};
 use crate::{Error, Result};
 use std::mem::ManuallyDrop;
@@ -13,7 +13,7 @@ pub(crate) trait Release: Send + Sized + 'static {
     const NAME: &str;
 
     /// The context that `release` uses.
-    fn presence(&self) -> &Arc<Presence>;
+    fn liveness(&self) -> &Arc<Liveness>;
 
     /// Returns whether releasing it may wait for the GPU, its context aside.
     fn may_block(&self) -> bool {
@@ -112,11 +112,11 @@ impl<R: Release> Drop for Owned<R> {
             return content.release_and_log();
         }
         let in_callback = scope::closure() == Some(Closure::Callback);
-        let errand = in_callback.then(|| content.presence().errand());
+        let reset_delay = in_callback.then(|| content.liveness().delay_reset());
         let is_quick = in_callback && !content.may_block();
         let job = move || {
             content.release_and_log();
-            drop(errand);
+            drop(reset_delay);
         };
         match is_quick {
             true => scope::defer_quick(Box::new(job)),

@@ -2,8 +2,8 @@
 //! context share its state.
 
 use super::marker::Marker;
-use super::shared::{Identity, Kind, Shared};
-use super::{Context, Current, Extension, Owned, Presence, Side, WeakContext};
+use super::shared::{Identity, Ownership, Shared};
+use super::{Context, Current, Extension, Liveness, MemorySide, Owned, WeakContext};
 use crate::driver::scope::{self, report};
 use crate::driver::{self, call, fetch, retry_once};
 use crate::sync::{Mutex, lock};
@@ -11,14 +11,14 @@ use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, Version};
 use std::sync::Arc;
 
-struct Entry {
+struct Registered {
     device: Device,
     context: WeakContext,
 }
 
-static REGISTRY: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+static REGISTRY: Mutex<Vec<Registered>> = Mutex::new(Vec::new());
 
-fn find(entries: &[Entry], identity: &Identity) -> Option<Context> {
+fn find(entries: &[Registered], identity: &Identity) -> Option<Context> {
     entries
         .iter()
         .filter(|entry| entry.context.identity().matches(identity))
@@ -46,7 +46,7 @@ fn on_device(device: Device) -> Vec<WeakContext> {
 ///
 /// # Safety
 /// The caller must have a hold of this kind on `raw`, and passes it on.
-unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context> {
+unsafe fn register(device: Device, raw: CUcontext, kind: Ownership) -> Result<Context> {
     let build = || {
         // SAFETY: the hold moves into the same struct as the identity.
         let mut identity = unsafe { Identity::of(raw) }?;
@@ -60,11 +60,11 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context
         if let Some(known) = find(&entries, &identity) {
             return Ok((known, false));
         }
-        if kind == Kind::Primary && identity.id.is_none() {
+        if kind == Ownership::Primary && identity.id.is_none() {
             identity.marker = Some(Marker::allocate(&identity.enter()?)?);
         }
         let shared = Shared {
-            presence: Presence::new(identity.clone()),
+            liveness: Liveness::new(identity.clone()),
             identity,
             device,
             kind,
@@ -76,7 +76,7 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Kind) -> Result<Context
             shared: Arc::new(Owned::new(shared)),
         };
         entries.retain(|entry| !entry.context.has_ended());
-        entries.push(Entry {
+        entries.push(Registered {
             device,
             context: context.downgrade(),
         });
@@ -119,7 +119,7 @@ impl Device {
             fetch!(|out| cuDevicePrimaryCtxRetain(out, self.as_raw()))
         })?;
         // SAFETY: the retain is ours.
-        unsafe { register(self, raw, Kind::Primary) }
+        unsafe { register(self, raw, Ownership::Primary) }
     }
 
     /// Returns every context of ours on this GPU.
@@ -130,7 +130,7 @@ impl Device {
     /// Runs a call that starts a context, which takes hundreds of MiB.
     fn start_context(self, start: impl Fn() -> Result<CUcontext>) -> Result<CUcontext> {
         match start() {
-            Err(Error::OutOfMemory { .. }) => self.make_room(Side::Gpu),
+            Err(Error::OutOfMemory { .. }) => self.make_room(MemorySide::Gpu),
             other => return other,
         }
         start()
@@ -154,7 +154,7 @@ impl Device {
         // SAFETY: creation has pushed the context on this thread's stack.
         drop(unsafe { Current::pushed() });
         // SAFETY: the context is ours.
-        unsafe { register(self, raw, Kind::Created) }
+        unsafe { register(self, raw, Ownership::Created) }
     }
 
     /// Destroys the primary context's state: every allocation, stream and module in it.
@@ -189,9 +189,9 @@ impl Device {
         // The caller cannot see our own threads, so cannot promise that they are done.
         on_device(self)
             .iter()
-            .for_each(WeakContext::wait_for_errands);
+            .for_each(WeakContext::wait_for_reset_delays);
         let contexts = self.contexts().into_iter();
-        for context in contexts.filter(|context| context.shared.kind == Kind::Primary) {
+        for context in contexts.filter(|context| context.shared.kind == Ownership::Primary) {
             let current = match retry_once(|| context.enter()) {
                 Err(error) if error.is_fatal() => continue,
                 other => other?,
@@ -235,7 +235,7 @@ impl Context {
         let mut identity = unsafe { Identity::of(std::ptr::null_mut()) }?;
         identity.raw.0 = raw;
         let context = match known(&identity)? {
-            Some(known) => Some(known).filter(|known| known.shared.kind != Kind::Borrowed),
+            Some(known) => Some(known).filter(|known| known.shared.kind != Ownership::Borrowed),
             None => classify(identity)?.1,
         };
         context.map(Some).ok_or(Error::ForeignContext)
@@ -262,7 +262,7 @@ impl Context {
         match classify(identity)? {
             (_, Some(primary)) => Ok(primary),
             // SAFETY: the caller's promise is the hold.
-            (device, None) => unsafe { register(device, raw, Kind::Borrowed) },
+            (device, None) => unsafe { register(device, raw, Ownership::Borrowed) },
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 /// Whose memory is meant.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum MemorySide {
     Gpu,
     /// The host's, where it is pinned.
     Host,
@@ -52,17 +52,17 @@ impl Context {
     }
 
     /// Waits for what is on its way out, unless this thread must not block, and gives all that is idle back.
-    pub(crate) fn give_back(&self, side: Side) -> Result<()> {
+    pub(crate) fn give_back(&self, side: MemorySide) -> Result<()> {
         let (current, all) = (self.enter()?, &self.shared.extensions);
         if scope::check_may_block().is_ok() {
             self.wait_for_jobs_behind_captures();
             all.iter().try_for_each(|it| it.finish_drops(side))?;
             // The caller's drops come first, since they may lead to ours.
             let kinds: &[_] = match side {
-                Side::Gpu => &[JobKind::Blocking, JobKind::Owner, JobKind::Quick],
-                Side::Host => &[JobKind::Blocking, JobKind::Quick, JobKind::Unpin],
+                MemorySide::Gpu => &[JobKind::Blocking, JobKind::Owner, JobKind::Quick],
+                MemorySide::Host => &[JobKind::Blocking, JobKind::Quick, JobKind::Unpin],
             };
-            (kinds.iter()).try_for_each(|&kind| self.presence().background.wait_for(kind))?;
+            (kinds.iter()).try_for_each(|&kind| self.liveness().background.wait_for(kind))?;
         }
         let trimmed = all.iter().map(|it| it.trim(side, self, &current));
         trimmed.fold(Ok(()), Result::and)
@@ -96,7 +96,7 @@ impl Context {
             return Err(self.explain_shortage(Error::out_of_memory("a device allocation"), bytes));
         }
         match call() {
-            Err(Error::OutOfMemory { .. }) => self.retry(Side::Gpu, bytes, &mut call),
+            Err(Error::OutOfMemory { .. }) => self.retry(MemorySide::Gpu, bytes, &mut call),
             other => other,
         }
     }
@@ -105,7 +105,7 @@ impl Context {
     #[cold]
     pub(crate) fn retry<T>(
         &self,
-        side: Side,
+        side: MemorySide,
         bytes: Option<usize>,
         call: &mut dyn FnMut() -> Result<T>,
     ) -> Result<T> {
@@ -126,7 +126,7 @@ impl Context {
 
 impl Device {
     /// Gives back what all our contexts on this GPU can spare.
-    pub(super) fn make_room(self, side: Side) {
+    pub(super) fn make_room(self, side: MemorySide) {
         for context in self.contexts() {
             if let Err(error) = context.give_back(side) {
                 report!(Debug, "could not make room in {context:?}: {error}");

@@ -99,7 +99,7 @@ impl Context {
     /// is too large or the [limit](Limit) is fixed already.
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, bytes: usize) -> Result<()> {
-        let (_current, _quiet) = (self.enter()?, self.may_synchronize()?);
+        let (_current, _no_capture) = (self.enter()?, self.may_synchronize()?);
         // SAFETY: the context is current, and the driver checks the size.
         self.with_room(None, || unsafe { call!(cuCtxSetLimit(limit.raw(), bytes)) })
     }

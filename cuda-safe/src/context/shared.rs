@@ -3,7 +3,7 @@
 use super::device::Limits;
 use super::extensions::Extensions;
 use super::marker::Marker;
-use super::{Context, Current, Presence, Release};
+use super::{Context, Current, Liveness, Release};
 use crate::driver::{Handle, call, fetch, retry_once, scope};
 use crate::sync::{Mutex, lock, per_thread};
 use crate::{Device, Error, Result};
@@ -20,7 +20,7 @@ per_thread! {
 
 /// What keeps a context alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum Ownership {
     /// Our retain.
     Primary,
     /// We made it, and we destroy it.
@@ -29,7 +29,7 @@ pub(super) enum Kind {
     Borrowed,
 }
 
-/// A handle, and the id that it had when we got it. Only valid while a [`Kind`] holds the handle.
+/// A handle, and the id that it had when we got it. Only valid while a [`Ownership`] holds the handle.
 #[derive(Clone)]
 pub(super) struct Identity {
     pub(super) raw: Handle<CUctx_st>,
@@ -133,10 +133,10 @@ impl Identity {
 pub(super) struct Shared {
     pub(super) identity: Identity,
     pub(super) device: Device,
-    pub(super) kind: Kind,
+    pub(super) kind: Ownership,
     pub(super) limits: Limits,
     pub(super) extensions: Extensions,
-    pub(super) presence: Arc<Presence>,
+    pub(super) liveness: Arc<Liveness>,
     /// Memory that the caller has taken over, and that would end with the context.
     pub(super) given_away: Mutex<Vec<Marker>>,
 }
@@ -166,8 +166,8 @@ impl Shared {
 impl Release for Shared {
     const NAME: &str = "context";
 
-    fn presence(&self) -> &Arc<Presence> {
-        &self.presence
+    fn liveness(&self) -> &Arc<Liveness> {
+        &self.liveness
     }
 
     fn release(mut self) -> Result<()> {
@@ -184,7 +184,7 @@ impl Release for Shared {
             // Its work may still be running, so the whole context is leaked.
             Err(error) => return Err(error),
         };
-        self.presence.end();
+        self.liveness.end();
         let is_destroyed = matches!(current, Ok(None));
         let is_needed = matches!(&current, Ok(Some(current)) if self.has_given_away(current));
         // SAFETY: the work has finished, or the context is gone. Nobody enters it any more, so its marker can go.
@@ -193,7 +193,7 @@ impl Release for Shared {
             let marker = self.identity.marker.zip(current.as_ref());
             released.and(marker.map_or(Ok(()), |(marker, current)| marker.free(current)))
         });
-        if is_needed || (is_destroyed && self.kind != Kind::Primary) {
+        if is_needed || (is_destroyed && self.kind != Ownership::Primary) {
             return emptied;
         }
         // SAFETY: this is the last use of our hold on the context.
@@ -201,7 +201,7 @@ impl Release for Shared {
     }
 }
 
-impl Kind {
+impl Ownership {
     /// # Safety
     /// The caller must have this hold on `raw`, and not use the handle on its strength again.
     pub(super) unsafe fn give_up(self, device: Device, raw: CUcontext) -> Result<()> {

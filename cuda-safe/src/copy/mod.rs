@@ -115,7 +115,7 @@ impl Stream {
         let transfer = Transfer::checked(dst.into_destination(), src.into_source())?;
         let queue = self.enter()?;
         route::check_contexts(&queue, &transfer)?;
-        Ok(route::plan(&queue, &transfer, options, 0)?.way.engine)
+        Ok(route::plan(&queue, &transfer, options, 0)?.choice.engine)
     }
 
     /// Allocates a buffer in this stream's context and copies `src` into it, in C order. The source
@@ -216,7 +216,7 @@ impl Stream {
         }
         plan.prepare(queue, transfer);
         // These block anyway. Waiting first keeps other threads' use of the memory from waiting too.
-        if matches!(plan.way.engine, Engine::Staged | Engine::Host) {
+        if matches!(plan.choice.engine, Engine::Staged | Engine::Host) {
             queue.synchronize()?;
         }
         if plan.route.pageable_end().is_some() && options.is_none_or(CopyOptions::is_fastest) {

@@ -14,22 +14,22 @@ const LOSES_WRITES: &str = "this driver loses writes to another GPU's pool once 
 
 /// The ways in which one GPU writes to another's memory.
 #[derive(Clone, Copy)]
-enum Way {
+enum WriteMethod {
     PeerCall,
     PlainCall,
     Kernel,
 }
 
 /// Writes a few bytes from `context` into the pool of `peer`, and returns whether `peer` sees them.
-fn write_arrives(context: &Context, peer: &Context, way: Way) -> Result<bool> {
+fn write_arrives(context: &Context, peer: &Context, way: WriteMethod) -> Result<bool> {
     const SAMPLE: [u64; 2] = [0x0123_4567_89ab_cdef, !0];
     let (here, there) = (context.spare_stream()?, peer.spare_stream()?);
     let (src, mut dst) = (here.upload(&SAMPLE)?, there.zeroed::<u64>(SAMPLE.len())?);
-    if matches!(way, Way::PeerCall) {
+    if matches!(way, WriteMethod::PeerCall) {
         here.copy(&mut dst, &src)?;
     } else {
         let (queue, transfer) = (here.enter()?, Transfer::new(dst.operand(), src.operand())?);
-        let by_kernel = matches!(way, Way::Kernel)
+        let by_kernel = matches!(way, WriteMethod::Kernel)
             && kernel::load(context, kernel::needed(&transfer)).is_some();
         let write = |_| match by_kernel {
             true => kernel::copy(&queue, &transfer).map(|()| Stage::Queued),
@@ -82,15 +82,21 @@ impl Context {
     /// Driver 590.48 is reported to drop such writes, with no error.
     fn check_peer_writes(&self, peer: &Self) -> Result<()> {
         let arrives = |way| retry_once(|| write_arrives(self, peer, way));
-        let all_arrive =
-            || Ok(arrives(Way::PlainCall)? && arrives(Way::Kernel)? && arrives(Way::PeerCall)?);
+        let all_arrive = || {
+            Ok(arrives(WriteMethod::PlainCall)?
+                && arrives(WriteMethod::Kernel)?
+                && arrives(WriteMethod::PeerCall)?)
+        };
         let error = match all_arrive() {
             Ok(true) => return Ok(()),
             Ok(false) => Error::DriverDefect(LOSES_WRITES),
             Err(error) => error,
         };
         let closed = retry_once(|| peer.pool().set_access(self.device(), false));
-        if !matches!(closed.and_then(|_| arrives(Way::PeerCall)), Ok(true)) {
+        if !matches!(
+            closed.and_then(|_| arrives(WriteMethod::PeerCall)),
+            Ok(true)
+        ) {
             peer.note_lost_peer_writes();
             return Err(peer.check_peer_writes_arrive().err().unwrap_or(error));
         }

@@ -4,7 +4,7 @@ use super::engine::kernel::Kernels;
 use super::engine::{attributes, driver, kernel, staged};
 use super::options::{Attributes, Engines};
 use super::plan::kernel::{Kernel, Launch, SmallBox, small_box};
-use super::plan::{Distance, Grid, LONG_ROW, Means, Request, Route, Side, Staging, Way};
+use super::plan::{Choice, Distance, Grid, LONG_ROW, PlanInputs, Request, Route, Side, Staging};
 use super::submit::Blocks;
 use super::transfer::Transfer;
 use super::{CopyOptions, SourceOrder};
@@ -20,7 +20,7 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub(super) route: Route,
-    pub(super) way: Way,
+    pub(super) choice: Choice,
     pub(super) attributes: Option<Attributes>,
 }
 
@@ -111,7 +111,7 @@ struct Facts<'a> {
     together: usize,
 }
 
-impl Means for Facts<'_> {
+impl PlanInputs for Facts<'_> {
     #[inline(always)]
     fn grids(&self) -> [Grid; 2] {
         driver::grids(self.context, self.transfer)
@@ -149,21 +149,21 @@ pub(super) fn plan(
     if route.distance() == Distance::OtherGpu {
         check_write_arrives(queue.context(), transfer)?;
     }
-    let means = Facts {
+    let inputs = Facts {
         context: queue.context(),
         transfer,
         together,
     };
-    let mut way = route.choose(&transfer.geometry, request, &means);
+    let mut choice = route.choose(&transfer.geometry, request, &inputs);
     // A relay's buffer is from the pool.
     if route.src.distance() == Distance::OtherGpu
         && queue.context().check_peer_writes_arrive().is_err()
     {
-        way.relay = None;
+        choice.relay = None;
     }
     Ok(Plan {
         route,
-        way,
+        choice,
         attributes,
     })
 }
@@ -230,7 +230,7 @@ impl Plan {
             .is_some_and(|attributes| attributes.order == SourceOrder::DuringCall);
         if self.route.pageable_end().is_some() || during_call {
             Blocks::UntilReleased
-        } else if self.route.is_host_to_host() || self.way.relay.is_some() {
+        } else if self.route.is_host_to_host() || self.choice.relay.is_some() {
             Blocks::InTheDriver
         } else {
             Blocks::Never

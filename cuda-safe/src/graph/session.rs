@@ -1,7 +1,7 @@
 //! A capture in progress: taking streams in, and giving them back whatever happens.
 
 use super::Template;
-use crate::context::Counted;
+use crate::context::CaptureGuard;
 use crate::driver::scope::{Deferring, ignoring_captures, report};
 use crate::driver::{Handle, call, fetch, retry_once};
 use crate::memory::{Mapped, set_to_zero};
@@ -20,7 +20,7 @@ struct Member {
     real: Arc<Timeline>,
     recorded: Arc<Timeline>,
     state: Arc<CaptureState>,
-    _counted: Counted,
+    _counted: CaptureGuard,
 }
 
 pub(super) struct Session {

@@ -3,7 +3,7 @@
 use super::{Function, LaunchConfig};
 use crate::args::{Argument, Described};
 use crate::args::{KernelArgs, check_unclaimed};
-use crate::context::Side;
+use crate::context::MemorySide;
 use crate::driver::call;
 use crate::error::{brief, invalid};
 use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
@@ -170,7 +170,7 @@ unsafe fn launch_with_room(
     // SAFETY: the caller's promise is the same.
     let work = &mut |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
     let again = &mut || queue.order(claims, OrderFlags::CHECKED, work);
-    queue.context().retry(Side::Gpu, None, again)
+    queue.context().retry(MemorySide::Gpu, None, again)
 }
 
 #[inline(never)]

@@ -29,4 +29,4 @@ pub(crate) use timeline::all::Timelines;
 pub(crate) use timeline::callbacks::PendingCallback;
 pub(crate) use timeline::forward;
 pub(crate) use timeline::waits::{WaitKey, Waits};
-pub(crate) use timeline::{CAPTURED_ELSEWHERE, Phase, StreamKind, Timeline};
+pub(crate) use timeline::{CAPTURED_ELSEWHERE, Phase, Point, StreamKind, Timeline};

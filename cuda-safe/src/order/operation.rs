@@ -122,11 +122,11 @@ impl<'a> Operation<'a> {
             return Ok(false);
         }
         let find = |current: &Current| other.event_after(seq, false, current);
-        let (event, _visit) = if other.shares_context_with(self.timeline) {
+        let (event, _alive) = if other.shares_context_with(self.timeline) {
             poll_until(|| other.handed_over() >= seq);
             (find(self.current)?, None)
         } else {
-            other.visit(seq, find)?.unzip()
+            other.unless_finished(seq, find)?.unzip()
         };
         let Some(event) = event else {
             return Ok(false);

@@ -2,7 +2,7 @@
 
 use super::Stream;
 use crate::background::{JobKind, run_caught};
-use crate::context::Presence;
+use crate::context::Liveness;
 use crate::driver::call;
 use crate::driver::scope::{self, Closure, Deferring, report};
 use crate::error::brief;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub(crate) struct Callback<F> {
     callback: F,
     /// Of the context whose threads carry its drops out.
-    presence: Arc<Presence>,
+    liveness: Arc<Liveness>,
 }
 
 impl<F: FnOnce() + Send + 'static> Callback<F> {
@@ -32,8 +32,8 @@ impl<F: FnOnce() + Send + 'static> Callback<F> {
         callback: F,
         register: impl FnOnce(CUhostFn, *mut c_void) -> Result<R>,
     ) -> Result<R, (Error, Box<Self>)> {
-        let presence = stream.context().presence().clone();
-        let data = Box::into_raw(Box::new(Self { callback, presence }));
+        let liveness = stream.context().liveness().clone();
+        let data = Box::into_raw(Box::new(Self { callback, liveness }));
         // SAFETY: the driver did not take the box.
         register(Some(run::<F>), data.cast())
             .map_err(|error| (error, unsafe { Box::from_raw(data) }))
@@ -95,6 +95,6 @@ unsafe extern "C" fn run<F: FnOnce()>(data: *mut c_void) {
     scope::in_closure(Closure::Callback, || run_caught(payload.callback));
     let kinds = [JobKind::Blocking, JobKind::Quick];
     for (kind, jobs) in kinds.into_iter().zip(deferring.into_jobs()) {
-        (jobs.into_iter()).for_each(|job| payload.presence.background.run(kind, job));
+        (jobs.into_iter()).for_each(|job| payload.liveness.background.run(kind, job));
     }
 }

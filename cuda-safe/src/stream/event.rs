@@ -1,7 +1,7 @@
 //! Points in a stream's work.
 
 use super::future::{HostEvent, Listed, Waiter};
-use crate::context::{Current, Owned, Presence, Release};
+use crate::context::{Current, Liveness, Owned, Release};
 use crate::driver::{call, check_handle, fetch, ready, retry_once, scope};
 use crate::error::invalid;
 use crate::order::forward;
@@ -35,7 +35,7 @@ pub struct Event {
 
 /// What an event is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum EventPurpose {
     Plain,
     Timed,
     /// Only a future has it, so it is used again once it has finished.
@@ -49,13 +49,13 @@ pub(crate) enum Role {
 struct Inner {
     context: Context,
     event: HostEvent,
-    role: Role,
+    purpose: EventPurpose,
     /// `None` for one that others may record, which says nothing about our work.
-    point: Option<Point>,
+    origin: Option<Origin>,
 }
 
 /// Where an event was recorded.
-struct Point {
+struct Origin {
     timeline: Arc<Timeline>,
     /// The operation that records it.
     seq: u64,
@@ -69,21 +69,22 @@ impl Stream {
     /// Returns an event that completes with the work queued so far.
     #[doc(alias("cuEventCreate", "cuEventRecord"))]
     pub fn record_event(&self) -> Result<Event> {
-        self.record(Role::Plain)
+        self.record(EventPurpose::Plain)
     }
 
     /// Like [`record_event`](Self::record_event), and the GPU also notes the time, for
     /// [`Event::elapsed_since`].
     pub fn record_timing_event(&self) -> Result<Event> {
-        self.record(Role::Timed)
+        self.record(EventPurpose::Timed)
     }
 
-    pub(crate) fn record(&self, role: Role) -> Result<Event> {
-        self.context().with_room(None, || self.try_to_record(role))
+    pub(crate) fn record(&self, purpose: EventPurpose) -> Result<Event> {
+        self.context()
+            .with_room(None, || self.try_to_record(purpose))
     }
 
-    fn try_to_record(&self, role: Role) -> Result<Event> {
-        let (queue, timed) = (self.enter()?, role == Role::Timed);
+    fn try_to_record(&self, purpose: EventPurpose) -> Result<Event> {
+        let (queue, timed) = (self.enter()?, purpose == EventPurpose::Timed);
         let waiter = self.waiter(&queue)?;
         let mut operation = queue.begin()?;
         let (timeline, seq) = (queue.timeline().clone(), operation.number());
@@ -94,7 +95,7 @@ impl Stream {
             // SAFETY: nothing else has seen the event.
             return unsafe { call!(cuEventDestroy_v2(raw)) }.and(Err(error));
         }
-        let point = Point {
+        let origin = Origin {
             place: waiter.list(Listed {
                 event,
                 timeline: timeline.clone(),
@@ -105,7 +106,7 @@ impl Stream {
             seq,
             waiter,
         };
-        Ok(Event::new(self.context(), event, role, Some(point)))
+        Ok(Event::new(self.context(), event, purpose, Some(origin)))
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context. The host
@@ -117,30 +118,35 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         let queue = self.enter()?;
         event.context().check()?;
-        let point = event.inner.point.as_ref();
-        let capture = point.and_then(|point| point.capture.as_ref());
+        let origin = event.inner.origin.as_ref();
+        let capture = origin.and_then(|origin| origin.capture.as_ref());
         if queue.recording().map(Arc::as_ptr) != capture.map(Weak::as_ptr) {
             return Err(Error::Capture(
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));
         }
         // Nobody knows where an event of others was recorded.
-        let is_forwarded = point.is_none() && event.context() != self.context();
+        let is_forwarded = origin.is_none() && event.context() != self.context();
         let follower = is_forwarded.then(|| event.follower()).transpose()?;
         let raw = follower.as_ref().unwrap_or(event).as_raw();
-        let after = point.map(|point| (&point.timeline, point.seq));
+        let after = origin.map(|origin| (&origin.timeline, origin.seq));
         // SAFETY: the event's context has been checked, and that operation recorded it.
         unsafe { queue.begin()?.wait_for_event(raw, after) }
     }
 }
 
 impl Event {
-    fn new(context: &Context, event: HostEvent, role: Role, point: Option<Point>) -> Self {
+    fn new(
+        context: &Context,
+        event: HostEvent,
+        purpose: EventPurpose,
+        origin: Option<Origin>,
+    ) -> Self {
         let inner = Inner {
             context: context.clone(),
             event,
-            role,
-            point,
+            purpose,
+            origin,
         };
         Self {
             inner: Arc::new(Owned::new(inner)),
@@ -151,9 +157,9 @@ impl Event {
     ///
     /// # Safety
     /// It must be an event of `context` that lives as long as the result, and the caller's to destroy unless it
-    /// is `Role::Borrowed`.
-    pub(crate) unsafe fn foreign(context: &Context, raw: CUevent, role: Role) -> Self {
-        Self::new(context, HostEvent::foreign(raw), role, None)
+    /// is `EventPurpose::Borrowed`.
+    pub(crate) unsafe fn foreign(context: &Context, raw: CUevent, purpose: EventPurpose) -> Self {
+        Self::new(context, HostEvent::foreign(raw), purpose, None)
     }
 
     /// Returns an event that follows this one's latest record, and that another context can wait for.
@@ -162,7 +168,7 @@ impl Event {
         // SAFETY: this event is alive, as its context is, and the new one is ours.
         unsafe {
             let raw = forward::follower(self.as_raw(), &current)?;
-            Ok(Self::foreign(context, raw, Role::Plain))
+            Ok(Self::foreign(context, raw, EventPurpose::Plain))
         }
     }
 
@@ -181,7 +187,7 @@ impl Event {
         context.check()?;
         check_handle("event", raw)?;
         // SAFETY: the caller vouches for the event.
-        Ok(unsafe { Self::foreign(context, raw, Role::Borrowed) })
+        Ok(unsafe { Self::foreign(context, raw, EventPurpose::Borrowed) })
     }
 
     /// Returns the context that it belongs to.
@@ -195,22 +201,22 @@ impl Event {
     }
 
     pub(crate) fn place(&self) -> Option<(&Arc<Waiter>, u64)> {
-        (self.inner.point.as_ref()).map(|point| (&point.waiter, point.place))
+        (self.inner.origin.as_ref()).map(|origin| (&origin.waiter, origin.place))
     }
 
     /// Follows each wait of the caller's that has seen it complete.
     pub(crate) fn after_wait(&self) -> Result<()> {
-        let Some(point) = &self.inner.point else {
+        let Some(origin) = &self.inner.origin else {
             return Ok(());
         };
-        point.timeline.note_finished(point.seq);
+        origin.timeline.note_finished(origin.seq);
         self.context().keep_limit();
-        point.timeline.panic.check(point.seq)
+        origin.timeline.panic.check(origin.seq)
     }
 
     fn enter(&self) -> Result<Current> {
         let current = self.context().enter()?;
-        match (self.inner.point.as_ref()).and_then(|point| point.capture.as_ref()) {
+        match (self.inner.origin.as_ref()).and_then(|origin| origin.capture.as_ref()) {
             None => Ok(current),
             Some(_) => Err(Error::Capture(
                 "an event recorded in a capture never completes; record one after the replay",
@@ -255,7 +261,12 @@ impl Event {
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let _current = self.enter()?;
-        let has_time = |event: &Self| matches!(event.inner.role, Role::Timed | Role::Borrowed);
+        let has_time = |event: &Self| {
+            matches!(
+                event.inner.purpose,
+                EventPurpose::Timed | EventPurpose::Borrowed
+            )
+        };
         if !has_time(self) || !has_time(earlier) {
             return Err(invalid!(
                 "only events from Stream::record_timing_event have a time"
@@ -273,9 +284,14 @@ impl Event {
         let millis: f32 =
             unsafe { fetch!(|out| cuEventElapsedTime(out, earlier.as_raw(), self.as_raw())) }?;
         // Two events of one stream can have the same time.
-        let is_swapped = (self.inner.point.as_ref().zip(earlier.inner.point.as_ref())).is_some_and(
-            |(end, start)| Arc::ptr_eq(&end.timeline, &start.timeline) && end.seq < start.seq,
-        );
+        let is_swapped = (self
+            .inner
+            .origin
+            .as_ref()
+            .zip(earlier.inner.origin.as_ref()))
+        .is_some_and(|(end, start)| {
+            Arc::ptr_eq(&end.timeline, &start.timeline) && end.seq < start.seq
+        });
         match Duration::try_from_secs_f64(f64::from(millis) / 1e3) {
             Ok(time) if !is_swapped => Ok(time),
             _ => Err(invalid!(
@@ -293,8 +309,8 @@ impl Event {
 impl Release for Inner {
     const NAME: &str = "event";
 
-    fn presence(&self) -> &Arc<Presence> {
-        self.context.presence()
+    fn liveness(&self) -> &Arc<Liveness> {
+        self.context.liveness()
     }
 
     fn may_block(&self) -> bool {
@@ -302,15 +318,15 @@ impl Release for Inner {
     }
 
     fn release(self) -> Result<()> {
-        let point = self.point.as_ref();
-        if self.role == Role::Borrowed
-            || point.is_some_and(|point| point.waiter.unlist(point.place))
+        let origin = self.origin.as_ref();
+        if self.purpose == EventPurpose::Borrowed
+            || origin.is_some_and(|origin| origin.waiter.unlist(origin.place))
         {
             return Ok(());
         }
         let _current = retry_once(|| self.context.enter())?;
-        let is_reusable = self.role == Role::Awaited
-            && point.is_some_and(|point| point.timeline.has_finished(point.seq));
+        let is_reusable = self.purpose == EventPurpose::Awaited
+            && origin.is_some_and(|origin| origin.timeline.has_finished(origin.seq));
         if is_reusable && self.event.recycle(&self.context) {
             return Ok(());
         }
@@ -326,9 +342,13 @@ impl fmt::Debug for Event {
         f.debug_struct("Event")
             .field(
                 "stream",
-                &self.inner.point.as_ref().map(|point| point.timeline.id()),
+                &self
+                    .inner
+                    .origin
+                    .as_ref()
+                    .map(|origin| origin.timeline.id()),
             )
-            .field("timed", &(self.inner.role == Role::Timed))
+            .field("timed", &(self.inner.purpose == EventPurpose::Timed))
             .finish()
     }
 }

@@ -9,15 +9,15 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 /// Values that live as long as someone has them.
-pub(super) struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub(super) struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
-impl<K, V> Default for Shared<K, V> {
+impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Eq + Hash, V> Shared<K, V> {
+impl<K: Eq + Hash, V> WeakMap<K, V> {
     pub(super) fn get_or_make(&self, key: K, make: impl FnOnce() -> Arc<V>) -> Arc<V> {
         let mut all = lock(&self.0);
         all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -43,9 +43,9 @@ impl<K: Eq + Hash, V> Shared<K, V> {
 #[derive(Default)]
 pub(super) struct Handles {
     /// By address. One timeline for a stream keeps every handle to it out of a capture on any of them.
-    pub(super) streams: Shared<usize, Owned<Inner>>,
+    pub(super) streams: WeakMap<usize, Owned<Inner>>,
     /// By address and driver id, for streams that are borrowed again and again while futures are pending.
-    pub(super) waiters: Shared<(usize, u64, Option<ThreadId>), Waiter>,
+    pub(super) waiters: WeakMap<(usize, u64, Option<ThreadId>), Waiter>,
 }
 
 impl Extension for Handles {}

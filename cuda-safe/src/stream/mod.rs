@@ -12,11 +12,11 @@ mod partition;
 pub(crate) use callback::Callback;
 pub(crate) use capture_state::{Abort, CaptureState};
 pub use event::Event;
-pub(crate) use event::Role;
+pub(crate) use event::EventPurpose;
 pub use future::Completion;
 pub use partition::Partition;
 
-use crate::context::{Owned, Presence, Release};
+use crate::context::{Liveness, Owned, Release};
 use crate::driver::{fetch, retry_once};
 use crate::order::{Queue, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
@@ -212,8 +212,8 @@ impl Stream {
 impl Release for Inner {
     const NAME: &str = "stream";
 
-    fn presence(&self) -> &Arc<Presence> {
-        self.context.presence()
+    fn liveness(&self) -> &Arc<Liveness> {
+        self.context.liveness()
     }
 
     fn may_block(&self) -> bool {

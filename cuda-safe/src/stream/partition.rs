@@ -100,7 +100,7 @@ impl Context {
         let make = |mut resource: CUdevResource, is_rest| {
             let key = [&whole[..], &[(size, is_rest)]].concat();
             if find(&lock(all), &key).is_err() {
-                let _quiet = self.may_synchronize()?;
+                let _no_capture = self.may_synchronize()?;
                 let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
                 // SAFETY: the one resource comes from a split on this device.
                 let green = self.with_room(None, || unsafe {

@@ -1,7 +1,7 @@
 //! How the types of this crate and of the standard library describe themselves.
 
 use super::{Describe, Fields};
-use crate::args::Borrowed;
+use crate::args::AnyOperand;
 use crate::error::invalid;
 use crate::order::Mode;
 use crate::{Array, MipmappedArray, Result, Surface, Texel, Texture};
@@ -47,7 +47,7 @@ describe!([D: Optional] Option<D> => |this, fields| match this {
         Ok(())
     }
 });
-describe!([T, const WRITES: bool] Borrowed<'_, T, WRITES> => |this, fields| {
+describe!([T, const WRITES: bool] AnyOperand<'_, T, WRITES> => |this, fields| {
     fields.flat(&this.operand(), if WRITES { Mode::Write } else { Mode::Read })
 });
 

@@ -42,7 +42,7 @@ pub struct CopyBatch<'a> {
     /// The flat copies without options between buffers. Thousands are common.
     flats: Vec<FlatCopy>,
     runs: Vec<Run<'a>>,
-    others: Vec<Entry<'a>>,
+    others: Vec<BatchedCopy<'a>>,
     options: Option<CopyOptions>,
     /// It writes its destinations, which may be host slices, through a shared borrow.
     _not_sync: PhantomData<Cell<()>>,
@@ -58,7 +58,7 @@ struct Run<'a> {
 }
 
 #[derive(Clone)]
-struct Entry<'a> {
+struct BatchedCopy<'a> {
     /// Its place in the batch.
     index: usize,
     transfer: Transfer<'a>,
@@ -171,7 +171,7 @@ impl<'a> CopyBatch<'a> {
                     [geometry.dst, geometry.src, geometry.width as u64],
                 );
             }
-            _ => self.others.push(Entry {
+            _ => self.others.push(BatchedCopy {
                 index: self.len(),
                 transfer,
                 options,
@@ -205,7 +205,7 @@ impl<'a> CopyBatch<'a> {
     }
 
     /// Returns the flat copies in the form that the others have.
-    fn flat_entries(&self) -> impl Iterator<Item = Entry<'a>> {
+    fn flat_entries(&self) -> impl Iterator<Item = BatchedCopy<'a>> {
         self.runs.iter().flat_map(|run| {
             run.flats.clone().map(|at| {
                 let [dst, src, bytes] = self.flats[at];
@@ -216,7 +216,7 @@ impl<'a> CopyBatch<'a> {
                     geometry,
                     element: 1,
                 };
-                Entry {
+                BatchedCopy {
                     index: run.others_before + at,
                     transfer,
                     options: None,

@@ -1,6 +1,6 @@
 //! Sharing a batch's copies out among the engines.
 
-use super::{CopyBatch, Entry, FlatCopy};
+use super::{BatchedCopy, CopyBatch, FlatCopy};
 use crate::Result;
 use crate::copy::CopyOptions;
 use crate::copy::engine::kernel::{self, Kernels};
@@ -15,7 +15,7 @@ use std::borrow::Cow;
 /// From this many boxes on, one kernel is quicker than a call for each.
 const FEWEST_BOXES: usize = 3;
 
-type Planned<'a> = (Cow<'a, Entry<'a>>, Plan);
+type Planned<'a> = (Cow<'a, BatchedCopy<'a>>, Plan);
 
 /// The copies of a batch that are not empty, ready to be queued.
 pub(super) struct Work<'a> {
@@ -26,7 +26,7 @@ pub(super) struct Work<'a> {
     others: Vec<Planned<'a>>,
 }
 
-impl Entry<'_> {
+impl BatchedCopy<'_> {
     /// Returns its bytes if it is worth staging among others, and otherwise 0.
     fn bytes_to_stage(&self) -> usize {
         let may =
@@ -59,7 +59,7 @@ impl<'a> Work<'a> {
             staged: Vec::new(),
             others: Vec::new(),
         };
-        let together = batch.others.iter().map(Entry::bytes_to_stage).sum();
+        let together = batch.others.iter().map(BatchedCopy::bytes_to_stage).sum();
         let flats = flats
             .is_none()
             .then(|| batch.flat_entries().map(Cow::Owned));
@@ -74,7 +74,7 @@ impl<'a> Work<'a> {
                 route::check_contexts(queue, &entry.transfer)?;
             } else if let Some(part) = entry.as_box(&plan) {
                 this.boxes.push((part, (entry, plan)));
-            } else if plan.way.engine == Engine::Staged && plan.way.relay.is_none() {
+            } else if plan.choice.engine == Engine::Staged && plan.choice.relay.is_none() {
                 this.staged.push((entry, plan));
             } else {
                 this.others.push((entry, plan));
@@ -154,15 +154,15 @@ fn send(
     let has_call = attributes::available()
         && !queue.is_capturing()
         && queue.timeline().kind() != StreamKind::Legacy;
-    let joins = |(_, Plan { way, route, .. }): &&Planned<'_>| {
+    let joins = |(_, Plan { choice, route, .. }): &&Planned<'_>| {
         let by_driver = matches!(
-            way.engine,
+            choice.engine,
             Engine::Driver | Engine::Peer | Engine::Attributes
         );
-        let is_direct = !way.packs && way.relay.is_none_or(|relay| relay.is_optional);
+        let is_direct = !choice.packs && choice.relay.is_none_or(|relay| relay.is_optional);
         has_call && by_driver && is_direct && route.suits_batch_calls()
     };
-    let is_row = |entry: &Entry<'_>| {
+    let is_row = |entry: &BatchedCopy<'_>| {
         entry.transfer.geometry.axes.is_empty() && driver::is_linear(&entry.transfer)
     };
     let joined = planned.iter().filter(joins);

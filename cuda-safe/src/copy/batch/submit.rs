@@ -2,7 +2,7 @@
 
 use super::races::{self, Touch};
 use super::run::Work;
-use super::{CopyBatch, Entry};
+use super::{BatchedCopy, CopyBatch};
 use crate::copy::engine::Scratch;
 use crate::copy::route;
 use crate::copy::submit::{Stage, submit};
@@ -45,7 +45,7 @@ impl Stream {
 }
 
 impl<'a> CopyBatch<'a> {
-    fn entries(&self) -> impl Iterator<Item = Cow<'_, Entry<'a>>> {
+    fn entries(&self) -> impl Iterator<Item = Cow<'_, BatchedCopy<'a>>> {
         let others = self
             .others
             .iter()

@@ -49,10 +49,10 @@ impl Plan {
     /// Does what may take long, before any lock is held.
     #[inline(always)]
     pub(super) fn prepare(&mut self, queue: &Queue<'_>, transfer: &Transfer<'_>) {
-        if self.way.engine == Engine::Kernel
+        if self.choice.engine == Engine::Kernel
             && kernel::load(queue.context(), kernel::needed(transfer)).is_none()
         {
-            self.way.engine = self.route.driver_engine();
+            self.choice.engine = self.route.driver_engine();
         }
     }
 
@@ -65,30 +65,30 @@ impl Plan {
         may_read_ahead: bool,
         scratch: &mut Scratch,
     ) -> Result<Stage> {
-        if let Some(relay) = self.way.relay.take()
+        if let Some(relay) = self.choice.relay.take()
             // Without a pool, freeing the buffer would wait longer.
             && !(relay.is_optional && (queue.is_idle()? || !queue.context().has_pool()?))
             && let Some(stage) = relay::copy(queue, transfer, relay.follows, scratch)?
         {
             return Ok(stage);
         }
-        if self.way.engine == Engine::Host {
+        if self.choice.engine == Engine::Host {
             queue.drain()?;
             // SAFETY: the stream has passed its waits, and the access is open.
             unsafe { host::copy(&transfer.geometry) };
             return Ok(Stage::Finished);
         }
-        if self.way.engine == Engine::Staged {
+        if self.choice.engine == Engine::Staged {
             if let Some(outcome) = staged::copy(queue, &[transfer]) {
                 return outcome.map(|()| Stage::Finished);
             }
-            self.way.engine = self.route.driver_engine();
+            self.choice.engine = self.route.driver_engine();
         }
-        if self.way.packs_if_busy && !queue.is_idle()? {
-            (self.way.packs, self.way.engine) = (true, self.route.driver_engine());
+        if self.choice.packs_if_busy && !queue.is_idle()? {
+            (self.choice.packs, self.choice.engine) = (true, self.route.driver_engine());
         }
         match self.route.pageable_end() {
-            Some(host) if self.way.packs => packed::copy(self, queue, transfer, host),
+            Some(host) if self.choice.packs => packed::copy(self, queue, transfer, host),
             _ => self.execute_as_it_is(queue, transfer, may_read_ahead),
         }
     }
@@ -105,7 +105,7 @@ impl Plan {
         if self.waits_in_driver(queue, transfer) {
             queue.synchronize()?;
         }
-        let is_released = match self.way.engine {
+        let is_released = match self.choice.engine {
             Engine::Attributes => {
                 let attributes = self.effective(may_read_ahead);
                 attributes::copy(queue, transfer, attributes)?;

@@ -106,8 +106,8 @@ pub(super) fn copy(
                 element: transfer.element,
             };
             let mut plan = route::plan(queue, &leg, None, 0)?;
-            plan.way.relay = plan
-                .way
+            plan.choice.relay = plan
+                .choice
                 .relay
                 .filter(|relay| end != follows && !relay.is_optional);
             plan.prepare(queue, &leg);

@@ -15,7 +15,7 @@ pub(in crate::copy) struct Staging {
 
 /// How a copy runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::copy) struct Way {
+pub(in crate::copy) struct Choice {
     pub(in crate::copy) engine: Engine,
     /// The CPU packs or unpacks the host side, and the engine sees it without gaps.
     pub(in crate::copy) packs: bool,
@@ -34,13 +34,13 @@ pub(in crate::copy) struct Relay {
 }
 
 /// What the choice depends on beyond the route. Most copies never ask.
-pub(in crate::copy) trait Means {
+pub(in crate::copy) trait PlanInputs {
     /// Returns what the driver allows of the destination and the source.
     fn grids(&self) -> [Grid; 2];
     fn staging(&self) -> Staging;
 }
 
-impl From<Engine> for Way {
+impl From<Engine> for Choice {
     #[inline]
     fn from(engine: Engine) -> Self {
         Self {
@@ -62,8 +62,8 @@ impl Relay {
 }
 
 #[inline(always)]
-pub(super) fn pieces(geometry: &Geometry, means: &impl Means) -> Pieces {
-    let [dst, src] = means.grids();
+pub(super) fn pieces(geometry: &Geometry, inputs: &impl PlanInputs) -> Pieces {
+    let [dst, src] = inputs.grids();
     Pieces::new(geometry, dst, src)
 }
 
@@ -74,9 +74,9 @@ pub(super) fn leg(geometry: &Geometry, end: End) -> Geometry {
 }
 
 /// Returns how many driver calls a `leg` takes.
-pub(super) fn calls_of_leg(leg: &Geometry, end: End, means: &impl Means) -> usize {
+pub(super) fn calls_of_leg(leg: &Geometry, end: End, inputs: &impl PlanInputs) -> usize {
     let ([dst, src], dense) = (
-        means.grids(),
+        inputs.grids(),
         Grid::Linear {
             max_pitch: usize::MAX,
         },

@@ -1,6 +1,6 @@
 //! Choosing how a copy runs.
 
-use super::choice::{Means, Relay, Way, calls_of_leg, leg, pieces};
+use super::choice::{Choice, PlanInputs, Relay, calls_of_leg, leg, pieces};
 use super::thresholds::{beats_driver, queues_faster};
 use super::{Distance, End, Engine, Engines, Request, Residence, Route};
 use crate::layout::Geometry;
@@ -18,8 +18,8 @@ impl Route {
         self,
         geometry: &Geometry,
         request: Request,
-        means: &impl Means,
-    ) -> Way {
+        inputs: &impl PlanInputs,
+    ) -> Choice {
         let (host, Geometry { width, axes, .. }) = (self.pageable_end(), geometry);
         if self.is_host_to_host() && host.is_some() {
             return Engine::Host.into();
@@ -31,7 +31,7 @@ impl Route {
         if request.engines == Engines::DriverOnly {
             return driver.into();
         }
-        let is_split = || !axes.is_empty() && pieces(geometry, means).count() > 1;
+        let is_split = || !axes.is_empty() && pieces(geometry, inputs).count() > 1;
         match (self.dst.for_kernel(), self.src.for_kernel(), host) {
             (Some(to), Some(from), _) => {
                 let is_own_capture = self.capturing && self.distance() == Distance::Own;
@@ -41,21 +41,21 @@ impl Route {
                     || is_split();
                 if pays { Engine::Kernel } else { driver }.into()
             }
-            (.., Some(host)) => self.with_host(geometry, host, driver, means),
-            _ if is_split() => self.out_of_reach(geometry, driver, means),
+            (.., Some(host)) => self.with_host(geometry, host, driver, inputs),
+            _ if is_split() => self.out_of_reach(geometry, driver, inputs),
             _ => driver.into(),
         }
     }
 
     /// Chooses for a copy of several pieces that no kernel can do: of an array, or of another GPU's memory.
-    fn out_of_reach(self, geometry: &Geometry, driver: Engine, means: &impl Means) -> Way {
+    fn out_of_reach(self, geometry: &Geometry, driver: Engine, inputs: &impl PlanInputs) -> Choice {
         let is_out = |end: &End| end.pick(self.dst, self.src).for_kernel().is_none();
         let mut ends = [End::Dst, End::Src].into_iter().filter(is_out);
         let once = geometry.without_repeats();
-        let calls = |end: End| calls_of_leg(&leg(end.pick(geometry, &once), end), end, means);
+        let calls = |end: End| calls_of_leg(&leg(end.pick(geometry, &once), end), end, inputs);
         // The kernel is a call too.
-        let pays = ends.clone().map(calls).sum::<usize>() + 1 < pieces(geometry, means).count();
-        Way {
+        let pays = ends.clone().map(calls).sum::<usize>() + 1 < pieces(geometry, inputs).count();
+        Choice {
             relay: ends.next().filter(|_| pays).map(Relay::needed),
             ..driver.into()
         }

@@ -1,6 +1,6 @@
 //! Choosing how a copy between ordinary host memory and a GPU runs. The figures are from an H100.
 
-use super::choice::{Means, Relay, Way, calls_of_leg, leg, pieces};
+use super::choice::{Choice, PlanInputs, Relay, calls_of_leg, leg, pieces};
 use super::{Distance, End, Engine, Route, Side};
 use crate::layout::{Axis, Geometry};
 
@@ -69,7 +69,7 @@ impl View<'_> {
     }
 
     /// Returns whether a kernel should rearrange the bytes, because the driver or the CPU is slow at it.
-    fn needs_kernel(&self, means: &impl Means) -> bool {
+    fn needs_kernel(&self, inputs: &impl PlanInputs) -> bool {
         let (Geometry { width, axes, .. }, gpu) = (self.geometry, self.host.other());
         let has_many_rows = *width <= 32 && self.rows() >= 512 * width.max(&16);
         if !self.is_split {
@@ -85,7 +85,7 @@ impl View<'_> {
         self.geometry.bytes() >= too_much_for_cpu
             || (!self.is_flat_on_gpu && {
                 let leg = leg(self.geometry, gpu);
-                (has_many_rows && !leg.axes.is_empty()) || calls_of_leg(&leg, gpu, means) > 1
+                (has_many_rows && !leg.axes.is_empty()) || calls_of_leg(&leg, gpu, inputs) > 1
             })
     }
 }
@@ -98,17 +98,17 @@ impl Route {
         geometry: &Geometry,
         host: End,
         driver: Engine,
-        means: &impl Means,
-    ) -> Way {
+        inputs: &impl PlanInputs,
+    ) -> Choice {
         let (bytes, gpu) = (geometry.bytes(), host.pick(self.src, self.dst));
         let is_linear = !matches!(gpu, Side::Array(_));
         let is_flat = is_linear && geometry.axes.is_empty();
         if bytes == 0 || (is_flat && bytes < STAGED_IN_BATCH) {
             return driver.into();
         }
-        let (staging, way) = (means.staging(), host.pick(0, 1));
+        let (staging, choice) = (inputs.staging(), host.pick(0, 1));
         let may_stage = is_linear && gpu.distance() != Distance::OtherGpu;
-        let least = STAGED[way][usize::from(staging.is_busy)];
+        let least = STAGED[choice][usize::from(staging.is_busy)];
         let is_large = may_stage && staging.threads > 1 && bytes.max(staging.together) >= least;
         if is_flat || staging.threads == 0 {
             return if is_large { Engine::Staged } else { driver }.into();
@@ -117,15 +117,15 @@ impl Route {
         let view = View {
             geometry,
             host,
-            is_split: pieces(geometry, means).count() > 1,
+            is_split: pieces(geometry, inputs).count() > 1,
             is_flat_on_gpu: is_linear && is_dense(geometry, host.other()),
         };
         let (packs, mut relay) = (
             view.packs(),
-            view.needs_kernel(means).then(|| Relay::needed(host)),
+            view.needs_kernel(inputs).then(|| Relay::needed(host)),
         );
-        if is_large || (may_stage && bytes >= STAGED_VIEW[way] && (packs || relay.is_some())) {
-            return Way {
+        if is_large || (may_stage && bytes >= STAGED_VIEW[choice] && (packs || relay.is_some())) {
+            return Choice {
                 packs,
                 relay,
                 ..Engine::Staged.into()
@@ -138,7 +138,7 @@ impl Route {
             });
         }
         let engine = if packs { self.driver_engine() } else { driver };
-        Way {
+        Choice {
             engine,
             packs,
             packs_if_busy: view.should_not_wait() && view.is_flat_on_gpu && !packs,

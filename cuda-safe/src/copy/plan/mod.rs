@@ -12,7 +12,7 @@ mod pieces;
 mod tests;
 mod thresholds;
 
-pub(super) use choice::{Means, Staging, Way};
+pub(super) use choice::{Choice, PlanInputs, Staging};
 pub(super) use chunks::Chunks;
 pub(super) use host::{BUFFERED_UPLOAD, STAGED_IN_BATCH};
 pub(super) use pieces::{Grid, Pieces, Pitches};

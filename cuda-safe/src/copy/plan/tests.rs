@@ -1,6 +1,6 @@
 use super::{
-    Chunks, Distance, End, Engine, Engines, Grid, Means, Pieces, Pitches, Request, Route, Side,
-    Staging, Way,
+    Choice, Chunks, Distance, End, Engine, Engines, Grid, Pieces, Pitches, PlanInputs, Request,
+    Route, Side, Staging,
 };
 use crate::layout::{Axis, Geometry};
 use proptest::collection::vec;
@@ -146,7 +146,7 @@ const fn device(distance: Distance, reachable: bool) -> Side {
 /// A context with so many threads for staging.
 struct Threads(usize);
 
-impl Means for Threads {
+impl PlanInputs for Threads {
     fn grids(&self) -> [Grid; 2] {
         [Grid::Linear { max_pitch: 1 << 31 }; 2]
     }
@@ -277,7 +277,7 @@ proptest! {
         let route = Route { dst, src, capturing, batches_host_memory, has_kernels };
         let axes = geometry.axes.iter().map(|&(len, dst, src)| (len, dst << scale, src << scale)).collect();
         let (sides, geometry) = ([dst, src], Geometry { width: geometry.width << scale, axes, ..geometry });
-        let Way { engine, packs, relay, .. } = route.choose(&geometry, request(engines, has_attributes), &Threads(threads));
+        let Choice { engine, packs, relay, .. } = route.choose(&geometry, request(engines, has_attributes), &Threads(threads));
         let may_help = engines != Engines::DriverOnly;
         let is_near = |side: &Side| matches!(side, Side::Device { distance, .. } if *distance != Distance::OtherGpu);
         let in_reach = |side: &Side| matches!(side, Side::Pinned | Side::Device { reachable: true, .. });

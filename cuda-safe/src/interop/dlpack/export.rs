@@ -52,10 +52,11 @@ impl Drop for Consumer {
         let Some(given) = self.0.take() else { return };
         let contexts = [given.stream.context(), &given.resource.context];
         let is_in_callback = scope::closure() == Some(scope::Closure::Callback);
-        let errands = is_in_callback.then(|| contexts.map(|context| context.presence().errand()));
+        let reset_delays =
+            is_in_callback.then(|| contexts.map(|context| context.liveness().delay_reset()));
         scope::run_or_defer(|| {
             given.take_back();
-            drop(errands);
+            drop(reset_delays);
         });
     }
 }

@@ -3,7 +3,7 @@
 use super::{IpcHandle, for_driver, from_driver};
 use crate::driver::{call, fetch};
 use crate::error::invalid;
-use crate::stream::Role;
+use crate::stream::EventPurpose;
 use crate::{Context, Event, Result, Stream};
 use cuda_sys::{CUevent_flags, CUipcEventHandle};
 use std::ops::Deref;
@@ -26,7 +26,11 @@ impl Context {
         // SAFETY: the context is current, and the event new.
         unsafe {
             let raw = fetch!(|out| cuEventCreate(out, flags))?;
-            Ok(IpcEvent(Event::foreign(self, raw, Role::Interprocess)))
+            Ok(IpcEvent(Event::foreign(
+                self,
+                raw,
+                EventPurpose::Interprocess,
+            )))
         }
     }
 }
@@ -61,7 +65,11 @@ impl IpcEvent {
         // SAFETY: the context is current, the caller vouches for the handle, and the event is ours to destroy.
         unsafe {
             let raw = fetch!(|out| cuIpcOpenEventHandle(out, handle))?;
-            Ok(Self(Event::foreign(context, raw, Role::Interprocess)))
+            Ok(Self(Event::foreign(
+                context,
+                raw,
+                EventPurpose::Interprocess,
+            )))
         }
     }
 

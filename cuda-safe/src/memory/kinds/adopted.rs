@@ -1,7 +1,7 @@
 //! Device memory that is freed by dropping a value of the caller's.
 
 use crate::background::JobKind;
-use crate::context::{Current, Holder, Side};
+use crate::context::{Current, Holder, MemorySide};
 use crate::order::{Dropped, Freeing, Kind, Owner, Storage, Tracked, Uses};
 use crate::sync::BriefLock;
 use crate::{Context, Result};
@@ -52,7 +52,7 @@ impl Kind for Adopted {
             uses,
             owner,
             kind: JobKind::Owner,
-            side: Side::Gpu,
+            side: MemorySide::Gpu,
             bytes: resource.bytes,
         });
     }

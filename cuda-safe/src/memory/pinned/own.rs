@@ -130,7 +130,7 @@ impl<T: Pod> PinnedBuffer<T> {
         self.resource.check_sole()?;
         drop(context.may_synchronize()?);
         self.resource.wait_until_unused()?;
-        let _quiet = context.may_synchronize()?;
+        let _no_capture = context.may_synchronize()?;
         // SAFETY: the last use has finished, and the caller gives the only handle up.
         unsafe { pages.unpin(current.as_ref()) }?;
         lock(&slot).take().ok_or_else(wrong)

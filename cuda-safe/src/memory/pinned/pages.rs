@@ -1,6 +1,6 @@
 //! Pinned host pages.
 
-use crate::context::{Charge, Current, Holder, Side};
+use crate::context::{Charge, Current, Holder, MemorySide};
 use crate::driver::{call, fetch, retry_once};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
@@ -42,7 +42,7 @@ impl Context {
         };
         match pin() {
             Err(Error::OutOfMemory { .. }) if could_fit() => {
-                self.retry(Side::Host, Some(bytes), &mut pin)
+                self.retry(MemorySide::Host, Some(bytes), &mut pin)
             }
             other => other,
         }

@@ -2,7 +2,7 @@
 
 use super::Pages;
 use crate::background::JobKind;
-use crate::context::{Current, Extension, Holder, Presence, Release, Side};
+use crate::context::{Current, Extension, Holder, Liveness, MemorySide, Release};
 use crate::driver::retry_once;
 use crate::order::{Dropped, Freeing, Kind, Owner, Resource, Storage, Tracked, Uses};
 use crate::sync::{Mutex, lock, lock_unless_forked};
@@ -104,7 +104,7 @@ impl PinnedPool<'_> {
     pub fn trim(self) -> Result<()> {
         self.context.check()?;
         drop(self.context.may_synchronize()?);
-        self.context.give_back(Side::Host)
+        self.context.give_back(MemorySide::Host)
     }
 
     /// Has a thread of ours give back the oldest blocks, down to the limit.
@@ -117,24 +117,24 @@ impl PinnedPool<'_> {
     }
 
     fn unpin_later(self, Block { pages, uses }: Block) {
-        let presence = self.context.presence().clone();
+        let liveness = self.context.liveness().clone();
         // SAFETY: the uses have finished by then, and the pages are of that context.
-        let unpin = move || Tracked::log(unsafe { unpin_in(&presence, &pages) });
+        let unpin = move || Tracked::log(unsafe { unpin_in(&liveness, &pages) });
         self.context.free_later(Dropped {
             uses,
             owner: Owner::calling(unpin),
             kind: JobKind::Unpin,
-            side: Side::Host,
+            side: MemorySide::Host,
             bytes: 0,
         });
     }
 }
 
 /// # Safety
-/// That of `Pages::unpin`, for the context of `presence`.
-unsafe fn unpin_in(presence: &Presence, pages: &Pages) -> Result<()> {
-    let visit = presence.visit().ok_or(Error::ContextDestroyed)?;
-    let current = match retry_once(|| visit.enter()) {
+/// That of `Pages::unpin`, for the context of `liveness`.
+unsafe fn unpin_in(liveness: &Liveness, pages: &Pages) -> Result<()> {
+    let alive = liveness.keep_alive().ok_or(Error::ContextDestroyed)?;
+    let current = match retry_once(|| alive.enter()) {
         Err(Error::ContextDestroyed) => None,
         entered => Some(entered?),
     };
@@ -257,11 +257,11 @@ impl Blocks {
 }
 
 impl Extension for Blocks {
-    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+    fn trim(&self, side: MemorySide, _context: &Context, current: &Current) -> Result<()> {
         match side {
             // SAFETY: it is their context.
-            Side::Host => unsafe { self.unpin_all(Some(current)) },
-            Side::Gpu => Ok(()),
+            MemorySide::Host => unsafe { self.unpin_all(Some(current)) },
+            MemorySide::Gpu => Ok(()),
         }
     }
 

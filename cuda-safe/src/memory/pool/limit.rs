@@ -19,7 +19,7 @@ const THRESHOLD: CUmemPool_attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELE
 /// All our pools. A pool belongs to its GPU and outlives a reset, so any context may trim one that is listed.
 static POOLS: Mutex<Vec<Arc<RawPool>>> = Mutex::new(Vec::new());
 
-pub(super) struct Limit {
+pub(super) struct PoolLimit {
     /// The default limit on idle bytes.
     idle: usize,
     /// The bytes of all its buffers so far, and of those that have been freed. Both wrap.
@@ -33,7 +33,7 @@ pub(super) struct Limit {
     ours: Mutex<Option<usize>>,
 }
 
-impl Limit {
+impl PoolLimit {
     pub(super) fn new(idle: usize) -> Self {
         Self {
             idle,

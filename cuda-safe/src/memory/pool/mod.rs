@@ -8,7 +8,7 @@ pub(super) use kind::allocate;
 pub(crate) use kind::{Pooled, count_as_freed};
 pub(super) use state::in_any_context;
 
-use crate::context::Side;
+use crate::context::MemorySide;
 use crate::driver::call;
 use crate::{Context, Device, Result};
 use cuda_sys::{
@@ -130,7 +130,7 @@ impl Pool<'_> {
     /// first waits for dropped memory that is on its way out, unless a capture refuses this thread's other work.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim(self) -> Result<()> {
-        self.context.give_back(Side::Gpu)
+        self.context.give_back(MemorySide::Gpu)
     }
 
     /// Lets kernels on `device` use the pool's memory, present and future, or stops them. Returns

@@ -1,8 +1,8 @@
 //! The driver's pool behind a context's [`Pool`](super::Pool): creating, trimming and destroying it.
 
-use super::limit::Limit;
+use super::limit::PoolLimit;
 use super::{NOW, location};
-use crate::context::{Current, Extension, Side};
+use crate::context::{Current, Extension, MemorySide};
 use crate::driver::{Handle, call, fetch, retry_once, scope};
 use crate::order::Timelines;
 use crate::sync::{Mutex, lock};
@@ -29,7 +29,7 @@ pub(super) struct RawPool {
     pub(super) device: Device,
     /// It is a [`SMALL_POOL`], so it can be full while the GPU is not.
     pub(super) is_small: bool,
-    pub(super) limit: Limit,
+    pub(super) limit: PoolLimit,
 }
 
 impl Context {
@@ -82,7 +82,7 @@ impl RawPool {
             handle: Handle(unsafe { fetch!(|out| cuMemPoolCreate(out, &properties)) }?),
             device: context.device(),
             is_small: size != 0,
-            limit: Limit::new(idle),
+            limit: PoolLimit::new(idle),
         };
         match this.set_threshold(idle) {
             Ok(()) => Ok(this),
@@ -136,9 +136,9 @@ impl PoolState {
 }
 
 impl Extension for PoolState {
-    fn trim(&self, side: Side, context: &Context, _current: &Current) -> Result<()> {
+    fn trim(&self, side: MemorySide, context: &Context, _current: &Current) -> Result<()> {
         self.if_made(|pool| {
-            if side == Side::Host {
+            if side == MemorySide::Host {
                 return Ok(());
             }
             if scope::check_may_block().is_ok() {

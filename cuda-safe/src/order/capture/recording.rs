@@ -338,8 +338,8 @@ impl Recording {
 
 #[cfg(test)]
 mod tests {
-    use super::crate::order::resource::accesses::tests::LOOKS;
     use super::{Footprint, Footprints, Index, Mode};
+    use crate::order::resource::accesses::tests::LOOKS;
 
     #[test]
     fn work_beside_a_capture_does_not_look_at_all_that_it_has_recorded() {

@@ -5,7 +5,7 @@ use crate::driver::scope;
 use crate::layout::Footprint;
 use crate::order::resource::movement::HOST;
 use crate::order::resource::tracker::{OpenId, State};
-use crate::order::{Claim, Mode, Resource, Timeline};
+use crate::order::{Claim, Mode, Point, Resource, Timeline};
 use crate::sync::Signal;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(crate) struct HostAccess<'a> {
 pub(crate) struct HostRequest<'a> {
     access: HostAccess<'a>,
     /// What it has to wait for, latest first. It is known once no conflicting call is in progress.
-    earlier: Option<Vec<(Arc<Timeline>, u64)>>,
+    earlier: Option<Vec<Point>>,
 }
 
 /// What a request is still waiting for.
@@ -91,7 +91,7 @@ impl<'a> HostRequest<'a> {
         self.earlier.as_ref().is_some_and(Vec::is_empty)
     }
 
-    fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<(Arc<Timeline>, u64)> {
+    fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<Point> {
         let mut found = Vec::new();
         if state.orders(self.access.resource, bytes) {
             (state.accesses).conflicts(

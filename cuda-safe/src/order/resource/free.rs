@@ -2,9 +2,10 @@
 
 use super::FreeInStream;
 use crate::background::JobKind;
-use crate::context::{Current, Presence, Release, Side};
+use crate::context::{Current, Liveness, MemorySide, Release};
 use crate::driver::retry_once;
 use crate::driver::scope::Deferring;
+use crate::order::timeline::PointRef;
 use crate::order::{
     Dropped, Freeing, Operation, Owner, Storage, Timeline, Timelines, Tracked, Uses,
 };
@@ -12,19 +13,16 @@ use crate::{Context, Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-/// An operation that uses a resource.
-pub(in crate::order) type Use<'a> = (&'a Arc<Timeline>, u64);
-
 /// Queues `free` on a stream that has used the resource, and comes after all its other users anyway. That
 /// stream can then reuse the memory at once.
 #[inline(always)]
 fn on_last_user(
     context: &Context,
-    uses: &[Use<'_>],
+    uses: &[PointRef<'_>],
     current: &Current,
     free: impl FnOnce(&mut Operation<'_>) -> Result<()>,
 ) -> Option<Result<()>> {
-    let is_pending = |(timeline, seq): &&Use<'_>| !timeline.has_finished(*seq);
+    let is_pending = |(timeline, seq): &&PointRef<'_>| !timeline.has_finished(*seq);
     let is_idle = !uses.iter().any(|one| is_pending(&one));
     for user in uses {
         if user.0.is_in(context)
@@ -45,7 +43,7 @@ fn on_last_user(
 #[inline(never)]
 fn on_free_stream(
     context: &Context,
-    uses: &[Use<'_>],
+    uses: &[PointRef<'_>],
     current: &Current,
     free: impl FnOnce(&mut Operation<'_>) -> Result<()>,
 ) -> Option<Result<()>> {
@@ -106,8 +104,8 @@ impl Tracked {
                 None => self.free_now(Some(current)),
             },
             Freeing::ByOwner if may_keep => {
-                let context = Arc::as_ptr(self.presence());
-                self.keep(|on, seq| match Arc::as_ptr(on.presence()) == context {
+                let context = Arc::as_ptr(self.liveness());
+                self.keep(|on, seq| match Arc::as_ptr(on.liveness()) == context {
                     true => matches!(on.event_after(seq, true, &current), Ok(None)),
                     false => matches!(on.is_done(seq), Ok(true)),
                 });
@@ -146,8 +144,8 @@ impl Tracked {
         drop(current);
         self.kind.count_as_outgoing();
         let side = match self.storage {
-            Storage::Pinned { .. } => Side::Host,
-            _ => Side::Gpu,
+            Storage::Pinned { .. } => MemorySide::Host,
+            _ => MemorySide::Gpu,
         };
         self.context.clone().free_later(Dropped {
             uses,
@@ -212,8 +210,8 @@ impl Tracked {
 impl Release for Tracked {
     const NAME: &str = "GPU resource";
 
-    fn presence(&self) -> &Arc<Presence> {
-        self.context.presence()
+    fn liveness(&self) -> &Arc<Liveness> {
+        self.context.liveness()
     }
 
     fn may_block(&self) -> bool {

@@ -5,7 +5,7 @@
 
 use super::accesses::Accesses;
 use crate::layout::Footprint;
-use crate::order::{Mode, Timeline};
+use crate::order::{Mode, Point, Timeline};
 use crate::sync::{Mutex, lock};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(in crate::order) type Footprints = SmallVec<[(Mode, Footprint); 1]>;
 #[derive(Default)]
 pub(in crate::order) struct Record {
     /// Each replay comes after the one before, so this stands for them all.
-    pub(in crate::order) last: Option<(Arc<Timeline>, u64)>,
+    pub(in crate::order) last: Option<Point>,
     /// The resources that have lost their link.
     pub(in crate::order) touched: Vec<usize>,
 }

@@ -9,7 +9,7 @@ pub(super) mod outgoing;
 pub(super) mod tracker;
 
 use super::capture::temporaries::Temporary;
-use super::{Claim, Holds, Mode, Operation, Timeline};
+use super::{Claim, Holds, Mode, Operation, Point};
 use crate::background::JobKind;
 use crate::context::{Current, Owned};
 use crate::driver::scope;
@@ -26,7 +26,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use tracker::Tracker;
 
 /// Operations that use a resource, and may be unfinished.
-pub(crate) type Uses = SmallVec<[(Arc<Timeline>, u64); 1]>;
+pub(crate) type Uses = SmallVec<[Point; 1]>;
 
 /// One kind of memory or handle. Dropping it must free nothing: that is how it is leaked when its
 /// work may still be running.

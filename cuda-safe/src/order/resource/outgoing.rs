@@ -1,7 +1,7 @@
 //! Memory that has been dropped, and is freed on a thread of ours once its last uses have finished.
 
 use crate::background::{JobKind, Watched, run_caught};
-use crate::context::{Charge, Current, Errand, Extension, Holder, Presence, Side};
+use crate::context::{Charge, Current, Extension, Holder, Liveness, MemorySide, ResetDelay};
 use crate::driver::Handle;
 use crate::driver::scope::{self, Job, report};
 use crate::order::{Uses, Waits};
@@ -51,40 +51,40 @@ pub(crate) struct Dropped {
     pub(crate) uses: Uses,
     pub(crate) owner: Owner,
     pub(crate) kind: JobKind,
-    pub(crate) side: Side,
+    pub(crate) side: MemorySide,
     /// For the memory report, unless its owner has a charge.
     pub(crate) bytes: usize,
 }
 
 /// Makes a reset of the context wait, and may keep the context alive.
-struct Hold {
-    errand: Errand,
+struct ContextHold {
+    reset_delay: ResetDelay,
     alive: Option<Context>,
 }
 
-impl Drop for Hold {
+impl Drop for ContextHold {
     fn drop(&mut self) {
         // It may be the context's last handle, whose drop blocks.
         if let Some(context) = self.alive.take() {
-            let presence = &self.errand.0;
-            let held = (context, presence.errand());
-            (presence.background).run(JobKind::Blocking, Box::new(|| drop(held)));
+            let liveness = &self.reset_delay.0;
+            let held = (context, liveness.delay_reset());
+            (liveness.background).run(JobKind::Blocking, Box::new(|| drop(held)));
         }
     }
 }
 
 /// With what makes a reset of any other context that is involved wait too.
-type New = (Dropped, Vec<Errand>);
+type New = (Dropped, Vec<ResetDelay>);
 
 struct Pending {
     dropped: Dropped,
     failures: u32,
-    held: (Charge, Vec<Errand>, Arc<Hold>),
+    held: (Charge, Vec<ResetDelay>, Arc<ContextHold>),
 }
 
 #[derive(Default)]
 pub(in crate::order) struct Outgoing {
-    presence: OnceLock<Arc<Presence>>,
+    liveness: OnceLock<Arc<Liveness>>,
     /// A drop only adds to this, and touches nothing that our threads write often. `torch_op` rests on that.
     inbox: Mutex<Inbox>,
     waits: Waits<Pending>,
@@ -96,7 +96,7 @@ pub(in crate::order) struct Outgoing {
 struct Inbox {
     new: Vec<New>,
     /// For all of `new`.
-    hold: Option<Hold>,
+    hold: Option<ContextHold>,
     is_watched: bool,
 }
 
@@ -133,22 +133,22 @@ impl Context {
 
     fn watch_drop(&self, dropped: Dropped) {
         let elsewhere = dropped.uses.iter().filter(|(on, _)| !on.is_in(self));
-        let errands = Vec::from_iter(elsewhere.map(|(on, _)| on.presence().errand()));
+        let reset_delays = Vec::from_iter(elsewhere.map(|(on, _)| on.liveness().delay_reset()));
         let outgoing = self.extension::<Arc<Outgoing>>();
         let mut inbox = lock(&outgoing.inbox);
-        let Hold { alive, .. } = inbox.hold.get_or_insert_with(|| Hold {
-            errand: self.presence().errand(),
+        let ContextHold { alive, .. } = inbox.hold.get_or_insert_with(|| ContextHold {
+            reset_delay: self.liveness().delay_reset(),
             alive: None,
         });
         // The end of a context waits for its own pages, and so need not be put off for them.
         if alive.is_none() && dropped.kind != JobKind::Unpin {
             *alive = self.unless_borrowed();
         }
-        inbox.new.push((dropped, errands));
+        inbox.new.push((dropped, reset_delays));
         if !inbox.is_watched {
-            let presence = outgoing.presence.get_or_init(|| self.presence().clone());
+            let liveness = outgoing.liveness.get_or_init(|| self.liveness().clone());
             // If no thread can start, the next drop tries again.
-            inbox.is_watched = presence.background.watcher.watch(outgoing.clone()).is_ok();
+            inbox.is_watched = liveness.background.watcher.watch(outgoing.clone()).is_ok();
         }
     }
 }
@@ -166,18 +166,18 @@ impl Outgoing {
 
     /// Empties the inbox, and hands all that has finished to the threads that free it. Returns whether the inbox had
     /// anything, and how many streams remain. The caller must be `looking`.
-    fn sort(&self, presence: &Presence) -> (bool, usize) {
+    fn sort(&self, liveness: &Liveness) -> (bool, usize) {
         let mut inbox = lock(&self.inbox);
         let (new, hold) = (Vec::from_iter(inbox.new.drain(..)), inbox.hold.take());
         drop(inbox);
         let (had_new, mut due) = (hold.is_some(), Vec::new());
         if let Some(hold) = hold.map(Arc::new) {
-            for (dropped, errands) in new {
-                let charge = presence.charge(Holder::Outgoing, dropped.bytes);
+            for (dropped, reset_delays) in new {
+                let charge = liveness.charge(Holder::Outgoing, dropped.bytes);
                 let pending = Pending {
                     dropped,
                     failures: 0,
-                    held: (charge, errands, hold.clone()),
+                    held: (charge, reset_delays, hold.clone()),
                 };
                 self.move_on(pending, &mut due);
             }
@@ -199,19 +199,19 @@ impl Outgoing {
                 drop(held);
             };
             let free_all = move || same.into_iter().for_each(free);
-            presence.background.run(kind, Box::new(free_all));
+            liveness.background.run(kind, Box::new(free_all));
         }
         (had_new, streams)
     }
 
     /// Blocks until the memory that `which` picks has been handed to the threads that free it.
     fn wait_for(&self, which: impl Fn(&Dropped) -> bool) -> Result<()> {
-        let Some(presence) = self.presence.get() else {
+        let Some(liveness) = self.liveness.get() else {
             return Ok(());
         };
         let _deferring = scope::Deferring::begin();
         let (mut uses, looking) = (Uses::new(), lock(&self.looking));
-        self.sort(presence);
+        self.sort(liveness);
         self.waits.for_each(|Pending { dropped, .. }| {
             uses.extend(dropped.uses.iter().filter(|_| which(dropped)).cloned());
         });
@@ -219,7 +219,7 @@ impl Outgoing {
         if !uses.is_empty() {
             (uses.iter()).try_for_each(|(on, seq)| on.wait_until_over(*seq))?;
             let _looking = lock(&self.looking);
-            self.sort(presence);
+            self.sort(liveness);
         }
         Ok(())
     }
@@ -227,9 +227,9 @@ impl Outgoing {
 
 impl Watched for Outgoing {
     fn look(&self) -> Option<usize> {
-        let (presence, _deferring) = (self.presence.get()?, scope::Deferring::begin());
+        let (liveness, _deferring) = (self.liveness.get()?, scope::Deferring::begin());
         let _looking = lock(&self.looking);
-        let (had_new, streams) = self.sort(presence);
+        let (had_new, streams) = self.sort(liveness);
         // One more look after the last, so that a loop of drops does not wake the watcher with each.
         let mut inbox = lock(&self.inbox);
         inbox.is_watched = had_new || !inbox.new.is_empty() || !self.waits.is_empty();
@@ -242,7 +242,7 @@ impl Watched for Outgoing {
 }
 
 impl Extension for Arc<Outgoing> {
-    fn finish_drops(&self, side: Side) -> Result<()> {
+    fn finish_drops(&self, side: MemorySide) -> Result<()> {
         self.wait_for(|dropped| dropped.side == side)
     }
 
@@ -256,7 +256,7 @@ impl Extension for Arc<Outgoing> {
 
     fn quiesce(&self, _current: &Current) -> Result<()> {
         self.wait_for(|dropped| dropped.kind == JobKind::Unpin)?;
-        let unpinned = |presence: &Arc<Presence>| presence.background.wait_for(JobKind::Unpin);
-        self.presence.get().map_or(Ok(()), unpinned)
+        let unpinned = |liveness: &Arc<Liveness>| liveness.background.wait_for(JobKind::Unpin);
+        self.liveness.get().map_or(Ok(()), unpinned)
     }
 }

@@ -1,6 +1,7 @@
 //! The timelines of a context: all of them weakly, and those that no `Stream` has.
 
-use crate::context::{Current, Extension, Side};
+use super::Point;
+use crate::context::{Current, Extension, MemorySide};
 use crate::driver::{call, fetch, retry_once, scope};
 use crate::order::{Operation, Phase, StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
@@ -113,10 +114,7 @@ impl Timelines {
     }
 
     /// Returns each timeline on which the operation that `which` names has not finished.
-    pub(in crate::order) fn unfinished(
-        &self,
-        which: impl Fn(&Timeline) -> u64,
-    ) -> Vec<(Arc<Timeline>, u64)> {
+    pub(in crate::order) fn unfinished(&self, which: impl Fn(&Timeline) -> u64) -> Vec<Point> {
         let with_seq = |timeline: Arc<Timeline>| {
             let seq = which(&timeline);
             (!timeline.has_finished(seq)).then_some((timeline, seq))
@@ -125,7 +123,7 @@ impl Timelines {
     }
 }
 
-pub(in crate::order) fn wait_for_all(uses: &[(Arc<Timeline>, u64)]) -> Result<()> {
+pub(in crate::order) fn wait_for_all(uses: &[Point]) -> Result<()> {
     (uses.iter()).try_for_each(|(timeline, seq)| retry_once(|| timeline.wait_on_host(*seq)))
 }
 
@@ -143,8 +141,8 @@ fn close(timeline: &Arc<Timeline>, current: &Current) -> Result<()> {
 }
 
 impl Extension for Timelines {
-    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
-        if side == Side::Host || scope::check_may_block().is_err() {
+    fn trim(&self, side: MemorySide, _context: &Context, current: &Current) -> Result<()> {
+        if side == MemorySide::Host || scope::check_may_block().is_err() {
             return Ok(());
         }
         self.wait_for_frees()?;
@@ -160,7 +158,7 @@ impl Extension for Timelines {
             return Ok(());
         };
         let closed = self.close_own(current);
-        // SAFETY: all work has finished, and the context's last visitor has left.
+        // SAFETY: all work has finished, and nobody keeps the context alive any more.
         let destroy = |timeline: &Arc<Timeline>| unsafe { timeline.destroy_events(current) };
         let dropped = lock(&self.dropped);
         dropped.iter().map(destroy).fold(closed, Result::and)
@@ -179,7 +177,7 @@ impl Context {
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
-        let _quiet = self.may_synchronize()?;
+        let _no_capture = self.may_synchronize()?;
         let timelines = self.extension::<Timelines>();
         let covered = timelines.unfinished(Timeline::handed_over);
         // SAFETY: the context is alive and current.

@@ -1,5 +1,6 @@
 //! What a stream already waits for.
 
+use super::Point;
 use crate::order::Timeline;
 use std::sync::{Arc, Weak};
 
@@ -12,7 +13,7 @@ struct Wait {
 }
 
 impl Wait {
-    fn pending(&self) -> Option<(Arc<Timeline>, u64)> {
+    fn pending(&self) -> Option<Point> {
         let other = self.other.upgrade()?;
         (!other.has_finished(self.seq)).then_some((other, self.seq))
     }
@@ -50,16 +51,13 @@ impl Awaited {
     }
 
     /// Removes the waits of our operations up to `finished`, and passes on what they waited for.
-    pub(in crate::order) fn take_until(
-        &mut self,
-        finished: u64,
-    ) -> impl Iterator<Item = (Arc<Timeline>, u64)> {
+    pub(in crate::order) fn take_until(&mut self, finished: u64) -> impl Iterator<Item = Point> {
         let over = self.0.extract_if(.., move |wait| wait.at <= finished);
         over.filter_map(|wait| Some((wait.other.upgrade()?, wait.seq)))
     }
 
     /// Returns the operations that may still hold the stream up.
-    pub(in crate::order) fn pending(&self) -> impl Iterator<Item = (Arc<Timeline>, u64)> {
+    pub(in crate::order) fn pending(&self) -> impl Iterator<Item = Point> {
         self.0.iter().filter_map(Wait::pending)
     }
 }

@@ -15,14 +15,14 @@ const CAPACITY: usize = 256;
 
 /// An event that completes after operation `seq`.
 #[derive(Clone, Copy)]
-pub(in crate::order) struct Recorded {
+pub(in crate::order) struct RingEvent {
     pub(in crate::order) seq: u64,
     event: Handle<CUevent_st>,
     /// What follows may wait for a host callback, so no later event can stand in for this one.
     is_fence: bool,
 }
 
-impl Recorded {
+impl RingEvent {
     pub(in crate::order) fn raw(&self) -> CUevent {
         self.event.0
     }
@@ -50,14 +50,14 @@ impl Spare {
 #[derive(Default)]
 pub(in crate::order) struct EventRing {
     /// Oldest first.
-    events: VecDeque<Recorded>,
+    events: VecDeque<RingEvent>,
     /// The operations of the events that are in use outside the lock, and so must stay as they are.
     pub(in crate::order) in_use: SmallVec<[u64; 2]>,
 }
 
 impl EventRing {
     /// Returns the earliest event that covers operation `seq`, and makes it a fence if asked to.
-    pub(in crate::order) fn covering(&mut self, seq: u64, fence: bool) -> Option<&Recorded> {
+    pub(in crate::order) fn covering(&mut self, seq: u64, fence: bool) -> Option<&RingEvent> {
         // It is nearly always one of the last two.
         let mut latest = self.events.iter().rev().take(3);
         let at = match latest.position(|each| each.seq < seq) {
@@ -109,7 +109,7 @@ impl EventRing {
         };
         self.events.insert(
             at,
-            Recorded {
+            RingEvent {
                 seq,
                 event,
                 is_fence: false,
@@ -122,7 +122,7 @@ impl EventRing {
     /// The context must be alive, and no thread may be using one of the events.
     pub(in crate::order) unsafe fn destroy(&mut self) -> Result<()> {
         // SAFETY: each event is ours, and leaves the ring here.
-        let destroy = |each: Recorded| unsafe { call!(cuEventDestroy_v2(each.raw())) };
+        let destroy = |each: RingEvent| unsafe { call!(cuEventDestroy_v2(each.raw())) };
         let all = std::mem::take(&mut self.events).into_iter();
         all.map(destroy).fold(Ok(()), Result::and)
     }

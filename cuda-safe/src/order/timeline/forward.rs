@@ -28,12 +28,13 @@ pub(in crate::order) unsafe fn wait(
     source: &Timeline,
     seq: u64,
 ) -> Result<()> {
-    // SAFETY: the event is of the context that is visited, and the caller vouches for it.
-    let visited = source.visit(seq, |current| unsafe { follower(event, current) }.map(Some))?;
-    let Some((follower, _visit)) = visited else {
+    // SAFETY: the event is of the context that is made current, and the caller vouches for it.
+    let followed =
+        source.unless_finished(seq, |current| unsafe { follower(event, current) }.map(Some))?;
+    let Some((follower, _alive)) = followed else {
         return Ok(());
     };
-    // SAFETY: the caller vouches for the stream, and the visit keeps the event's context.
+    // SAFETY: the caller vouches for the stream, and the event's context is kept alive.
     let waited = unsafe { call!(cuStreamWaitEvent(waiter, follower, 0)) };
     // SAFETY: the event is ours alone, and a wait that is queued outlasts it.
     waited.and(unsafe { destroy(follower) })

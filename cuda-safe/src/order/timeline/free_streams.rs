@@ -1,9 +1,9 @@
 //! The frees of pool memory that are queued, and the streams for those that wait for several users.
 
 use super::all::wait_for_all;
+use super::{Point, PointRef};
 use crate::background::{PAUSE, next_pause};
 use crate::context::Current;
-use crate::order::resource::free::Use;
 use crate::order::{Timeline, Timelines};
 use crate::sync::{lock, try_lock};
 use crate::{Context, Result};
@@ -18,7 +18,7 @@ const MOST: usize = 8;
 const PROMPT: Duration = Duration::from_millis(20);
 
 /// Returns how many streams `stream` still waits for, if all of them are among `uses`.
-fn shared_waits(stream: &Timeline, uses: &[Use<'_>]) -> Option<usize> {
+fn shared_waits(stream: &Timeline, uses: &[PointRef<'_>]) -> Option<usize> {
     let is_user = |other: &Arc<Timeline>| {
         (uses.iter()).any(|(user, seq)| Arc::ptr_eq(user, other) && !user.has_finished(*seq))
     };
@@ -43,7 +43,7 @@ impl Timelines {
     pub(in crate::order) fn take_free_stream(
         &self,
         context: &Context,
-        uses: &[Use<'_>],
+        uses: &[PointRef<'_>],
         current: &Current,
     ) -> Result<Arc<Timeline>> {
         // One that waits for our users anyway is taken first, which leaves idle ones to other frees.
@@ -75,7 +75,7 @@ impl Timelines {
         oldest.map_or(Ok(()), |oldest| self.close(oldest, current))
     }
 
-    fn unfinished_frees(&self) -> Vec<(Arc<Timeline>, u64)> {
+    fn unfinished_frees(&self) -> Vec<Point> {
         self.unfinished(|timeline| timeline.last_free.load(Ordering::Acquire))
     }
 

@@ -16,16 +16,21 @@ pub(super) mod thread_exit;
 pub(super) mod waits;
 
 use super::resource::accesses::Progress;
-use crate::context::{Current, Presence, Visit};
+use crate::context::{Current, KeptAlive, Liveness};
 use crate::driver::{Handle, call, fetch, ready, retry_once};
 use crate::sync::{AtomicU64, Mutex, ThreadId, lock, poll_until, try_lock};
 use crate::{Context, Error, Result};
 use awaited::Awaited;
 use callbacks::CallbackPanic;
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
-use event_ring::{EventRing, Recorded};
+use event_ring::{EventRing, RingEvent};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+/// One operation: its timeline, and its number there.
+pub(crate) type Point = (Arc<Timeline>, u64);
+
+pub(super) type PointRef<'a> = (&'a Arc<Timeline>, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StreamKind {
@@ -88,7 +93,7 @@ pub(crate) struct Timeline {
     pub(super) last_free: AtomicU64,
     /// An operation that is known to have had an event recorded right after it.
     pub(super) last_event: std::sync::atomic::AtomicU64,
-    presence: Arc<Presence>,
+    liveness: Arc<Liveness>,
     pub(super) events: Mutex<Events>,
     pub(crate) panic: CallbackPanic,
 }
@@ -160,7 +165,7 @@ impl Timeline {
             finished: AtomicU64::new(0),
             last_free: AtomicU64::new(0),
             last_event: 0.into(),
-            presence: context.presence().clone(),
+            liveness: context.liveness().clone(),
             events: Mutex::default(),
             panic: CallbackPanic::default(),
         })
@@ -193,16 +198,16 @@ impl Timeline {
         self.exposed.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn presence(&self) -> &Arc<Presence> {
-        &self.presence
+    pub(crate) fn liveness(&self) -> &Arc<Liveness> {
+        &self.liveness
     }
 
     pub(super) fn is_in(&self, context: &Context) -> bool {
-        Arc::ptr_eq(&self.presence, context.presence())
+        Arc::ptr_eq(&self.liveness, context.liveness())
     }
 
     pub(super) fn shares_context_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.presence, &other.presence)
+        Arc::ptr_eq(&self.liveness, &other.liveness)
     }
 
     #[inline]
@@ -310,15 +315,15 @@ impl Timeline {
         &self,
         seq: u64,
         action: impl FnOnce(&Current) -> Result<Option<R>>,
-    ) -> Result<Option<(R, Visit<'_>)>> {
+    ) -> Result<Option<(R, KeptAlive<'_>)>> {
         poll_until(|| self.handed_over() >= seq);
         if self.has_finished(seq) {
             return Ok(None);
         }
-        let visit = self.presence.visit().ok_or(Error::ContextDestroyed);
-        let outcome = visit.and_then(|visit| {
-            let result = action(&visit.enter()?)?;
-            Ok(result.map(|result| (result, visit)))
+        let alive = self.liveness.keep_alive().ok_or(Error::ContextDestroyed);
+        let outcome = alive.and_then(|alive| {
+            let result = action(&alive.enter()?)?;
+            Ok(result.map(|result| (result, alive)))
         });
         match outcome {
             Err(Error::ContextDestroyed) => {
@@ -330,11 +335,11 @@ impl Timeline {
     }
 
     /// Like `look`, for one who waits. A fault is reported to the first of those, and then counts as the end.
-    pub(super) fn visit<R>(
+    pub(super) fn unless_finished<R>(
         &self,
         seq: u64,
         action: impl FnOnce(&Current) -> Result<Option<R>>,
-    ) -> Result<Option<(R, Visit<'_>)>> {
+    ) -> Result<Option<(R, KeptAlive<'_>)>> {
         let outcome = self.look(seq, action);
         if let Err(Error::Fault { .. }) = outcome {
             self.give_up();
@@ -357,7 +362,7 @@ impl Timeline {
             }
             Ok(None::<()>)
         };
-        self.visit(seq, wait).map(drop)
+        self.unless_finished(seq, wait).map(drop)
     }
 
     /// Blocks until operation `seq` can no longer use its memory, so that this can be freed.
@@ -389,8 +394,8 @@ impl Timeline {
 
     /// Returns the fault, if that is why its work counts as finished.
     pub(super) fn check_fault(&self) -> Result<()> {
-        let visit = (self.finished() == u64::MAX).then(|| self.presence.visit());
-        match visit.flatten().map(|visit| visit.enter().map(drop)) {
+        let alive = (self.finished() == u64::MAX).then(|| self.liveness.keep_alive());
+        match alive.flatten().map(|alive| alive.enter().map(drop)) {
             Some(Err(fault @ Error::Fault { .. })) => Err(fault),
             _ => Ok(()),
         }
@@ -404,7 +409,7 @@ impl Timeline {
             Ok((events.ring.covering(seq, false))
                 .and_then(|event| unsafe { event.is_done() }.then_some(event.seq)))
         };
-        if let Ok(Some((done, _))) = self.visit(seq, ask) {
+        if let Ok(Some((done, _))) = self.unless_finished(seq, ask) {
             self.note_finished(done);
         }
     }
@@ -413,7 +418,7 @@ impl Timeline {
     pub(super) fn try_retire(&self, _current: &Current) -> Result<bool> {
         let (mut events, last) = (lock(&self.events), self.handed_over());
         // SAFETY: the context is alive.
-        let is_done = |event: &Recorded| unsafe { event.is_done() };
+        let is_done = |event: &RingEvent| unsafe { event.is_done() };
         if !events.ring.in_use.is_empty()
             || !(self.has_finished(last) || events.ring.covering(last, false).is_some_and(is_done))
         {

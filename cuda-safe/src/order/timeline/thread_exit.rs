@@ -3,6 +3,7 @@
 //! The driver destroys such a stream with its thread, and has been seen to hang there for good if
 //! the stream is still waiting for another context. Our thread-locals are dropped before the driver's.
 
+use super::Point;
 use crate::driver::retry_once;
 use crate::driver::scope::run_or_defer;
 use crate::order::Timeline;
@@ -11,7 +12,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 /// Per-thread timelines, each with the last operation that this thread has queued on it.
-struct Unfinished(Vec<(Arc<Timeline>, u64)>);
+struct Unfinished(Vec<Point>);
 
 thread_local! {
     static UNFINISHED: RefCell<Unfinished> = const { RefCell::new(Unfinished(Vec::new())) };

@@ -56,10 +56,10 @@ impl<T> Waits<T> {
             let last = state.all.range(up_to(u64::MAX)).next_back();
             let last = last.map_or(first, |(key, _)| key.1);
             // Its values may be removed meanwhile, and a reset must still wait for the questions.
-            let (timeline, errand) = (timeline.clone(), timeline.presence().errand());
+            let (timeline, reset_delay) = (timeline.clone(), timeline.liveness().delay_reset());
             drop(state);
             let failure = find_finished(&timeline, first, last).err();
-            drop(errand);
+            drop(reset_delay);
 
             let mut state = lock(&self.0);
             let end = failure.as_ref().map_or(timeline.last_finished(), |_| last);

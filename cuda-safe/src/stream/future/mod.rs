@@ -63,7 +63,7 @@ impl Completion {
             _ if event.is_done()? => return Ok(true),
             _ => {}
         }
-        self.key = waiter.add(place, waker, event.context().presence())?;
+        self.key = waiter.add(place, waker, event.context().liveness())?;
         match self.key {
             None => event.after_wait().map(|()| true),
             Some(_) => Ok(false),
@@ -74,7 +74,7 @@ impl Completion {
 impl Stream {
     /// Returns a future for the work queued so far.
     pub fn completion(&self) -> Completion {
-        Completion::new(self.record(crate::stream::event::Role::Awaited))
+        Completion::new(self.record(crate::stream::event::EventPurpose::Awaited))
     }
 }
 

@@ -77,7 +77,7 @@ pub(super) fn wake_after(context: &Context, blocker: Blocker, waker: Waker) -> R
             (Polled::Work(all.clone(), key), all.clone())
         }
     };
-    let watcher = &context.presence().background.watcher;
+    let watcher = &context.liveness().background.watcher;
     watcher.watch(watched).map(|()| polled)
 }
 

@@ -4,9 +4,9 @@
 //! recording another blocks the host, as measured on an H200. So further events are polled instead.
 
 use crate::background::{PAUSE, next_pause};
-use crate::context::{Current, Extension, Side};
+use crate::context::{Current, Extension, MemorySide};
 use crate::driver::{Handle, call, fetch, ready};
-use crate::order::{StreamKind, Timeline};
+use crate::order::{Point, StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
 use cuda_sys::{CUevent_flags, CUevent_st};
@@ -25,7 +25,7 @@ struct HostEvents(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// The operations that have recorded an event to sleep on.
-    sleepable: Vec<(Arc<Timeline>, u64)>,
+    sleepable: Vec<Point>,
     /// Without timing: those to sleep on, and those to poll.
     spare: [Vec<Handle<CUevent_st>>; 2],
 }
@@ -40,7 +40,7 @@ impl HostEvents {
 }
 
 impl Extension for HostEvents {
-    fn trim(&self, _side: Side, _context: &Context, current: &Current) -> Result<()> {
+    fn trim(&self, _side: MemorySide, _context: &Context, current: &Current) -> Result<()> {
         self.destroy_spare(current)
     }
 

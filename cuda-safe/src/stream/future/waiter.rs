@@ -4,12 +4,12 @@
 //! that sleeps on one event cannot be interrupted for an earlier one. So it goes through all of the
 //! stream's live events in order, awaited or not, and any new event is later than those.
 //!
-//! It only visits the context, so that the caller's last handle is really the last.
+//! It holds no handle to the context, so that the caller's last handle is really the last.
 
 use super::HostEvent;
 use super::poller::wake;
 use crate::background::{PAUSE, Threads, Watched};
-use crate::context::{Errand, Presence};
+use crate::context::{Liveness, ResetDelay};
 use crate::driver::{call, retry_once};
 use crate::order::Timeline;
 use crate::sync::{Mutex, MutexGuard, lock, lock_unless_forked};
@@ -54,7 +54,7 @@ struct State {
     /// The place of the last event that the thread has seen complete.
     reached: u64,
     /// Held from a future's first poll until the thread has nothing more to do with the context.
-    errand: Option<Errand>,
+    reset_delay: Option<ResetDelay>,
     /// It has a thread, or the watcher.
     is_served: bool,
 }
@@ -86,7 +86,7 @@ impl Waiter {
         self: &Arc<Self>,
         place: u64,
         waker: Waker,
-        context: &Arc<Presence>,
+        context: &Arc<Liveness>,
     ) -> Result<Option<Key>> {
         let mut state = lock(&self.state);
         if place <= state.reached {
@@ -96,7 +96,9 @@ impl Waiter {
             self.start(context)?;
             state.is_served = true;
         }
-        state.errand.get_or_insert_with(|| context.errand());
+        state
+            .reset_delay
+            .get_or_insert_with(|| context.delay_reset());
         state.counter += 1;
         let key = (place, state.counter);
         state.wakers.insert(key, waker);
@@ -116,7 +118,7 @@ impl Waiter {
         lock_unless_forked(&self.state)?.wakers.remove(&key)
     }
 
-    fn start(self: &Arc<Self>, context: &Arc<Presence>) -> Result<()> {
+    fn start(self: &Arc<Self>, context: &Arc<Liveness>) -> Result<()> {
         let (sleepers, order) = (&context.background.sleepers, Ordering::Relaxed);
         let one_more = |count| (count < MOST_SLEEPERS).then_some(count + 1);
         if sleepers.fetch_update(order, order, one_more).is_err() {
@@ -138,11 +140,11 @@ impl Waiter {
         (place, event): (u64, Listed),
         is_done: impl Fn(HostEvent) -> Result<bool>,
     ) -> Result<bool> {
-        let visit = event.timeline.presence().visit();
-        let visit = visit.ok_or(Error::ContextDestroyed)?;
+        let alive = event.timeline.liveness().keep_alive();
+        let alive = alive.ok_or(Error::ContextDestroyed)?;
         state.sleeping_on = Some(place);
         drop(state);
-        let current = retry_once(|| visit.enter());
+        let current = retry_once(|| alive.enter());
         let answer = current.is_ok().then(|| is_done(event.event));
         let mut state = lock(&self.state);
         state.sleeping_on = None;
@@ -166,11 +168,11 @@ impl Waiter {
             let mut state = lock(&self.state);
             let first = state.events.first_key_value();
             let Some((&place, event)) = first.filter(|_| !state.wakers.is_empty()) else {
-                (state.errand, state.is_served) = (None, false);
+                (state.reset_delay, state.is_served) = (None, false);
                 return false;
             };
             let first = (place, event.clone());
-            // The visit ends before any task wakes, so that it may drop or reset the context at once.
+            // It lets go of the context before any task wakes, so that the task may drop or reset it at once.
             let outcome = self.ask(state, first, &is_done);
             if matches!(&outcome, Err(error) if !error.is_fatal()) {
                 thread::sleep(*PAUSE.end());
@@ -188,7 +190,7 @@ impl Waiter {
                 Err(_) => mem::take(&mut state.wakers),
             };
             if state.wakers.is_empty() {
-                state.errand = None;
+                state.reset_delay = None;
             }
             drop(state);
             due.into_values().for_each(wake);

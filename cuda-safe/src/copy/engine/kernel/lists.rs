@@ -1,7 +1,7 @@
 //! Handing lists of copies to the batch kernels.
 
 use super::Kernels;
-use crate::context::{Current, Extension, Side};
+use crate::context::{Current, Extension, MemorySide};
 use crate::copy::engine::bounce::Bounce;
 use crate::copy::plan::kernel::{self as select, BATCH_PIECE, BoxPiece, Launch};
 use crate::driver::call;
@@ -31,10 +31,16 @@ struct Lists {
 }
 
 impl Extension for Lists {
-    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
+    fn trim(&self, side: MemorySide, _context: &Context, current: &Current) -> Result<()> {
         let mut lists = lock(&self.all);
         let (idle, busy): (Vec<_>, Vec<_>) = (lists.drain(..))
-            .map(|(user, mut list)| (side == Side::Host && list.is_idle(current), user, list))
+            .map(|(user, mut list)| {
+                (
+                    side == MemorySide::Host && list.is_idle(current),
+                    user,
+                    list,
+                )
+            })
             .partition(|(is_idle, ..)| *is_idle);
         lists.extend(busy.into_iter().map(|(_, user, list)| (user, list)));
         drop(lists);

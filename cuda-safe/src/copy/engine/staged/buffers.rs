@@ -1,7 +1,7 @@
 //! The pinned buffers and the threads that a context keeps for staging.
 
-use super::crew::Crew;
-use crate::context::{Current, Extension, Side};
+use super::copy_threads::CopyThreads;
+use crate::context::{Current, Extension, MemorySide};
 use crate::copy::engine::bounce::Bounce;
 use crate::copy::plan::{self, BUFFERED_UPLOAD};
 use crate::driver::scope::report;
@@ -32,7 +32,7 @@ pub(super) struct Staging {
     moved: AtomicUsize,
     store: Mutex<Store>,
     returned: Condvar,
-    pub(super) crew: Crew,
+    pub(super) copy_threads: CopyThreads,
 }
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ struct Store {
 }
 
 /// Buffers that go back when this is dropped.
-pub(super) struct Loan<'a> {
+pub(super) struct LentBuffers<'a> {
     staging: &'a Staging,
     pub(super) buffers: Vec<Bounce>,
     /// Without this they are leaked.
@@ -59,14 +59,14 @@ impl Default for Staging {
             moved: AtomicUsize::new(0),
             store: Mutex::default(),
             returned: Condvar::default(),
-            crew: Crew::default(),
+            copy_threads: CopyThreads::default(),
         }
     }
 }
 
 impl Extension for Staging {
-    fn trim(&self, side: Side, _context: &Context, current: &Current) -> Result<()> {
-        let idle = (side == Side::Host).then(|| std::mem::take(&mut lock(&self.store).idle));
+    fn trim(&self, side: MemorySide, _context: &Context, current: &Current) -> Result<()> {
+        let idle = (side == MemorySide::Host).then(|| std::mem::take(&mut lock(&self.store).idle));
         // SAFETY: a staged copy finishes its work before it gives its buffers back.
         unsafe { Bounce::release_all(idle.into_iter().flatten(), Some(current)) }
     }
@@ -91,7 +91,7 @@ impl Context {
     /// [`Error::Capture`](crate::Error::Capture) inside a capture.
     pub fn set_staging_threads(&self, threads: usize) -> Result<()> {
         let current = self.enter()?;
-        let _quiet = self.may_synchronize()?;
+        let _no_capture = self.may_synchronize()?;
         let (staging, threads) = (self.extension::<Staging>(), threads.min(MOST_THREADS));
         let mut store = lock(&staging.store);
         store.trimming += 1;
@@ -135,7 +135,7 @@ impl Staging {
 
     /// Returns buffers for copying so many bytes, unless there are too few. It never waits for another
     /// thread's, whose copy may be stuck behind a long kernel.
-    pub(super) fn lend(&self, queue: &Queue<'_>, bytes: usize) -> Option<Loan<'_>> {
+    pub(super) fn lend(&self, queue: &Queue<'_>, bytes: usize) -> Option<LentBuffers<'_>> {
         let mut store = lock(&self.store);
         let (wanted, most) = (2 * bytes.div_ceil(BUFFER_BYTES), 2 * self.threads());
         while store.idle.len() < wanted && store.idle.len() + store.lent < most {
@@ -153,7 +153,7 @@ impl Staging {
         }
         store.lent += count;
         let kept = store.idle.len() - count;
-        Some(Loan {
+        Some(LentBuffers {
             staging: self,
             buffers: store.idle.split_off(kept),
             are_idle: false,
@@ -161,7 +161,7 @@ impl Staging {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for LentBuffers<'_> {
     fn drop(&mut self) {
         let mut store = lock(&self.staging.store);
         store.lent -= self.buffers.len();

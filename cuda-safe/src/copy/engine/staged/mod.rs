@@ -1,10 +1,10 @@
 //! Large copies of ordinary host memory, through pinned buffers on a few threads.
 //!
 //! The driver does the same on one thread, and that thread's `memcpy` is what limits it. Here the caller
-//! makes every driver call, and a crew of helpers shares the copying with it.
+//! makes every driver call, and helper threads share the copying with it.
 
 mod buffers;
-mod crew;
+mod copy_threads;
 
 pub(in crate::copy) use buffers::{count, state};
 
@@ -18,7 +18,7 @@ use crate::layout::Geometry;
 use crate::order::Queue;
 use crate::view::Memory;
 use buffers::{BUFFER_BYTES, Staging};
-use crew::Job;
+use copy_threads::CopyJob;
 
 /// A chunk below this size spends more on its driver calls than on its bytes.
 const SMALLEST_CHUNK: usize = 256 << 10;
@@ -29,7 +29,7 @@ const PAST_CACHE: usize = 16 << 20;
 /// A buffer, and the chunk that is passing through it.
 struct Slot<'a> {
     /// Before the buffer, which it may be using until it is dropped.
-    job: Job<'a>,
+    job: CopyJob<'a>,
     buffer: &'a mut Bounce,
     /// The leg out of the buffer, until that is started.
     outward: Option<Transfer<'a>>,
@@ -46,16 +46,18 @@ pub(in crate::copy) fn copy(queue: &Queue<'_>, transfers: &[&Transfer<'_>]) -> O
         transfers.iter().map(|each| each.geometry.bytes()).sum(),
     );
     let staging = context.extension::<Staging>();
-    let mut loan = staging.lend(queue, bytes)?;
+    let mut lent_buffers = staging.lend(queue, bytes)?;
     report!(Trace, "staging {} copies together", transfers.len());
-    let slots = loan.buffers.iter_mut().map(|buffer| Slot {
-        job: staging.crew.job(staging.threads(), bytes >= PAST_CACHE),
+    let slots = lent_buffers.buffers.iter_mut().map(|buffer| Slot {
+        job: staging
+            .copy_threads
+            .job(staging.threads(), bytes >= PAST_CACHE),
         buffer,
         outward: None,
     });
     let moved = pass_through(queue, transfers, bytes, &mut Vec::from_iter(slots));
     let drained = queue.drain();
-    loan.are_idle = drained.is_ok();
+    lent_buffers.are_idle = drained.is_ok();
     Some(moved.and(drained))
 }
 

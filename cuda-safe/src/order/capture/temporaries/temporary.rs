@@ -5,7 +5,7 @@ use super::free_list::Piece;
 use crate::context::Current;
 use crate::layout::Footprint;
 use crate::order::resource::tracker::RESERVED;
-use crate::order::{Freeing, Kind, Mode, Resource, Storage, Timeline, Tracked, Uses};
+use crate::order::{Freeing, Kind, Mode, Point, Resource, Storage, Tracked, Uses};
 use crate::sync::lock_unless_forked;
 use crate::{Context, Error, Result};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -103,7 +103,7 @@ impl Tracked {
     }
 
     /// Records `uses` as writes of the bytes of `part`.
-    fn inherit(&self, uses: &[(Arc<Timeline>, u64)], part: &Self) {
+    fn inherit(&self, uses: &[Point], part: &Self) {
         let bytes = Footprint::range(part.base..part.base + part.bytes as u64);
         if let Some(mut state) = self.tracker.lock_unless_forked() {
             for (timeline, seq) in uses {

@@ -10,7 +10,7 @@ use crate::sync::{Condvar, Mutex, lock, wait_while};
 use std::sync::{Arc, Weak};
 
 /// Says whether a context is still there. It outlives the context.
-pub(crate) struct Presence {
+pub(crate) struct Liveness {
     identity: Identity,
     state: Mutex<State>,
     changed: Condvar,
@@ -23,14 +23,14 @@ pub(crate) struct Presence {
 struct State {
     /// The last handle is gone, and all work that we queued has finished.
     ended: bool,
-    visitors: usize,
-    errands: usize,
+    keepers: usize,
+    reset_delays: usize,
 }
 
 /// Keeps a context from being destroyed, also after its last handle has gone.
-pub(crate) struct Visit<'a>(&'a Presence);
+pub(crate) struct KeptAlive<'a>(&'a Liveness);
 
-impl Presence {
+impl Liveness {
     pub(super) fn new(identity: Identity) -> Arc<Self> {
         Arc::new(Self {
             identity,
@@ -43,53 +43,53 @@ impl Presence {
     }
 
     /// Returns `None` once the context has ended. It never waits for that.
-    pub(crate) fn visit(&self) -> Option<Visit<'_>> {
+    pub(crate) fn keep_alive(&self) -> Option<KeptAlive<'_>> {
         let mut state = lock(&self.state);
         (!state.ended).then(|| {
-            state.visitors += 1;
-            Visit(self)
+            state.keepers += 1;
+            KeptAlive(self)
         })
     }
 
-    /// Turns new visitors away, and waits for the others to leave.
+    /// Refuses `keep_alive` from now on, and waits for those who have had it.
     pub(super) fn end(&self) {
         let mut state = lock(&self.state);
         state.ended = true;
-        drop(wait_while(&self.changed, state, |state| state.visitors > 0));
+        drop(wait_while(&self.changed, state, |state| state.keepers > 0));
     }
 
     /// Announces that one of our own threads will use the context, until the result is dropped.
-    pub(crate) fn errand(self: &Arc<Self>) -> Errand {
-        lock(&self.state).errands += 1;
-        Errand(self.clone())
+    pub(crate) fn delay_reset(self: &Arc<Self>) -> ResetDelay {
+        lock(&self.state).reset_delays += 1;
+        ResetDelay(self.clone())
     }
 }
 
 /// Makes a reset of the context wait. Its holder must not wait for anything that the resetting thread may have,
 /// such as a capture.
-pub(crate) struct Errand(pub(crate) Arc<Presence>);
+pub(crate) struct ResetDelay(pub(crate) Arc<Liveness>);
 
-impl Drop for Errand {
+impl Drop for ResetDelay {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
-        state.errands -= 1;
-        if state.errands == 0 {
+        state.reset_delays -= 1;
+        if state.reset_delays == 0 {
             self.0.changed.notify_all();
         }
     }
 }
 
-impl Visit<'_> {
+impl KeptAlive<'_> {
     /// Like `Context::enter`. The result must be dropped first.
     pub(crate) fn enter(&self) -> Result<Current> {
         self.0.identity.enter()
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for KeptAlive<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
-        state.visitors -= 1;
+        state.keepers -= 1;
         if state.ended {
             self.0.changed.notify_all();
         }
@@ -100,14 +100,14 @@ impl Drop for Visit<'_> {
 #[derive(Clone)]
 pub(crate) struct WeakContext {
     shared: Weak<Owned<Shared>>,
-    presence: Arc<Presence>,
+    liveness: Arc<Liveness>,
 }
 
 impl Context {
     pub(crate) fn downgrade(&self) -> WeakContext {
         WeakContext {
             shared: Arc::downgrade(&self.shared),
-            presence: self.presence().clone(),
+            liveness: self.liveness().clone(),
         }
     }
 }
@@ -129,16 +129,18 @@ impl WeakContext {
     }
 
     pub(super) fn identity(&self) -> &Identity {
-        &self.presence.identity
+        &self.liveness.identity
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        let state = lock(&self.presence.state);
-        state.ended && state.errands == 0
+        let state = lock(&self.liveness.state);
+        state.ended && state.reset_delays == 0
     }
 
-    pub(super) fn wait_for_errands(&self) {
-        let Presence { state, changed, .. } = &*self.presence;
-        drop(wait_while(changed, lock(state), |state| state.errands > 0));
+    pub(super) fn wait_for_reset_delays(&self) {
+        let Liveness { state, changed, .. } = &*self.liveness;
+        drop(wait_while(changed, lock(state), |state| {
+            state.reset_delays > 0
+        }));
     }
 }

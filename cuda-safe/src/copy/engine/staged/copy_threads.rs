@@ -28,7 +28,7 @@ struct Task {
 }
 
 #[derive(Default)]
-struct Shared {
+struct TaskQueue {
     /// A thread that slept on this lock would lose the time of several tasks.
     tasks: BriefLock<VecDeque<Task>>,
     /// Their number.
@@ -39,20 +39,20 @@ struct Shared {
 }
 
 #[derive(Default)]
-pub(super) struct Crew(Arc<Shared>);
+pub(super) struct CopyThreads(Arc<TaskQueue>);
 
-/// Copies that have been handed to the crew. Dropping it waits for them.
-pub(super) struct Job<'a> {
-    shared: &'a Arc<Shared>,
+/// Copies that have been handed to the threads. Dropping it waits for them.
+pub(super) struct CopyJob<'a> {
+    shared: &'a Arc<TaskQueue>,
     left: Arc<AtomicUsize>,
     threads: usize,
     is_large: bool,
 }
 
-impl Crew {
+impl CopyThreads {
     /// Returns a job for so many threads, the caller's included. One that `is_large` does not fit the cache.
-    pub(super) fn job(&self, threads: usize, is_large: bool) -> Job<'_> {
-        Job {
+    pub(super) fn job(&self, threads: usize, is_large: bool) -> CopyJob<'_> {
+        CopyJob {
             shared: &self.0,
             left: Arc::default(),
             threads,
@@ -61,7 +61,7 @@ impl Crew {
     }
 }
 
-impl Job<'_> {
+impl CopyJob<'_> {
     /// Begins a copy into a buffer, or out of one if it `is_download`.
     ///
     /// # Safety
@@ -94,13 +94,13 @@ impl Job<'_> {
     }
 }
 
-impl Drop for Job<'_> {
+impl Drop for CopyJob<'_> {
     fn drop(&mut self) {
         self.finish();
     }
 }
 
-impl Shared {
+impl TaskQueue {
     fn with_tasks<R>(&self, change: impl FnOnce(&mut VecDeque<Task>) -> R) -> R {
         let mut tasks = self.tasks.lock();
         let result = change(&mut tasks);
