@@ -23,22 +23,41 @@
 //! event placed: a shared borrow is a read, a mutable borrow is a write, and streams wait for each
 //! other where those conflict.
 //!
-//! | To | See |
-//! |---|---|
-//! | start | [`Device`], [`Context`], [`Stream`] |
-//! | allocate | [`Stream::zeroed`], [`Stream::upload`], [`Context::zeroed_pinned`], [`Stream::zeroed_pitched`], [`Stream::zeroed_array`], [`Pool`] |
-//! | name a part | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], [`Layout`] |
-//! | own a part, or share memory between threads | [`SharedBuffer`] |
-//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`] |
-//! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
-//! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
-//! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
-//! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
-//! | grow in place, or use memory that others own | [`GrowableBuffer`], [`Context::pin`], [`DeviceBuffer::from_owner`] |
-//! | see who holds the memory | [`Context::memory_report`] |
-//! | share with other processes | [`Export`], [`IpcEvent`] |
-//! | give streams a part of the GPU | [`Partition`] |
-//! | order by hand | [`without_ordering`] |
+//! # A first program needs these
+//!
+//! | Type | Is | Start with |
+//! |---|---|---|
+//! | **[`Device`]** | A GPU | [`Device::get`] |
+//! | **[`Context`]** | The owner of memory and code on it | [`Device::primary_context`] |
+//! | **[`Stream`]** | A queue of work | [`Context::new_stream`], [`Stream::synchronize`] |
+//! | **[`DeviceBuffer`]** | Memory on the GPU | [`Stream::upload`], [`Stream::zeroed`], [`Stream::copy`], [`Stream::download`] |
+//! | **[`Module`]**, **[`Function`]** | Loaded code, and a kernel in it | [`Context::load_ptx`], [`Module::function`] |
+//! | **[`LaunchConfig`]** | A kernel's grid | [`Stream::launch`] |
+//! | **[`Error`]**, **[`Result`]** | What can go wrong | |
+//!
+//! # The rest, by subject
+//!
+//! | To | Use | Which come with |
+//! |---|---|---|
+//! | copy a range | [`ContextRegion`], [`ContextRegionMut`] | [`Source`], [`Destination`], [`Pod`] |
+//! | copy a box, a transpose or any strides | [`View`], [`ViewMut`], [`PitchedBuffer`] | [`Layout`], [`Ranges`] |
+//! | do that at a rank known only at run time | [`DynView`], [`DynViewMut`] | [`DynLayout`] |
+//! | copy many pieces, or tune a copy | [`CopyBatch`], [`CopyOptions`] | [`ViewCell`], [`Engine`], [`SourceOrder`], [`Location`] |
+//! | copy while the host goes on | [`PinnedBuffer`], [`PinnedSource`] | [`PinnedRead`], [`PinnedWrite`], [`Pinnable`], [`Refused`] |
+//! | share memory between threads, or grow it | [`SharedBuffer`], [`GrowableBuffer`] | |
+//! | see and limit who holds the memory | [`MemoryReport`], [`Pool`], [`PinnedPool`] | [`PoolUsage`] |
+//! | compile CUDA C++ at run time (feature `nvrtc`) | `Context::compile` | `CompileOptions`, `Compiled` |
+//! | pass structs and parts to a kernel | [`Describe`], [`Arg`], [`Partial`], [`Indirect`] | [`KernelArg`], [`KernelArgs`], [`Fields`], [`kernel_arg!`], [`Dim3`] |
+//! | sample images | [`Array`], [`MipmappedArray`], [`Texture`], [`Surface`] | [`ArrayRegion`], [`ArrayRegionMut`], [`TextureOptions`], [`AddressMode`], [`Texel`] |
+//! | load tiles with the tensor accelerator | [`TensorMap`] | [`TensorMapOptions`] |
+//! | time, await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
+//! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`] |
+//! | work with other libraries | [`Stream::lend`], [`Loan`], [`sys`], each type's `as_raw` and `from_raw` | [`Lend`], [`ContextGuard`] |
+//! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `dlpark` |
+//! | share with other processes | [`Export`], [`IpcEvent`] | [`IpcHandle`] |
+//! | set a GPU up | [`Partition`], [`driver_version`] | [`Limit`], [`CachePreference`], [`Waiting`] |
+//!
+//! # Drivers and features
 //!
 //! The driver is loaded at run time, and any from 11.8 on will do. Building needs no toolkit.
 //!

@@ -288,11 +288,11 @@ fn a_fatbin_of_nvcc_loads_whole_and_is_refused_truncated() -> TestResult {
 fn only_unsuitable_code_falls_back_to_ptx() -> TestResult {
     let context = Gpu::primary()?.context;
     let compiled = compile(&context, SOURCE, &CompileOptions::new())?;
-    let code = cuda_sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    let code = cuda_sys::CUresult::CUDA_ERROR_UNKNOWN;
     sim().fail_nth_of("cuModuleLoadDataEx", 1, code.0);
     assert!(matches!(
         context.load_compiled(&compiled),
-        Err(Error::OutOfMemory { .. })
+        Err(Error::Driver { .. })
     ));
     Ok(())
 }
