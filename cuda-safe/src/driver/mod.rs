@@ -44,6 +44,28 @@ pub(crate) fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) 
     }
 }
 
+impl Error {
+    /// Turns the result of a call through [`sys`](crate::sys) into one of ours. `call` is its name, for the message.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// use cuda_safe::{Error, sys};
+    ///
+    /// let _current = cuda_safe::Device::get(0)?.primary_context()?.make_current()?;
+    /// // SAFETY: a context is current.
+    /// Error::check("cuCtxSynchronize", unsafe { sys::cuCtxSynchronize() })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// What a call of ours would give for the same outcome, such as [`Unsupported`](Self::Unsupported) for a
+    /// function that the driver lacks.
+    // A conversion with `From` would stop the compiler from inferring this type at a `?` in callers' closures.
+    pub fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) -> Result<()> {
+        check(call, outcome)
+    }
+}
+
 /// The codes after which `cuda.h` says that the context cannot be used.
 const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,

@@ -301,26 +301,6 @@ impl Error {
         Self::Other(error.into())
     }
 
-    /// Turns the result of a call through [`sys`](crate::sys) into one of ours. `call` is its name, for the message.
-    ///
-    /// ```
-    /// # cuda_safe_sim::install();
-    /// use cuda_safe::{Error, sys};
-    ///
-    /// let _current = cuda_safe::Device::get(0)?.primary_context()?.make_current()?;
-    /// // SAFETY: a context is current.
-    /// Error::check("cuCtxSynchronize", unsafe { sys::cuCtxSynchronize() })?;
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// What a call of ours would give for the same outcome, such as [`Unsupported`](Self::Unsupported) for a
-    /// function that the driver lacks.
-    // A conversion with `From` would stop the compiler from inferring this type at a `?` in callers' closures.
-    pub fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) -> Result<()> {
-        crate::driver::check(call, outcome)
-    }
-
     /// Returns whether this is an ordinary driver failure with that code.
     pub(crate) fn is(&self, wanted: CUresult) -> bool {
         matches!(self, Self::Driver { code, .. } if *code == wanted)

@@ -137,7 +137,7 @@ impl<'a> Fields<'a> {
 
     /// Adds memory that has one owner. A launch or a loan gets it from `add`.
     #[inline]
-    pub(super) fn owned(
+    pub(crate) fn owned(
         &mut self,
         resource: Option<&'a Arc<Resource>>,
         add: impl FnOnce(&mut Self) -> Result<()>,

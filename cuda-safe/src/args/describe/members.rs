@@ -102,10 +102,6 @@ describe!(
     [T: Texel, const N: usize] Array<T, N>, [T: Texel, const N: usize] MipmappedArray<T, N>
     => |this, fields| fields.owned(Some(&this.resource), |_| Err(invalid!("{NO_ADDRESS}")))
 );
-#[cfg(feature = "dlpack")]
-describe!([T: Pod] crate::DlpackTensor<T> => |this, fields| {
-    fields.owned(Some(&this.resource), |_| Err(invalid!("pass a tensor's view or region, not the tensor")))
-});
 
 macro_rules! tuple {
     ($($name:ident $index:tt)*) => {

@@ -5,8 +5,8 @@ use crate::error::{brief_list, invalid};
 use crate::memory::kinds::Adopted;
 use crate::order::{Owner, Resource, StreamKind};
 use crate::{
-    ContextRegion, ContextRegionMut, DeviceBuffer, DynLayout, DynView, DynViewMut, Error, Refused,
-    Result, Stream,
+    ContextRegion, ContextRegionMut, Describe, DeviceBuffer, DynLayout, DynView, DynViewMut, Error,
+    Fields, Refused, Result, Stream,
 };
 use bytemuck::Pod;
 use dlpark::ffi::{DLDataType, DLDeviceType};
@@ -44,6 +44,13 @@ pub struct DlpackTensor<T> {
 }
 
 crate::memory::buffer::owner!(shared [T: Pod] DlpackTensor<T>);
+
+impl<T: Pod> Describe for DlpackTensor<T> {
+    fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
+        let refuse = |_: &mut _| Err(invalid!("pass a tensor's view or region, not the tensor"));
+        fields.owned(Some(&self.resource), refuse)
+    }
+}
 
 fn name(DLDataType { code, bits, lanes }: DLDataType) -> String {
     let kinds = [
