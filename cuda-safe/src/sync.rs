@@ -167,8 +167,4 @@ impl Signal {
     pub(crate) fn wait(&self) {
         drop(wait_while(&self.1, lock(&self.0), |raised| !*raised));
     }
-
-    pub(crate) fn wait_at_most(&self, time: Duration) {
-        drop(wait_at_most(&self.1, lock(&self.0), time, |it| !*it));
-    }
 }

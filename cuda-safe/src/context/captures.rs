@@ -3,10 +3,9 @@
 use super::Context;
 use crate::background::PATIENCE;
 use crate::driver::scope::{self, Job};
-use crate::sync::{Condvar, Mutex, Signal, ThreadId, lock, this_thread, wait_while};
+use crate::sync::{Condvar, Mutex, ThreadId, lock, this_thread, wait_at_most, wait_while};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Default)]
@@ -21,6 +20,8 @@ pub(super) struct Captures {
 struct State {
     /// By a number that rises with each, and with the thread that began it.
     open: BTreeMap<u64, ThreadId>,
+    /// Those that have ended, with the thread that is still running their jobs.
+    ending: BTreeMap<u64, ThreadId>,
     begun: u64,
     no_capture_guards: usize,
     /// Each with the number of the last capture that it waits for. Captures that overlap may never all be over,
@@ -83,15 +84,15 @@ impl Context {
 
     /// Gives other threads some time to end their captures, and to run the jobs that wait for those.
     pub(super) fn wait_for_jobs_behind_captures(&self) {
-        let mut state = lock(&self.liveness().captures.state);
-        let is_ours = state.open.values().any(|&thread| thread == this_thread());
-        if let Some(&(last, _)) = state.waiting.back().filter(|_| !is_ours) {
-            let have_run = Arc::new(Signal::default());
-            let tell = have_run.clone();
-            (state.waiting).push_back((last, Box::new(move || tell.raise())));
-            drop(state);
-            have_run.wait_at_most(PATIENCE);
-        }
+        let Captures { state, changed, .. } = &self.liveness().captures;
+        let state = lock(state);
+        // What is behind a capture of this thread cannot run meanwhile.
+        let ours = (state.open.iter().chain(&state.ending)).filter(|it| *it.1 == this_thread());
+        let end = ours.map(|it| *it.0).min().unwrap_or(state.begun + 1);
+        drop(wait_at_most(changed, state, PATIENCE, |state| {
+            state.waiting.front().is_some_and(|&(last, _)| last < end)
+                || state.ending.range(..end).next().is_some()
+        }));
     }
 }
 
@@ -104,8 +105,17 @@ impl Drop for CaptureGuard {
         captures.has_open.store(oldest.is_some(), Ordering::Release);
         let due = (state.waiting).partition_point(|&(last, _)| oldest.is_none_or(|it| last < it));
         let jobs = Vec::from_iter(state.waiting.drain(..due));
+        if jobs.is_empty() {
+            return;
+        }
+        state.ending.insert(self.1, this_thread());
         drop(state);
         (jobs.into_iter()).for_each(|(_, job)| scope::run_or_defer(job));
+        let (liveness, number) = (self.0.liveness().clone(), self.1);
+        scope::run_or_defer(move || {
+            lock(&liveness.captures.state).ending.remove(&number);
+            liveness.captures.changed.notify_all();
+        });
     }
 }
 

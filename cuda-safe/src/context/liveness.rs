@@ -14,6 +14,8 @@ pub(crate) struct Liveness {
     identity: Identity,
     state: Mutex<State>,
     changed: Condvar,
+    /// Held by a reset, and by a call of another context that makes room in this one.
+    pub(super) visit: Mutex<()>,
     pub(super) captures: Captures,
     pub(super) ledger: Arc<Ledger>,
     pub(crate) background: Background,
@@ -36,6 +38,7 @@ impl Liveness {
             identity,
             state: Mutex::default(),
             changed: Condvar::default(),
+            visit: Mutex::default(),
             captures: Captures::default(),
             ledger: Arc::default(),
             background: Background::default(),

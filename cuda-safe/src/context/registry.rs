@@ -11,8 +11,10 @@ use crate::{Device, Error, Result};
 use cuda_sys::{CUcontext, Version};
 use std::sync::Arc;
 
+#[derive(Clone)]
 struct Registered {
     device: Device,
+    kind: Ownership,
     context: WeakContext,
 }
 
@@ -36,10 +38,10 @@ fn known(identity: &Identity) -> Result<Option<Context>> {
     }
 }
 
-fn on_device(device: Device) -> Vec<WeakContext> {
+fn on_device(device: Device) -> Vec<Registered> {
     let entries = lock(&REGISTRY);
     let chosen = entries.iter().filter(|entry| entry.device == device);
-    chosen.map(|entry| entry.context.clone()).collect()
+    chosen.cloned().collect()
 }
 
 /// Wraps a hold on a context. The hold is given up if that fails, or if the context is known.
@@ -78,6 +80,7 @@ unsafe fn register(device: Device, raw: CUcontext, kind: Ownership) -> Result<Co
         entries.retain(|entry| !entry.context.has_ended());
         entries.push(Registered {
             device,
+            kind,
             context: context.downgrade(),
         });
         Ok((context, true))
@@ -122,15 +125,19 @@ impl Device {
         unsafe { register(self, raw, Ownership::Primary) }
     }
 
-    /// Returns every context of ours on this GPU.
-    pub(super) fn contexts(self) -> Vec<Context> {
-        Vec::from_iter(on_device(self).iter().filter_map(WeakContext::upgrade))
+    /// Returns every context of ours on this GPU, but no borrowed one other than `own`. Its lender may destroy it
+    /// as soon as the caller's handles are gone, so we must not make one more.
+    pub(super) fn contexts(self, own: Option<&Context>) -> Vec<Context> {
+        let is_own = |entry: &Registered| own.is_some_and(|own| entry.context.is(own));
+        let all = on_device(self).into_iter();
+        let held = all.filter(|entry| entry.kind != Ownership::Borrowed || is_own(entry));
+        held.filter_map(|entry| entry.context.upgrade()).collect()
     }
 
     /// Runs a call that starts a context, which takes hundreds of MiB.
     fn start_context(self, start: impl Fn() -> Result<CUcontext>) -> Result<CUcontext> {
         match start() {
-            Err(Error::OutOfMemory { .. }) => self.make_room(MemorySide::Gpu),
+            Err(Error::OutOfMemory { .. }) => self.make_room(MemorySide::Gpu, None),
             other => return other,
         }
         start()
@@ -187,11 +194,11 @@ impl Device {
             return Err(driver::too_old("a reset", Version::new(12, 0), remedy));
         }
         // The caller cannot see our own threads, so cannot promise that they are done.
-        on_device(self)
-            .iter()
-            .for_each(WeakContext::wait_for_reset_delays);
-        let contexts = self.contexts().into_iter();
-        for context in contexts.filter(|context| context.shared.kind == Ownership::Primary) {
+        (on_device(self).iter()).for_each(|entry| entry.context.wait_for_reset_delays());
+        let (_deferring, mut contexts) = (scope::Deferring::begin(), self.contexts(None));
+        contexts.retain(|context| context.shared.kind == Ownership::Primary);
+        let _no_visits = Vec::from_iter(contexts.iter().map(|it| lock(&it.liveness().visit)));
+        for context in &contexts {
             let current = match retry_once(|| context.enter()) {
                 Err(error) if error.is_fatal() => continue,
                 other => other?,
@@ -202,7 +209,7 @@ impl Device {
                 ));
             }
             // SAFETY: the reset comes next.
-            let prepare = |kept: &dyn Extension| unsafe { kept.before_reset(&context, &current) };
+            let prepare = |kept: &dyn Extension| unsafe { kept.before_reset(context, &current) };
             match context.shared.extensions.iter().try_for_each(prepare) {
                 Err(error) if !error.is_fatal() => {
                     report!(Warn, "could not prepare {context:?} for its reset: {error}")

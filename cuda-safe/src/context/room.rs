@@ -3,6 +3,7 @@
 use super::{Context, Holder};
 use crate::background::JobKind;
 use crate::driver::scope::{self, report};
+use crate::sync::lock;
 use crate::{Device, Error, MemoryReport, Result};
 use std::sync::atomic::Ordering;
 
@@ -109,7 +110,7 @@ impl Context {
         bytes: Option<usize>,
         call: &mut dyn FnMut() -> Result<T>,
     ) -> Result<T> {
-        self.device().make_room(side);
+        self.device().make_room(side, Some(self));
         call().map_err(|error| self.explain_shortage(error, bytes))
     }
 
@@ -125,9 +126,12 @@ impl Context {
 }
 
 impl Device {
-    /// Gives back what all our contexts on this GPU can spare.
-    pub(super) fn make_room(self, side: MemorySide) {
-        for context in self.contexts() {
+    /// Gives back what all our contexts on this GPU can spare. The caller has a handle to `own`, and knows nothing of
+    /// the others.
+    pub(super) fn make_room(self, side: MemorySide, own: Option<&Context>) {
+        let _deferring = scope::Deferring::begin();
+        for context in self.contexts(own) {
+            let _no_reset = (own != Some(&context)).then(|| lock(&context.liveness().visit));
             if let Err(error) = context.give_back(side) {
                 report!(Debug, "could not make room in {context:?}: {error}");
             }

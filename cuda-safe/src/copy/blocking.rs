@@ -21,7 +21,7 @@ fn stream_for(sides: [Memory<'_>; 2]) -> Result<Option<Stream>> {
         .iter()
         .find_map(|side| side.gpu_context())
         .or_else(of_pinned)
-        .map(|context| context.spare_stream())
+        .map(|context| context.with_room(None, || context.spare_stream()))
         .transpose()
 }
 

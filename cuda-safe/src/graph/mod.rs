@@ -108,14 +108,16 @@ impl Graph {
         if template.contexts[0] != *self.context() || !template.contexts.iter().all(is_known) {
             return Err(Error::GraphChanged("it uses another context"));
         }
-        let current = self.context().enter()?;
-        // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
-        let updated = unsafe { template.update(self.exec.0, &self.template) };
-        drop(current);
-        if !matches!(updated, Err(Error::GraphChanged(_))) {
-            self.is_broken = updated.is_err();
-        }
-        updated?;
+        let context = &self.resource.context;
+        context.with_room(None, || {
+            let _current = context.enter()?;
+            // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
+            let updated = unsafe { template.update(self.exec.0, &self.template) };
+            if !matches!(updated, Err(Error::GraphChanged(_))) {
+                self.is_broken = updated.is_err();
+            }
+            updated
+        })?;
         self.template = template;
         self._memory = (capture.session.recording).give_to(&mut self.replays, &self.resource);
         Ok(())

@@ -14,7 +14,7 @@ use super::handles::{Handle, one_of_each};
 use super::kinds::GRAPH;
 use super::operations::{Scene, use_what_a_context_keeps};
 use super::support::*;
-use crate::common::{Gpu, assert_refused, graph_of};
+use crate::common::{Gpu, assert_refused, eventually, graph_of, poll_once};
 
 tests![
     stale_handles_of_every_type_fail_and_spare_their_successors
@@ -31,6 +31,8 @@ tests![
         .may_leak(),
     memory_of_another_context_survives_the_streams_that_used_it.isolated(),
     borrows_guards_and_futures_survive_a_reset.isolated(),
+    a_reset_waits_while_an_awaited_guard_is_polled.sim_only(),
+    a_reset_waits_for_a_call_of_another_context_that_is_making_room.sim_only(),
     free_memory_returns_to_its_starting_level.exclusive(),
     pool_memory_and_retains_are_given_back_with_no_new_context.sim_only(),
     a_graph_that_names_a_reset_context_is_stale.sim_only(),
@@ -266,6 +268,52 @@ fn borrows_guards_and_futures_survive_a_reset() -> TestResult {
     drop(guard);
     assert!(current().is_null());
     Ok(())
+}
+
+/// Resets the GPU while the simulator is paused, and checks that the driver hears of it only once work has gone on.
+fn assert_reset_waits_for_the_gpu() -> TestResult {
+    std::thread::scope(|scope| {
+        let resetting = scope.spawn(reset);
+        std::thread::sleep(Duration::from_millis(50));
+        let early = sim().count("cuDevicePrimaryCtxReset_v2");
+        sim().resume();
+        resetting.join().unwrap()?;
+        assert_eq!(early, 0);
+        Ok(())
+    })
+}
+
+fn a_reset_waits_while_an_awaited_guard_is_polled() -> TestResult {
+    skip_without_reset()?;
+    let gpu = Gpu::new(Device::get(0)?.primary_context()?)?;
+    let mut pinned = gpu.context.zeroed_pinned::<u32>(4)?;
+    sim().pause();
+    gpu.stream.copy(&mut pinned, &gpu.stream.zeroed(4)?)?;
+    let mut guard = pin!(pinned.region(..)?.read_async());
+    assert!(poll_once(guard.as_mut()).is_pending());
+    assert_reset_waits_for_the_gpu()?;
+    assert_stale("a guard", block_on(guard));
+    Ok(())
+}
+
+fn a_reset_waits_for_a_call_of_another_context_that_is_making_room() -> TestResult {
+    skip_without_reset()?;
+    let device = Device::get(0)?;
+    let (stream, other) = (
+        device.primary_context()?.new_stream()?,
+        device.create_context()?,
+    );
+    sim().pause();
+    drop(stream.zeroed::<u32>(4)?);
+    sim().reset_calls();
+    let short = cuda_sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY.0;
+    sim().fail_nth_of("cuStreamCreateWithPriority", 1, short);
+    std::thread::scope(|scope| {
+        let asking = scope.spawn(|| other.new_stream().map(drop));
+        eventually(|| sim().blocking_calls() > 0);
+        assert_reset_waits_for_the_gpu()?;
+        Ok(asking.join().unwrap()?)
+    })
 }
 
 fn free_memory_returns_to_its_starting_level() -> TestResult {

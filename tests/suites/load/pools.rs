@@ -39,10 +39,15 @@ fn a_new_limit_holds_at_once() -> TestResult {
 fn the_limit_holds_after_every_kind_of_wait() -> TestResult {
     let gpu = server()?;
     gpu.context.pool().set_limit(LIMIT)?;
-    let waits: [fn(&Stream) -> Result<()>; 3] = [
+    let waits: [fn(&Stream) -> Result<()>; 4] = [
         Stream::synchronize,
         |stream| stream.record_event()?.synchronize(),
         |stream| block_on(stream.completion()),
+        |stream| {
+            let mut pinned = stream.context().zeroed_pinned::<u8>(1)?;
+            stream.fill(&mut pinned, 1)?;
+            pinned.read().map(drop)
+        },
     ];
     for (index, wait) in waits.into_iter().enumerate() {
         // The free goes on its one user, on a stream for frees, and on a user that is not waited for again.

@@ -2,8 +2,8 @@
 
 use super::server::server;
 use super::{MIB, reserve};
-use crate::common::{Gpu, PTX};
-use cuda_safe::{Device, DeviceBuffer, Error, Limit, Result, TextureOptions};
+use crate::common::{Gpu, PTX, eventually};
+use cuda_safe::{Context, Device, DeviceBuffer, Error, Limit, Result, Stream, TextureOptions};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
 use std::sync::{Arc, Barrier, Mutex};
@@ -22,6 +22,16 @@ tests![
     an_allocation_waits_for_another_threads_capture
         .sim_only()
         .env("CUDA_SIM_MEMORY", "256M"),
+    a_capture_waits_for_the_frees_behind_an_earlier_one
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "256M"),
+    an_allocation_waits_for_the_frees_of_a_capture_that_has_just_ended
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "256M"),
+    a_temporary_that_has_failed_halfway_leaves_room_for_its_second_attempt
+        .sim_only()
+        .env("CUDA_SIM_MEMORY", "256M"),
+    making_room_does_not_keep_a_borrowed_context_past_its_last_handle.sim_only(),
     an_owner_that_waits_for_the_allocating_thread_is_no_deadlock
         .sim_only()
         .env("CUDA_SIM_MEMORY", "256M"),
@@ -44,7 +54,7 @@ fn every_call_that_needs_memory_makes_room() -> TestResult {
     let (array, data) = (stream.zeroed_array::<f32, 1>([4])?, stream.zeroed::<u8>(4)?);
     let capture = || stream.capture(|_| stream.upload(&data)).map(|it| it.0);
     let (graph, device) = (capture()?, context.device());
-    let calls: [(&str, &dyn Fn() -> Result<()>); 14] = [
+    let calls: [(&str, &dyn Fn() -> Result<()>); 17] = [
         ("cuModuleLoadDataEx", &|| context.load_ptx(PTX).map(drop)),
         ("cuModuleLoadData", &|| context.load_builtin_kernels()),
         ("cuModuleGetFunction", &|| gpu.kernel("spin").map(drop)),
@@ -53,12 +63,21 @@ fn every_call_that_needs_memory_makes_room() -> TestResult {
         }),
         ("cuLaunchKernel", &|| gpu.spin(stream, Duration::ZERO)),
         ("cuGraphInstantiateWithFlags", &|| capture().map(drop)),
+        ("cuGraphExecUpdate", &|| {
+            let (mut graph, again) = (capture()?, stream.begin_capture()?);
+            stream.upload(&data)?;
+            graph.update(again)
+        }),
         ("cuGraphLaunch", &|| stream.replay(&graph)),
         ("cuCtxSetLimit", &|| context.set_limit(Limit::Stack, 4096)),
         ("cuStreamCreateWithPriority", &|| {
             context.new_stream().map(drop)
         }),
         ("cuEventCreate", &|| stream.record_timing_event().map(drop)),
+        ("cuEventCreate", &|| context.new_ipc_event().map(drop)),
+        ("cuStreamCreateWithPriority", &|| {
+            stream.zeroed::<u8>(4)?.region_mut(..)?.fill(1)
+        }),
         ("cuTexObjectCreate", &|| {
             array.texture(TextureOptions::new()).map(drop)
         }),
@@ -103,7 +122,8 @@ fn an_allocation_waits_for_an_adopted_buffer() -> TestResult {
     Ok(())
 }
 
-fn an_allocation_waits_for_another_threads_capture() -> TestResult {
+/// Drops 200 MiB during another thread's capture, and has `allocate` ask for as much.
+fn allocate_behind_a_capture(allocate: fn(&Stream) -> Result<()>) -> TestResult {
     let (gpu, is_open) = (server()?, Barrier::new(2));
     let plain = gpu.stream.zeroed_plain::<u8>(200 * MIB)?;
     thread::scope(|scope| {
@@ -116,8 +136,74 @@ fn an_allocation_waits_for_another_threads_capture() -> TestResult {
         });
         is_open.wait();
         drop(plain);
-        assert_eq!(reserve(&gpu.stream, 200 * MIB)?.len(), 200 * MIB);
+        allocate(&gpu.stream)?;
         Ok(capturing.join().unwrap()?)
+    })
+}
+
+fn an_allocation_waits_for_another_threads_capture() -> TestResult {
+    allocate_behind_a_capture(|stream| reserve(stream, 200 * MIB).map(drop))
+}
+
+fn a_capture_waits_for_the_frees_behind_an_earlier_one() -> TestResult {
+    allocate_behind_a_capture(capture_a_large_temporary)
+}
+
+fn capture_a_large_temporary(stream: &Stream) -> Result<()> {
+    let record = |_: &_| stream.fill(reserve(stream, 200 * MIB)?.region_mut(..1)?, 1);
+    stream.capture(record).map(drop)
+}
+
+fn an_allocation_waits_for_the_frees_of_a_capture_that_has_just_ended() -> TestResult {
+    let gpu = server()?;
+    let (user, captured) = (gpu.context.new_stream()?, gpu.context.new_stream()?);
+    let mut plain = user.zeroed_plain::<u8>(200 * MIB)?;
+    user.synchronize()?;
+    user.call_on_host(|| thread::sleep(Duration::from_millis(200)))?;
+    user.fill(plain.region_mut(..1)?, 1)?;
+    sim().reset_calls();
+    thread::scope(|scope| {
+        let capturing = scope.spawn(|| {
+            let capture = captured.begin_capture()?;
+            drop(plain);
+            capture.end().map(drop)
+        });
+        eventually(|| sim().count("cuEventSynchronize") + sim().count("cuMemFree_v2") > 0);
+        reserve(&gpu.stream, 200 * MIB)?;
+        Ok(capturing.join().unwrap()?)
+    })
+}
+
+fn a_temporary_that_has_failed_halfway_leaves_room_for_its_second_attempt() -> TestResult {
+    let gpu = server()?;
+    gpu.context.pool().set_limit(usize::MAX)?;
+    drop(reserve(&gpu.stream, 128 * MIB)?);
+    Ok(capture_a_large_temporary(&gpu.stream)?)
+}
+
+fn making_room_does_not_keep_a_borrowed_context_past_its_last_handle() -> TestResult {
+    let (gpu, mut raw) = (server()?, std::ptr::null_mut());
+    // SAFETY: the pointer is valid for both calls, and the context is destroyed after all that is made from it.
+    let borrowed = unsafe {
+        let created = cuda_sys::cuCtxCreate_v2(&mut raw, 0, gpu.context.device().as_raw());
+        Error::check("cuCtxCreate", created)?;
+        Error::check("cuCtxPopCurrent", cuda_sys::cuCtxPopCurrent_v2(&mut raw))?;
+        Context::from_raw(raw)?
+    };
+    let stream = borrowed.new_stream()?;
+    stream.call_on_host(|| thread::sleep(Duration::from_millis(200)))?;
+    drop(stream.zeroed::<u8>(MIB)?);
+    sim().reset_calls();
+    let short = CUresult::CUDA_ERROR_OUT_OF_MEMORY.0;
+    sim().fail_nth_of("cuStreamCreateWithPriority", 1, short);
+    thread::scope(|scope| {
+        let asking = scope.spawn(|| gpu.context.new_stream().map(drop));
+        eventually(|| asking.is_finished() || sim().blocking_calls() > 0);
+        drop((stream, borrowed));
+        assert_eq!(sim().count("cuMemPoolDestroy"), 1);
+        // SAFETY: all that was made from it has been dropped.
+        Error::check("cuCtxDestroy", unsafe { cuda_sys::cuCtxDestroy_v2(raw) })?;
+        Ok(asking.join().unwrap()?)
     })
 }
 

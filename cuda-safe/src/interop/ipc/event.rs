@@ -25,7 +25,7 @@ impl Context {
             CUevent_flags::CU_EVENT_INTERPROCESS.0 | CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
         // SAFETY: the context is current, and the event new.
         unsafe {
-            let raw = fetch!(|out| cuEventCreate(out, flags))?;
+            let raw = self.with_room(None, || fetch!(|out| cuEventCreate(out, flags)))?;
             Ok(IpcEvent(Event::foreign(
                 self,
                 raw,

@@ -76,17 +76,30 @@ impl Mapped {
         }
         let (all, device) = (base..base + bytes as u64, context.device());
         let addresses = Resource::track(context, kind.clone(), base, bytes);
-        let pages = Some(kind.holder(&addresses, vec![all.clone()]));
-        let (mut mappings, mut reused, mut next) = (lock(&kind.mappings), plan.reused.iter(), base);
-        while next < all.end {
-            let memory = match reused.next() {
-                Some((old, mapping)) => mappings.retain(old.base + mapping.start as u64),
-                None => Unmapped::new(&kind.reserved, context, step.min((all.end - next) as usize)),
-            }?;
-            // SAFETY: each piece has whole pages, and the reservation has room for all.
-            next = unsafe { mappings.add(device, next, memory, 1) }?;
+        let pages = kind.holder(&addresses, vec![all.clone()]);
+        let map_all = || {
+            let (mut mappings, mut reused, mut next) =
+                (lock(&kind.mappings), plan.reused.iter(), base);
+            while next < all.end {
+                let memory = match reused.next() {
+                    Some((old, mapping)) => mappings.retain(old.base + mapping.start as u64),
+                    None => {
+                        Unmapped::new(&kind.reserved, context, step.min((all.end - next) as usize))
+                    }
+                }?;
+                // SAFETY: each piece has whole pages, and the reservation has room for all.
+                next = unsafe { mappings.add(device, next, memory, 1) }?;
+            }
+            Ok(())
+        };
+        match map_all() {
+            Ok(()) => Ok(Segment {
+                addresses,
+                pages: Some(pages),
+            }),
+            // A drop would be put off until after the second attempt, which needs this memory.
+            Err(error) => Resource::close_shared(pages).and(Err(error)),
         }
-        Ok(Segment { addresses, pages })
     }
 
     /// For a buffer in virtual memory that outlives its capture, returns what keeps just the pages that it lies in. Its

@@ -167,6 +167,7 @@ impl<'a> HostRequest<'a> {
             timeline.check_fault()?;
             timeline.panic.check(*seq)?;
         }
+        self.access.resource.context.keep_limit();
         Ok(self.access)
     }
 }

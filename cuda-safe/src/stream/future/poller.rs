@@ -4,7 +4,7 @@
 //! later event, and cannot be interrupted. So the watcher polls these operations.
 
 use crate::background::{Watched, run_caught};
-use crate::context::Extension;
+use crate::context::{Extension, ResetDelay};
 use crate::order::{Blocker, HostAccess, HostRequest, WaitKey, Waits};
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Result};
@@ -24,13 +24,16 @@ const BLIND_PAUSE: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub(super) struct Blind(Mutex<BTreeMap<u64, Waker>>);
 
+/// The wakers that wait for an operation. A reset must not come between the watcher's calls about it.
+type Wakers = Waits<(Waker, ResetDelay)>;
+
 impl Extension for Arc<Blind> {}
-impl Extension for Arc<Waits<Waker>> {}
+impl Extension for Arc<Wakers> {}
 
 /// A future's waker, which leaves its list when this is dropped.
 pub(super) enum Polled {
     Blind(Arc<Blind>, u64),
-    Work(Arc<Waits<Waker>>, WaitKey),
+    Work(Arc<Wakers>, WaitKey),
 }
 
 impl Drop for Polled {
@@ -38,7 +41,7 @@ impl Drop for Polled {
         // The waker's drop is the caller's code, so it comes after the lock's.
         let _waker = match self {
             Self::Blind(all, key) => lock_unless_forked(&all.0).and_then(|mut all| all.remove(key)),
-            Self::Work(all, key) => all.remove(*key),
+            Self::Work(all, key) => all.remove(*key).map(|(waker, _)| waker),
         };
     }
 }
@@ -72,8 +75,9 @@ pub(super) fn wake_after(context: &Context, blocker: Blocker, waker: Waker) -> R
             (Polled::Blind(all.clone(), key), all.clone())
         }
         Blocker::Work(timeline, seq) => {
-            let all = context.extension::<Arc<Waits<Waker>>>();
-            let key = all.add(timeline, seq, waker);
+            let all = context.extension::<Arc<Wakers>>();
+            let reset_delay = timeline.liveness().delay_reset();
+            let key = all.add(timeline, seq, (waker, reset_delay));
             (Polled::Work(all.clone(), key), all.clone())
         }
     };
@@ -98,9 +102,13 @@ impl Watched for Blind {
     }
 }
 
-impl Watched for Waits<Waker> {
+impl Watched for Wakers {
     fn look(&self) -> Option<usize> {
         // After a failure the future asks for itself, and gets the error or comes back.
-        Some(self.take_due(|waker, _failure| wake(waker))).filter(|&streams| streams > 0)
+        let streams = self.take_due(|(waker, reset_delay), _failure| {
+            drop(reset_delay);
+            wake(waker);
+        });
+        (streams > 0).then_some(streams)
     }
 }
