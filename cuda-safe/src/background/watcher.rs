@@ -1,6 +1,6 @@
 //! The one thread of a context that polls.
 
-use super::Threads;
+use super::{Threads, run_caught};
 use crate::Result;
 use crate::sync::{Condvar, Mutex, lock, wait_at_most};
 use rustc_hash::FxHashMap;
@@ -97,7 +97,10 @@ impl Watcher {
 
             let mut streams = 0;
             for (_, Turn { watched, pause, .. }) in due {
-                if let Some(unfinished) = watched.look() {
+                // A logger may panic in it.
+                let mut unfinished = Some(0);
+                run_caught(|| unfinished = watched.look());
+                if let Some(unfinished) = unfinished {
                     streams += unfinished;
                     let pause = next_pause(pause, &watched.pauses());
                     lock(&self.state).plan(watched, pause);

@@ -15,7 +15,7 @@ pub(crate) struct Liveness {
     state: Mutex<State>,
     changed: Condvar,
     /// Held by a reset, and by a call of another context that makes room in this one.
-    pub(super) visit: Mutex<()>,
+    pub(super) reset_or_trim: Mutex<()>,
     pub(super) captures: Captures,
     pub(super) ledger: Arc<Ledger>,
     pub(crate) background: Background,
@@ -38,7 +38,7 @@ impl Liveness {
             identity,
             state: Mutex::default(),
             changed: Condvar::default(),
-            visit: Mutex::default(),
+            reset_or_trim: Mutex::default(),
             captures: Captures::default(),
             ledger: Arc::default(),
             background: Background::default(),

@@ -197,7 +197,8 @@ impl Device {
         (on_device(self).iter()).for_each(|entry| entry.context.wait_for_reset_delays());
         let (_deferring, mut contexts) = (scope::Deferring::begin(), self.contexts(None));
         contexts.retain(|context| context.shared.kind == Ownership::Primary);
-        let _no_visits = Vec::from_iter(contexts.iter().map(|it| lock(&it.liveness().visit)));
+        let _no_trims =
+            Vec::from_iter(contexts.iter().map(|it| lock(&it.liveness().reset_or_trim)));
         for context in &contexts {
             let current = match retry_once(|| context.enter()) {
                 Err(error) if error.is_fatal() => continue,

@@ -1,7 +1,7 @@
 //! The one place that reaches all of a context's idle and outgoing memory: to give it back, and to report it.
 
 use super::{Context, Holder};
-use crate::background::JobKind;
+use crate::background::JobKind::{Blocking, Owner, Quick, Unpin};
 use crate::driver::scope::{self, report};
 use crate::sync::lock;
 use crate::{Device, Error, MemoryReport, Result};
@@ -57,13 +57,15 @@ impl Context {
         let (current, all) = (self.enter()?, &self.shared.extensions);
         if scope::check_may_block().is_ok() {
             self.wait_for_jobs_behind_captures();
-            all.iter().try_for_each(|it| it.finish_drops(side))?;
-            // The caller's drops come first, since they may lead to ours.
+            // Each kind of drop may lead to those after it. The first two have the drops of host callbacks.
             let kinds: &[_] = match side {
-                MemorySide::Gpu => &[JobKind::Blocking, JobKind::Owner, JobKind::Quick],
-                MemorySide::Host => &[JobKind::Blocking, JobKind::Quick, JobKind::Unpin],
+                MemorySide::Gpu => &[Quick, Blocking, Owner, Quick],
+                MemorySide::Host => &[Quick, Blocking, Unpin],
             };
-            (kinds.iter()).try_for_each(|&kind| self.liveness().background.wait_for(kind))?;
+            for &kind in kinds {
+                all.iter().try_for_each(|it| it.finish_drops(side))?;
+                self.liveness().background.wait_for(kind)?;
+            }
         }
         let trimmed = all.iter().map(|it| it.trim(side, self, &current));
         trimmed.fold(Ok(()), Result::and)
@@ -131,7 +133,8 @@ impl Device {
     pub(super) fn make_room(self, side: MemorySide, own: Option<&Context>) {
         let _deferring = scope::Deferring::begin();
         for context in self.contexts(own) {
-            let _no_reset = (own != Some(&context)).then(|| lock(&context.liveness().visit));
+            let _no_reset =
+                (own != Some(&context)).then(|| lock(&context.liveness().reset_or_trim));
             if let Err(error) = context.give_back(side) {
                 report!(Debug, "could not make room in {context:?}: {error}");
             }

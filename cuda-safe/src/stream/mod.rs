@@ -216,8 +216,9 @@ impl Release for Inner {
         self.context.liveness()
     }
 
+    /// Aborting a capture waits for other threads' calls in it.
     fn may_block(&self) -> bool {
-        false
+        self.capture.is_set()
     }
 
     fn release(self) -> Result<()> {

@@ -48,7 +48,10 @@ impl Timelines {
     }
 
     fn all(&self) -> Vec<Arc<Timeline>> {
-        Vec::from_iter(lock(&self.all).iter().filter_map(Weak::upgrade))
+        // A burst of streams must not slow every later call down.
+        let mut all = lock(&self.all);
+        all.retain(|known| known.strong_count() > 0);
+        Vec::from_iter(all.iter().filter_map(Weak::upgrade))
     }
 
     /// Creates a stream of our own.
