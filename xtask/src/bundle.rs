@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS};
+use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS, UNPACKED};
 use cuda_safe_runner::{
     BENCH, CUBLAS, EXAMPLES, MPI, NCCL, PROBE, SERVE, SUITES, TORCH_CHECK, TOUR,
 };
@@ -77,11 +77,13 @@ pub fn run(args: &Args) -> Result<()> {
     for path in old {
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;
     }
-    let bin = args.out.join(PROGRAMS);
-    fs::create_dir_all(&bin).with_context(|| format!("cannot create {}", bin.display()))?;
+    fs::create_dir_all(&args.out)
+        .with_context(|| format!("cannot create {}", args.out.display()))?;
+    let staging = tempfile::tempdir()?;
+    let bin = staging.path();
     for (name, path) in built {
         if name == TORCH_CHECK {
-            copy_into(&path, &bin)?;
+            copy_into(&path, bin)?;
             continue;
         }
         let copy = if name == RUNNER {
@@ -97,16 +99,19 @@ pub fn run(args: &Args) -> Result<()> {
                 .extension()
                 .is_some_and(|extension| extension == "py")
             {
-                copy_into(&script, &bin)?;
+                copy_into(&script, bin)?;
             }
         }
     }
+    let mut tar = Command::new("tar");
+    tar.arg("-czf").arg(args.out.join(PROGRAMS));
+    output(tar.arg("-C").arg(bin).arg("."))?;
     if let Some(archive) = compat {
         copy_into(&archive, &args.out)?;
     }
 
     let mut bytes = 0;
-    for file in [files(&args.out)?, files(&bin)?].concat() {
+    for file in files(&args.out)? {
         bytes += file.metadata()?.len();
     }
     let size = format!(
@@ -154,7 +159,7 @@ fn entries_to_replace(dir: &Path) -> Result<Vec<PathBuf>> {
         return Ok(Vec::new());
     }
     let entries = files(dir)?;
-    let is_bundle = dir.join(PROGRAMS).join(PROBE).is_file();
+    let is_bundle = dir.join(PROGRAMS).is_file();
     ensure!(
         is_bundle || entries.is_empty(),
         "{} holds files and is not a bundle; name a new or empty folder",
@@ -162,7 +167,7 @@ fn entries_to_replace(dir: &Path) -> Result<Vec<PathBuf>> {
     );
     let is_ours = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name == "run" || name == PROGRAMS || name.starts_with(COMPAT)
+        name == "run" || name == PROGRAMS || name.starts_with(UNPACKED) || name.starts_with(COMPAT)
     };
     Ok(entries.into_iter().filter(is_ours).collect())
 }
@@ -209,17 +214,16 @@ fn copy_into(file: &Path, dir: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::{PROBE, PROGRAMS, entries_to_replace, fs};
+    use super::{PROGRAMS, entries_to_replace, fs};
 
     #[test]
     fn only_a_bundles_own_files_are_replaced() {
         let dir = tempfile::tempdir().unwrap();
-        let bin = dir.path().join(PROGRAMS);
-        fs::create_dir(&bin).unwrap();
         fs::write(dir.path().join("results.json"), "").unwrap();
         assert!(entries_to_replace(dir.path()).is_err());
 
-        fs::write(bin.join(PROBE), "").unwrap();
-        assert_eq!(entries_to_replace(dir.path()).unwrap(), [bin]);
+        let programs = dir.path().join(PROGRAMS);
+        fs::write(&programs, "").unwrap();
+        assert_eq!(entries_to_replace(dir.path()).unwrap(), [programs]);
     }
 }

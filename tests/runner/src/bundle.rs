@@ -1,6 +1,7 @@
-//! The layout of a bundle: `run`, the programs in `bin/`, and `compat-X.Y.tar.xz`.
+//! The layout of a bundle: `run`, the programs in `programs.tar.gz`, and `compat-X.Y.tar.xz`.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 use std::process::Command;
 
@@ -8,19 +9,26 @@ use anyhow::{Context, Result};
 
 use crate::{Shipped, Site, process};
 
-/// The folder of the programs.
-pub const PROGRAMS: &str = "bin";
+/// The packed programs. Each has a copy of the library, so together they are large.
+pub const PROGRAMS: &str = "programs.tar.gz";
+/// What the name of their folder starts with.
+pub const UNPACKED: &str = "programs-";
 /// What the name of a compatibility driver starts with. Its release follows.
 pub const COMPAT: &str = "compat-";
 /// What the name of a packed driver ends with.
 pub const ARCHIVE: &str = ".tar.xz";
 
-/// Reads the bundle in `dir`, and unpacks its drivers if that has not been done.
+/// Reads the bundle in `dir`, and unpacks its programs and drivers if that has not been done.
 pub fn open(dir: &Path) -> Result<Site> {
     let mut site = Site::default();
-    let programs = fs::read_dir(dir.join(PROGRAMS))
-        .with_context(|| format!("{} is not a bundle", dir.display()))?;
-    for entry in programs {
+    let (archive, mut hash) = (dir.join(PROGRAMS), DefaultHasher::new());
+    let packed =
+        fs::read(&archive).with_context(|| format!("{} is not a bundle", dir.display()))?;
+    hash.write(&packed);
+    // Named for its contents, since a new bundle may be copied over an old one.
+    let programs = dir.join(format!("{UNPACKED}{:x}", hash.finish()));
+    unpack(&archive, &programs)?;
+    for entry in fs::read_dir(programs)? {
         let entry = entry?;
         let name = entry.file_name().display().to_string();
         site.programs.insert(name, entry.path());
@@ -31,9 +39,7 @@ pub fn open(dir: &Path) -> Result<Site> {
             && let Some(release) = name.strip_prefix(COMPAT)
         {
             let path = dir.join(name);
-            if !path.is_dir() {
-                unpack(&dir.join(&file), &path).with_context(|| format!("cannot unpack {file}"))?;
-            }
+            unpack(&dir.join(&file), &path)?;
             site.shipped.push(Shipped {
                 name: name.to_owned(),
                 release: release.to_owned(),
@@ -44,8 +50,11 @@ pub fn open(dir: &Path) -> Result<Site> {
     Ok(site)
 }
 
-/// Unpacks `archive` as the folder `into`, which appears whole or not at all.
+/// Unpacks `archive` as the folder `into`, which appears whole or not at all, unless it is there.
 fn unpack(archive: &Path, into: &Path) -> Result<()> {
+    if into.is_dir() {
+        return Ok(());
+    }
     let staging = into.with_file_name(format!(".unpacking-{}", std::process::id()));
     fs::create_dir_all(&staging)?;
     let mut tar = Command::new("tar");
@@ -56,7 +65,8 @@ fn unpack(archive: &Path, into: &Path) -> Result<()> {
         .arg(archive)
         .arg(&staging);
     process::output(tar.arg("-xf").arg(archive).arg("-C").arg(&staging))
-        .or_else(|_| process::output(&mut python))?;
+        .or_else(|_| process::output(&mut python))
+        .with_context(|| format!("cannot unpack {}", archive.display()))?;
     match fs::rename(&staging, into) {
         // Another `run` was faster.
         Err(_) if into.is_dir() => Ok(fs::remove_dir_all(&staging)?),
