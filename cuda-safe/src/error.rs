@@ -60,8 +60,8 @@ pub enum Error {
 
     /// The GPU faulted. Nothing in this context will work again.
     #[error(
-        "{call} reported {code}, a fatal GPU fault that may come from earlier work; \
-         restart the process, and run it under compute-sanitizer to find the kernel"
+        "{call} reported {code}, a fatal GPU fault that may come from earlier work; {}",
+        .cause.unwrap_or("restart the process, and run it under compute-sanitizer to find the kernel")
     )]
     #[non_exhaustive]
     Fault {
@@ -69,6 +69,8 @@ pub enum Error {
         call: &'static str,
         /// The kind of fault.
         code: CUresult,
+        /// On the simulator, the kernel and the index, if a bad one stopped it.
+        cause: Option<&'static str>,
     },
 
     /// There is not enough memory, even after all that was idle or on its way out has been given back. The

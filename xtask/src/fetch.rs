@@ -20,10 +20,21 @@ const PINNED_HEADERS: [(&str, &str); 6] = [
 
 const LIBCLANG_VERSION: &str = "18.1.1";
 
-/// Prints the path of a release's cuda.h, or of libclang's folder, and fetches it if need be.
+const NVCC_VERSION: &str = "13.0.88";
+
+/// The wheels that make a whole nvcc, with Thrust and CUB. It also needs the host's C++ compiler.
+const NVCC_WHEELS: [(&str, &str); 5] = [
+    ("nvidia-cuda-nvcc", NVCC_VERSION),
+    ("nvidia-nvvm", NVCC_VERSION),
+    ("nvidia-cuda-crt", NVCC_VERSION),
+    ("nvidia-cuda-runtime", "13.0.96"),
+    ("nvidia-cuda-cccl", "13.0.85"),
+];
+
+/// Prints the path of a release's cuda.h, of libclang's folder or of nvcc, and fetches it if need be.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A CUDA release such as 13.2, or `libclang`.
+    /// A CUDA release such as 13.2, `libclang` or `nvcc`.
     what: String,
 }
 
@@ -31,6 +42,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let path = match args.what.as_str() {
         "libclang" => libclang()?,
+        "nvcc" => nvcc()?,
         release => headers(release)?,
     };
     println!("{}", path.display());
@@ -107,6 +119,16 @@ pub fn libclang() -> Result<PathBuf> {
         .context("the wheel libclang has no library")?;
     library.pop();
     Ok(library)
+}
+
+/// Returns the program nvcc, among its tools and headers.
+pub fn nvcc() -> Result<PathBuf> {
+    let dir = cached(&format!("nvcc-{NVCC_VERSION}"), |dir| {
+        let mut wheels = NVCC_WHEELS.into_iter();
+        wheels.try_for_each(|(package, version)| unpack_wheel(package, version, dir))
+    })?;
+    find(&dir, &|name| name == "nvcc" || name == "nvcc.exe")
+        .with_context(|| format!("no nvcc in {}", dir.display()))
 }
 
 /// Returns a file below `dir` whose name is `wanted`.

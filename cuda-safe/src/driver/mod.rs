@@ -88,27 +88,28 @@ fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error
             Error::Driver { call, code }
         }
         Ok(code @ CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
-            not_simulated().map_or(Error::Driver { call, code }, Error::NotSimulated)
+            let gap = simulators_text(code, "not simulated: ");
+            gap.map_or(Error::Driver { call, code }, |gap| {
+                Error::NotSimulated(gap.into())
+            })
         }
-        Ok(code) if FATAL.contains(&code) => Error::Fault { call, code },
+        Ok(code) if FATAL.contains(&code) => Error::Fault {
+            call,
+            code,
+            cause: simulators_text(code, "simulated kernel "),
+        },
         Ok(code) => Error::Driver { call, code },
     }
 }
 
-/// What this thread's last call asked for, if the driver is the simulator and lacks that.
-fn not_simulated() -> Option<String> {
+/// Returns what follows `start` in the text for a code. Only the simulator has more to say there.
+fn simulators_text(code: CUresult, start: &str) -> Option<&'static str> {
     let mut text = std::ptr::null();
     // SAFETY: the call writes one pointer, and may be made at any time.
-    let _ =
-        unsafe { cuda_sys::cuGetErrorString(CUresult::CUDA_ERROR_NOT_SUPPORTED, &raw mut text) };
+    let _ = unsafe { cuda_sys::cuGetErrorString(code, &raw mut text) };
     // SAFETY: unless it is null, it points to a C string that the driver never frees.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?;
-    Some(
-        text.to_str()
-            .ok()?
-            .strip_prefix("not simulated: ")?
-            .to_owned(),
-    )
+    text.to_str().ok()?.strip_prefix(start)
 }
 
 /// Loads and initializes the driver.

@@ -329,6 +329,8 @@ pub enum Service {
     Print,
     /// The condition's text, the file, the line and the function.
     Assert,
+    /// The index and the length.
+    BadIndex,
     /// The size.
     Malloc,
     /// The address.

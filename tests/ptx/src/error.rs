@@ -37,6 +37,20 @@ pub enum Fault {
     /// The kernel ran `trap`.
     #[error("the kernel trapped")]
     Trap,
+    /// An index of a span or a view of `cuda_safe.cuh` failed its check.
+    #[error(
+        "index {index} is out of bounds for length {len}, in block {block:?}, thread {thread:?}"
+    )]
+    BadIndex {
+        /// The index.
+        index: i64,
+        /// The length of the span, or of the view's axis.
+        len: u64,
+        /// The block's place in the grid.
+        block: [u32; 3],
+        /// The thread's place in the block.
+        thread: [u32; 3],
+    },
     /// An `assert` failed. The text says where, as a GPU prints it.
     #[error("{0}")]
     Assert(String),

@@ -18,7 +18,7 @@ mod warp;
 use std::collections::HashMap;
 
 use self::instruction::{Instruction, Lowered, Reject};
-use crate::code::{Extent, Function, Initial, Op, Reg, Routine, Service, ServiceOp};
+use crate::code::{Extent, Function, Initial, Op, Reg, Routine, Service, ServiceOp, Type};
 use crate::link::Linker;
 use crate::parse::tokens::{Operand, Parsed};
 use crate::{Param, ParseError};
@@ -242,6 +242,17 @@ impl<'l, 'a> Builder<'l, 'a> {
             }
             "exit" => self.emit(Op::Exit),
             "trap" | "brkpt" => self.emit(Op::Trap),
+            // `cuda_safe.cuh` computes this sum just before it stops a kernel.
+            "add"
+                if matches!(
+                    instruction.operands,
+                    [Operand::Name("cuda_safe_bad_index", 0), _, _]
+                ) =>
+            {
+                instruction.ignore_all();
+                let operands = self.sources(&instruction.operands[1..], Type::U64)?;
+                self.service(Service::BadIndex, &operands, "add");
+            }
             "call" => self.call(instruction)?,
             "brx" => self.indexed_branch(instruction)?,
             "alloca" => self.alloca(instruction)?,

@@ -31,6 +31,14 @@ pub fn run(
                 line as u32
             )));
         }
+        (Service::BadIndex, &[index, len]) => {
+            return Err(Fault::BadIndex {
+                index: index as i64,
+                len,
+                block: spaces.id,
+                thread: id,
+            });
+        }
         (Service::Malloc, &[size]) => {
             return Ok(spaces.grid.memory.allocate(size as usize).unwrap_or(0));
         }

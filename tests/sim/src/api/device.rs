@@ -52,7 +52,7 @@ pub(super) fn cuDriverGetVersion(_: &mut Call, version: Out<u32>) -> Outcome {
 }
 
 /// Gives a text made from a code's name, which lives as long as the process.
-fn describe(code: CUresult, text: Out<*const c_char>, make: fn(&str) -> String) -> Outcome {
+fn describe(code: CUresult, text: Out<*const c_char>, make: impl Fn(&str) -> String) -> Outcome {
     static TEXTS: Mutex<BTreeMap<String, CString>> = Mutex::new(BTreeMap::new());
     text.set(std::ptr::null())?;
     let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -67,10 +67,18 @@ pub(super) fn cuGetErrorName(_: &mut Call, code: CUresult, text: Out<*const c_ch
     describe(code, text, str::to_owned)
 }
 
-pub(super) fn cuGetErrorString(_: &mut Call, code: CUresult, text: Out<*const c_char>) -> Outcome {
+pub(super) fn cuGetErrorString(
+    call: &mut Call,
+    code: CUresult,
+    text: Out<*const c_char>,
+) -> Outcome {
     describe(code, text, |name| {
         if let (Some(gap), "CUDA_ERROR_NOT_SUPPORTED") = (crate::model::gap::last(), name) {
             return gap;
+        }
+        // `cuda-safe` knows the text by how it begins.
+        if let (Some(cause), "CUDA_ERROR_LAUNCH_FAILED") = (&call.bad_index, name) {
+            return format!("simulated kernel {cause}");
         }
         let words = name.strip_prefix("CUDA_ERROR_").unwrap_or("NO_ERROR");
         words.to_lowercase().replace('_', " ")

@@ -303,7 +303,14 @@ impl State {
                     CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
                 }
                 Fault::MisalignedAddress(_) => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
-                Fault::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
+                Fault::Trap => {
+                    self.bad_index = None;
+                    CUresult::CUDA_ERROR_LAUNCH_FAILED
+                }
+                Fault::BadIndex { .. } => {
+                    self.bad_index = Some(format!("`{}`: {fault}", launch.name));
+                    CUresult::CUDA_ERROR_LAUNCH_FAILED
+                }
                 Fault::Assert(_) => CUresult::CUDA_ERROR_ASSERT,
                 Fault::Unsupported { line, instruction } => {
                     let kernel = launch.name;

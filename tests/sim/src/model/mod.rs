@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub calls: calls::Calls,
     pub faults: failure::Faults,
     pub gaps: gap::Gaps,
+    /// The kernel and the index, if a bad one was the cause of the last `LAUNCH_FAILED`.
+    pub bad_index: Option<String>,
     /// Whether this is the child of a process that had called `cuInit`.
     pub forked: bool,
     pub ignore_waits: bool,
@@ -73,6 +75,7 @@ impl State {
             settings: Default::default(),
             calls: Default::default(),
             gaps: Default::default(),
+            bad_index: None,
             faults: Default::default(),
             forked: false,
             ignore_waits: false,
