@@ -14,7 +14,7 @@
 //!
 //! The crate `cuda-safe` loads and runs the result, and its `Context::compile` calls this one.
 //!
-//! The compiler is behind the default feature `nvrtc`. Without it, only [`code`] is left.
+//! The compiler is behind the default feature `nvrtc`. Without it, only [`code`] and [`signature`] are left.
 
 pub mod code;
 mod error;
@@ -22,6 +22,7 @@ mod error;
 pub mod message;
 #[cfg(feature = "nvrtc")]
 mod nvrtc;
+pub mod signature;
 mod text;
 
 pub use error::{Error, Result};

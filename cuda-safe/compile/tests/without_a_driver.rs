@@ -1,6 +1,7 @@
 //! The compiler by itself. The suite `kernels` also runs what it makes.
 
 use cuda_safe_compile::code::Symbols;
+use cuda_safe_compile::signature::{self, Kind, Layout, Scalar, Signatures};
 use cuda_safe_compile::{CompileOptions, Error, Nvrtc, Result, Target};
 
 const KERNEL: &str = "template <class T> __global__ void put(T* out) { *out = 1; }";
@@ -70,6 +71,77 @@ fn ptx_and_cubins_tell_what_they_leave_undefined() -> Result<()> {
         let reason = symbols.explain_missing("kernel", "k", Some(vec!["k".into()]));
         assert!(reason.contains("define ring, table, twice;"), "{reason}");
     }
+    Ok(())
+}
+
+#[test]
+fn every_kernel_has_its_signature_however_it_got_its_name() -> Result<()> {
+    const SOURCE: &str = r#"
+        #define MAKE(T) extern "C" __global__ void __launch_bounds__(32) of_##T(const T* x) {}
+        MAKE(float)
+        #if 0
+        extern "C" __global__ void absent(int) {}
+        #endif
+        extern "C" { __global__ void __launch_bounds__(32) in_block(const float* __restrict__ x) {} }
+        extern "C" __global__ void asked_for(const float* x) {}
+        template <class T> __global__ void generic(const T* x) {}"#;
+    let (nvrtc, folder) = (nvrtc!(), tempfile::tempdir().unwrap());
+    let options = CompileOptions::new()
+        .instantiate("generic<float>")
+        .instantiate("asked_for");
+    for _ in ["compiled", "cached"] {
+        let compiled = nvrtc.compile(SOURCE, AMPERE, &options.clone().cache(&folder, 1 << 20))?;
+        let ptx = cuda_safe_compile::code::Ptx::new(compiled.ptx())?;
+        assert_eq!((ptx.kernels().count(), compiled.log()), (4, ""));
+        for kernel in ptx.kernels() {
+            let signature = Signatures::of_ptx(&ptx).get(kernel).expect(kernel);
+            assert_eq!(signature.parameters[0].to_string(), "const float*");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_probe_tells_enums_from_structs_and_gives_their_layouts() -> Result<()> {
+    const SOURCE: &str = "
+        #include <cuda_safe.cuh>
+        enum class Mode : short { On };
+        namespace geo { struct Point { int id; double x; }; struct Hidden; }
+        __global__ void k(Mode, geo::Point, View<const geo::Point, 2>, geo::Hidden*) {}";
+    let nvrtc = nvrtc!();
+    let compile = |end: &str| {
+        nvrtc
+            .compile([SOURCE, end].concat(), AMPERE, &CompileOptions::new())?
+            .to_ptx()
+    };
+    let plain = compile("")?;
+    let ptx = compile(&signature::probes(plain.kernels()))?;
+    let signature = Signatures::of_ptx(&ptx)
+        .get(ptx.kernels().next().unwrap())
+        .unwrap();
+    let [mode, point, view, hidden] = &signature.parameters[..] else {
+        panic!("{signature:?}");
+    };
+    assert_eq!(
+        (&*signature.name, &mode.kind),
+        ("k", &Kind::Enum(Scalar::I16))
+    );
+    assert_eq!(
+        (&*point.name, point.layout),
+        ("geo::Point", Some(Layout { size: 16, align: 8 }))
+    );
+    assert!(matches!(&view.kind, Kind::View(of, 2) if of.is_const && of.layout == point.layout));
+    assert_eq!(hidden.element().unwrap().layout, None);
+    Ok(())
+}
+
+#[test]
+fn probes_never_show_in_a_log_or_stop_a_compilation() -> Result<()> {
+    const OPEN: &str = r#"extern "C" __global__ void k(int* out) { *out = 1;"#;
+    let (nvrtc, old) = (nvrtc!(), CompileOptions::new().option("--std=c++11"));
+    assert_eq!(nvrtc.compile([OPEN, "}"].concat(), AMPERE, &old)?.log(), "");
+    let unclosed = nvrtc.compile(OPEN, AMPERE, &CompileOptions::new());
+    assert!(matches!(unclosed, Err(Error::Compile { log, .. }) if !log.contains("probe")));
     Ok(())
 }
 

@@ -55,12 +55,16 @@ impl Ptx {
 
     /// Returns the symbol of each kernel.
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
-        let mut words = words(&self.text);
-        std::iter::from_fn(move || {
-            words.find(|&word| word == ".entry")?;
-            words.next()
-        })
+        kernels_in(&self.text)
     }
+}
+
+pub(crate) fn kernels_in(text: &str) -> impl Iterator<Item = &str> {
+    let mut words = words(text);
+    std::iter::from_fn(move || {
+        words.find(|&word| word == ".entry")?;
+        words.next()
+    })
 }
 
 impl fmt::Debug for Ptx {

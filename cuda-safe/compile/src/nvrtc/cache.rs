@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// Changes with the form of an entry.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 /// Only files with this extension are ever removed.
 const EXTENSION: &str = "cuda-safe-kernel";
 

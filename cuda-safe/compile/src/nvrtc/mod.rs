@@ -7,6 +7,7 @@ mod dot_products;
 mod includes;
 mod library;
 mod options;
+mod probing;
 mod program;
 mod search;
 mod toolkit;
@@ -88,12 +89,19 @@ impl Nvrtc {
         let toolkit = self.include_folders.iter().map(PathBuf::as_path);
         let folders = standard.iter().map(TempDir::path).chain(toolkit);
         let arguments = parsed.arguments(target, &self.architectures, folders)?;
-        let run_with =
-            |end| Compiled::new(&Program::new(self, &sources, end, options)?, &arguments);
-        let run = || {
-            program::on_a_large_stack(|| match run_with("") {
+        let run_between = |start: &str, end: &str| {
+            let run_with = |definitions: &str| {
+                let ends = [start, &[definitions, end].concat()];
+                Compiled::new(&Program::new(self, &sources, ends, options)?, &arguments)
+            };
+            match run_with("") {
                 first if dot_products::are_missing(&first) => run_with(dot_products::DEFINITIONS),
                 first => first,
+            }
+        };
+        let run = || {
+            program::on_a_large_stack(|| {
+                probing::compile(sources.kernels(), &options.instances, run_between)
             })
         };
         let Some(cache) = &options.cache else {
@@ -155,7 +163,8 @@ impl Compiled {
         &self.log
     }
 
-    /// Returns the PTX, which `Context::load_ptx` takes in a later run.
+    /// Returns the PTX, which `Context::load_ptx` takes in a later run. It has each kernel's
+    /// [signature](crate::signature).
     pub fn ptx(&self) -> &str {
         &self.ptx
     }

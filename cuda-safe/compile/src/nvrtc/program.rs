@@ -61,16 +61,16 @@ pub(super) struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// `end` is added to the source.
+    /// `start` and `end` go around the source. With a `start` only types are wanted, so nothing is instantiated.
     pub(super) fn new(
         nvrtc: &'a Nvrtc,
         sources: &Sources<'_>,
-        end: &str,
+        [start, end]: [&str; 2],
         options: &CompileOptions,
     ) -> Result<Self> {
         let source = Strings::new(
             "the source",
-            [[&*sources.source(), end.as_bytes()].concat()],
+            [[start.as_bytes(), &*sources.source(), end.as_bytes()].concat()],
         )?;
         let name = Strings::new(
             "the name",
@@ -79,7 +79,10 @@ impl<'a> Program<'a> {
         let all = sources.headers();
         let names = Strings::new("a header's name", all.iter().map(|(name, _)| name))?;
         let headers = Strings::new("a header", all.iter().map(|(_, text)| text))?;
-        let instances = Strings::new("a name to instantiate", &options.instances)?;
+        let instances = Strings::new(
+            "a name to instantiate",
+            options.instances.iter().filter(|_| start.is_empty()),
+        )?;
         let mut raw = ptr::null_mut();
         // SAFETY: every string is terminated, and NVRTC copies it. Both lists have `count` entries.
         let status = unsafe {

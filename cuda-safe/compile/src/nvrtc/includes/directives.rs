@@ -3,6 +3,7 @@
 //! Conditions are not evaluated, so the result is everything that the text might include. Wherever the
 //! preprocessor might read the text in another way, the result says so.
 
+use super::kernels::Kernels;
 use super::lexer::{Lexer, Spliced};
 use std::collections::HashSet;
 use std::ops::Range;
@@ -35,6 +36,8 @@ pub(super) struct Scan {
     pub(super) macro_strings: Vec<String>,
     /// Its words that are a part of `TEST_NEXT`.
     pub(super) pieces: HashSet<Vec<u8>>,
+    /// The `extern "C"` kernels that it seems to have.
+    pub(super) kernels: Vec<String>,
 }
 
 const TEST: &[u8] = b"__has_include";
@@ -90,6 +93,7 @@ impl<'a> Line<'a> {
 pub(super) fn scan(text: &[u8]) -> Scan {
     let spliced = Spliced::new(text);
     let (mut lexer, mut line, mut scan) = (Lexer::new(&spliced), Line::default(), Scan::default());
+    let mut kernels = Kernels::default();
     while let Some(token) = lexer.token() {
         let (start, is_directive) = (lexer.at - token.len(), line.has_hash && line.tokens == 1);
         // NVIDIA's headers have a macro for the test.
@@ -135,8 +139,12 @@ pub(super) fn scan(text: &[u8]) -> Scan {
             }
         };
         scan.doubt = scan.doubt.max(doubt);
+        if !line.has_hash {
+            kernels.add(token);
+        }
         line.add(token);
     }
+    scan.kernels = kernels.names;
     if lexer.is_unsure {
         scan.doubt = scan.doubt.max(Doubt::Result);
     }

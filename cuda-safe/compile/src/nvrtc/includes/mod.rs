@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod directives;
+mod kernels;
 mod lexer;
 mod standard;
 mod walk;
@@ -198,6 +199,11 @@ impl<'a> Sources<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Returns the `extern "C"` kernels that the user's code seems to have.
+    pub(super) fn kernels(&self) -> impl Iterator<Item = &str> {
+        users(&self.texts).flat_map(|text| text.scan.kernels.iter().map(String::as_str))
     }
 
     /// Returns the source for NVRTC.
