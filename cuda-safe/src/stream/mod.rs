@@ -4,9 +4,10 @@ mod callback;
 mod capture_state;
 mod create;
 mod handles;
+pub(crate) mod partitions;
 
 pub(crate) use callback::Callback;
-pub(crate) use capture_state::{Abort, CaptureState, Part};
+pub(crate) use capture_state::{Abort, CaptureState};
 
 use crate::context::{Owned, Presence, Release};
 use crate::driver::{fetch, retry_once};
@@ -22,7 +23,7 @@ use std::sync::{Arc, OnceLock};
 ///
 /// Work on different streams waits only where it touches the same memory and one side writes. The
 /// waits are placed for you, on the GPU. A stream may be shared between threads, and dropped with
-/// work pending.
+/// work pending. A clone is another handle to the same stream.
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -34,27 +35,26 @@ use std::sync::{Arc, OnceLock};
 /// assert_eq!(first.download(&numbers)?, [1, 2, 9, 9]); // waits for the fill
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Stream {
     inner: Arc<Owned<Inner>>,
     /// It came from a raw handle, with which its owner may queue work and begin captures.
     is_borrowed: bool,
 }
 
-/// What becomes of the timeline when the last handle is dropped.
-enum Role {
+/// Who has the stream, which decides what becomes of its timeline when the last handle is dropped.
+enum HeldBy {
     /// It is closed.
     User,
     /// It goes back to the context, for the next blocking call.
-    Spare,
-    /// It stays with the stream that `Graph::capture` has taken.
-    Lent,
+    BlockingCall,
 }
 
 /// What all handles to one driver stream share.
 struct Inner {
     context: Context,
     timeline: Arc<Timeline>,
-    role: Role,
+    held_by: HeldBy,
     capture: Arc<CaptureState>,
     waiter: OnceLock<Arc<Waiter>>,
     /// Memory that has come back from another library while the stream was being captured.
@@ -63,11 +63,11 @@ struct Inner {
 }
 
 impl Inner {
-    fn new(context: &Context, timeline: Arc<Timeline>, role: Role) -> Arc<Owned<Self>> {
+    fn new(context: &Context, timeline: Arc<Timeline>, held_by: HeldBy) -> Arc<Owned<Self>> {
         Arc::new(Owned::new(Self {
             context: context.clone(),
             timeline,
-            role,
+            held_by,
             capture: Arc::default(),
             waiter: OnceLock::new(),
             #[cfg(feature = "dlpack")]
@@ -77,7 +77,7 @@ impl Inner {
 }
 
 impl Stream {
-    /// Starts a call on the stream.
+    /// Starts a call on the stream. The benchmarks `launch` and `small_copy` rest on inlining this.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
         let (mut timeline, mut recording, mut is_borrowed) =
@@ -151,19 +151,11 @@ impl Stream {
         }
     }
 
-    /// Drops the stream, and returns any failure that a drop would only log, such as a callback's panic that
-    /// no wait has returned. Its work goes on.
+    /// Drops this handle, and returns any failure that a drop would only log, such as a callback's panic that
+    /// no wait has returned. The stream ends with its last handle, and its work goes on.
     pub fn close(self) -> Result<()> {
         let panic = self.timeline().panic.check(u64::MAX);
         Owned::close_shared(self.inner).and(panic)
-    }
-
-    /// Returns another handle. Callers cannot have one, since a capture takes a stream by `&mut`.
-    pub(crate) fn share(&self) -> Self {
-        Self {
-            inner: self.inner.clone(),
-            is_borrowed: self.is_borrowed,
-        }
     }
 
     #[inline]
@@ -222,22 +214,23 @@ impl Release for Inner {
     }
 
     fn release(self) -> Result<()> {
-        self.capture.abort();
+        self.capture
+            .capture()
+            .inspect(|(capture, _)| capture.abort());
         let current = retry_once(|| self.context.enter())?;
         let timelines = self.context.extension::<Timelines>();
-        match self.role {
-            Role::User => {
+        match self.held_by {
+            HeldBy::User => {
                 // SAFETY: no capture is in progress, and only the streams of one wait for these events.
                 let destroy =
                     |recorded: &Arc<Timeline>| unsafe { recorded.destroy_events(&current) };
                 let destroyed = self.capture.timeline.get().map_or(Ok(()), destroy);
                 timelines.close(self.timeline, &current).and(destroyed)
             }
-            Role::Spare => {
+            HeldBy::BlockingCall => {
                 timelines.put_spare(self.timeline);
                 Ok(())
             }
-            Role::Lent => Ok(()),
         }
     }
 }

@@ -1,16 +1,10 @@
-//! What the types allow, and what they must not. After a change to a message, review the result of
-//! `TRYBUILD=overwrite cargo test -p cuda-safe --test compile_fail`.
+//! The traits that the types have and lack. `tests/misuse` has the programs that must not compile.
 //!
 //! A missing trait is asserted here where it can be: the compiler's message for one quotes the
 //! library's private parts and the standard library's source, and so differs between machines.
 
 use cuda_safe::*;
 use static_assertions::{assert_impl_all, assert_not_impl_any};
-
-#[test]
-fn misuse_does_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
-}
 
 const _: () = {
     const fn crosses_threads<T: Send + Sync>() {}
@@ -32,13 +26,12 @@ const _: () = {
 assert_not_impl_any!(ContextGuard: Send, Sync, Clone);
 assert_not_impl_any!(Capture: Send, Sync, Clone);
 
-// A copy of any of these would be a second way to write the same memory, or to use a captured stream.
+// A copy of any of these would be a second way to write the same memory.
 assert_not_impl_any!(DeviceBuffer<u8>: Clone);
 assert_not_impl_any!(PinnedBuffer<u8>: Clone);
 assert_not_impl_any!(ContextRegionMut<'static, u8>: Clone);
 assert_not_impl_any!(ViewMut<'static, u8, 1>: Clone);
 assert_not_impl_any!(TensorMap<ViewMut<'static, u8, 1>>: Clone);
-assert_not_impl_any!(Stream: Clone);
 
 // `ui/elements.rs` shows that a buffer needs `Pod`.
 assert_not_impl_any!(String: Pod, KernelArg);
