@@ -12,6 +12,8 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod flow;
+mod kernel;
 mod ptx;
 mod required_block;
 pub(crate) mod symbols;
@@ -21,6 +23,8 @@ mod undefined;
 mod words;
 
 pub use binary::read_binary;
+pub use flow::Access;
+pub use kernel::{Given, Kernel, Parameter, Pattern};
 pub use ptx::Ptx;
 #[cfg(feature = "nvrtc")]
 pub(crate) use ptx::kernels_in;

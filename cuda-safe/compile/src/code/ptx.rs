@@ -8,11 +8,12 @@ use crate::text::{self, TEXT};
 use crate::{Error, Result};
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 /// PTX as the driver wants it: ASCII, with plain line ends and a final NUL.
 #[derive(Clone)]
 pub struct Ptx {
-    pub(super) text: String,
+    pub(super) text: Arc<String>,
     pub(crate) instances: Vec<Instance>,
 }
 
@@ -24,7 +25,7 @@ impl Ptx {
     /// [`Error::InvalidArgument`] if it is empty, is not text, or has more than 256 MiB.
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self> {
         Ok(Self {
-            text: ptx_text(bytes.as_ref())?,
+            text: ptx_text(bytes.as_ref())?.into(),
             instances: Vec::new(),
         })
     }

@@ -1,11 +1,14 @@
-//! What the kernels and variables of some code are called.
+//! The kernels and variables of some code.
 
+use super::flow::{self, Outline};
 use super::required_block::{self, RequiredBlocks};
-use super::{Ptx, binary, undefined};
+use super::{Kernel, Ptx, binary, undefined};
 use crate::Result;
 use crate::error::invalid;
 use crate::message::brief;
+use crate::signature::Signatures;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 /// How many names a message lists.
 const SHOWN: usize = 5;
@@ -20,6 +23,10 @@ pub struct Symbols {
     required_blocks: RequiredBlocks,
     /// What only another unit could define.
     undefined: BTreeSet<String>,
+    signatures: Signatures,
+    /// It is empty for a cubin or a fatbin.
+    units: Vec<Ptx>,
+    outline: OnceLock<Arc<Outline>>,
 }
 
 /// A kernel or a variable that was asked for by its name in C++.
@@ -68,7 +75,11 @@ impl Symbols {
     pub fn of_ptx(units: &[Ptx]) -> Result<Self> {
         let instances = Vec::from_iter(units.iter().flat_map(|unit| unit.instances.clone()));
         check_unambiguous(&instances)?;
-        let texts = units.iter().map(|unit| &*unit.text);
+        let texts = units.iter().map(|unit| unit.text.as_str());
+        let mut signatures = Signatures::default();
+        texts
+            .clone()
+            .for_each(|text| signatures.add(text.as_bytes()));
         Ok(Self {
             instances,
             // Several units have been through the linker.
@@ -77,6 +88,9 @@ impl Symbols {
                 _ => BTreeSet::new(),
             },
             required_blocks: texts.flat_map(required_block::in_ptx).collect(),
+            signatures,
+            units: units.into(),
+            outline: OnceLock::new(),
         })
     }
 
@@ -87,11 +101,32 @@ impl Symbols {
     /// say, of another format, or over 4 GiB.
     pub fn of_binary(image: &[u8]) -> Result<Self> {
         binary::check_binary(image)?;
+        let mut signatures = Signatures::default();
+        for table in binary::sections(image).filter(|section| section.name == b".strtab") {
+            signatures.add(table.bytes);
+        }
         Ok(Self {
             instances: Vec::new(),
             undefined: undefined::in_binary(image).map(String::from).collect(),
             required_blocks: required_block::in_binary(image),
+            signatures,
+            units: Vec::new(),
+            outline: OnceLock::new(),
         })
+    }
+
+    /// Looks at the named kernel and at the functions that it calls, in a time that is linear in their size.
+    /// `sizes` has those of its parameters, where a driver tells them.
+    pub fn kernel(&self, name: &str, sizes: Option<Vec<usize>>) -> Kernel {
+        let symbol = self.symbol(name);
+        let outline = self
+            .outline
+            .get_or_init(|| Outline::new(&self.units).into());
+        Kernel::new(
+            flow::trace(&self.units, outline, symbol),
+            self.signatures.get(symbol),
+            sizes,
+        )
     }
 
     /// Returns the symbol for a name.

@@ -35,7 +35,7 @@ fn fatbin(declared: u64) -> Vec<u8> {
 }
 
 fn ptx_text(bytes: &[u8]) -> crate::Result<String> {
-    Ok(Ptx::new(bytes)?.text)
+    Ok(Ptx::new(bytes)?.text.to_string())
 }
 
 fn refusal<T: std::fmt::Debug>(outcome: crate::Result<T>) -> String {
