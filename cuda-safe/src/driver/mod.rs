@@ -4,11 +4,11 @@ pub(crate) mod capture_mode;
 pub(crate) mod scope;
 
 use crate::error::invalid;
+use crate::sync::{forked, note_process};
 use crate::{Error, Result};
 use capture_mode::Relaxed;
 use cuda_sys::{CUresult, Unavailable, Version};
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 /// Calls a driver function, unless this thread is in a closure that forbids it.
 macro_rules! call {
@@ -44,6 +44,28 @@ pub(crate) fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) 
     }
 }
 
+impl Error {
+    /// Turns the result of a call through [`sys`](crate::sys) into one of ours. `call` is its name, for the message.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// use cuda_safe::{Error, sys};
+    ///
+    /// let _current = cuda_safe::Device::get(0)?.primary_context()?.make_current()?;
+    /// // SAFETY: a context is current.
+    /// Error::check("cuCtxSynchronize", unsafe { sys::cuCtxSynchronize() })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// What a call of ours would give for the same outcome, such as [`Unsupported`](Self::Unsupported) for a
+    /// function that the driver lacks.
+    // A conversion with `From` would stop the compiler from inferring this type at a `?` in callers' closures.
+    pub fn check(call: &'static str, outcome: Result<CUresult, Unavailable>) -> Result<()> {
+        check(call, outcome)
+    }
+}
+
 /// The codes after which `cuda.h` says that the context cannot be used.
 const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
@@ -62,16 +84,6 @@ const FATAL: [CUresult; 15] = [
     CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
-
-/// The process that initialized the driver. Only rare paths look at it.
-static INITIALIZED_IN: OnceLock<u32> = OnceLock::new();
-
-/// Returns whether this process is a fork of the one that initialized the driver.
-pub(crate) fn forked() -> bool {
-    INITIALIZED_IN
-        .get()
-        .is_some_and(|&id| id != std::process::id())
-}
 
 #[cold]
 fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error {
@@ -116,7 +128,7 @@ fn simulators_text(code: CUresult, start: &str) -> Option<&'static str> {
 pub(crate) fn init() -> Result<()> {
     // SAFETY: `cuInit` may be called any number of times, and 0 is its only flag.
     unsafe { call!(cuInit(0)) }?;
-    INITIALIZED_IN.get_or_init(std::process::id);
+    note_process();
     Ok(())
 }
 
