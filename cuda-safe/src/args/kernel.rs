@@ -5,11 +5,13 @@ use crate::order::{Claim, Mode};
 use crate::view::{Memory, Operand};
 use crate::{Describe, Error, Fields, Partial, Surface, Texture};
 use bytemuck::Pod;
+use cuda_safe_compile::code::Given;
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
-/// One argument of a kernel. A shared borrow counts as a read, and a mutable one as a write.
+/// One argument of a kernel. A mutable borrow counts as a write, and a shared one as a read unless the kernel is seen
+/// to write it.
 ///
 /// | Argument | Parameter |
 /// |---|---|
@@ -65,6 +67,7 @@ mod sealed {
 /// moving claims costs as much as ordering them. The benchmark `launch` rests on that.
 pub struct Argument<'a> {
     value: Value<'a>,
+    pub(crate) given: Given,
     /// The memory that it names, and the access to that if it has any element.
     pub(crate) memory: Option<Memory<'a>>,
     pub(crate) claim: Option<Claim<'a>>,
@@ -74,9 +77,10 @@ pub struct Argument<'a> {
 
 impl<'a> Argument<'a> {
     #[inline(always)]
-    fn plain(value: Value<'a>) -> Self {
+    fn plain(value: Value<'a>, given: Given) -> Self {
         Self {
             value,
+            given,
             memory: None,
             claim: None,
             object: None,
@@ -94,7 +98,23 @@ impl<'a> Argument<'a> {
             .member(value)
             .and_then(|()| fields.check_not_empty())
             .err();
-        Self::plain(Value::Described(described))
+        let given = fields.given();
+        Self::plain(Value::Described(described), given)
+    }
+
+    /// Returns each claim that comes from a shared borrow, with the offset of its address.
+    pub(crate) fn shared(&self) -> impl Iterator<Item = (usize, &Claim<'a>)> {
+        let own = self.claim.iter().chain(&self.object);
+        let own = own.filter(|it| it.mode == Mode::Read).map(|it| (0, it));
+        own.chain((self.as_described().into_iter()).flat_map(|it| it.fields.shared()))
+    }
+
+    /// Returns whether it claims any memory for writing.
+    pub(crate) fn has_write(&self) -> bool {
+        let described = (self.as_described().into_iter()).flat_map(|it| &it.fields.claims);
+        described
+            .chain(&self.claim)
+            .any(|it| it.mode == Mode::Write)
     }
 
     #[inline(always)]
@@ -114,7 +134,7 @@ impl<'a> Argument<'a> {
     #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         match &self.value {
-            Value::AnyOperand(bytes) => bytes,
+            Value::Plain(bytes) => bytes,
             Value::Word(word) => bytemuck::bytes_of(word),
             Value::Fields(fields) => bytemuck::cast_slice(fields),
             Value::Described(described) => &described.fields.bytes,
@@ -125,7 +145,7 @@ impl<'a> Argument<'a> {
 /// What the driver copies into a parameter.
 enum Value<'a> {
     /// The caller's own argument.
-    AnyOperand(&'a [u8]),
+    Plain(&'a [u8]),
     /// An address or a handle.
     Word(u64),
     /// The fields of a view. Up to 7 axes need no heap.
@@ -155,7 +175,7 @@ impl<T: Pod> KernelArg for T {}
 impl<T: Pod> ToArgument for T {
     #[inline(always)]
     fn to_argument(&self) -> Argument<'_> {
-        Argument::plain(Value::AnyOperand(bytemuck::bytes_of(self)))
+        Argument::plain(Value::Plain(bytemuck::bytes_of(self)), Given::value::<T>())
     }
 }
 
@@ -173,16 +193,25 @@ macro_rules! described {
 described!([M: Whole] Partial<M>);
 described!([T, const WRITES: bool] AnyOperand<'_, T, WRITES>);
 
+#[inline(always)]
+fn borrowed(given: Given, mode: Mode) -> Given {
+    if mode == Mode::Read {
+        given.shared_at(0)
+    } else {
+        given
+    }
+}
+
 macro_rules! argument {
     (Both $($rest:tt)*) => { argument!(Write $($rest)*); };
     ($mode:ident flat $($rest:tt)*) => {
-        argument!(@ |flat| Value::Word(flat.operand().for_kernel()), $mode $($rest)*);
+        argument!(@ |flat| Value::Word(flat.operand().for_kernel()), 8, $mode $($rest)*);
     };
     ($mode:ident view $($rest:tt)*) => {
-        argument!(@ |view| Value::view(view.operand(), view.shape(), view.strides()), $mode $($rest)*);
+        argument!(@ |view| Value::view(view.operand(), view.shape(), view.strides()), 8 + 16 * N, $mode $($rest)*);
     };
     ($mode:ident dyn_view $generics:tt $type:ty) => { described!($generics $type); };
-    (@ |$this:ident| $value:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
+    (@ |$this:ident| $value:expr, $size:expr, $mode:ident [$($generics:tt)*] $type:ty) => {
         impl<$($generics)*> KernelArg for $type {}
 
         impl<$($generics)*> ToArgument for $type {
@@ -191,6 +220,7 @@ macro_rules! argument {
                 let ($this, operand) = (self, self.operand());
                 Argument {
                     value: $value,
+                    given: borrowed(Given::memory::<T>($size), Mode::$mode),
                     memory: Some(operand.memory),
                     claim: operand.claim(Mode::$mode),
                     object: operand.growth(Mode::$mode),
@@ -202,18 +232,19 @@ macro_rules! argument {
 crate::args::for_each_operand!(argument);
 
 macro_rules! objects {
-    ($($mode:ident $type:ty),*) => {$(
+    ($($mode:ident $given:ident $type:ty),*) => {$(
         impl KernelArg for $type {}
 
         impl ToArgument for $type {
             fn to_argument(&self) -> Argument<'_> {
                 let [object, claim] = self.accesses(Mode::$mode).map(Some);
-                Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw())) }
+                let given = borrowed(Given::$given, Mode::$mode);
+                Argument { claim, object, ..Argument::plain(Value::Word(self.as_raw()), given) }
             }
         }
     )*};
 }
-objects!(Read &Texture, Read &Surface, Write &mut Surface);
+objects!(Read TEXTURE &Texture, Read SURFACE &Surface, Write SURFACE &mut Surface);
 
 impl KernelArgs for &[&dyn KernelArg] {}
 

@@ -1,96 +1,138 @@
 //! A kernel of a module, and what is known about it.
 
+use super::globals::{Global, Globals};
 use super::{LaunchConfig, Module};
 use crate::context::Owned;
 use crate::driver::{Handle, call, fetch};
 use crate::error::{brief, invalid};
 use crate::order::Resource;
+use crate::sync::lock;
 use crate::{Context, Result, Stream};
+use cuda_safe_compile::code::{Kernel, Parameter, Pattern, Symbols};
 use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 /// A kernel, for [`Stream::launch`]. It keeps its module loaded.
 #[derive(Clone)]
-pub struct Function {
+pub struct Function(pub(super) Arc<Known>);
+
+/// All that is known of a kernel, with what a launch reads first.
+#[derive(Clone)]
+#[repr(C)]
+pub(super) struct Known {
     pub(super) module: Arc<Resource>,
     raw: Handle<CUfunc_st>,
-    pub(super) name: Box<str>,
-    /// The size of each parameter, where the driver tells.
-    pub(super) parameters: Option<Box<[usize]>>,
-    pub(super) max_threads: u32,
-    required_block: Option<[u32; 3]>,
+    /// The quick test for each parameter.
+    pub(super) patterns: Box<[Pattern]>,
+    pub(super) globals: Box<[Global]>,
+    max_threads: u32,
+    max_shared: OnceLock<u32>,
     best_block: OnceLock<u32>,
     cluster: OnceLock<[u32; 3]>,
-    max_shared: OnceLock<u32>,
+    required_block: Option<[u32; 3]>,
+    /// The caller has set an attribute, so that the answers above may be old.
+    is_changed: OnceLock<()>,
+    name: Box<str>,
+    pub(super) kernel: Kernel,
+    pub(super) symbols: Arc<Symbols>,
+}
+
+/// The kernels that a module has been asked for.
+#[derive(Default)]
+pub(super) struct Functions {
+    by_name: HashMap<Box<str>, Function>,
+    globals: Globals,
 }
 
 impl Module {
     /// Returns the kernel with this name, which is one of [`kernel_names`](Self::kernel_names) or a
-    /// mangled one.
+    /// mangled one. The first call for a name looks at the kernel's code. Later ones only look it up, so you need not
+    /// keep the result.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there is none. It shows the nearest names.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
+        self.context().check()?;
+        let known = lock(&self.functions).by_name.get(name).cloned();
+        match known.filter(|known| known.0.is_changed.get().is_none()) {
+            Some(known) => Ok(known),
+            None => self.new_function(name),
+        }
+    }
+
+    #[cold]
+    fn new_function(&self, name: &str) -> Result<Function> {
+        let _current = self.context().enter()?;
         // SAFETY: `find` has checked the context, and the name ends in a NUL.
         let raw = self.find("kernel", name, |name| unsafe {
             fetch!(|out| cuModuleGetFunction(out, self.as_raw(), name.as_ptr()))
         })?;
-        let mut function = Function {
+        let threads = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        // SAFETY: the function is of our module, whose context is current.
+        let max_threads: i32 = unsafe { fetch!(|out| cuFuncGetAttribute(out, threads, raw)) }?;
+        // SAFETY: as above.
+        let sizes = (cuda_sys::symbol::cuFuncGetParamInfo.is_available())
+            .then(|| unsafe { parameter_sizes(raw) });
+        let kernel = self.symbols.kernel(name, sizes.transpose()?);
+        let parameters = kernel.parameters().unwrap_or_default();
+        let patterns = parameters.iter().map(Parameter::pattern).collect();
+        let required_block = self.symbols.required_block(name);
+
+        let mut functions = lock(&self.functions);
+        let function = Function(Arc::new(Known {
             module: self.resource.clone(),
             raw: Handle(raw),
-            name: name.into(),
-            parameters: None,
-            max_threads: 0,
-            required_block: self.symbols.required_block(name),
+            patterns,
+            globals: functions.globals.of(self.context(), &kernel),
+            max_threads: max_threads as u32,
+            max_shared: OnceLock::new(),
             best_block: OnceLock::new(),
             cluster: OnceLock::new(),
-            max_shared: OnceLock::new(),
-        };
-        function.max_threads = function
-            .attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
-            as u32;
-        function.parameters = cuda_sys::symbol::cuFuncGetParamInfo
-            .is_available()
-            .then(|| function.read_parameters())
-            .transpose()?;
+            required_block,
+            is_changed: OnceLock::new(),
+            name: name.into(),
+            kernel,
+            symbols: self.symbols.clone(),
+        }));
+        functions.by_name.insert(name.into(), function.clone());
         Ok(function)
     }
 }
 
-impl Function {
-    fn read_parameters(&self) -> Result<Box<[usize]>> {
-        let _current = self.context().enter()?;
-        let mut sizes = Vec::new();
-        loop {
-            // SAFETY: the module is alive, and both pointers are valid for the call.
-            match unsafe {
-                fetch!(|out| cuFuncGetParamInfo(self.as_raw(), sizes.len(), &mut 0, out))
-            } {
-                Err(past_the_last) if past_the_last.is(CUresult::CUDA_ERROR_INVALID_VALUE) => {
-                    return Ok(sizes.into());
-                }
-                size => sizes.push(size?),
+/// # Safety
+/// The function must be alive, and its context current.
+unsafe fn parameter_sizes(function: CUfunction) -> Result<Vec<usize>> {
+    let mut sizes = Vec::new();
+    loop {
+        // SAFETY: the caller vouches for the function, and both pointers are valid for the call.
+        match unsafe { fetch!(|out| cuFuncGetParamInfo(function, sizes.len(), &mut 0, out)) } {
+            Err(past_the_last) if past_the_last.is(CUresult::CUDA_ERROR_INVALID_VALUE) => {
+                return Ok(sizes);
             }
+            size => sizes.push(size?),
         }
     }
+}
 
+impl Function {
     /// Returns the kernel's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.0.name
     }
 
     /// Returns the context that the kernel is loaded in.
     #[inline]
     pub fn context(&self) -> &Context {
-        &self.module.context
+        &self.0.module.context
     }
 
     /// Returns the driver's handle, which stays valid while `self` lives.
     #[inline]
     pub fn as_raw(&self) -> CUfunction {
-        self.raw.0
+        self.0.raw.0
     }
 
     /// Returns any of the driver's attributes, such as the number of registers.
@@ -104,6 +146,11 @@ impl Function {
     /// Sets one of the driver's attributes, such as the share of the cache that is shared memory.
     #[doc(alias = "cuFuncSetAttribute")]
     pub fn set_attribute(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
+        self.0.is_changed.get_or_init(|| ());
+        self.set(attribute, value)
+    }
+
+    fn set(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
         let _current = self.context().enter()?;
         // SAFETY: the module is alive, and the driver checks the attribute and the value.
         unsafe { call!(cuFuncSetAttribute(self.as_raw(), attribute, value)) }
@@ -119,11 +166,11 @@ impl Function {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if no grid is that large.
     #[doc(alias("cuOccupancyMaxPotentialBlockSize", "for_num_elems"))]
     pub fn config_for(&self, threads: usize) -> Result<LaunchConfig> {
-        let block = match self.required_block {
+        let block = match self.0.required_block {
             Some(required) => required,
-            None => [once(&self.best_block, || self.find_best_block())?, 1, 1],
+            None => [once(&self.0.best_block, || self.find_best_block())?, 1, 1],
         };
-        let [cluster, rows, layers] = once(&self.cluster, || self.find_cluster())?;
+        let [cluster, rows, layers] = once(&self.0.cluster, || self.find_cluster())?;
         let blocks = threads
             .div_ceil(block[0].max(1) as usize)
             .checked_next_multiple_of(cluster as usize);
@@ -182,7 +229,8 @@ impl Function {
 
     /// Drops this handle, and returns any failure that a drop would only log.
     pub fn close(self) -> Result<()> {
-        Owned::close_shared(self.module)
+        let module = Arc::into_inner(self.0).map(|known| known.module);
+        module.map_or(Ok(()), Owned::close_shared)
     }
 
     /// Returns whether `config` needs no check or set-up beyond this one. The benchmark `launch` rests on it.
@@ -192,10 +240,11 @@ impl Function {
             config.block.map(u128::from),
             config.grid.map(u32::cast_signed),
         );
-        (1..=self.max_threads.into()).contains(&(x * y * z))
+        (1..=self.0.max_threads.into()).contains(&(x * y * z))
             && gx.min(gy).min(gz) > 0
             && (config.shared == 0
                 || self
+                    .0
                     .max_shared
                     .get()
                     .is_some_and(|&most| config.shared <= most))
@@ -203,11 +252,11 @@ impl Function {
 
     pub(super) fn check_block(&self, block: [u32; 3]) -> Result<()> {
         match block.into_iter().fold(1, u32::saturating_mul) {
-            threads if (1..=self.max_threads).contains(&threads) => Ok(()),
+            threads if (1..=self.0.max_threads).contains(&threads) => Ok(()),
             _ => Err(invalid!(
                 "a block of {} has 1 to {} threads, not {block:?}",
-                brief(&self.name),
-                self.max_threads
+                brief(&self.0.name),
+                self.0.max_threads
             )),
         }
     }
@@ -218,13 +267,13 @@ impl Function {
         if bytes == 0 {
             return Ok(());
         }
-        let most = once(&self.max_shared, || {
+        let most = once(&self.0.max_shared, || {
             let device = self.context().device();
             let most = device.attribute(
                 CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
             )? - self
                 .attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-            self.set_attribute(
+            self.set(
                 CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 most,
             )?;
@@ -234,7 +283,7 @@ impl Function {
             true => Ok(()),
             false => Err(invalid!(
                 "{} can have {most} bytes of dynamic shared memory on this GPU, not {bytes}",
-                brief(&self.name)
+                brief(&self.0.name)
             )),
         }
     }
@@ -247,13 +296,18 @@ fn once<T: Copy>(cell: &OnceLock<T>, find: impl FnOnce() -> Result<T>) -> Result
     }
 }
 
-crate::identity::by_key!(Function, |this| (Arc::as_ptr(&this.module), this.as_raw()));
+crate::identity::by_key!(Function, |this| (
+    Arc::as_ptr(&this.0.module),
+    this.as_raw()
+));
 
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sizes =
+            (self.0.kernel.parameters()).map(|all| Vec::from_iter(all.iter().map(Parameter::size)));
         f.debug_struct("Function")
-            .field("name", &self.name)
-            .field("parameter_sizes", &self.parameters)
+            .field("name", &self.0.name)
+            .field("parameter_sizes", &sizes)
             .finish()
     }
 }

@@ -1,5 +1,6 @@
 //! Launching a kernel.
 
+use super::check::look_closer;
 use super::{Function, LaunchConfig};
 use crate::args::{Argument, Described};
 use crate::args::{KernelArgs, check_unclaimed};
@@ -19,10 +20,13 @@ use std::ptr;
 impl Stream {
     /// Queues a kernel, after any work elsewhere that conflicts with its arguments.
     ///
-    /// See [`KernelArg`](crate::KernelArg) for what can be passed. From a 12.4 driver on, the number
-    /// and the sizes of the arguments are checked. With a tuple, the call does not use the heap, but
-    /// for the records of parts of a buffer and of streams that meet on one, and once for each
-    /// [described](crate::Describe) argument.
+    /// See [`KernelArg`](crate::KernelArg) for what can be passed. The arguments are checked against the kernel's
+    /// parameters: their number, their sizes, and their types as far as its code tells them. Its PTX also shows what it
+    /// writes, so memory that it writes through a shared borrow is ordered as written, and so are its module's globals.
+    /// A bare cubin shows neither, and before a 12.4 driver nothing is checked for one.
+    ///
+    /// With a tuple, the call does not use the heap, but for the records of parts of a buffer and of streams that meet
+    /// on one, and once for each [described](crate::Describe) argument.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -57,13 +61,13 @@ impl Stream {
     /// - The kernel must stay within its arguments' elements, write only those that are borrowed
     ///   mutably, and not race with itself. Of a [`Partial`](crate::Partial) only the parts count.
     ///   Ordering knows only what the arguments say: an address inside a `Pod` value is not seen.
-    /// - If it uses its module's globals, other launches that may run at the same time must not race
-    ///   with it there.
+    /// - If it is of a bare cubin and uses its module's globals, or reaches one through an address that it has loaded,
+    ///   other launches that may run at the same time must not race with it there.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`], with the index of a wrong argument, for memory out of the kernel's
-    /// reach, for a kernel of another context, and for a shape that the GPU cannot run.
-    /// [`Error::HostGuard`] and [`Error::Lent`] for a conflict with a guard or a loan.
+    /// [`Error::InvalidArgument`], with the index of a wrong argument, for read-only memory that the kernel
+    /// writes, for memory out of its reach, for a kernel of another context, and for a shape that the GPU cannot
+    /// run. [`Error::HostGuard`] and [`Error::Lent`] for a conflict with a guard or a loan.
     #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
     #[inline]
     pub unsafe fn launch(
@@ -94,8 +98,9 @@ impl Stream {
         if function.context() != context {
             return Err(loaded_elsewhere(context, function));
         }
-        let sizes = function.parameters.as_deref();
-        let module = Claim::whole(&function.module, Mode::Use);
+        let (patterns, mut difference) = (&*function.0.patterns, 0);
+        let added;
+        let module = Claim::whole(&function.0.module, Mode::Use);
         let mut claims = SmallVec::<[TrackedClaim<'_>; 33]>::new();
         let mut values = SmallVec::<[*mut c_void; 16]>::new();
         claims.push(TrackedClaim::new(&module));
@@ -108,8 +113,8 @@ impl Stream {
                     continue;
                 }
             }
-            if sizes.is_some_and(|sizes| sizes.get(index) != Some(&bytes.len())) {
-                return Err(mismatch(function, arguments));
+            if let Some(pattern) = patterns.get(index) {
+                difference |= pattern.difference(argument.given);
             }
             // The driver only reads through it.
             values.push(bytes.as_ptr().cast_mut().cast());
@@ -127,8 +132,11 @@ impl Stream {
                 claims.push(TrackedClaim::new(object));
             }
         }
-        if sizes.is_some_and(|sizes| sizes.len() != values.len()) {
-            return Err(mismatch(function, arguments));
+        let are_usual = difference == 0 && patterns.len() == values.len();
+        if !are_usual || !function.0.globals.is_empty() {
+            seldom();
+            added = look_closer(&queue, function, arguments, are_usual)?;
+            claims.extend(added.iter().map(TrackedClaim::new));
         }
         if !function.is_ordinary(config) && !prepare(function, config)? {
             return Ok(());
@@ -198,7 +206,7 @@ fn add_claims<'a>(
 
 #[cold]
 fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<()> {
-    let (name, owner) = (&function.name, &claim.resource.context);
+    let (name, owner) = (function.name(), &claim.resource.context);
     owner.check()?;
     if claim.resource.is_reachable_from(function.context()) {
         return Ok(());
@@ -221,7 +229,7 @@ fn prepare(function: &Function, config: &LaunchConfig) -> Result<bool> {
     {
         return Err(invalid!(
             "cannot launch {} with {config:?}: a size is negative, or more than 2^31 - 1",
-            brief(&function.name)
+            brief(function.name())
         ));
     }
     function.check_block(config.block)?;
@@ -231,47 +239,11 @@ fn prepare(function: &Function, config: &LaunchConfig) -> Result<bool> {
 
 #[cold]
 fn loaded_elsewhere(context: &Context, function: &Function) -> Error {
-    let (name, home) = (brief(&function.name), function.context());
+    let (name, home) = (brief(function.name()), function.context());
     let misplaced = || {
         invalid!("{name} is loaded in {home:?} and the stream is in {context:?}; load it there too")
     };
     home.check().err().unwrap_or_else(misplaced)
-}
-
-/// Says how the arguments differ from the kernel's parameters.
-#[cold]
-fn mismatch(function: &Function, arguments: &[Argument<'_>]) -> Error {
-    let passed = arguments.iter().filter(|argument| argument.is_parameter());
-    let sizes = Vec::from_iter(passed.map(|argument| argument.bytes().len()));
-    let (name, parameters) = (
-        brief(&function.name),
-        function.parameters.as_deref().unwrap_or_default(),
-    );
-    let (takes, given) = (parameters.len(), sizes.len());
-    let mut pairs = parameters.iter().zip(&sizes).enumerate();
-    if let Some((index, (wanted, size))) =
-        pairs.find(|(_, (wanted, size))| takes == given && wanted != size)
-    {
-        let like_a_view = |bytes: usize| bytes >= 24 && bytes % 16 == 8;
-        let hint = match (*size, *wanted) {
-            (8, wanted) if like_a_view(wanted) => "; if it is a View, pass buffer.view(shape)",
-            (size, 8) if like_a_view(size) => {
-                "; for a pointer, pass a buffer or a region, not a view"
-            }
-            _ => "",
-        };
-        return invalid!(
-            "argument {index} of {name}, counting from 0, has {size} bytes and the parameter has {wanted}{hint}"
-        );
-    }
-    let (index, fault) = if given < takes {
-        (given, "missing")
-    } else {
-        (takes, "one too many")
-    };
-    invalid!(
-        "{name} takes {takes} arguments and got {given}: argument {index}, counting from 0, is {fault}"
-    )
 }
 
 /// # Safety
@@ -383,6 +355,6 @@ fn explain(error: Error, stream: &Stream, function: &Function, config: &LaunchCo
     }
     invalid!(
         "cannot launch {} with {config:?}: {limit} ({error})",
-        brief(&function.name)
+        brief(function.name())
     )
 }

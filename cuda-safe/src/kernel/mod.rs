@@ -1,9 +1,11 @@
 //! GPU code: loading it, and launching it.
 
+mod check;
 #[cfg(feature = "nvrtc")]
 mod compile;
 mod config;
 mod function;
+mod globals;
 mod launch;
 mod link;
 mod module;

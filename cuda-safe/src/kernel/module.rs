@@ -1,11 +1,13 @@
 //! Loaded GPU code, and its globals.
 
+use super::function::Functions;
 use super::names;
 use crate::context::{Current, Owned};
 use crate::driver::{self, Handle, call, fetch, scope};
 use crate::error::brief;
 use crate::memory::zeroed_vec;
 use crate::order::{Freeing, Kind, Resource, Storage, Tracked};
+use crate::sync::Mutex;
 use crate::{Context, ContextRegionMut, Error, Result};
 use bytemuck::Pod;
 use cuda_safe_compile::code::{self, Ptx, Symbols};
@@ -35,11 +37,12 @@ use std::{fmt, ptr, slice};
 /// ```
 #[derive(Clone)]
 pub struct Module {
-    /// One tracker for the code and all its globals, so that a launch is ordered against them.
+    /// One tracker for the code and all its globals, so that a launch is ordered against copies of them.
     pub(super) resource: Arc<Resource>,
     raw: Handle<CUmod_st>,
     pub(super) symbols: Arc<Symbols>,
     pub(super) unlisted_kernels: Option<Arc<[String]>>,
+    pub(super) functions: Arc<Mutex<Functions>>,
 }
 
 /// A module's code and globals, as a kind of memory.
@@ -168,6 +171,7 @@ impl Context {
             raw,
             symbols: Arc::new(symbols),
             unlisted_kernels: names::unlisted_kernels(units),
+            functions: Arc::default(),
         })
     }
 
@@ -215,7 +219,8 @@ impl Module {
     /// Returns a `__device__` or `__constant__` variable as a region.
     ///
     /// Copies to and from it are ordered against every launch of the module's kernels. Two launches
-    /// are ordered by it only if one of them takes it as an argument. Kernels of other contexts cannot use it.
+    /// are ordered by it if one of them writes it, unless both [share](crate::Function::sharing_global) it. In a bare
+    /// cubin that cannot be seen, and one of them must take it as an argument. Kernels of other contexts cannot use it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if there is no such variable, or if it is not a whole number of `T`.
@@ -253,6 +258,7 @@ impl Module {
 
     /// Drops this handle, and returns any failure that a drop would only log.
     pub fn close(self) -> Result<()> {
+        drop(self.functions);
         Owned::close_shared(self.resource)
     }
 }

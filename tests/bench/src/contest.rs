@@ -108,7 +108,7 @@ impl<'a, S> Contest<'a, S> {
 }
 
 /// Returns the median of at least one sample.
-fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }

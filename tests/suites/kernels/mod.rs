@@ -2,6 +2,7 @@
 
 mod arguments;
 mod caching;
+mod checking;
 mod compiling;
 mod described;
 mod including;
@@ -20,10 +21,12 @@ mod support;
 mod tensor_maps;
 mod textures;
 mod traits;
+mod writes;
 
 cuda_safe_tests::suite![
     arguments,
     caching,
+    checking,
     compiling,
     described,
     including,
@@ -40,5 +43,6 @@ cuda_safe_tests::suite![
     standard_headers,
     tensor_maps,
     textures,
-    traits
+    traits,
+    writes
 ];

@@ -6,6 +6,7 @@ use crate::order::{Claim, Mode, Resource};
 use crate::view::{Memory, Operand};
 use crate::{Result, Source};
 use bytemuck::NoUninit;
+use cuda_safe_compile::code::Given;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -27,6 +28,10 @@ pub struct Fields<'a> {
     pub(crate) claims: Vec<Claim<'a>>,
     /// The address of each member that is memory.
     pub(crate) addresses: SmallVec<[u64; 4]>,
+    /// For each claim that comes from a shared borrow, the offset of its address and its index.
+    shared: SmallVec<[(usize, usize); 4]>,
+    /// The type of the latest member.
+    pub(super) last: Given,
 }
 
 /// Checks memory that is empty, or that has no address on the GPU.
@@ -55,6 +60,8 @@ impl<'a> Fields<'a> {
             mode: Mode::Write,
             claims: Vec::new(),
             addresses: SmallVec::new(),
+            shared: SmallVec::new(),
+            last: Given::bytes(0),
         }
     }
 
@@ -73,6 +80,7 @@ impl<'a> Fields<'a> {
     /// Adds a plain value, such as a number, a `bool` or any [`Pod`](crate::Pod). It never fails.
     pub fn value<V: NoUninit>(&mut self, value: V) -> Result<()> {
         self.put(bytemuck::bytes_of(&value), align_of::<V>());
+        self.last = Given::value::<V>();
         Ok(())
     }
 
@@ -82,12 +90,15 @@ impl<'a> Fields<'a> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for ordinary host memory or an array.
     pub fn pointer<T>(&mut self, memory: impl Source<T> + 'a) -> Result<()> {
+        self.last = Given::memory::<T>(8);
         self.flat(&memory.into_source(), Mode::Write)
     }
 
     /// Like [`pointer`](Self::pointer), as a `View<T, N>` with as many axes as `memory` has.
     pub fn view<T>(&mut self, memory: impl Source<T> + 'a) -> Result<()> {
-        self.fixed_view(&memory.into_source(), Mode::Write)
+        let operand = memory.into_source();
+        self.last = Given::memory::<T>(8 + 16 * operand.axes(&mut (0, 0)).len());
+        self.fixed_view(&operand, Mode::Write)
     }
 
     #[inline]
@@ -104,6 +115,9 @@ impl<'a> Fields<'a> {
         if gap > 0 {
             self.bytes
                 .insert_many(self.start, std::iter::repeat_n(0, gap));
+            let moved =
+                (self.shared.iter_mut().rev()).take_while(|(offset, _)| *offset >= self.start);
+            moved.for_each(|(offset, _)| *offset += gap);
         }
         (self.start, self.align) = (outer_start, outer_align.max(self.align));
     }
@@ -126,13 +140,42 @@ impl<'a> Fields<'a> {
         self.put(bytemuck::cast_slice(words), size_of::<u64>());
     }
 
-    /// Adds a claim, which writes only if every borrow on the way is mutable.
+    /// Adds a claim, which writes only if every borrow on the way is mutable. Its address comes next.
     #[inline]
     pub(crate) fn claim(&mut self, mut claim: Claim<'a>) {
         if claim.mode == Mode::Write {
             claim.mode = self.mode;
         }
+        if claim.mode == Mode::Read {
+            let offset = self.start + (self.bytes.len() - self.start).next_multiple_of(8);
+            self.shared.push((offset, self.claims.len()));
+        }
         self.claims.push(claim);
+    }
+
+    /// Adds claims that stay as the caller has made them, whatever the kernel seems to write.
+    pub(super) fn on_trust<R>(&mut self, add: impl FnOnce(&mut Self) -> R) -> R {
+        let before = self.shared.len();
+        let added = add(self);
+        self.shared.truncate(before);
+        added
+    }
+
+    /// Returns each claim that comes from a shared borrow, with the offset of its address.
+    pub(crate) fn shared(&self) -> impl Iterator<Item = (usize, &Claim<'a>)> {
+        (self.shared.iter()).map(|&(offset, index)| (offset, &self.claims[index]))
+    }
+
+    /// Returns the type of the whole, which is that of its member if it has only one.
+    #[inline]
+    pub(crate) fn given(&self) -> Given {
+        let size = self.bytes.len();
+        let whole = if self.last.size() == size {
+            self.last
+        } else {
+            Given::bytes(size)
+        };
+        (self.shared.iter()).fold(whole, |whole, &(offset, _)| whole.shared_at(offset))
     }
 
     /// Adds memory that has one owner. A launch or a loan gets it from `add`.
@@ -213,10 +256,10 @@ impl<'a> Fields<'a> {
     }
 
     pub(crate) fn without_bytes(&mut self, member: &'a impl Describe) -> Result<()> {
-        let (len, align) = (self.bytes.len(), self.align);
+        let (len, align, last) = (self.bytes.len(), self.align, self.last);
         let described = member.describe(self);
         self.bytes.truncate(len);
-        (self.align, self.has_indirect) = (align, true);
+        (self.align, self.last, self.has_indirect) = (align, last, true);
         described
     }
 

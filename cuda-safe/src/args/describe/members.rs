@@ -6,6 +6,7 @@ use crate::error::invalid;
 use crate::order::Mode;
 use crate::{Array, MipmappedArray, Result, Surface, Texel, Texture};
 use bytemuck::Pod;
+use cuda_safe_compile::code::Given;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -48,18 +49,19 @@ describe!([D: Optional] Option<D> => |this, fields| match this {
     }
 });
 describe!([T, const WRITES: bool] AnyOperand<'_, T, WRITES> => |this, fields| {
+    fields.last = Given::memory::<T>(8);
     fields.flat(&this.operand(), if WRITES { Mode::Write } else { Mode::Read })
 });
 
 macro_rules! object {
-    ($($mode:ident $type:ty),*) => {$(
+    ($($mode:ident $given:ident $type:ty),*) => {$(
         describe!([] $type => |this, fields| {
             (this.accesses(Mode::$mode).into_iter()).for_each(|claim| fields.claim(claim));
-            fields.value(this.as_raw())
+            fields.value(this.as_raw()).map(|()| fields.last = Given::$given)
         });
     )*};
 }
-object!(Read Texture, Write Surface);
+object!(Read TEXTURE Texture, Write SURFACE Surface);
 
 /// Memory that may be absent. It takes this many words either way.
 pub trait Optional: Describe {
@@ -86,6 +88,7 @@ macro_rules! memory {
         describe!([$($generics)*] $type => |this, fields| {
             let operand = this.operand();
             let resource = operand.memory.resource().filter(|_| $owns);
+            fields.last = Given::memory::<T>(8 * $words);
             fields.owned(resource, |fields| fields.$add(&operand, Mode::$mode))
         });
 

@@ -94,7 +94,7 @@ impl<D: Describe> Describe for Arg<D> {
 
 impl<D: Describe> Describe for Indirect<D> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
-        fields.without_bytes(&self.0)
+        fields.on_trust(|fields| fields.without_bytes(&self.0))
     }
 }
 

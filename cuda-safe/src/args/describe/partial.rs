@@ -202,7 +202,7 @@ impl<M: Whole> Partial<M> {
 
 impl<M: Whole> Describe for Partial<M> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
-        self.narrow(fields, |fields| self.whole.describe(fields))
+        fields.on_trust(|fields| self.narrow(fields, |fields| self.whole.describe(fields)))
     }
 }
 

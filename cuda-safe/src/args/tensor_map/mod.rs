@@ -162,6 +162,8 @@ fn encode(operand: &Operand<'_>, tiling: &Tiling) -> Result<[u64; 16]> {
 
 impl<V: Describe> Describe for TensorMap<V> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
+        // So that the view counts as being at the map's offset.
+        fields.put(&[], 128);
         fields.without_bytes(&self.view)?;
         fields.put(bytemuck::bytes_of(&self.encoded), 128);
         Ok(())

@@ -39,7 +39,6 @@ pub struct DlpackTensor<T> {
     /// From the first element to the last. What lies between the elements is not the tensor's.
     pub(crate) resource: Arc<Resource>,
     layout: DynLayout,
-    is_read_only: bool,
     _elements: PhantomData<T>,
 }
 
@@ -179,10 +178,10 @@ impl<T: Pod + DlpackElement> DlpackTensor<T> {
             Ok(resource) => resource,
             Err(error) => return Err(Refused::new(error, ManuallyDrop::into_inner(tensor))),
         };
+        resource.set_read_only(is_read_only);
         Ok(Self {
             resource,
             layout,
-            is_read_only,
             _elements: PhantomData,
         })
     }
@@ -248,7 +247,7 @@ impl<T: Pod> DlpackTensor<T> {
 
     /// The caller must borrow `self` mutably.
     fn span_mut(&self) -> Result<ContextRegionMut<'_, T>> {
-        match self.is_read_only {
+        match self.resource.is_read_only() {
             true => Err(invalid!(
                 "the tensor's producer has marked it read-only; copy it with Stream::upload"
             )),

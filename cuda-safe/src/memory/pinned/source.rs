@@ -32,6 +32,7 @@ impl Context {
                 CU_MEMHOSTREGISTER_READ_ONLY,
             )
         }
+        .inspect(|buffer| buffer.resource.set_read_only(true))
         .map(PinnedSource)
     }
 }

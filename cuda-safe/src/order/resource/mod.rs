@@ -115,6 +115,8 @@ pub(crate) struct Tracked {
     pub(crate) base: u64,
     pub(crate) bytes: usize,
     pub(super) tracker: Tracker,
+    /// No kernel may write it.
+    read_only: AtomicBool,
     /// The two forms of the opt-out.
     pub(super) unordered: AtomicBool,
     pub(super) unordered_scopes: AtomicUsize,
@@ -134,6 +136,7 @@ impl Resource {
             base,
             bytes,
             tracker: Tracker::default(),
+            read_only: AtomicBool::new(false),
             unordered: AtomicBool::new(false),
             unordered_scopes: AtomicUsize::new(0),
             kind: Box::new(kind),
@@ -184,6 +187,15 @@ impl Tracked {
     pub(super) fn is_ordered(&self) -> bool {
         !self.unordered.load(Ordering::Relaxed)
             && self.unordered_scopes.load(Ordering::Relaxed) == 0
+    }
+
+    /// Is called before anyone else has it.
+    pub(crate) fn set_read_only(&self, is_read_only: bool) {
+        self.read_only.store(is_read_only, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.read_only.load(Ordering::Relaxed)
     }
 
     pub(crate) fn last_uses(&self) -> Uses {

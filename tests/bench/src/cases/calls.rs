@@ -1,5 +1,6 @@
 //! What a call costs the host.
 
+use std::borrow::Borrow;
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
@@ -66,8 +67,24 @@ pub fn launch(rig: &Rig, _: &str) -> Result<Outcome> {
     launch_of(rig, &rig.module.function("add")?, true)
 }
 
+/// Like [`launch`], where we ask the module for the kernel each time, and the driver keeps it.
+pub fn launch_by_name(rig: &Rig, _: &str) -> Result<Outcome> {
+    let find = || rig.module.function(black_box("add"));
+    launch_with(rig, &find()?, find, false)
+}
+
 /// Like [`launch`], with the kernel `add` of any module.
 pub fn launch_of(rig: &Rig, add: &Function, with_cudarc: bool) -> Result<Outcome> {
+    launch_with(rig, add, || Ok(add), with_cudarc)
+}
+
+/// `find` gives us the kernel for each launch.
+fn launch_with<F: Borrow<Function>>(
+    rig: &Rig,
+    add: &Function,
+    find: impl Fn() -> cuda_safe::Result<F> + Copy,
+    with_cudarc: bool,
+) -> Result<Outcome> {
     let (stream, _second) = (&rig.stream, rig.context.new_stream()?);
     let len = 32;
     let config = LaunchConfig::new(1, len);
@@ -82,7 +99,8 @@ pub fn launch_of(rig: &Rig, add: &Function, with_cudarc: bool) -> Result<Outcome
     let addresses = [sum.as_raw(), a.as_raw(), b.as_raw()];
 
     // SAFETY: each thread has its own element of the three buffers.
-    let ours = |sum: &mut Words| Ok(unsafe { stream.launch(add, config, (sum, &a, &b)) }?);
+    let ours =
+        |sum: &mut Words| Ok(unsafe { stream.launch(find()?.borrow(), config, (sum, &a, &b)) }?);
     // SAFETY: the same, and only this stream uses the buffers.
     let driver = |_: &mut Words| unsafe {
         raw::launch(stream, add, config, addresses.each_ref().map(parameter))

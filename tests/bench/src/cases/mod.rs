@@ -12,6 +12,7 @@ mod grow;
 mod halo;
 mod host_views;
 mod layouts;
+mod looking;
 mod loops;
 mod pageable;
 mod pipeline;
@@ -111,6 +112,7 @@ pub const ON_REQUEST: [&str; 1] = ["layouts_compiled"];
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
     Case { name: "launch",             run: calls::launch,          targets: &[("driver", Within(1.06))] },
+    Case { name: "launch_by_name",     run: calls::launch_by_name,  targets: &[("driver", Within(1.12))] },
     Case { name: "launch_chain",       run: loops::chain,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
@@ -131,6 +133,7 @@ pub const CASES: &[Case] = &[
     Case { name: "layouts_compiled",   run: layouts::compiled,      targets: &[("compiled", Within(1.10))] },
     Case { name: "high_rank",          run: layouts::high_rank,     targets: &[("flat", Within(3.0))] },
     Case { name: "first_use",          run: first_use::run,         targets: &[("ours", Under(150.0))] },
+    Case { name: "first_function",     run: looking::run,           targets: &[("driver", Within(0.1))] },
     Case { name: "batch_strided",      run: columns::run,           targets: &[("driver", Within(1.0)), ("tenths", Within(1.5))] },
     Case { name: "batch",              run: batch::run,             targets: &[("driver", Faster(100.0))] },
     Case { name: "upload",             run: pageable::upload,       targets: &[("driver", Faster(4.0))] },

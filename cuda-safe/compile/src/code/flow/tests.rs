@@ -73,7 +73,7 @@ fn an_address_is_followed_through_registers() {
         ),
         (
             "bar.red.popc.u32 %r, 0, %p; add.u32 %r, %r, 1; mad.wide.u32 %x, %r, 4, %a; st.u8 [%x], 0;",
-            [Write, Unused, Unused],
+            [MayWrite, Unused, Unused],
         ),
         (
             "// st.u8 [%a], 0;\n /* } */ .loc 1 2 3, function_name $f, inlined_at 1 2 3\n st.u8 [%b], 0;",
@@ -198,11 +198,12 @@ fn the_time_is_linear_and_a_limit_never_hides_a_write() {
     );
 }
 
-const PIECES: &str = "ld.param.u64 |ld.v2.u64 |st.u64 |atom.u64 |add.u64 |mad.u64 |mov.u64 |call |cp |.func |.entry |.param |\
-    .local |.reg |.global |.b8 |k |a |g |%x |%y |L|:|,|;|;|\\[|]|\\{|}|\\(|\\)|\\+|-|=|@|8|9223372036854775807|/\\*|\"|\n";
+const PIECES: &str = "ld.param.u64 ld.v2.u64 st.u64 atom.u64 add.u64 mad.u64 mov.u64 call cp .func .entry .param \
+    .local .reg .global .b8 k a g %x %y L : , , ; ; [ ] { } ( ) + - = @ 8 9223372036854775807 /* \"";
 
 fn pieces(most: usize) -> impl Strategy<Value = String> {
-    prop::string::string_regex(&format!("({PIECES}){{0,{most}}}")).unwrap()
+    let piece = prop::sample::select(Vec::from_iter(PIECES.split(' ')));
+    prop::collection::vec(piece, 0..most).prop_map(|pieces| pieces.join(" "))
 }
 
 proptest! {

@@ -75,7 +75,7 @@ pub(in crate::code) fn trace(units: &[Ptx], outline: &Outline, symbol: &str) -> 
     for (root, access) in tracer.memory.finish(at_least) {
         match root {
             Root::Word(index, Some(offset)) => {
-                drop(parameters[index].addresses.insert(offset, access))
+                parameters[index].addresses.insert(offset, access);
             }
             Root::Word(index, None) => parameters[index].indexed = access,
             Root::Global(name) => add_global(&mut globals, outline, name, access),
