@@ -23,22 +23,41 @@
 //! event placed: a shared borrow is a read, a mutable borrow is a write, and streams wait for each
 //! other where those conflict.
 //!
-//! | To | See |
-//! |---|---|
-//! | start | [`Device`], [`Context`], [`Stream`] |
-//! | allocate | [`Stream::zeroed`], [`Stream::upload`], [`Context::zeroed_pinned`], [`Stream::zeroed_pitched`], [`Stream::zeroed_array`], [`Pool`] |
-//! | name a part | [`ContextRegion`], [`View`], [`DynView`], [`ViewCell`], [`Layout`] |
-//! | own a part, or share memory between threads | [`SharedBuffer`] |
-//! | copy | [`Stream::copy`], [`Stream::download`], [`Stream::fill`], [`CopyOptions`], [`CopyBatch`] |
-//! | run kernels | [`Context::load_ptx`], [`Stream::launch`], [`KernelArg`], [`Texture`] |
-//! | say what a kernel touches | [`Partial`], [`Indirect`], [`Arg`], [`Describe`] |
-//! | wait, await, replay | [`Stream::synchronize`], [`Event`], [`Completion`], [`Graph`], [`Capture`] |
-//! | work with other libraries | [`Stream::lend`], [`Stream::loan`], [`Context::make_current`], each type's `as_raw` and `from_raw`, [`sys`] |
-//! | grow in place, or use memory that others own | [`GrowableBuffer`], [`Context::pin`], [`DeviceBuffer::from_owner`] |
-//! | see who holds the memory | [`Context::memory_report`] |
-//! | share with other processes | [`Export`], [`IpcEvent`] |
-//! | give streams a part of the GPU | [`Partition`] |
-//! | order by hand | [`without_ordering`] |
+//! # A first program needs these
+//!
+//! | Type | Is | Start with |
+//! |---|---|---|
+//! | **[`Device`]** | A GPU | [`Device::get`] |
+//! | **[`Context`]** | The owner of memory and code on it | [`Device::primary_context`] |
+//! | **[`Stream`]** | A queue of work | [`Context::new_stream`], [`Stream::synchronize`] |
+//! | **[`DeviceBuffer`]** | Memory on the GPU | [`Stream::upload`], [`Stream::zeroed`], [`Stream::copy`], [`Stream::download`] |
+//! | **[`Module`]**, **[`Function`]** | Loaded code, and a kernel in it | [`Context::load_ptx`], [`Module::function`] |
+//! | **[`LaunchConfig`]** | A kernel's grid | [`Stream::launch`] |
+//! | **[`Error`]**, **[`Result`]** | What can go wrong | |
+//!
+//! # The rest, by subject
+//!
+//! | To | Use | Which come with |
+//! |---|---|---|
+//! | copy a range | [`ContextRegion`], [`ContextRegionMut`] | [`Source`], [`Destination`], [`Pod`] |
+//! | copy a box, a transpose or any strides | [`View`], [`ViewMut`], [`PitchedBuffer`] | [`Layout`], [`Ranges`] |
+//! | do that at a rank known only at run time | [`DynView`], [`DynViewMut`] | [`DynLayout`] |
+//! | copy many pieces, or tune a copy | [`CopyBatch`], [`CopyOptions`] | [`ViewCell`], [`Engine`], [`SourceOrder`], [`Location`] |
+//! | copy while the host goes on | [`PinnedBuffer`], [`PinnedSource`] | [`PinnedRead`], [`PinnedWrite`], [`Pinnable`], [`Refused`] |
+//! | share memory between threads, or grow it | [`SharedBuffer`], [`GrowableBuffer`] | |
+//! | see and limit who holds the memory | [`MemoryReport`], [`Pool`], [`PinnedPool`] | [`PoolUsage`] |
+//! | compile CUDA C++ at run time (feature `nvrtc`) | `Context::compile` | `CompileOptions`, `Compiled` |
+//! | pass structs and parts to a kernel | [`Describe`], [`Arg`], [`Partial`], [`Indirect`] | [`KernelArg`], [`KernelArgs`], [`Fields`], [`kernel_arg!`], [`Dim3`] |
+//! | sample images | [`Array`], [`MipmappedArray`], [`Texture`], [`Surface`] | [`ArrayRegion`], [`ArrayRegionMut`], [`TextureOptions`], [`AddressMode`], [`Texel`] |
+//! | load tiles with the tensor accelerator | [`TensorMap`] | [`TensorMapOptions`] |
+//! | time, await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
+//! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`] |
+//! | work with other libraries | [`Stream::lend`], [`Loan`], [`sys`], each type's `as_raw` and `from_raw` | [`Lend`], [`ContextGuard`] |
+//! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `dlpark` |
+//! | share with other processes | [`Export`], [`IpcEvent`] | [`IpcHandle`] |
+//! | set a GPU up | [`Partition`], [`driver_version`] | [`Limit`], [`CachePreference`], [`Waiting`] |
+//!
+//! # Drivers and features
 //!
 //! The driver is loaded at run time, and any from 11.8 on will do. Building needs no toolkit.
 //!
@@ -53,31 +72,28 @@
 // The tests of schedules build this source again, and its unit tests are not theirs.
 #![cfg(not(all(test, shuttle)))]
 
+mod args;
+mod array;
 mod background;
 mod context;
 mod copy;
-mod device;
 mod driver;
 mod error;
-mod event;
-mod future;
 mod graph;
 #[cfg(any(doc, doctest))]
 pub mod guide;
 mod identity;
-mod ipc;
+mod interop;
 mod kernel;
 mod layout;
 mod memory;
-mod memory_report;
 mod order;
-mod partition;
 #[cfg(test)]
 mod properties;
-mod refused;
 mod stream;
 mod sync;
 mod tuples;
+mod view;
 
 /// Plain data, for which any bytes are a valid value: what GPU memory can hold. Derive it with the
 /// `bytemuck` crate.
@@ -89,38 +105,36 @@ pub use cuda_sys as sys;
 #[cfg(feature = "dlpack")]
 pub use dlpark;
 
-pub use context::{CachePreference, Context, ContextGuard, Limit, Waiting};
+pub use args::{
+    Arg, Describe, Destination, Fields, Indirect, KernelArg, KernelArgs, Lend, Loan, Partial,
+    Source, TensorMap, TensorMapOptions, without_ordering,
+};
+pub use array::{
+    AddressMode, Array, ArrayRegion, ArrayRegionMut, MipmappedArray, Surface, Texel, Texture,
+    TextureOptions,
+};
+pub use context::{CachePreference, Context, ContextGuard, Device, Limit, Waiting};
 pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
 #[cfg(feature = "nvrtc")]
 #[doc(inline)]
 pub use cuda_safe_compile::{CompileOptions, Compiled};
-pub use device::Device;
 pub use driver::driver_version;
-pub use error::{Error, Result};
-pub use event::Event;
-pub use future::Completion;
+pub use error::{Error, MemoryReport, Refused, Result};
 pub use graph::{Capture, Graph, GraphPool};
-pub use ipc::{Export, IpcEvent, IpcHandle};
-pub use kernel::{Dim3, Function, KernelArg, KernelArgs, LaunchConfig, Module};
-pub use layout::{DynLayout, Layout, Ranges};
 #[cfg(feature = "dlpack")]
-pub use memory::DlpackTensor;
+pub use interop::DlpackTensor;
+pub use interop::{Export, IpcEvent, IpcHandle};
+pub use kernel::{Dim3, Function, LaunchConfig, Module};
+pub use layout::{DynLayout, Layout, Ranges};
 pub use memory::{
-    AddressMode, Arg, Array, ArrayRegion, ArrayRegionMut, ContextRegion, ContextRegionMut,
-    Describe, Destination, DeviceBuffer, DynView, DynViewMut, Fields, GrowableBuffer, Indirect,
-    Lend, Loan, MipmappedArray, Partial, Pinnable, PinnedBuffer, PinnedPool, PinnedRead,
-    PinnedSource, PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer, Source, Surface,
-    Texel, Texture, TextureOptions, View, ViewCell, ViewMut,
+    DeviceBuffer, GrowableBuffer, Pinnable, PinnedBuffer, PinnedPool, PinnedRead, PinnedSource,
+    PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer,
 };
-pub use memory::{TensorMap, TensorMapOptions, without_ordering};
-pub use memory_report::MemoryReport;
-pub use partition::Partition;
-pub use refused::Refused;
-pub use stream::Stream;
+pub use stream::{Completion, Event, Partition, Stream};
+pub use view::{ContextRegion, ContextRegionMut, DynView, DynViewMut, View, ViewCell, ViewMut};
 
 /// What [`kernel_arg!`] expands to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::kernel::{Argument, ToArgument};
-    pub use crate::memory::{Addresses, Collect, collect_described};
+    pub use crate::args::{Addresses, Argument, Collect, ToArgument, collect_described};
 }

@@ -1,11 +1,11 @@
 //! Launching a kernel.
 
-use super::args::{Argument, Described};
-use super::{Function, KernelArgs, LaunchConfig};
-use crate::context::Side;
+use super::{Function, LaunchConfig};
+use crate::args::{Argument, Described};
+use crate::args::{KernelArgs, check_unclaimed};
+use crate::context::MemorySide;
 use crate::driver::call;
 use crate::error::{brief, invalid};
-use crate::memory::check_unclaimed;
 use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream};
@@ -170,7 +170,7 @@ unsafe fn launch_with_room(
     // SAFETY: the caller's promise is the same.
     let work = &mut |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
     let again = &mut || queue.order(claims, OrderFlags::CHECKED, work);
-    queue.context().retry(Side::Gpu, None, again)
+    queue.context().retry(MemorySide::Gpu, None, again)
 }
 
 #[inline(never)]

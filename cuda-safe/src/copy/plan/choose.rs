@@ -1,57 +1,9 @@
 //! Choosing how a copy runs.
 
-use super::host::Staging;
+use super::choice::{Choice, PlanInputs, Relay, calls_of_leg, leg, pieces};
 use super::thresholds::{beats_driver, queues_faster};
-use super::{Chunks, Distance, End, Engine, Engines, Grid, Pieces, Request, Residence, Route};
+use super::{Distance, End, Engine, Engines, Request, Residence, Route};
 use crate::layout::Geometry;
-
-/// How a copy runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::copy) struct Way {
-    pub(in crate::copy) engine: Engine,
-    /// The CPU packs or unpacks the host side, and the engine sees it without gaps.
-    pub(in crate::copy) packs: bool,
-    /// It does so if that saves waiting for the stream.
-    pub(in crate::copy) packs_if_busy: bool,
-    pub(in crate::copy) relay: Option<Relay>,
-}
-
-/// The copy goes through a dense buffer on the stream's GPU, as two copies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::copy) struct Relay {
-    /// The side in whose order the buffer is.
-    pub(in crate::copy) follows: End,
-    /// It only saves waiting for the stream.
-    pub(in crate::copy) is_optional: bool,
-}
-
-/// What the choice depends on beyond the route. Most copies never ask.
-pub(in crate::copy) trait Means {
-    /// Returns what the driver allows of the destination and the source.
-    fn grids(&self) -> [Grid; 2];
-    fn staging(&self) -> Staging;
-}
-
-impl From<Engine> for Way {
-    #[inline]
-    fn from(engine: Engine) -> Self {
-        Self {
-            engine,
-            packs: false,
-            packs_if_busy: false,
-            relay: None,
-        }
-    }
-}
-
-impl Relay {
-    pub(super) fn needed(follows: End) -> Self {
-        Self {
-            follows,
-            is_optional: false,
-        }
-    }
-}
 
 /// A graph's update cannot change the address of a strided copy by the driver, and can that of a kernel.
 /// Over the bus, only small copies are worth a kernel for that.
@@ -60,37 +12,14 @@ fn stays_updatable(geometry: &Geometry, to: Residence, from: Residence) -> bool 
     !geometry.axes.is_empty() && (is_on_device || geometry.bytes() <= 64 << 10)
 }
 
-#[inline(always)]
-pub(super) fn pieces(geometry: &Geometry, means: &impl Means) -> Pieces {
-    let [dst, src] = means.grids();
-    Pieces::new(geometry, dst, src)
-}
-
-/// Returns the copy between one side and a dense buffer in that side's order.
-pub(super) fn leg(geometry: &Geometry, end: End) -> Geometry {
-    let (inward, outward) = Chunks::new(geometry, usize::MAX, end).legs(0, 0);
-    end.pick(outward, inward)
-}
-
-/// Returns how many driver calls a `leg` takes.
-pub(super) fn calls_of_leg(leg: &Geometry, end: End, means: &impl Means) -> usize {
-    let ([dst, src], dense) = (
-        means.grids(),
-        Grid::Linear {
-            max_pitch: usize::MAX,
-        },
-    );
-    Pieces::new(leg, end.pick(dst, dense), end.pick(dense, src)).count()
-}
-
 impl Route {
     #[inline(always)]
     pub(in crate::copy) fn choose(
         self,
         geometry: &Geometry,
         request: Request,
-        means: &impl Means,
-    ) -> Way {
+        inputs: &impl PlanInputs,
+    ) -> Choice {
         let (host, Geometry { width, axes, .. }) = (self.pageable_end(), geometry);
         if self.is_host_to_host() && host.is_some() {
             return Engine::Host.into();
@@ -102,7 +31,7 @@ impl Route {
         if request.engines == Engines::DriverOnly {
             return driver.into();
         }
-        let is_split = || !axes.is_empty() && pieces(geometry, means).count() > 1;
+        let is_split = || !axes.is_empty() && pieces(geometry, inputs).count() > 1;
         match (self.dst.for_kernel(), self.src.for_kernel(), host) {
             (Some(to), Some(from), _) => {
                 let is_own_capture = self.capturing && self.distance() == Distance::Own;
@@ -112,21 +41,21 @@ impl Route {
                     || is_split();
                 if pays { Engine::Kernel } else { driver }.into()
             }
-            (.., Some(host)) => self.with_host(geometry, host, driver, means),
-            _ if is_split() => self.out_of_reach(geometry, driver, means),
+            (.., Some(host)) => self.with_host(geometry, host, driver, inputs),
+            _ if is_split() => self.out_of_reach(geometry, driver, inputs),
             _ => driver.into(),
         }
     }
 
     /// Chooses for a copy of several pieces that no kernel can do: of an array, or of another GPU's memory.
-    fn out_of_reach(self, geometry: &Geometry, driver: Engine, means: &impl Means) -> Way {
+    fn out_of_reach(self, geometry: &Geometry, driver: Engine, inputs: &impl PlanInputs) -> Choice {
         let is_out = |end: &End| end.pick(self.dst, self.src).for_kernel().is_none();
         let mut ends = [End::Dst, End::Src].into_iter().filter(is_out);
         let once = geometry.without_repeats();
-        let calls = |end: End| calls_of_leg(&leg(end.pick(geometry, &once), end), end, means);
+        let calls = |end: End| calls_of_leg(&leg(end.pick(geometry, &once), end), end, inputs);
         // The kernel is a call too.
-        let pays = ends.clone().map(calls).sum::<usize>() + 1 < pieces(geometry, means).count();
-        Way {
+        let pays = ends.clone().map(calls).sum::<usize>() + 1 < pieces(geometry, inputs).count();
+        Choice {
             relay: ends.next().filter(|_| pays).map(Relay::needed),
             ..driver.into()
         }

@@ -1,24 +1,24 @@
 //! Device memory that is freed by dropping a value of the caller's.
 
 use crate::background::JobKind;
-use crate::context::{Current, Holder, Side};
+use crate::context::{Current, Holder, MemorySide};
 use crate::order::{Dropped, Freeing, Kind, Owner, Storage, Tracked, Uses};
 use crate::sync::BriefLock;
 use crate::{Context, Result};
 
 #[derive(Default)]
-pub(in crate::memory) struct Adopted(BriefLock<Option<Owner>>);
+pub(crate) struct Adopted(BriefLock<Option<Owner>>);
 
 impl Adopted {
     #[inline]
-    pub(in crate::memory) fn new(owner: Owner) -> Self {
+    pub(crate) fn new(owner: Owner) -> Self {
         let mut this = Self::default();
         *this.0.get_mut() = Some(owner);
         this
     }
 
     #[cfg(feature = "dlpack")]
-    pub(in crate::memory) fn set_owner(&self, owner: Owner) {
+    pub(crate) fn set_owner(&self, owner: Owner) {
         *self.0.lock() = Some(owner);
     }
 }
@@ -41,8 +41,8 @@ impl Kind for Adopted {
         let (context, Some(owner)) = (&resource.context, self.0.lock().take()) else {
             return;
         };
-        let charge = context.charge(Holder::Outgoing, resource.bytes);
         if uses.is_empty() {
+            let charge = context.charge(Holder::Outgoing, resource.bytes);
             return context.run_outside_captures(Box::new(|| {
                 let _counted = charge;
                 owner.release();
@@ -52,8 +52,8 @@ impl Kind for Adopted {
             uses,
             owner,
             kind: JobKind::Owner,
-            side: Side::Gpu,
-            charge: Some(charge),
+            side: MemorySide::Gpu,
+            bytes: resource.bytes,
         });
     }
 
