@@ -200,7 +200,7 @@ fn what_a_kernel_writes_through_a_shared_borrow_is_ordered() -> TestResult {
         |site, y, zero| site.run(0, "put_in_either", (zero, y, site.slow)),
         |site, y, zero| site.run(0, "put_by_index", (Arg([y, zero]), site.slow)),
     ];
-    // With `-G`, an array is copied to local memory, where an index loses track of its addresses.
+    // With `-G`, other values may lie beside an array in local memory, so that an index could reach any of them.
     for (option, cases) in [("-w", &cases[..]), ("-G", &cases[..7])] {
         let site = Site::new(option)?;
         let [writer, reader] = &site.streams;
@@ -376,8 +376,8 @@ fn a_kernel_is_looked_up_once_for_each_name() -> TestResult {
     sim().reset_calls();
     assert_eq!(module.clone().function("add")?, first);
     assert_eq!(
-        (sim().count("cuModuleGetFunction"), sim().total_calls()),
-        (0, 1)
+        sim().count("cuModuleGetFunction") + sim().count("cuFuncGetAttribute"),
+        0
     );
     Ok(())
 }

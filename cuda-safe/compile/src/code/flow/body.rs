@@ -1,15 +1,17 @@
 //! Boiling a function down to the steps that move addresses.
 
+use super::copy_loops::Block;
 use super::declarations;
 use super::outline::{Outline, Start};
 use super::steps::{Body, Call, NOTHING, Name, Operation, Step, Term, WORD_LOAD, WORD_STORE};
-use super::tokens::{Tokens, is_name};
+use super::tokens::{Tokens, integer, is_name};
 use std::collections::HashMap;
 
 pub(super) struct Reader<'a> {
     outline: &'a Outline,
     pub(super) tokens: Tokens<'a>,
-    body: Body<'a>,
+    pub(super) body: Body<'a>,
+    pub(super) block: Block<'a>,
     names: HashMap<&'a str, Name<'a>>,
     /// For each open brace, the names that are declared in it, with what they meant before.
     scopes: Vec<Vec<(&'a str, Option<Name<'a>>)>>,
@@ -22,6 +24,7 @@ impl<'a> Body<'a> {
             outline,
             tokens: Tokens::new(text, start.at),
             body: Body::default(),
+            block: Block::default(),
             names: HashMap::new(),
             scopes: vec![Vec::new()],
             has_condition: false,
@@ -142,11 +145,32 @@ impl<'a> Reader<'a> {
             }
             directive if directive.starts_with('.') => self.tokens.skip_past(";"),
             word if !is_name(word) => {}
-            _ if self.tokens.eat(":") => self.push(Operation::Label, Name::Nothing, [NOTHING; 2]),
+            label if self.tokens.eat(":") => {
+                self.push(Operation::Label, Name::Nothing, [NOTHING; 2]);
+                // `-G` has labels of its own for lines.
+                if !label.contains("tmp") {
+                    let first_step = self.body.steps.len();
+                    self.block = Block {
+                        label,
+                        first_step,
+                        ..Block::default()
+                    };
+                }
+            }
+            "setp" => self.block.bound = self.last_token().and_then(integer),
+            "bra" => {
+                let target = self.last_token()?;
+                self.branch_to(target);
+            }
             "call" => self.call(),
             opcode => self.instruction(opcode),
         }
         Some(())
+    }
+
+    /// Skips an instruction, and returns how it ends.
+    fn last_token(&mut self) -> Option<&'a str> {
+        (self.tokens.by_ref().take_while(|&token| token != ";")).last()
     }
 
     fn call(&mut self) {

@@ -38,11 +38,14 @@ impl<'a> Reader<'a> {
                     }
                 }
                 "generic" if self.tokens.clone().eat("(") => {}
-                word if is_name(word) && term.0 == Name::Nothing => term.0 = self.name(word),
-                number => {
-                    term.1 = term
-                        .1
-                        .wrapping_add(integer(number).unwrap_or(0).wrapping_mul(sign))
+                word if is_name(word) => term.0 = self.name(word),
+                other => {
+                    if let Some(number) = integer(other) {
+                        term.1 = term.1.wrapping_add(number.wrapping_mul(sign));
+                        if term.0 == Name::Nothing {
+                            term.0 = Name::Zero;
+                        }
+                    }
                 }
             }
         }
@@ -59,7 +62,7 @@ impl<'a> Reader<'a> {
             .is_some_and(|(_, class)| class == Class::Float);
         let is_idle = matches!(
             opcode,
-            "setp" | "bra" | "brx" | "bar" | "barrier" | "nanosleep" | "mma" | "fma"
+            "brx" | "bar" | "barrier" | "nanosleep" | "mma" | "fma"
         );
         if is_idle
             || (is_float
@@ -91,12 +94,10 @@ impl<'a> Reader<'a> {
                 (Operation::Copy, [a, NOTHING])
             }
             ("mov" | "cvta", &[a]) => (Operation::Align, [a, NOTHING]),
-            ("add", &[a, b]) | ("or", &[a, b @ Term(Name::Nothing, 1..)]) => {
-                (Operation::Add, [a, b])
-            }
+            ("add", &[a, b]) | ("or", &[a, b @ Term(Name::Zero, 1..)]) => (Operation::Add, [a, b]),
             ("sub", &[a, b]) => (Operation::Subtract, [a, b]),
             ("neg" | "not", &[a]) => (Operation::Subtract, [NOTHING, a]),
-            ("and", &[a, Term(Name::Nothing, ..0)]) => (Operation::Align, [a, NOTHING]),
+            ("and", &[a, Term(Name::Zero, ..0)]) => (Operation::Align, [a, NOTHING]),
             ("selp" | "slct" | "min" | "max", &[a, b, ..]) => (Operation::Choose, [a, b]),
             // Its type is that of the factors, which may be narrower than the sum.
             (_, &[a, b, c]) if opcode == "mad" => {
@@ -147,6 +148,7 @@ impl<'a> Reader<'a> {
             let values = operands.get(first + 1..).unwrap_or_default();
             let values = terms(&values[..values.len().min(if is_plain { 1 } else { 2 })]);
             let is_word = is_word(values.len());
+            self.block.bytes_stored += size * values.len();
             for (index, value) in values.into_iter().enumerate() {
                 self.push(
                     Operation::Store { is_word },

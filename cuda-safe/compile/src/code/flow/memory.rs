@@ -187,22 +187,40 @@ impl<'a> Memory<'a> {
             let holders = bits(address.roots() & self.holds_addresses);
             return Value::mixed(holders.fold(0, |all, holder| all | self.mentioned_by(holder)));
         };
-        let given = self.root_at(place).map(Value::of);
-        let object = &mut self.objects[place.object];
-        let mut value = match place.offset {
-            Some(offset) => given
-                .or_else(|| self.words.get(&(place.object, offset & !7)).copied())
-                .unwrap_or_default(),
-            None => {
-                object.is_searched = true;
-                given.unwrap_or(Value::mixed(object.all))
+        let Object { all, anywhere, .. } = self.objects[place.object];
+        let mut value = match (self.root_at(place), place.offset) {
+            (Some(given), _) => Value::of(given),
+            (None, Some(offset)) => {
+                (self.words.get(&(place.object, offset & !7)).copied()).unwrap_or_default()
+            }
+            (None, None) => {
+                self.objects[place.object].is_searched = true;
+                Value {
+                    mixed: all,
+                    ..Value::of(self.any_word_of(all))
+                }
             }
         };
-        value.mixed |= object.anywhere;
+        value.mixed |= anywhere;
         if is_word {
             value
         } else {
             Value::mixed(self.lose(value))
+        }
+    }
+
+    /// Returns the root for any word of a parameter, if `all` are several of its words. To index an array in a
+    /// parameter, compilers copy it to local memory.
+    fn any_word_of(&mut self, all: Roots) -> Roots {
+        let mut owners = bits(all).map(|bit| match self.roots[bit as usize] {
+            Root::Word(parameter, _) => Some(parameter),
+            Root::Global(_) => None,
+        });
+        match owners.next() {
+            Some(Some(first)) if all.count_ones() > 1 && owners.all(|it| it == Some(first)) => {
+                self.root(Root::Word(first, None))
+            }
+            _ => 0,
         }
     }
 
@@ -223,6 +241,10 @@ impl<'a> Memory<'a> {
             self.accessed[Access::Unknown as usize] |= self.lose(value);
             return self.note(address, Access::Write);
         };
+        // A struct is often zeroed before it gets its addresses.
+        if value.is_literal {
+            return;
+        }
         let offset = offset.filter(|_| object >= self.parameters);
         if !is_word || offset.is_none() {
             value = Value::mixed(self.lose(value));

@@ -4,6 +4,7 @@
 //! `trace` runs those on `value`s, which say where an address came from, until nothing changes.
 
 mod body;
+mod copy_loops;
 mod declarations;
 mod instructions;
 mod memory;

@@ -6,9 +6,11 @@ use super::declarations::Formal;
 /// What an operand names.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Name<'a> {
-    /// A number, or something else that is no address of interest.
+    /// Something that is no address of interest, such as a special register or a shared variable.
     #[default]
     Nothing,
+    /// The term is just its number.
+    Zero,
     Register(usize),
     /// A variable in local memory, or a parameter.
     Variable(usize),

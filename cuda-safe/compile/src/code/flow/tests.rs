@@ -87,6 +87,10 @@ fn an_address_is_followed_through_registers() {
             "sust.b.1d.b32.trap [%a, {%r}], {%r}; tex.1d.v4.f32.s32 {%f, _, _, _}, [%b, {%r}];",
             [Write, Read, Unused],
         ),
+        (
+            "sub.s64 %d, %b, %a; selp.b64 %d, %d, 0, %p; add.s64 %x, %a, %d; st.u8 [%x], 0;",
+            [Unknown, MayWrite, Unused],
+        ),
         ("novel.op [%a], %g;", [Unknown, Unused, Unknown]),
     ] {
         assert_eq!(accesses("", body), expected, "{body}");
@@ -103,6 +107,14 @@ fn an_address_is_followed_through_local_memory() {
         (
             "add.u64 %x, %sp, %i; ld.u64 %x, [%x]; st.u8 [%x], 0;",
             [Unknown, Unknown, Unused],
+        ),
+        (
+            "add.u64 %y, %sp, 0; ld.u64 %x, [%y]; st.u8 [%x], 0;",
+            [Write, Unused, Unused],
+        ),
+        (
+            "st.u64 [%sp], 0; ld.u64 %x, [%sp]; st.u8 [%x], 0;",
+            [Write, Unused, Unused],
         ),
         ("st.u64 [%g], %sp;", [Unknown, Unknown, Write]),
     ] {

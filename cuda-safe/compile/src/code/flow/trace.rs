@@ -235,6 +235,7 @@ impl<'a> Tracer<'a> {
     fn value(&mut self, frame: usize, Term(name, offset): Term<'a>) -> Option<Value> {
         let value = match name {
             Name::Nothing => Value::default(),
+            Name::Zero => Value::literal(),
             Name::Register(index) => self.frames[frame].registers[index]?,
             Name::Variable(index) => Value::at(self.frames[frame].objects[index]),
             Name::Global(name) => Value::of(self.memory.root(Root::Global(name))),
@@ -251,10 +252,8 @@ impl<'a> Tracer<'a> {
             (Operation::Choose, [a, b]) => return a.or(b),
             _ => return None,
         };
-        // Special registers and shared variables are also nothing, but come with no number.
-        let number =
-            |Term(name, number): Term<'_>| (name == Name::Nothing && number != 0).then_some(number);
-        let [first, second] = step.from.map(number);
+        let [first, second] =
+            (step.from).map(|Term(name, number)| (name == Name::Zero).then_some(number));
         let memory = &mut self.memory;
         let sum = |a: Value, b: Value, by| Value {
             place: a.moved(by).place,

@@ -17,11 +17,14 @@ pub(super) struct Value {
     /// The roots that are in the sum on every path, and on some path.
     pub(super) always: Roots,
     pub(super) sometimes: Roots,
-    /// The roots that are subtracted on some path.
+    /// The roots that are subtracted on every path, and on some path.
+    pub(super) always_minus: Roots,
     pub(super) minus: Roots,
     /// The roots that went into it in any other way, as when an address is shifted or cut in two.
     pub(super) mixed: Roots,
     pub(super) place: Option<Place>,
+    /// It is spelled out in the code.
+    pub(super) is_literal: bool,
 }
 
 impl Value {
@@ -36,6 +39,13 @@ impl Value {
     pub(super) fn mixed(mixed: Roots) -> Self {
         Self {
             mixed,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn literal() -> Self {
+        Self {
+            is_literal: true,
             ..Self::default()
         }
     }
@@ -64,24 +74,25 @@ impl Value {
 
     /// The result has no place.
     pub(super) fn negated(self) -> Self {
-        let minus = self.sometimes;
         Self {
+            always: self.always_minus,
             sometimes: self.minus,
-            minus,
+            always_minus: self.always,
+            minus: self.sometimes,
             ..Self::mixed(self.mixed)
         }
     }
 
     /// A root cancels, so that `out + (p - in)` is `out` in whichever order it is computed. The result has no place.
     pub(super) fn plus(self, other: Self) -> Self {
-        let gone = |a: &Self, b: &Self| a.always & b.minus & !b.sometimes;
+        let gone = |a: &Self, b: &Self| a.always & b.always_minus & !b.sometimes;
         let gone = gone(&self, &other) | gone(&other, &self);
         Self {
             always: (self.always | other.always) & !gone,
             sometimes: (self.sometimes | other.sometimes) & !gone,
+            always_minus: (self.always_minus | other.always_minus) & !gone,
             minus: (self.minus | other.minus) & !gone,
-            mixed: self.mixed | other.mixed,
-            place: None,
+            ..Self::mixed(self.mixed | other.mixed)
         }
     }
 
@@ -94,7 +105,9 @@ impl Value {
         Self {
             always: self.always & other.always,
             sometimes: self.sometimes | other.sometimes,
+            always_minus: self.always_minus & other.always_minus,
             minus: self.minus | other.minus,
+            is_literal: self.is_literal && other.is_literal,
             mixed: self.mixed | other.mixed,
             place: places.map(|(a, b)| Place {
                 offset: a.offset.filter(|_| a == b),
