@@ -84,7 +84,11 @@ fn every_kernel_has_its_signature_however_it_got_its_name() -> Result<()> {
         #endif
         extern "C" { __global__ void __launch_bounds__(32) in_block(const float* __restrict__ x) {} }
         extern "C" __global__ void asked_for(const float* x) {}
-        template <class T> __global__ void generic(const T* x) {}"#;
+        template <class T> __global__ void generic(const T* x) {}
+        #define T float
+        #define N 4
+        #define type int
+        #define layout 2"#;
     let (nvrtc, folder) = (nvrtc!(), tempfile::tempdir().unwrap());
     let options = CompileOptions::new()
         .instantiate("generic<float>")

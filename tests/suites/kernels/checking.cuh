@@ -21,6 +21,7 @@ __global__ void flagged(const float* bias, bool flag) {}
 __global__ void put(int* out, long long cycles) { dawdle(cycles); *out = 7; }
 __global__ void put_in_view(View<int, 1> out, long long cycles) { dawdle(cycles); out(0) = 7; }
 __global__ void put_in_dyn_view(DynView<int> out, long long cycles) { dawdle(cycles); out[0] = 7; }
+__global__ void put_in_surface(cuda_safe::Surface out, long long cycles) { dawdle(cycles); surf2Dwrite(7, out, 0, 0); }
 __global__ void put_despite_const(const int* out, long long cycles) { dawdle(cycles); *const_cast<int*>(out) = 7; }
 __global__ void put_in_job(Job job, long long cycles) { dawdle(cycles); *job.out = *job.in + 7; }
 __global__ void put_by_index(Outputs outputs, long long cycles) { dawdle(cycles); *outputs.all[threadIdx.x] = 7; }

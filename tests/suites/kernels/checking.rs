@@ -204,6 +204,10 @@ fn what_a_kernel_writes_through_a_shared_borrow_is_ordered() -> TestResult {
     for (option, cases) in [("-w", &cases[..]), ("-G", &cases[..7])] {
         let site = Site::new(option)?;
         let [writer, reader] = &site.streams;
+        let mut array = reader.zeroed_array::<i32, 2>([1, 1])?;
+        let surface = array.surface()?;
+        site.run(0, "put_in_surface", (&surface, site.slow))?;
+        assert_eq!(reader.download(&array)?, [7]);
         for (index, case) in cases.iter().enumerate() {
             let (mut y, zero) = (reader.zeroed::<i32>(1)?, reader.zeroed(1)?);
             case(&site, &y, &zero)?;
@@ -365,8 +369,14 @@ fn launches_that_share_a_counter_come_before_its_reader() -> TestResult {
         (&mut out, 0i64),
     )?;
     assert_eq!(reader.download(&out)?, [2]);
-    // To the simulator, atomics are plain writes.
-    assert!(!is_simulated() || sim().take_faults().len() <= 2);
+    if is_simulated() {
+        // To it, atomics are plain writes.
+        let races = format!("{:?}", sim().take_faults());
+        assert!(
+            races.contains("count") && !races.contains("get_total"),
+            "{races}"
+        );
+    }
     Ok(())
 }
 

@@ -15,6 +15,7 @@ tests![
     a_swizzle_shuffles_a_tile_in_shared_memory,
     a_launch_is_ordered_like_the_views_of_its_maps,
     a_replay_is_ordered_like_the_views_of_its_maps,
+    a_store_through_a_shared_borrow_of_a_map_is_ordered,
     a_view_that_breaks_a_rule_is_refused,
     an_old_driver_is_told_the_release_that_it_needs,
     an_old_gpu_is_told_the_capability_that_it_needs
@@ -194,7 +195,7 @@ fn a_swizzle_shuffles_a_tile_in_shared_memory() -> TestResult {
 }
 
 /// Other streams write the source before and after a slow copy, and read its result.
-fn check_ordering(is_captured: bool) -> TestResult {
+fn check_ordering(is_captured: bool, is_shared: bool) -> TestResult {
     const SLOW: Duration = Duration::from_millis(5);
     let (gpu, kernel) = set_up()?;
     let (stream, other) = (&gpu.stream, gpu.context.new_stream()?);
@@ -204,8 +205,13 @@ fn check_ordering(is_captured: bool) -> TestResult {
             to.tensor_map(TILE, plain())?,
             from.tensor_map(TILE, plain())?,
         );
-        // SAFETY: the maps are as described.
-        unsafe { copy_tiles((stream, &kernel), (&mut to, &from), TILE, TILE) }
+        // SAFETY: the maps are as described, and the kernel's store can be seen in its PTX.
+        unsafe {
+            match is_shared {
+                true => copy_tiles((stream, &kernel), (&to, &from), TILE, TILE),
+                false => copy_tiles((stream, &kernel), (&mut to, &from), TILE, TILE),
+            }
+        }
     };
     let graph =
         is_captured.then(|| stream.capture(|_| copy(out.view_mut(TILE)?, source.view(TILE)?)));
@@ -224,11 +230,15 @@ fn check_ordering(is_captured: bool) -> TestResult {
 }
 
 fn a_launch_is_ordered_like_the_views_of_its_maps() -> TestResult {
-    check_ordering(false)
+    check_ordering(false, false)
 }
 
 fn a_replay_is_ordered_like_the_views_of_its_maps() -> TestResult {
-    check_ordering(true)
+    check_ordering(true, false)
+}
+
+fn a_store_through_a_shared_borrow_of_a_map_is_ordered() -> TestResult {
+    check_ordering(false, true)
 }
 
 fn a_view_that_breaks_a_rule_is_refused() -> TestResult {

@@ -5,7 +5,7 @@ use super::support::Scratch;
 use crate::common::Gpu;
 use cuda_safe::{Arg, CompileOptions, Context, LaunchConfig};
 use cuda_safe_compile::code::{Access, Ptx, Symbols};
-use cuda_safe_tests::{TestResult, count, rng, skip, tests};
+use cuda_safe_tests::{TestResult, count, is_simulated, rng, skip, tests};
 use std::io::ErrorKind;
 use std::process::Command;
 use std::{env, fs, slice};
@@ -194,15 +194,13 @@ fn we_say_what_the_kernels_of_nvcc_write() -> TestResult {
             }
             status => assert!(status?.success()),
         }
-        // An older driver takes it too, since it has no new instruction.
-        let ptx = fs::read_to_string(scratch.0.join("all.ptx"))?;
-        let version = format!(".version {}", Ptx::new(&ptx)?.version().unwrap());
-        compare(
-            &context,
-            &ptx.replacen(&version, ".version 7.8", 1),
-            &cases,
-            option,
-        )?;
+        // The simulator of an older release takes it too.
+        let mut ptx = fs::read_to_string(scratch.0.join("all.ptx"))?;
+        if is_simulated() {
+            let version = format!(".version {}", Ptx::new(&ptx)?.version().unwrap());
+            ptx = ptx.replacen(&version, ".version 7.8", 1);
+        }
+        compare(&context, &ptx, &cases, option)?;
     }
     Ok(())
 }

@@ -136,7 +136,7 @@ pub fn probes<'a>(symbols: impl IntoIterator<Item = &'a str>) -> String {
             "using cuda_safe_type_of_{symbol} = {function};\n\
              namespace cuda_safe_probe {{\n\
              template <class> __device__ char of_{symbol};\n\
-             template __device__ char of_{symbol}<parameters<cuda_safe_type_of_{symbol}>::type>;\n\
+             template __device__ char of_{symbol}<_Parameters<cuda_safe_type_of_{symbol}>::_Is>;\n\
              }}\n#endif\n"
         );
     }

@@ -1,32 +1,36 @@
-// Spells a kernel's parameters, with their layouts, in the symbol of a variable.
+// Spells a kernel's parameters, with their layouts, in the symbol of a variable. The names are reserved ones, since
+// sources have macros such as `T` and `N`.
+#undef list
+#undef layout
 namespace cuda_safe_absent {}
 using namespace cuda_safe_absent;
 
 namespace cuda_safe_probe {
-template <class... T> struct list {};
-template <int Size, int Align, class Integer> struct layout {};
+template <class... _Type> struct list {};
+template <int _Size, int _Align, class _Integer> struct layout {};
 
 // The integer of an enum, and `void` for any other type.
-template <class T, bool = __is_enum(T)> struct integer { typedef void type; };
-template <class T> struct integer<T, true> { typedef __underlying_type(T) type; };
+template <class _Type, bool = __is_enum(_Type)> struct _IntegerOf { typedef void _Is; };
+template <class _Type> struct _IntegerOf<_Type, true> { typedef __underlying_type(_Type) _Is; };
 
 // It is `void` for an incomplete type.
-template <class T, class = void> struct layout_of { typedef void type; };
-template <class T> struct layout_of<T, decltype(void(sizeof(T)))> {
-    typedef layout<sizeof(T), alignof(T), typename integer<T>::type> type;
+template <class _Type, class = void> struct _LayoutOf { typedef void _Is; };
+template <class _Type> struct _LayoutOf<_Type, decltype(void(sizeof(_Type)))> {
+    typedef layout<sizeof(_Type), alignof(_Type), typename _IntegerOf<_Type>::_Is> _Is;
 };
-template <> struct layout_of<void> { typedef void type; };
-template <> struct layout_of<const void> { typedef void type; };
+template <> struct _LayoutOf<void> { typedef void _Is; };
+template <> struct _LayoutOf<const void> { typedef void _Is; };
 
 // What a pointer, a span or a view leads to. As one trait, the last two could be ambiguous.
-template <class T> struct ranked { typedef void type; };
-template <template <class, int> class V, class T, int N> struct ranked<V<T, N>> { typedef T type; };
-template <class T> struct element : ranked<T> {};
-template <class T> struct element<T*> { typedef T type; };
-template <template <class> class V, class T> struct element<V<T>> { typedef T type; };
+template <class _Type> struct _Ranked { typedef void _Is; };
+template <template <class, int> class _Wrapper, class _Type, int _Rank> struct _Ranked<_Wrapper<_Type, _Rank>> { typedef _Type _Is; };
+template <class _Type> struct _ElementOf : _Ranked<_Type> {};
+template <class _Type> struct _ElementOf<_Type*> { typedef _Type _Is; };
+template <template <class> class _Wrapper, class _Type> struct _ElementOf<_Wrapper<_Type>> { typedef _Type _Is; };
 
-template <class F> struct parameters { typedef void type; };
-template <class... P> struct parameters<void(P...)> {
-    typedef list<list<P, typename layout_of<P>::type, typename layout_of<typename element<P>::type>::type>...> type;
+template <class _Function> struct _Parameters { typedef void _Is; };
+template <class... _Parameter> struct _Parameters<void(_Parameter...)> {
+    typedef list<list<_Parameter, typename _LayoutOf<_Parameter>::_Is,
+                      typename _LayoutOf<typename _ElementOf<_Parameter>::_Is>::_Is>...> _Is;
 };
 }

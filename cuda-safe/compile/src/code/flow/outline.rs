@@ -23,7 +23,7 @@ pub(super) struct Global {
 
 /// How compilers start the names of their own constants: strings, `__func__`, the tables of the mathematical
 /// functions, and those of virtual ones. PTX has no `const` for global memory.
-const CONSTANTS: [&str; 5] = ["$str", "__unnamed_", "__cudart_", "_ZTV", "__const_$"];
+const CONSTANTS: [&str; 4] = ["$str", "__unnamed_", "__cudart_", "_ZTV"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Outline {

@@ -207,6 +207,9 @@ impl Parameter {
                     "has the wrong rank: it is {given}, and the parameter {wanted} rank {right}"
                 );
             }
+            (Form::Pointer, _) if matches!(kind, Some(Kind::Span(_))) => {
+                "; pass Arg((buffer, len))"
+            }
             (Form::Pointer, Some(Form::View(_))) => "; if it is a View, pass buffer.view(shape)",
             (Form::View(_) | Form::DynView, Some(Form::Pointer)) => {
                 "; for a pointer, pass a buffer or a region, not a view"
