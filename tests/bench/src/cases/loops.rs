@@ -170,7 +170,8 @@ pub fn temporaries(rig: &Rig, _: &str) -> Result<Outcome> {
             })
         });
         cu!(cuMemcpyDtoDAsync_v2(result.as_raw(), input, bytes, on))?;
-        cu!(cuMemFreeAsync(input, on)).and(time)
+        cu!(cuMemFreeAsync(input, on))?;
+        raw::synchronize(stream).and(time)
     });
     contest.check(
         |result| Ok(stream.fill(result, 0)?),
