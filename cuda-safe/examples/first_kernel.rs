@@ -1,22 +1,27 @@
-//! A first kernel: `y = a * x + y` on the GPU. Its source is `kernels/saxpy.cu`.
+//! A first kernel: `y = a * x + y` on the GPU. Its source is `kernels/axpy.cu`.
 
 use cuda_safe::{Device, Result};
+
+// With a build script, this is `cuda_safe::include_kernels!(axpy)`. The examples have its output committed.
+mod axpy {
+    include!("kernels/generated/axpy.rs");
+}
 
 /// Runs the example.
 pub fn main() -> Result<()> {
     let device = Device::get(0)?;
     let context = device.primary_context()?;
     let stream = context.new_stream()?;
-    let module = context.load_ptx(include_str!("kernels/saxpy.ptx"))?;
-    let saxpy = module.function("saxpy")?;
+    // SAFETY: the kernel indexes only its spans, which check each index.
+    let kernels = unsafe { axpy::Kernels::load(&context) }?;
 
     let n = 1000;
     let counting: Vec<f32> = (0..n).map(|i| i as f32).collect();
     let x = stream.upload(&counting)?;
-    let mut y = stream.upload(&vec![1.0f32; n])?;
+    let mut y = stream.upload(&vec![1.0; n])?;
 
-    // SAFETY: the kernel takes (float*, const float*, float, size_t), and both buffers hold `n`.
-    unsafe { stream.launch(&saxpy, saxpy.config_for(n)?, (&mut y, &x, 2.0f32, n)) }?;
+    // A thread for each of the `n` elements.
+    kernels.axpy(&stream, n, &mut y, &x, 2.0)?;
 
     // A download waits for the kernel.
     let result = stream.download(&y)?;

@@ -2,16 +2,19 @@
 
 use cuda_safe::{Device, DeviceBuffer, Result};
 
+mod axpy {
+    include!("kernels/generated/axpy.rs");
+}
+
 /// Runs the example.
 pub fn main() -> Result<()> {
     let context = Device::get(0)?.primary_context()?;
     let stream = context.new_stream()?;
-    let module = context.load_ptx(include_str!("kernels/saxpy.ptx"))?;
-    let saxpy = module.function("saxpy")?;
+    // SAFETY: the kernel indexes only its spans, which check each index.
+    let kernels = unsafe { axpy::Kernels::load(&context) }?;
     let times = |factor: f32, x: &DeviceBuffer<f32>| -> Result<DeviceBuffer<f32>> {
-        let (mut y, n) = (stream.zeroed(x.len())?, x.len());
-        // SAFETY: these are the kernel's parameters, and both buffers hold `n` elements.
-        unsafe { stream.launch(&saxpy, saxpy.config_for(n)?, (&mut y, x, factor, n)) }?;
+        let mut y = stream.zeroed(x.len())?;
+        kernels.axpy(&stream, x.len(), &mut y, x, factor)?;
         Ok(y)
     };
 

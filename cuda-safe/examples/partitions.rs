@@ -2,11 +2,15 @@
 
 use cuda_safe::{Device, Error, Result};
 
+mod axpy {
+    include!("kernels/generated/axpy.rs");
+}
+
 /// Runs the example.
 pub fn main() -> Result<()> {
     let context = Device::get(0)?.primary_context()?;
-    let module = context.load_ptx(include_str!("kernels/saxpy.ptx"))?;
-    let saxpy = module.function("saxpy")?;
+    // SAFETY: the kernel indexes only its spans, which check each index.
+    let kernels = unsafe { axpy::Kernels::load(&context) }?;
 
     let (urgent, bulk) = match context.split(1) {
         Ok((small, rest)) => (small.new_stream()?, rest.new_stream()?),
@@ -24,8 +28,7 @@ pub fn main() -> Result<()> {
     let x = bulk.upload(&[1.0f32, 2.0])?;
     let mut y = bulk.zeroed::<f32>(2)?;
     for stream in [&bulk, &urgent] {
-        // SAFETY: these are the kernel's parameters, and both buffers hold two elements.
-        unsafe { stream.launch(&saxpy, saxpy.config_for(2)?, (&mut y, &x, 1.0f32, 2usize)) }?;
+        kernels.axpy(stream, y.len(), &mut y, &x, 1.0)?;
     }
     assert_eq!(urgent.download(&y)?, [2.0, 4.0]);
 

@@ -2,11 +2,15 @@
 
 use cuda_safe::{Device, Result};
 
+mod axpy {
+    include!("kernels/generated/axpy.rs");
+}
+
 /// Runs the example.
 pub fn main() -> Result<()> {
     let context = Device::get(0)?.primary_context()?;
-    let module = context.load_ptx(include_str!("kernels/saxpy.ptx"))?;
-    let saxpy = module.function("saxpy")?;
+    // SAFETY: the kernel indexes only its spans, which check each index.
+    let kernels = unsafe { axpy::Kernels::load(&context) }?;
     let workers = [context.new_stream()?, context.new_stream()?];
     let output = context.new_stream()?;
 
@@ -16,10 +20,8 @@ pub fn main() -> Result<()> {
     let (low, high) = y.region_mut(..)?.split_at(half)?;
 
     // Both kernels only read `ones`, and they write different elements, so neither waits for the other.
-    for (stream, part, factor) in [(&workers[0], low, 3.0f32), (&workers[1], high, 4.0)] {
-        // SAFETY: these are the kernel's parameters, and both sides hold `half` elements.
-        unsafe { stream.launch(&saxpy, saxpy.config_for(half)?, (part, &ones, factor, half)) }?;
-    }
+    kernels.axpy(&workers[0], half, low, &ones, 3.0)?;
+    kernels.axpy(&workers[1], half, high, &ones, 4.0)?;
 
     // This copy reads what both write, so it waits for both, on the GPU. The host goes on.
     let mut result = context.zeroed_pinned::<f32>(2 * half)?;

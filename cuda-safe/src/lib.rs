@@ -31,7 +31,8 @@
 //! | **[`Context`]** | The owner of memory and code on it | [`Device::primary_context`] |
 //! | **[`Stream`]** | A queue of work | [`Context::new_stream`], [`Stream::synchronize`] |
 //! | **[`DeviceBuffer`]** | Memory on the GPU | [`Stream::upload`], [`Stream::zeroed`], [`Stream::copy`], [`Stream::download`] |
-//! | **[`Module`]**, **[`Function`]** | Loaded code, and a kernel in it | [`Context::load_ptx`], [`Module::function`] |
+//! | **[`include_kernels!`]** | Kernels that are built with the crate, as safe methods | [`typed`] |
+//! | **[`Module`]**, **[`Function`]** | Other loaded code, and a kernel in it | [`Context::load_ptx`], [`Module::function`] |
 //! | **[`LaunchConfig`]** | A kernel's grid | [`Stream::launch`] |
 //! | **[`Error`]**, **[`Result`]** | What can go wrong | |
 //!
@@ -124,7 +125,7 @@ pub use graph::{Capture, Graph, GraphPool};
 #[cfg(feature = "dlpack")]
 pub use interop::DlpackTensor;
 pub use interop::{Export, IpcEvent, IpcHandle};
-pub use kernel::{Dim3, Function, LaunchConfig, Module};
+pub use kernel::{Dim3, Function, LaunchConfig, Module, typed};
 pub use layout::{DynLayout, Layout, Ranges};
 pub use memory::{
     DeviceBuffer, GrowableBuffer, Pinnable, PinnedBuffer, PinnedPool, PinnedRead, PinnedSource,

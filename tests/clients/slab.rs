@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use cuda_safe::{Context, Destination, DeviceBuffer, Function, Source, Stream, View};
 use std::ops::Range;
 
-const PTX: &str = include_str!("../../cuda-safe/examples/halo/diffuse.ptx");
+const PTX: &str = include_str!("../../cuda-safe/examples/halo/generated/diffuse.compute_50.ptx");
 
 /// How many columns each rank computes.
 const COLUMNS: usize = 5;

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "library")]
 mod allocations;
+#[cfg(feature = "build")]
+mod build;
 #[cfg(feature = "library")]
 mod common;
 #[cfg(feature = "contexts")]
@@ -46,6 +48,8 @@ cuda_safe_tests::suite![
     memory,
     #[cfg(feature = "load")]
     load,
+    #[cfg(feature = "build")]
+    build,
 ];
 
 fn main() -> std::process::ExitCode {

@@ -1,11 +1,11 @@
-//! `cargo xtask kernels`: compiles each `.cu` file to the `.ptx` that is committed beside it.
+//! `cargo xtask kernels`: compiles each `.cu` file to the PTX or the Rust module that is committed beside it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use cuda_safe_compile::{CompileOptions, Nvrtc, Target};
+use cuda_safe_compile::{Build, CompileOptions, Compiler, KernelFile, Nvrtc, Target};
 
 use crate::{fetch, workspace};
 
@@ -19,22 +19,52 @@ const HEADERS: [(&str, &str); 3] = [
 ];
 /// How its file's name starts, on Linux and on Windows.
 const COMPILER: [&str; 2] = ["libnvrtc.so", "nvrtc64"];
+/// Names the library to `cuda-safe-compile`.
+const VARIABLE: &str = "CUDA_SAFE_NVRTC";
 
-/// Compiles every `.cu` file to the `.ptx` beside it.
+/// Returns the settings of a file that has a Rust module in the folder `generated` beside it, in place of plain PTX.
+fn with_methods(name: &str) -> Option<KernelFile> {
+    let file = KernelFile::new(name);
+    Some(match name {
+        "cuda-safe/examples/kernels/axpy.cu"
+        | "cuda-safe/examples/kernels/between.cu"
+        | "cuda-safe/examples/halo/diffuse.cu"
+        | "cuda-safe/examples/pipeline/advance.cu"
+        | "tests/bench/src/checked.cu"
+        | "tests/bench/src/unchecked.cu" => file,
+        "tests/suites/build/kinds.cu" => (file
+            .instantiate("fill<float, 2>")
+            .instantiate("fill<int, 3>"))
+        .block("reverse", [8, 1, 1], 32)
+        .mark_unsafe("tuned"),
+        "tests/suites/build/particles.cu" => file
+            .map_struct("Step", "super::Step", ["time", "type"])
+            .map_struct(
+                "physics::Particle",
+                "super::Particle",
+                ["position", "mass", "last"],
+            ),
+        _ => return None,
+    })
+}
+
+/// Compiles every `.cu` file to the `.ptx` beside it, or to a module in the folder `generated` there.
 ///
 /// The target is compute_50, unless the file has a line such as `// arch: compute_90`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Writes nothing, and fails if a `.ptx` file is out of date.
+    /// Writes nothing, and fails if a file is out of date.
     #[arg(long)]
     check: bool,
 }
 
 /// Runs the task.
 pub fn run(args: &Args) -> Result<()> {
-    // SAFETY: the file is that of NVIDIA's wheel.
-    let nvrtc = unsafe { Nvrtc::open(nvrtc_file()?) }?;
-    let root = workspace::root();
+    // SAFETY: this task has no other thread.
+    unsafe { env::set_var(VARIABLE, nvrtc_file()?) };
+    let (nvrtc, root) = (Nvrtc::find()?, workspace::root());
+    // With paths that start there, the output has none of this machine.
+    env::set_current_dir(root)?;
     let listing = workspace::output(Command::new("git").current_dir(root).args([
         "ls-files",
         "-z",
@@ -45,10 +75,9 @@ pub fn run(args: &Args) -> Result<()> {
     ]))?;
     let mut failures = Vec::new();
     for name in listing.split_terminator('\0') {
-        let source = root.join(name);
         // Git still lists a file whose removal is not staged.
-        if source.exists()
-            && let Err(error) = update(&nvrtc, &source, args.check)
+        if Path::new(name).exists()
+            && let Err(error) = update(nvrtc, name, args.check)
         {
             failures.push(format!("{name}: {error:#}"));
         }
@@ -57,17 +86,27 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a `.ptx` file is not what its `.cu` file compiles to.
+/// Fails if a committed file is not what its `.cu` file compiles to.
 pub fn check() -> Result<()> {
-    run(&Args { check: true })
+    // The task changes its process's environment.
+    workspace::output(Command::new(env::current_exe()?).args(["kernels", "--check"])).map(drop)
 }
 
 /// Gives the programs that we start the pinned NVRTC and its headers, unless the user has named another.
 pub fn offer_nvrtc() -> Result<()> {
-    const VARIABLE: &str = "CUDA_SAFE_NVRTC";
-    if env::var_os(VARIABLE).is_none() {
+    offer(VARIABLE, nvrtc_file)
+}
+
+/// Likewise for nvcc.
+pub fn offer_nvcc() -> Result<()> {
+    offer("CUDA_SAFE_NVCC", fetch::nvcc)
+}
+
+/// Sets `variable` to a file, unless it is set.
+fn offer(variable: &str, file: fn() -> Result<PathBuf>) -> Result<()> {
+    if env::var_os(variable).is_none() {
         // SAFETY: xtask has no other thread while it prepares a run.
-        unsafe { env::set_var(VARIABLE, nvrtc_file()?) };
+        unsafe { env::set_var(variable, file()?) };
     }
     Ok(())
 }
@@ -83,8 +122,9 @@ fn nvrtc_file() -> Result<PathBuf> {
         .with_context(|| format!("no {} in {}", COMPILER[0], wheel.display()))
 }
 
-/// Brings the PTX of one source up to date, or with `check` fails if it is not.
-fn update(nvrtc: &Nvrtc, source: &Path, check: bool) -> Result<()> {
+/// Brings the output of one source up to date, or with `check` fails if it is not.
+fn update(nvrtc: &Nvrtc, path: &str, check: bool) -> Result<()> {
+    let source = Path::new(path);
     let text = fs::read_to_string(source)?;
     let name = source
         .file_name()
@@ -95,6 +135,26 @@ fn update(nvrtc: &Nvrtc, source: &Path, check: bool) -> Result<()> {
         .lines()
         .find_map(|line| line.strip_prefix("// arch:"))
         .map_or("compute_50", str::trim);
+    if let Some(file) = with_methods(path) {
+        // The hashes alone would miss a change to the generator, or to `cuda_safe.cuh`.
+        let fresh = tempfile::tempdir()?;
+        let build = Build::new().compiler(Compiler::Nvrtc).release(11, 8);
+        let built = build
+            .file(file)
+            .architecture(arch)
+            .committed(fresh.path())
+            .run()?;
+        built
+            .warnings
+            .iter()
+            .filter(|_| !check)
+            .for_each(|line| eprintln!("{line}"));
+        return fs::read_dir(fresh.path())?.try_for_each(|entry| {
+            let entry = entry?;
+            let target = folder.join("generated").join(entry.file_name());
+            store(&target, &fs::read_to_string(entry.path())?, check)
+        });
+    }
     // With a bare name, the PTX has no path of this machine.
     let options = CompileOptions::new().name(&*name).include_dir(folder);
     let compiled = nvrtc.compile(&text, Target::Named(arch), &options)?;
@@ -111,13 +171,21 @@ fn update(nvrtc: &Nvrtc, source: &Path, check: bool) -> Result<()> {
         ptx.push('\n');
     }
 
-    let target = source.with_extension("ptx");
+    store(&source.with_extension("ptx"), &ptx, check)
+}
+
+/// Writes a file unless it has that text, or with `check` fails in place of that.
+fn store(target: &Path, text: &str, check: bool) -> Result<()> {
     // Git may check text out with Windows line ends.
-    if fs::read_to_string(&target).is_ok_and(|old| old.lines().eq(ptx.lines())) {
+    if fs::read_to_string(target).is_ok_and(|old| old.lines().eq(text.lines())) {
         return Ok(());
     }
-    ensure!(!check, "its PTX is out of date; run `cargo xtask kernels`");
-    fs::write(&target, ptx)?;
+    ensure!(
+        !check,
+        "its output is out of date; run `cargo xtask kernels`"
+    );
+    fs::create_dir_all(target.with_file_name(""))?;
+    fs::write(target, text)?;
     println!("wrote {}", target.display());
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! Compiles CUDA C++ with NVRTC, on a machine that needs no GPU and no driver.
+//! Compiles CUDA C++, on a machine that needs no GPU and no driver.
+//!
+//! In a build script, `Build` turns `.cu` files into Rust modules with a method for each kernel. `Nvrtc` compiles any text:
 //!
 //! ```no_run
 //! # #[cfg(feature = "nvrtc")] {
@@ -14,8 +16,10 @@
 //!
 //! The crate `cuda-safe` loads and runs the result, and its `Context::compile` calls this one.
 //!
-//! The compiler is behind the default feature `nvrtc`. Without it, only [`code`] and [`signature`] are left.
+//! Both are behind the default feature `nvrtc`. Without it, only [`code`] and [`signature`] are left.
 
+#[cfg(feature = "nvrtc")]
+mod build;
 pub mod code;
 mod error;
 #[doc(hidden)]
@@ -25,6 +29,8 @@ mod nvrtc;
 pub mod signature;
 mod text;
 
+#[cfg(feature = "nvrtc")]
+pub use build::{Build, Built, Compiler, KernelFile};
 pub use error::{Error, Result};
 #[cfg(feature = "nvrtc")]
 pub use nvrtc::{CompileOptions, Compiled, Nvrtc, Target};

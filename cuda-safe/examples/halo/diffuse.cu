@@ -8,8 +8,9 @@ extern "C" __global__ void diffuse(View<double, 3> next, View<const double, 3> n
     unsigned x = cell % nx, y = cell / nx % ny, z = cell / nx / ny;
     if (z >= next.shape[0]) return;
 
-    long long dz = now.strides[0], dy = now.strides[1], dx = now.strides[2];
-    const double* at = now.data + (z + 1) * dz + (y + 1) * dy + (x + 1) * dx;
-    double around = at[-dz] + at[dz] + at[-dy] + at[dy] + at[-dx] + at[dx];
-    next(z, y, x) = *at + rate * (around - 6.0 * *at);
+    double here = now(z + 1, y + 1, x + 1);
+    double around = now(z, y + 1, x + 1) + now(z + 2, y + 1, x + 1)
+                  + now(z + 1, y, x + 1) + now(z + 1, y + 2, x + 1)
+                  + now(z + 1, y + 1, x) + now(z + 1, y + 1, x + 2);
+    next(z, y, x) = here + rate * (around - 6.0 * here);
 }

@@ -9,10 +9,14 @@
 //! stream waits for another only where those meet.
 
 use cuda_safe::sys::CUresult;
-use cuda_safe::{Context, Device, DeviceBuffer, Error, Function, Result, Stream, View, ViewMut};
+use cuda_safe::{Context, Device, DeviceBuffer, Error, Result, Stream, View, ViewMut};
 use std::ops::Range;
 
 use super::cpu::RATE;
+
+mod diffuse {
+    include!("generated/diffuse.rs");
+}
 
 /// Returns two contexts: on two GPUs where there are two, with peer access where it can be had. A GPU in
 /// exclusive-process mode allows one context, which then has both halves.
@@ -51,7 +55,7 @@ pub fn streams([left, right]: &[Context; 2]) -> Result<[Stream; 4]> {
 /// One context's part of the field. Its first and last columns are a border and a ghost.
 pub struct Half {
     /// The kernel, loaded in this half's context.
-    pub kernel: Function,
+    pub kernels: diffuse::Kernels,
     /// The present step.
     pub now: DeviceBuffer<f64>,
     /// Room for the next.
@@ -63,14 +67,14 @@ pub struct Half {
 impl Half {
     /// Uploads `part`.
     fn new(stream: &Stream, part: View<f64, 3>) -> Result<Self> {
-        let module = stream.context().load_ptx(include_str!("diffuse.ptx"))?;
         // Unlike pool memory, plain memory can be in a graph between GPUs that have no peer access.
         let mut now = stream.zeroed_plain(part.len())?;
         let mut next = stream.zeroed_plain(part.len())?;
         stream.copy(&mut now, part)?;
         stream.copy(&mut next, &now)?;
         Ok(Self {
-            kernel: module.function("diffuse")?,
+            // SAFETY: the kernel indexes only its views, which check each index.
+            kernels: unsafe { diffuse::Kernels::load(stream.context()) }?,
             now,
             next,
             shape: part.shape(),
@@ -88,9 +92,7 @@ impl Half {
             .next
             .view_mut(self.shape)?
             .slice((1..nz - 1, 1..ny - 1, x))?;
-        let config = self.kernel.config_for(next.len())?;
-        // SAFETY: a thread writes one cell of `next` and reads its neighbours, which `now` includes.
-        unsafe { stream.launch(&self.kernel, config, (next, now, RATE)) }
+        self.kernels.diffuse(stream, next.len(), next, now, RATE)
     }
 
     /// Returns column `x` of the next step.

@@ -3,7 +3,11 @@
 //! Nothing here orders anything. A stage waits until its chunk has arrived and its slot is free,
 //! because the borrows say what it reads and writes.
 
-use cuda_safe::{DeviceBuffer, Function, PinnedBuffer, Result, Stream};
+use cuda_safe::{DeviceBuffer, PinnedBuffer, Result, Stream};
+
+mod advance {
+    include!("generated/advance.rs");
+}
 
 /// The generator that the kernel advances is `x = A * x + C`.
 pub const A: u32 = 1664525;
@@ -13,7 +17,7 @@ pub const C: u32 = 1013904223;
 /// The kernel, and two slots on the GPU that the chunks take in turn.
 pub struct Pipeline {
     /// The kernel `advance`.
-    pub kernel: Function,
+    pub kernels: advance::Kernels,
     /// How many steps it advances each element by.
     pub rounds: u32,
     /// The input and the output of each slot.
@@ -23,10 +27,10 @@ pub struct Pipeline {
 impl Pipeline {
     /// Prepares for chunks of `chunk` elements.
     pub fn new(stream: &Stream, chunk: usize, rounds: u32) -> Result<Self> {
-        let module = stream.context().load_ptx(include_str!("advance.ptx"))?;
         let slot = || Result::Ok((stream.zeroed(chunk)?, stream.zeroed(chunk)?));
         Ok(Self {
-            kernel: module.function("advance")?,
+            // SAFETY: the kernel indexes only its spans, which check each index.
+            kernels: unsafe { advance::Kernels::load(stream.context()) }?,
             rounds,
             slots: [slot()?, slot()?],
         })
@@ -40,15 +44,12 @@ impl Pipeline {
         input: &PinnedBuffer<u32>,
     ) -> Result<()> {
         let len = self.slots[0].0.len();
-        let config = self.kernel.config_for(len)?;
         for index in 0..input.len() / len {
             let chunk = index * len..(index + 1) * len;
             let (before, after) = &mut self.slots[index % 2];
 
             upload.copy(&mut *before, input.region(chunk.clone())?)?;
-            let arguments = (&mut *after, &*before, len as u32, A, C, self.rounds);
-            // SAFETY: these are the kernel's parameters, and both buffers hold `len` elements.
-            unsafe { compute.launch(&self.kernel, config, arguments) }?;
+            (self.kernels).advance(compute, len, &mut *after, &*before, A, C, self.rounds)?;
             download.copy(output.region_mut(chunk)?, &*after)?;
         }
         Ok(())

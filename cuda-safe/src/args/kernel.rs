@@ -83,6 +83,24 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// Returns a pointer or a view of `words` words that names no memory.
+    pub(crate) fn null(words: usize) -> Self {
+        Self::plain(match words {
+            1 => Value::Word(0),
+            _ => Value::Fields(SmallVec::from_elem(0, words)),
+        })
+    }
+
+    /// Makes a span of a pointer.
+    #[inline(always)]
+    pub(crate) fn add_len(&mut self, len: usize) {
+        match &mut self.value {
+            &mut Value::Word(address) => self.value = Value::Span([address, len as u64]),
+            Value::Described(described) => described.fields.put(&(len as u64).to_ne_bytes(), 8),
+            _ => {}
+        }
+    }
+
     /// Runs a description. Its failure is kept for the launch to return.
     pub fn described(value: &'a impl Describe) -> Self {
         let mut described = Box::new(Described {
@@ -116,6 +134,7 @@ impl<'a> Argument<'a> {
         match &self.value {
             Value::AnyOperand(bytes) => bytes,
             Value::Word(word) => bytemuck::bytes_of(word),
+            Value::Span(words) => bytemuck::bytes_of(words),
             Value::Fields(fields) => bytemuck::cast_slice(fields),
             Value::Described(described) => &described.fields.bytes,
         }
@@ -128,6 +147,8 @@ enum Value<'a> {
     AnyOperand(&'a [u8]),
     /// An address or a handle.
     Word(u64),
+    /// An address and a length.
+    Span([u64; 2]),
     /// The fields of a view. Up to 7 axes need no heap.
     Fields(SmallVec<[u64; 15]>),
     Described(Box<Described<'a>>),

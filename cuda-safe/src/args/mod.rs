@@ -10,7 +10,7 @@ mod sides;
 mod tensor_map;
 
 pub use describe::{Arg, Describe, Fields, Indirect, Partial, without_ordering};
-pub(crate) use describe::{Whole, check_unclaimed};
+pub(crate) use describe::{DYN_RANK, Whole, check_unclaimed};
 pub(crate) use kernel::Described;
 pub use kernel::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use lend::{Addresses, Collect, Lend, Loan, collect_described};

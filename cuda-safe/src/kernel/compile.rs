@@ -1,8 +1,6 @@
 //! Compiling CUDA C++ for a context's GPU, and loading the result.
 
-use super::module::aligned_copy;
 use crate::{Context, Error, Module, Result};
-use cuda_safe_compile::code::Symbols;
 use cuda_safe_compile::{CompileOptions, Compiled, Nvrtc, Target};
 use std::path::Path;
 
@@ -78,18 +76,12 @@ impl Context {
     /// # Errors
     /// [`Error::Compile`] if the GPU is older than the code's, or the driver is too old for it.
     pub fn load_compiled(&self, compiled: &Compiled) -> Result<Module> {
-        let units = [compiled.to_ptx().map_err(Error::from_compiler)?];
-        let load = |cubin| {
-            let (aligned, symbols) = (
-                aligned_copy(cubin)?,
-                Symbols::of_ptx(&units).map_err(Error::from_compiler)?,
-            );
-            // SAFETY: NVRTC wrote the image, as the checksum of a cached one shows. Only the compiler
-            // makes a `Compiled`, and nothing can change one.
-            unsafe { self.load(aligned.as_ptr().cast(), &units, symbols) }
-        };
+        let ptx = compiled.to_ptx().map_err(Error::from_compiler)?;
+        // SAFETY: NVRTC wrote the image, as the checksum of a cached one shows. Only the compiler
+        // makes a `Compiled`, and nothing can change one.
+        let load = |cubin| unsafe { self.load_cubin(cubin, &ptx) };
         match compiled.cubin().map(load) {
-            None | Some(Err(Error::Compile { .. })) => self.load_text(&units[0]),
+            None | Some(Err(Error::Compile { .. })) => self.load_text(&ptx),
             Some(loaded) => loaded,
         }
     }

@@ -83,7 +83,7 @@ impl Stream {
     /// # Safety
     /// That of `launch`.
     #[inline(never)]
-    unsafe fn launch_described(
+    pub(super) unsafe fn launch_described(
         &self,
         function: &Function,
         config: &LaunchConfig,

@@ -8,6 +8,7 @@ mod launch;
 mod link;
 mod module;
 mod names;
+pub mod typed;
 
 pub use config::{Dim3, LaunchConfig};
 pub use function::Function;

@@ -102,6 +102,15 @@ impl Context {
         }
     }
 
+    /// # Safety
+    /// The cubin must be what one of NVIDIA's compilers made of `ptx`.
+    pub(super) unsafe fn load_cubin(&self, cubin: &[u8], ptx: &Ptx) -> Result<Module> {
+        let (aligned, units) = (aligned_copy(cubin)?, slice::from_ref(ptx));
+        let symbols = Symbols::of_ptx(units).map_err(Error::from_compiler)?;
+        // SAFETY: the caller vouches for the image.
+        unsafe { self.load(aligned.as_ptr().cast(), units, symbols) }
+    }
+
     /// Loads a cubin or a fatbin.
     ///
     /// # Safety

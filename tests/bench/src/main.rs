@@ -2,6 +2,9 @@
 
 mod block;
 mod cases;
+mod checked {
+    include!("generated/checked.rs");
+}
 mod cold;
 mod contest;
 mod memory;
@@ -9,6 +12,9 @@ mod raw;
 mod report;
 mod rig;
 mod torch;
+mod unchecked {
+    include!("generated/unchecked.rs");
+}
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -17,11 +17,12 @@ const OTHERS: [(&str, &str, &str); 3] = [
 ];
 
 /// The contenders that have no column: key, and what a target or a note calls it.
-const EXTRAS: [(&str, &str); 8] = [
+const EXTRAS: [(&str, &str); 9] = [
     ("one_stream", "one stream"),
     ("driver_3d", "the driver's 3D call"),
     ("flat", "a flat copy"),
     ("compiled", "`torch.compile`"),
+    ("unchecked", "unchecked indexing"),
     ("packed", "packing on the CPU"),
     ("tenths", "a tenth at a time"),
     ("copying", "copying to a new buffer"),

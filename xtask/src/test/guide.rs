@@ -30,7 +30,9 @@ pub fn check(user: &Path, package: &Path, simulator: &Shipped) -> Result<()> {
     let run = |arguments: &[&str]| {
         let mut command = cargo();
         command.args(arguments).arg(SHARED_PROFILE);
-        command.env("CUDA_SYS_DRIVER", &simulator.path);
+        command
+            .env("CUDA_SYS_DRIVER", &simulator.path)
+            .env_remove("CUDA_SAFE_NVCC");
         output(command.current_dir(user))
     };
     let tested = run(&["test", "--doc"])?;
@@ -56,6 +58,7 @@ pub fn test_as_told(user: &Path, url: &str) -> Result<()> {
 
     let mut command = cargo();
     command.args(["test", "--test=gpu", SHARED_PROFILE]);
+    command.env_remove("CUDA_SAFE_NVCC");
     let tested = output(command.env_remove("CUDA_SYS_DRIVER").current_dir(user))?;
     ensure!(tested.contains(" 1 passed"), "no test ran:\n{tested}");
     Ok(())
@@ -67,7 +70,9 @@ fn copy_kernels(package: &Path, user: &Path) -> Result<()> {
     fs::create_dir_all(user.join(kernels))?;
     for file in fs::read_dir(package.join(kernels))? {
         let file = file?;
-        fs::copy(file.path(), user.join(kernels).join(file.file_name()))?;
+        if file.path().is_file() {
+            fs::copy(file.path(), user.join(kernels).join(file.file_name()))?;
+        }
     }
     Ok(())
 }

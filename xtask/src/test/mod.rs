@@ -6,6 +6,7 @@ mod guide;
 pub mod mpi;
 mod nvrtc;
 mod outside;
+mod rebuild;
 pub mod torch;
 mod unit;
 
@@ -26,12 +27,22 @@ use crate::{bindings_checks, kernels};
 pub fn run(args: &TestArgs) -> Result<ExitCode> {
     let mut report = Report::default();
     let compiles = |suite: &str| {
-        suite.starts_with("kernels") || ["compat", "examples", "unit"].contains(&suite)
+        suite.starts_with("kernels")
+            || suite.starts_with("build")
+            || ["compat", "examples", "package", "readme", "unit"].contains(&suite)
     };
     if args.suite.as_deref().is_none_or(compiles)
         && let Err(error) = kernels::offer_nvrtc()
     {
         println!("the tests of NVRTC use this machine's, if it has one: {error:#}");
+    }
+    if args
+        .suite
+        .as_deref()
+        .is_none_or(|suite| suite.starts_with("build"))
+        && let Err(error) = kernels::offer_nvcc()
+    {
+        println!("the tests of nvcc use this machine's, if it has one: {error:#}");
     }
     let (site, libraries) =
         report.group("build", |report| prepare(args.suite.as_deref(), report))?;
@@ -67,9 +78,12 @@ fn cargo_checks(args: &TestArgs, simulator: &Shipped) -> Report {
     group(args, &mut report, "ptx", |report| {
         report.check("ptx", HOST, "the PTX matches its source", kernels::check());
     });
-    group(args, &mut report, "package", |report| {
-        outside::package(simulator, report);
-    });
+    // The two share their crates outside the workspace, and all that is built for those.
+    if args.wants("package") || args.wants("build") {
+        report.group("package", |report| {
+            outside::package(args, simulator, report)
+        });
+    }
     report
 }
 

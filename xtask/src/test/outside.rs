@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use cuda_safe_compile::{Build, Compiler};
 use cuda_safe_runner::process::check;
-use cuda_safe_runner::{Driver, HOST, Report, Shipped};
+use cuda_safe_runner::{Driver, HOST, Report, Shipped, TestArgs};
 use serde_json::json;
 
-use super::guide;
+use super::{guide, rebuild};
 use crate::compile::build;
 use crate::libraries::Libraries;
 use crate::workspace::{cargo, output, root, target_dir};
 
 /// The version of the published crates, which is the workspace's.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The README's file of kernels.
+const KERNEL: &str = "kernels/solver.cu";
 
 /// Builds dependencies as the workspace does, so that those are shared.
 pub const SHARED_PROFILE: &str = "--config=profile.dev.debug=false";
@@ -26,9 +30,17 @@ pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
     let built = libraries
         .command("rustc", &["cuda_safe"])
         .and_then(|mut rustc| {
-            let source = program.with_extension("rs");
-            fs::write(&source, todays_program()?)?;
-            output(rustc.arg(source).arg("-o").arg(&program))
+            let dir = tempfile::tempdir()?;
+            write_todays_program(dir.path())?;
+            // In place of its build script. Every driver loads the PTX of the NVRTC that we offer.
+            let build = Build::new()
+                .file(dir.path().join(KERNEL))
+                .compiler(Compiler::Nvrtc);
+            build.committed(dir.path()).run()?;
+            rustc
+                .env("OUT_DIR", dir.path())
+                .arg(dir.path().join("src/main.rs"));
+            output(rustc.arg("-o").arg(&program))
         });
     if let Err(error) = built {
         return report.check("readme", HOST, "the README builds", Err(error));
@@ -39,38 +51,112 @@ pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
     }
 }
 
-/// Packages the crates, and runs the program from the packages and from a git URL. The guide is
-/// checked from the packages too, and its chapter on testing from the URL.
-pub fn package(simulator: &Shipped, report: &mut Report) {
-    let test = "the README and the guide from the packages";
-    report.check("package", HOST, test, from_packages(simulator));
-    let test = "the README and the simulator from a git URL";
-    match root().join(".git").exists() {
-        true => report.check("package", HOST, test, from_git(simulator)),
-        false => report.skip("package", HOST, test, "needs a git checkout"),
+/// Packages the crates, and runs the program from the packages and from a git URL. The group `package` also checks
+/// the guide from the packages, and its chapter on testing from the URL. The suite `build` edits each crate's kernels.
+pub fn package(args: &TestArgs, simulator: &Shipped, report: &mut Report) {
+    let ways = [
+        ("the packages", from_packages as Way, Compiler::Nvrtc),
+        ("a git URL", from_git, Compiler::Nvcc),
+    ];
+    let row = if args.wants("package") {
+        "package"
+    } else {
+        "build"
+    };
+    for (from, way, compiler) in ways {
+        let test = format!("the README and the guide from {from}");
+        if compiler == Compiler::Nvcc && !root().join(".git").exists() {
+            report.skip(row, HOST, &test, "needs a git checkout");
+            continue;
+        }
+        let ran = tempfile::tempdir().map_err(Into::into).and_then(|dir| {
+            let user = way(dir.path(), args.wants("package"), simulator)?;
+            if args.wants("build") {
+                let test =
+                    format!("edited kernels are built again, with {compiler:?} and from {from}");
+                report.check(
+                    "build",
+                    HOST,
+                    &test,
+                    rebuild::check(&user, compiler, simulator),
+                );
+            }
+            Ok(())
+        });
+        report.check(row, HOST, &test, ran);
     }
 }
 
-fn from_packages(simulator: &Shipped) -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let user = write_crate(dir.path(), "from-packages", &unpack_packages(dir.path())?)?;
-    let readme = program(&mut cargo(), &user, &[], "from-packages")?;
-    check(Command::new(readme).env("CUDA_SYS_DRIVER", &simulator.path))?;
-    let package = dir.path().join(format!("cuda-safe-{VERSION}"));
-    guide::check(&user, &package, simulator)
+/// A crate outside the workspace.
+pub struct User {
+    /// Its folder.
+    pub dir: PathBuf,
+    /// The name of its program.
+    pub name: &'static str,
+    /// What to build, for its dependencies to have the features that they were last built with.
+    pub targets: &'static [&'static str],
 }
 
-fn from_git(simulator: &Shipped) -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let url = json!(format!("file://{}", root().display())).to_string();
-    let user = write_crate(dir.path(), "from-git", &format!("{{ git = {url} }}"))?;
-    guide::test_as_told(&user, &url)?;
-    // With the test, the dependencies have the features that they were just built with.
-    let readme = program(&mut cargo(), &user, &["--bins", "--test=gpu"], "from-git")?;
-    check(Command::new(readme).env("CUDA_SYS_DRIVER", &simulator.path))
+impl User {
+    /// Builds the program, and runs it on `simulator`.
+    fn run(self, simulator: &Shipped) -> Result<Self> {
+        // This one starts much faster than nvcc.
+        let program = program(
+            cargo().env_remove("CUDA_SAFE_NVCC"),
+            &self.dir,
+            self.targets,
+            self.name,
+        )?;
+        check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path)).map(|()| self)
+    }
 }
 
-/// Unpacks fresh packages into `dir`, and returns the dependency that leads to them.
+/// Writes a crate under a folder and runs its program, with or without the guide.
+type Way = fn(&Path, bool, &Shipped) -> Result<User>;
+
+fn from_packages(parent: &Path, with_guide: bool, simulator: &Shipped) -> Result<User> {
+    let (name, version) = ("from-packages", format!("\"={VERSION}\""));
+    let dir = write_crate(parent, name, &version, &unpack_packages(parent)?)?;
+    let user = User {
+        dir,
+        name,
+        targets: &["--bins"],
+    }
+    .run(simulator)?;
+    if with_guide {
+        guide::check(
+            &user.dir,
+            &parent.join(format!("cuda-safe-{VERSION}")),
+            simulator,
+        )?;
+    }
+    Ok(user)
+}
+
+fn from_git(parent: &Path, with_guide: bool, simulator: &Shipped) -> Result<User> {
+    let (name, url) = (
+        "from-git",
+        json!(format!("file://{}", root().display())).to_string(),
+    );
+    let dir = write_crate(parent, name, &format!("{{ git = {url} }}"), "")?;
+    if !with_guide {
+        return User {
+            dir,
+            name,
+            targets: &["--bins"],
+        }
+        .run(simulator);
+    }
+    guide::test_as_told(&dir, &url)?;
+    User {
+        dir,
+        name,
+        targets: &["--bins", "--test=gpu"],
+    }
+    .run(simulator)
+}
+
+/// Unpacks fresh packages into `dir`, and returns the table of a manifest that leads to them.
 fn unpack_packages(dir: &Path) -> Result<String> {
     let packages = ["cuda-safe", "cuda-safe-compile", "cuda-safe-sys"];
     // Cargo's own verification would only repeat the build that follows.
@@ -90,16 +176,18 @@ fn unpack_packages(dir: &Path) -> Result<String> {
         let folder = json!(dir.join(format!("{name}-{VERSION}")));
         patches += &format!("{name} = {{ path = {folder} }}\n");
     }
-    Ok(format!("\"={VERSION}\"\n[patch.crates-io]\n{patches}"))
+    Ok(format!("[patch.crates-io]\n{patches}"))
 }
 
-/// Writes the README's program under `parent` as the crate `name`, with `cuda-safe = dependency`.
-fn write_crate(parent: &Path, name: &str, dependency: &str) -> Result<PathBuf> {
+/// Writes the README's program under `parent` as the crate `name`, which has both our crates as `dependency`.
+fn write_crate(parent: &Path, name: &str, dependency: &str, patches: &str) -> Result<PathBuf> {
     let dir = parent.join(name);
     let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[workspace]");
-    let manifest = format!("{package}\n[dependencies]\ncuda-safe = {dependency}\n");
-    fs::create_dir_all(dir.join("src"))?;
-    fs::write(dir.join("src/main.rs"), todays_program()?)?;
+    let manifest = format!(
+        "{package}\n[dependencies]\ncuda-safe = {dependency}\n\
+         [build-dependencies]\ncuda-safe-compile = {dependency}\n{patches}"
+    );
+    write_todays_program(&dir)?;
     fs::write(dir.join("Cargo.toml"), manifest)?;
     // The same versions as the workspace's need no new download.
     fs::copy(root().join("Cargo.lock"), dir.join("Cargo.lock"))?;
@@ -114,13 +202,23 @@ pub fn program(cargo: &mut Command, dir: &Path, targets: &[&str], name: &str) ->
     (built.programs.remove(name)).with_context(|| format!("{} has no `{name}`", dir.display()))
 }
 
-/// The program in the checkout's README.
-fn todays_program() -> Result<String> {
+/// Writes the files of the program in the checkout's README. Each is a block that starts with its path, in a comment.
+fn write_todays_program(dir: &Path) -> Result<()> {
     let readme = fs::read_to_string(root().join("README.md")).context("cannot read README.md")?;
-    readme_program(&readme).map(str::to_owned)
+    for name in [KERNEL, "build.rs", "src/main.rs"] {
+        let block = readme.split_once(&format!("\n// {name}\n"));
+        let code = block.and_then(|(_, rest)| rest.split_once("```"));
+        let file = dir.join(name);
+        fs::create_dir_all(file.with_file_name(""))?;
+        fs::write(
+            file,
+            code.with_context(|| format!("README.md has no {name}"))?.0,
+        )?;
+    }
+    Ok(())
 }
 
-/// The program in the text of a README.
+/// The program in the text of a released README.
 pub fn readme_program(readme: &str) -> Result<&str> {
     first_block(readme, "rust").context("README.md has no Rust block")
 }

@@ -22,6 +22,6 @@ mod words;
 
 pub use binary::read_binary;
 pub use ptx::Ptx;
-#[cfg(feature = "nvrtc")]
-pub(crate) use ptx::kernels_in;
 pub use symbols::Symbols;
+#[cfg(feature = "nvrtc")]
+pub(crate) use {ptx::kernels_in, words::words};

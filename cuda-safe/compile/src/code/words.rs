@@ -1,7 +1,7 @@
 //! Reading PTX word by word.
 
 /// Splits PTX into words, without comments and strings. Braces and semicolons are words too.
-pub(super) fn words(mut text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn words(mut text: &str) -> impl Iterator<Item = &str> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || "_$%".contains(c);
     std::iter::from_fn(move || {
         loop {

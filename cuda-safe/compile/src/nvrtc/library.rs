@@ -183,6 +183,11 @@ impl fmt::Debug for Nvrtc {
     }
 }
 
+/// Returns the folders in which NVIDIA's tools may be installed, best first.
+pub(crate) fn toolkit_roots() -> Vec<PathBuf> {
+    this_machine().roots()
+}
+
 fn this_machine() -> Machine<'static> {
     Machine {
         on_windows: cfg!(windows),

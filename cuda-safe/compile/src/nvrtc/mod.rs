@@ -13,7 +13,9 @@ mod search;
 mod toolkit;
 mod version;
 
+pub(crate) use includes::for_each_token;
 pub use library::Nvrtc;
+pub(crate) use library::toolkit_roots;
 pub use options::{CompileOptions, Target};
 
 use crate::code::Ptx;
@@ -74,7 +76,17 @@ impl Nvrtc {
         self.compile_text(&text::decode(&file), target, &options.for_file(path))
     }
 
-    fn compile_text(
+    /// Returns the user's files that a source may include, unless only the compiler can tell.
+    pub(crate) fn included_files(
+        &self,
+        source: &[u8],
+        options: &CompileOptions,
+    ) -> Result<Option<Vec<PathBuf>>> {
+        let parsed = Parsed::new(options)?;
+        Ok(Sources::gather(source, options, &parsed, &self.include_folders).files())
+    }
+
+    pub(crate) fn compile_text(
         &self,
         source: &[u8],
         target: Target<'_>,
@@ -100,8 +112,9 @@ impl Nvrtc {
             }
         };
         let run = || {
-            program::on_a_large_stack(|| {
-                probing::compile(sources.kernels(), &options.instances, run_between)
+            program::on_a_large_stack(|| match options.has_own_probes {
+                true => run_between("", ""),
+                false => probing::compile(sources.kernels(), &options.instances, run_between),
             })
         };
         let Some(cache) = &options.cache else {

@@ -41,6 +41,7 @@ pub struct CompileOptions {
     pub(super) include_dirs: Vec<PathBuf>,
     pub(super) instances: BTreeSet<String>,
     pub(super) cache: Option<Cache>,
+    pub(super) has_own_probes: bool,
 }
 
 impl CompileOptions {
@@ -101,7 +102,15 @@ impl CompileOptions {
         self
     }
 
-    pub(super) fn for_file(&self, path: &Path) -> Self {
+    /// For a source that asks for its kernels' signatures itself.
+    pub(crate) fn with_own_probes(self) -> Self {
+        Self {
+            has_own_probes: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn for_file(&self, path: &Path) -> Self {
         Self {
             name: Some(path.into()),
             ..self.clone()

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 /// The most axes that the struct `DynView` of `cuda_safe.cuh` holds.
-pub(super) const DYN_RANK: usize = 8;
+pub(crate) const DYN_RANK: usize = 8;
 
 /// The members of a struct, as a [`Describe`] adds them. Each is aligned as in C.
 pub struct Fields<'a> {

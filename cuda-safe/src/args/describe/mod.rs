@@ -6,7 +6,7 @@ mod partial;
 mod unordered;
 
 pub use fields::Fields;
-pub(crate) use fields::check_unclaimed;
+pub(crate) use fields::{DYN_RANK, check_unclaimed};
 pub use partial::Partial;
 pub(crate) use partial::Whole;
 pub use unordered::without_ordering;

@@ -45,7 +45,7 @@ const MOST_UNCHECKED: usize = 1 << 14;
 #[derive(Clone)]
 #[must_use]
 pub struct Partial<M> {
-    whole: M,
+    pub(crate) whole: M,
     parts: SmallVec<[(Mode, Footprint); 2]>,
 }
 

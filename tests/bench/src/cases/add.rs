@@ -13,7 +13,7 @@ pub struct Add(pub Function);
 
 impl Add {
     /// A thread for each word.
-    fn config() -> LaunchConfig {
+    pub fn config() -> LaunchConfig {
         LaunchConfig::new(1, LEN as u32)
     }
 

@@ -22,6 +22,10 @@ use crate::raw::{self, Event, parameter};
 use crate::rig::{PTX, Rig};
 use gpu::{Field, Half};
 
+/// The example's kernel.
+const DIFFUSE: &str =
+    include_str!("../../../../cuda-safe/examples/halo/generated/diffuse.compute_50.ptx");
+
 /// Times a step, with all four streams in one context. Two would take turns, which hides all else.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let (shape, steps) = rig.size(([256; 3], 20), ([5, 6, 8], 4));
@@ -91,6 +95,8 @@ struct Side<'a> {
     interior: &'a Stream,
     /// The stream for the face and its copy.
     face: &'a Stream,
+    /// The example's kernel.
+    diffuse: Function,
     /// The kernel that copies a face.
     copy: Function,
     /// The interior is computed.
@@ -113,6 +119,7 @@ impl<'a> ByHand<'a> {
             Ok(Side {
                 interior: &streams[2 * index],
                 face: &streams[2 * index + 1],
+                diffuse: context.load_ptx(DIFFUSE)?.function("diffuse")?,
                 copy: context.load_ptx(PTX)?.function("copy_column")?,
                 interior_done: events()?,
                 face_done: events()?,
@@ -132,13 +139,27 @@ impl<'a> ByHand<'a> {
             side.interior_done[previous].hold(side.face)?;
             self.0[1 - index].sent[previous].hold(side.face)?;
             // SAFETY: it follows all that touched these cells in the previous step.
-            unsafe { diffuse(&field.0[index], side.face, faces[index]..faces[index] + 1) }?;
+            unsafe {
+                diffuse(
+                    &side.diffuse,
+                    &field.0[index],
+                    side.face,
+                    faces[index]..faces[index] + 1,
+                )
+            }?;
             side.face_done[this].record(side.face)?;
         }
         for (index, side) in self.0.iter().enumerate() {
             side.face_done[previous].hold(side.interior)?;
             // SAFETY: it follows the previous face, and never touches the ghost.
-            unsafe { diffuse(&field.0[index], side.interior, interiors[index].clone()) }?;
+            unsafe {
+                diffuse(
+                    &side.diffuse,
+                    &field.0[index],
+                    side.interior,
+                    interiors[index].clone(),
+                )
+            }?;
             side.interior_done[this].record(side.interior)?;
         }
         for (index, side) in self.0.iter().enumerate() {
@@ -181,7 +202,7 @@ impl<'a> ByHand<'a> {
 ///
 /// # Safety
 /// `x` must be within the border and the ghost, and the caller must order the accesses.
-unsafe fn diffuse(half: &Half, stream: &Stream, x: Range<usize>) -> Result<()> {
+unsafe fn diffuse(kernel: &Function, half: &Half, stream: &Stream, x: Range<usize>) -> Result<()> {
     let [nz, ny, nx] = half.shape;
     let view = |base: u64, first: usize, [planes, rows, width]: [usize; 3]| {
         [
@@ -200,12 +221,12 @@ unsafe fn diffuse(half: &Half, stream: &Stream, x: Range<usize>) -> Result<()> {
         [nz - 2, ny - 2, x.len()],
     );
     let now = view(half.now.as_raw(), x.start - 1, [nz, ny, x.len() + 2]);
-    let config = half.kernel.config_for((nz - 2) * (ny - 2) * x.len())?;
+    let config = kernel.config_for((nz - 2) * (ny - 2) * x.len())?;
     // SAFETY: the arrays have the layout of the kernel's views, and the caller vouches for the rest.
     unsafe {
         raw::launch(
             stream,
-            &half.kernel,
+            kernel,
             config,
             [parameter(&next), parameter(&now), parameter(&cpu::RATE)],
         )

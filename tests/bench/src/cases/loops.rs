@@ -10,8 +10,9 @@ use cuda_safe::Stream;
 use super::Outcome;
 use super::add::{Add, LEN};
 use super::calls::{self, BURST, Words, words};
+use crate::checked;
 use crate::contest::{Contest, wall};
-use crate::raw::cu;
+use crate::raw::{self, cu};
 use crate::rig::{PTX, Rig};
 
 /// Returns the time of each of `count` steps of `pass`, and then waits for `stream`.
@@ -36,6 +37,47 @@ fn layers(rig: &Rig) -> (Vec<Vec<u32>>, Vec<u32>) {
 /// Each launch reads the last one's output, and weights of its own.
 pub fn chain(rig: &Rig, _: &str) -> Result<Outcome> {
     let (stream, add) = (&rig.stream, Add(rig.module.function("add")?));
+    chain_of(
+        rig,
+        |sum, a, b| add.ours(stream, (sum, a, b)),
+        // SAFETY: only this stream uses the buffers.
+        |addresses| unsafe { add.raw(stream, addresses) },
+    )
+}
+
+/// [`chain`] through a generated method. Both sides launch a kernel that takes spans.
+pub fn typed(rig: &Rig, _: &str) -> Result<Outcome> {
+    // SAFETY: the kernels index only their spans and views, which check each index.
+    let (stream, kernels) = (&rig.stream, unsafe {
+        checked::Kernels::load(&rig.context)
+    }?);
+    // SAFETY: the module has no variable.
+    let add = unsafe { kernels.module() }.function("add")?;
+    chain_of(
+        rig,
+        |sum, a, b| Ok(kernels.add(stream, Add::config(), sum, a, b)?),
+        |addresses| {
+            let spans = addresses.map(|address| [address, LEN as u64]);
+            // SAFETY: these are the kernel's spans, and only this stream uses the buffers.
+            unsafe {
+                raw::launch(
+                    stream,
+                    &add,
+                    Add::config(),
+                    spans.each_ref().map(raw::parameter),
+                )
+            }
+        },
+    )
+}
+
+/// Times a chain whose launches `ours` and `driver` make, from a sum and its two terms.
+fn chain_of(
+    rig: &Rig,
+    ours: impl Fn(&mut Words, &Words, &Words) -> Result<()>,
+    driver: impl Fn([u64; 3]) -> Result<()>,
+) -> Result<Outcome> {
+    let stream = &rig.stream;
     let (values, expected) = layers(rig);
     let weights = values.iter().map(|layer| stream.upload(layer));
     let weights = weights.collect::<Result<Vec<_>, _>>()?;
@@ -50,17 +92,14 @@ pub fn chain(rig: &Rig, _: &str) -> Result<Outcome> {
         each_of(count, stream, || {
             weights.iter().enumerate().try_for_each(|(layer, weights)| {
                 let (before, after) = outputs.split_at_mut(layer + 1);
-                add.ours(stream, (&mut after[0], &before[layer], weights))
+                ours(&mut after[0], &before[layer], weights)
             })
         })
     });
     contest.add("driver", |_| {
         each_of(count, stream, || {
             let mut layers = raw_outputs.windows(2).zip(&raw_weights);
-            // SAFETY: only this stream uses the buffers.
-            layers.try_for_each(|(pair, &weights)| unsafe {
-                add.raw(stream, [pair[1], pair[0], weights])
-            })
+            layers.try_for_each(|(pair, &weights)| driver([pair[1], pair[0], weights]))
         })
     });
     contest.check(

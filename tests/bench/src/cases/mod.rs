@@ -11,6 +11,7 @@ mod graphs;
 mod grow;
 mod halo;
 mod host_views;
+mod indexing;
 mod layouts;
 mod loops;
 mod pageable;
@@ -112,9 +113,11 @@ pub const ON_REQUEST: [&str; 1] = ["layouts_compiled"];
 pub const CASES: &[Case] = &[
     Case { name: "launch",             run: calls::launch,          targets: &[("driver", Within(1.06))] },
     Case { name: "launch_chain",       run: loops::chain,           targets: &[("driver", Within(1.08))] },
+    Case { name: "launch_typed",       run: loops::typed,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
     Case { name: "launch_threads",     run: loops::threads,         targets: &[("driver", Within(1.25))] },
+    Case { name: "checked_indexing",   run: indexing::run,          targets: &[("unchecked", Within(1.03))] },
     Case { name: "replay",             run: graphs::replay,         targets: &[("driver", Within(1.5))] },
     Case { name: "graph_forward",      run: graphs::forward,        targets: &[("driver", Within(1.03))] },
     Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },

@@ -4,7 +4,7 @@
 mod stages;
 
 use anyhow::{Result, ensure};
-use cuda_safe::{PinnedBuffer, Stream};
+use cuda_safe::{Function, PinnedBuffer, Stream};
 
 use super::Outcome;
 use crate::contest::{Contest, wall};
@@ -38,6 +38,8 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         Pipeline::new(&streams[0], chunk, rounds)?,
         context.zeroed_pinned(input.len())?,
     );
+    // SAFETY: the module has no variable.
+    let kernel = unsafe { state.0.kernels.module() }.function("advance")?;
 
     let mut contest = Contest::new(&mut state);
     for (name, streams) in [
@@ -55,7 +57,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     contest.add("driver", |(pipeline, output)| {
         wall(1, || {
             // SAFETY: every turn starts and ends with the streams idle, and the lengths are equal.
-            unsafe { by_hand(pipeline, &streams, &events, output, &input) }?;
+            unsafe { by_hand(&kernel, pipeline, &streams, &events, output, &input) }?;
             wait()
         })
     });
@@ -81,6 +83,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
 /// `output` must be as long as `input`, and nothing else may use any of the memory until the
 /// streams are done.
 unsafe fn by_hand(
+    kernel: &Function,
     pipeline: &mut Pipeline,
     [upload, compute, download]: &[Stream; 3],
     events: &[[Event; 3]; 2],
@@ -88,10 +91,10 @@ unsafe fn by_hand(
     input: &PinnedBuffer<u32>,
 ) -> Result<()> {
     let len = pipeline.slots[0].0.len();
-    let (config, bytes) = (pipeline.kernel.config_for(len)?, 4 * len);
+    let (config, bytes) = (kernel.config_for(len)?, 4 * len);
     let (to, from) = (output.write()?.as_mut_ptr(), input.read()?.as_ptr());
-    let scalars = [len as u32, A, C, pipeline.rounds];
-    let [count, a, c, rounds] = scalars.each_ref().map(parameter);
+    let scalars = [A, C, pipeline.rounds];
+    let [a, c, rounds] = scalars.each_ref().map(parameter);
     for index in 0..input.len() / len {
         let (before, after) = &pipeline.slots[index % 2];
         let (before, after) = (before.as_raw(), after.as_raw());
@@ -110,8 +113,9 @@ unsafe fn by_hand(
 
             uploaded.hold(compute)?;
             downloaded.hold(compute)?;
-            let parameters = [parameter(&after), parameter(&before), count, a, c, rounds];
-            raw::launch(compute, &pipeline.kernel, config, parameters)?;
+            let spans = [after, before].map(|address| [address, len as u64]);
+            let parameters = [parameter(&spans[0]), parameter(&spans[1]), a, c, rounds];
+            raw::launch(compute, kernel, config, parameters)?;
             computed.record(compute)?;
 
             computed.hold(download)?;

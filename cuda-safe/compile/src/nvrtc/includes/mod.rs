@@ -206,6 +206,12 @@ impl<'a> Sources<'a> {
         users(&self.texts).flat_map(|text| text.scan.kernels.iter().map(String::as_str))
     }
 
+    /// Returns the user's files, unless there may be others.
+    pub(super) fn files(&self) -> Option<Vec<PathBuf>> {
+        let files = users(&self.texts).filter(|text| text.origin != Origin::Memory);
+        (!self.is_open_ended).then(|| files.map(|text| text.name.clone()).collect())
+    }
+
     /// Returns the source for NVRTC.
     pub(super) fn source(&self) -> Cow<'_, [u8]> {
         self.renamed(&self.texts[SOURCE])
@@ -257,6 +263,13 @@ impl<'a> Sources<'a> {
         let ours = standard::with_the_runtime(&self.taken).map(|own| directive_for(&own));
         Some((NAME.into(), directive_for(path) + &String::from_iter(ours)))
     }
+}
+
+/// Splits C++ into words, literals and single other bytes, without its comments.
+pub(crate) fn for_each_token(text: &[u8], each: impl FnMut(&[u8])) {
+    let spliced = lexer::Spliced::new(text);
+    let mut lexer = lexer::Lexer::new(&spliced);
+    std::iter::from_fn(|| lexer.token()).for_each(each);
 }
 
 fn prelude(parsed: &Parsed<'_>) -> Text<'static> {

@@ -1,0 +1,86 @@
+//! Finding the kernels that need more than their parameters can promise. Pure.
+
+use crate::code::words;
+use std::collections::{HashMap, HashSet};
+
+/// Returns the functions and kernels of some PTX that use shared memory, themselves or through a call.
+pub(super) fn of_shared_memory(ptx: &str) -> HashSet<&str> {
+    reaching(ptx, &[".shared"])
+}
+
+/// Likewise for textures and surfaces.
+pub(super) fn of_images(ptx: &str) -> HashSet<&str> {
+    reaching(ptx, &["tex", "tld4", "txq", "suld", "sust", "sured", "suq"])
+}
+
+/// Returns the functions that have one of these words, those that name such a function, and so on.
+fn reaching<'a>(ptx: &'a str, wanted: &[&'a str]) -> HashSet<&'a str> {
+    /// A call through a pointer has one of these, and may reach any function.
+    const INDIRECT: [&str; 2] = [".callprototype", ".calltargets"];
+    let (mut users, mut functions) = (HashMap::<&str, Vec<&str>>::new(), HashSet::new());
+    let mut starts = Vec::from_iter(
+        [".entry", ".func"]
+            .iter()
+            .flat_map(|word| ptx.match_indices(word)),
+    );
+    starts.sort_unstable();
+    for (index, &(start, kind)) in starts.iter().enumerate() {
+        let text = &ptx[start + kind.len()..starts.get(index + 1).map_or(ptx.len(), |next| next.0)];
+        // The results of a function come before its name. Its body ends with a brace at the start of a line.
+        let text = text.trim_start();
+        let text = text
+            .strip_prefix('(')
+            .and_then(|rest| rest.split_once(')'))
+            .map_or(text, |parts| parts.1);
+        let mut body = words(text.rsplit_once("\n}").map_or("", |parts| parts.0));
+        let Some(name) = body.next() else { continue };
+        functions.extend((kind == ".func").then_some(name));
+        for word in HashSet::<&str>::from_iter(body) {
+            users.entry(word).or_default().push(name);
+        }
+    }
+    let (mut found, mut next) = (HashSet::new(), wanted.to_vec());
+    next.extend(variables_in(ptx, wanted));
+    while let Some(word) = next.pop() {
+        next.extend(
+            users
+                .remove(word)
+                .into_iter()
+                .flatten()
+                .filter(|&user| found.insert(user)),
+        );
+        if functions.remove(word) {
+            next.extend(INDIRECT);
+        }
+    }
+    found
+}
+
+/// Returns the variables that are declared in one of these spaces. A kernel can name one without naming its space.
+fn variables_in<'a>(ptx: &'a str, spaces: &[&str]) -> impl Iterator<Item = &'a str> {
+    let declarations = ptx
+        .lines()
+        .filter(|line| line.trim_start().starts_with('.'));
+    let declarations = declarations.filter(|line| words(line).any(|word| spaces.contains(&word)));
+    declarations.filter_map(|line| {
+        words(line)
+            .find(|word| word.starts_with(|first: char| first != '.' && !first.is_ascii_digit()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn shared_memory_is_found_through_calls_pointers_and_variables() {
+        let ptx = ".extern .shared .align 16 .b8 tile[];
+            .func (.param .b32 out) later(.param .b32 a);
+            .entry plain() { ld.global.u32 %r, [%rd]; // ld.shared\n}
+            .entry calls() { call.uni (r), later, (a);\n}
+            .entry points() { p: .callprototype ()_ (); call %rd, (), p;\n}
+            .entry names() { { mov.u64 %rd, tile; }\n}
+            .func (.param .b32 out) later(.param .b32 a) { st.shared::cta.u32 [%r], 0;\n}";
+        let mut found = Vec::from_iter(super::of_shared_memory(ptx));
+        found.sort_unstable();
+        assert_eq!(found, ["calls", "later", "names", "points"]);
+    }
+}

@@ -1,0 +1,2 @@
+#define CUDA_SAFE_UNCHECKED
+#include "checked.cu"
