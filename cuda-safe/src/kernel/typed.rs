@@ -236,7 +236,7 @@ impl<const N: usize> sealed::Grid for [usize; N] {
     fn config(self, function: &Function, block: Block) -> Result<LaunchConfig> {
         let usual = match self[..] {
             [len] => return len.config(function, block),
-            _ => [32, (function.max_threads / 32).clamp(1, 8), 1],
+            _ => [32, (function.0.max_threads / 32).clamp(1, 8), 1],
         };
         let (block, shared) = block.unwrap_or((usual, 0));
         let covering =
