@@ -372,7 +372,10 @@ fn settings_that_could_be_code_or_lose_a_file_are_refused() -> TestResult {
         &refusal(run!(build(project.file().mark_unsafe("putt")))),
         "no method \"putt\"; it has: put",
     );
-    fs::create_dir(project.path("out"))?;
+    assert_eq!(
+        build(project.file().module("loop")).run()?.compiled,
+        ["loop_"]
+    );
     fs::write(project.path("out/k.rs"), "// mine")?;
     assert_has(&refusal(build(project.file()).run()), "would be lost");
     assert_eq!(project.output("k.rs")?, "// mine");

@@ -40,7 +40,7 @@ fn a_written_argument_must_not_overlap_another() -> TestResult {
     kernels.lengths(&stream, 1, &mut lengths, &square, clone.view([2, 2])?)?;
     let cell = square.view_mut([2, 2])?.into_cell()?;
     assert_has(
-        &refusal(kernels.transpose(&stream, [2, 2], cell, &cell)),
+        &refusal(kernels.transpose(&stream, [2, 2], cell, cell)),
         "overlap",
     );
     Ok(())

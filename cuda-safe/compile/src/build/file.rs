@@ -102,7 +102,12 @@ impl KernelFile {
 
     pub(super) fn module_name(&self) -> String {
         let stem = self.path.file_stem().unwrap_or_default();
-        (self.module.clone()).unwrap_or_else(|| names::joined(&stem.to_string_lossy()))
+        let name = (self.module.clone()).unwrap_or_else(|| names::joined(&stem.to_string_lossy()));
+        // The name of a file cannot be raw.
+        match names::escaped(&name, &[]) == name {
+            true => name,
+            false => name + "_",
+        }
     }
 
     /// Returns all that the output depends on.

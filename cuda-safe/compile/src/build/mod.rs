@@ -60,7 +60,8 @@ impl Build {
         Self::default()
     }
 
-    /// Adds a file, as a path or a [`KernelFile`]. Its module has the file's name without the extension.
+    /// Adds a file, as a path or a [`KernelFile`]. Its module has the file's name without the extension,
+    /// with an underscore between its words, and after a keyword.
     pub fn file(mut self, file: impl Into<KernelFile>) -> Self {
         self.files.push(file.into());
         self

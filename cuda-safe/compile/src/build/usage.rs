@@ -18,21 +18,13 @@ fn reaching<'a>(ptx: &'a str, wanted: &[&'a str]) -> HashSet<&'a str> {
     /// A call through a pointer has one of these, and may reach any function.
     const INDIRECT: [&str; 2] = [".callprototype", ".calltargets"];
     let (mut users, mut functions) = (HashMap::<&str, Vec<&str>>::new(), HashSet::new());
-    let mut starts = Vec::from_iter(
-        [".entry", ".func"]
-            .iter()
-            .flat_map(|word| ptx.match_indices(word)),
-    );
-    starts.sort_unstable();
-    for (index, &(start, kind)) in starts.iter().enumerate() {
-        let text = &ptx[start + kind.len()..starts.get(index + 1).map_or(ptx.len(), |next| next.0)];
-        // The results of a function come before its name. Its body ends with a brace at the start of a line.
-        let text = text.trim_start();
-        let text = text
+    for (kind, text) in definitions(ptx) {
+        // The results of a function come before its name.
+        let results = text
+            .trim_start()
             .strip_prefix('(')
-            .and_then(|rest| rest.split_once(')'))
-            .map_or(text, |parts| parts.1);
-        let mut body = words(text.rsplit_once("\n}").map_or("", |parts| parts.0));
+            .and_then(|rest| rest.split_once(')'));
+        let mut body = words(results.map_or(text, |(_, rest)| rest));
         let Some(name) = body.next() else { continue };
         functions.extend((kind == ".func").then_some(name));
         for word in HashSet::<&str>::from_iter(body) {
@@ -56,6 +48,30 @@ fn reaching<'a>(ptx: &'a str, wanted: &[&'a str]) -> HashSet<&'a str> {
     found
 }
 
+/// Returns each `.entry` and `.func` that has a body, with the text from there to the end of that.
+fn definitions(ptx: &str) -> Vec<(&str, &str)> {
+    let (mut all, mut open, mut depth, mut end) = (Vec::new(), None, 0usize, 0);
+    for line in ptx.split_inclusive('\n') {
+        let code = line
+            .split("//")
+            .next()
+            .and_then(|code| code.split('"').next())
+            .unwrap_or(line);
+        if let Some(kind) =
+            words(code).find(|word| depth == 0 && matches!(*word, ".entry" | ".func"))
+        {
+            open = code.find(kind).map(|at| (kind, end + at + kind.len()));
+        }
+        end += line.len();
+        depth = (depth + code.matches('{').count()).saturating_sub(code.matches('}').count());
+        if depth == 0 && code.contains(['}', ';']) {
+            let definition = open.take().filter(|_| code.contains('}'));
+            all.extend(definition.map(|(kind, start)| (kind, &ptx[start..end])));
+        }
+    }
+    all
+}
+
 /// Returns the variables that are declared in one of these spaces. A kernel can name one without naming its space.
 fn variables_in<'a>(ptx: &'a str, spaces: &[&str]) -> impl Iterator<Item = &'a str> {
     let declarations = ptx
@@ -75,7 +91,8 @@ mod tests {
         let ptx = ".extern .shared .align 16 .b8 tile[];
             .func (.param .b32 out) later(.param .b32 a);
             .entry plain() { ld.global.u32 %r, [%rd]; // ld.shared\n}
-            .entry calls() { call.uni (r), later, (a);\n}
+            .section .debug_info { .b64 tile }
+            .entry calls() { { // .entry\n}\n call.uni (r), later, (a);\n}
             .entry points() { p: .callprototype ()_ (); call %rd, (), p;\n}
             .entry names() { { mov.u64 %rd, tile; }\n}
             .func (.param .b32 out) later(.param .b32 a) { st.shared::cta.u32 [%r], 0;\n}";

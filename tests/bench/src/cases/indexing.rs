@@ -33,9 +33,9 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         len,
         3.0,
         [
-            &|y| with.axpy(stream, len, y, &x, 3.0),
+            &|y| with.axpy(stream, len, y, x, 3.0),
             // SAFETY: `x` is as long as `y`.
-            &|y| unsafe { without.axpy(stream, len, y, &x, 3.0) },
+            &|y| unsafe { without.axpy(stream, len, y, x, 3.0) },
         ],
     )?;
 
@@ -46,9 +46,9 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         rows,
         rows as f64,
         [
-            &|y| with.matvec(stream, warps, y, matrix, &x),
+            &|y| with.matvec(stream, warps, y, matrix, x),
             // SAFETY: `y` has an element for each row, and `x` for each column.
-            &|y| unsafe { without.matvec(stream, warps, y, matrix, &x) },
+            &|y| unsafe { without.matvec(stream, warps, y, matrix, x) },
         ],
     )?;
 
