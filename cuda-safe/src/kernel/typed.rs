@@ -39,7 +39,8 @@ macro_rules! include_kernels {
 /// Memory that can be given for the `const` parameter `P`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be given for a kernel's `{P}`",
-    note = "a span or a pointer takes a borrowed buffer or a region, and a view takes a view, with the same elements"
+    note = "a span or a pointer takes a borrowed buffer or a region, and a view takes a view, with the same elements",
+    note = "a `Partial` or an `Indirect` goes in `Vouched::new`"
 )]
 pub trait Reads<P>: Memory<P> {}
 
@@ -88,36 +89,37 @@ mod sealed {
 }
 
 /// Stands for `cuda_safe::Span<T>`.
-pub struct Span<T>(PhantomData<T>);
+pub struct SpanOf<T>(PhantomData<T>);
 /// Stands for `T*`.
-pub struct Pointer<T>(PhantomData<T>);
+pub struct PointerTo<T>(PhantomData<T>);
 /// Stands for `View<T, N>`.
-pub struct View<T, const N: usize>(PhantomData<T>);
+pub struct ViewOf<T, const N: usize>(PhantomData<T>);
 /// Stands for `DynView<T>`.
-pub struct DynView<T>(PhantomData<T>);
+pub struct DynViewOf<T>(PhantomData<T>);
 
-impl<T> Form for Span<T> {
+impl<T> Form for SpanOf<T> {
     const WORDS: usize = 1;
     const IS_SPAN: bool = true;
 }
-impl<T> Form for Pointer<T> {
+impl<T> Form for PointerTo<T> {
     const WORDS: usize = 1;
 }
-impl<T, const N: usize> Form for View<T, N> {
+impl<T, const N: usize> Form for ViewOf<T, N> {
     const WORDS: usize = 1 + 2 * N;
 }
-impl<T> Form for DynView<T> {
+impl<T> Form for DynViewOf<T> {
     const WORDS: usize = 2 + 2 * DYN_RANK;
 }
 
 macro_rules! parameter {
     ($mode:ident flat $($rest:tt)*) => {
-        parameter!(@ $mode Span<T>, $($rest)*);
-        parameter!(@ $mode Pointer<T>, $($rest)*);
+        parameter!(@ $mode SpanOf<T>, $($rest)*);
+        parameter!(@ $mode PointerTo<T>, $($rest)*);
     };
-    ($mode:ident view $($rest:tt)*) => { parameter!(@ $mode View<T, N>, $($rest)*); };
-    ($mode:ident dyn_view $($rest:tt)*) => { parameter!(@ $mode DynView<T>, $($rest)*); };
+    ($mode:ident view $($rest:tt)*) => { parameter!(@ $mode ViewOf<T, N>, $($rest)*); };
+    ($mode:ident dyn_view $($rest:tt)*) => { parameter!(@ $mode DynViewOf<T>, $($rest)*); };
     (@ Read $form:ty, [$($generics:tt)*] $type:ty) => {
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Reads<$form> for $type {}
 
         impl<$($generics)*> Memory<$form> for $type {

@@ -113,7 +113,7 @@ fn gives_code_for_each_architecture(compiler: Compiler) -> TestResult {
         let loaded =
             unsafe { Loaded::new(&context, &[(first, cubin), (&old, &[])], &[("put", None)]) }?;
         let mut out = stream.zeroed::<i32>(1)?;
-        let span = cuda_safe::typed::memory::<cuda_safe::typed::Span<i32>>(&mut out);
+        let span = cuda_safe::typed::memory::<cuda_safe::typed::SpanOf<i32>>(&mut out);
         // SAFETY: this is the kernel's parameter.
         unsafe { loaded.launch(0, &stream, 1, (span,)) }?;
         assert_eq!(stream.download(&out)?, [expected]);

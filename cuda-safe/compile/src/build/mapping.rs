@@ -61,16 +61,16 @@ impl Mapper<'_> {
                     Passing::AsItIs,
                 ));
             }
-            Kind::Pointer(to) => ("Pointer", String::new(), to),
+            Kind::Pointer(to) => ("PointerTo", String::new(), to),
             Kind::Span(_) | Kind::View(..) | Kind::DynView(_) if !self.interface.has_our_header => {
                 return Err(
                     "it is not the one of <cuda_safe.cuh>; include that in place of your own"
                         .into(),
                 );
             }
-            Kind::Span(of) => ("Span", String::new(), of),
-            Kind::View(of, rank) => ("View", format!(", {rank}"), of),
-            Kind::DynView(of) => ("DynView", String::new(), of),
+            Kind::Span(of) => ("SpanOf", String::new(), of),
+            Kind::View(of, rank) => ("ViewOf", format!(", {rank}"), of),
+            Kind::DynView(of) => ("DynViewOf", String::new(), of),
             _ => {
                 return Ok(Parameter {
                     value: self.value(of, is_size)?,

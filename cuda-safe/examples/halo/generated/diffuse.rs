@@ -41,8 +41,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        next: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::View<f64, 3>>,
-        now: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<f64, 3>>,
+        next: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<f64, 3>>,
+        now: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<f64, 3>>,
         rate: f64,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(next), ::cuda_safe::typed::memory(now), rate);

@@ -41,8 +41,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
-        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<f32>>,
+        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
+        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<f32>>,
         a: f32,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(y), ::cuda_safe::typed::memory(x), a);

@@ -41,7 +41,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::View<f32, 2>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<f32, 2>>,
         image: &::cuda_safe::Texture,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), image);

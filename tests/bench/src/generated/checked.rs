@@ -44,9 +44,9 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        sum: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<u32>>,
-        a: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<u32>>,
-        b: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<u32>>,
+        sum: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<u32>>,
+        a: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u32>>,
+        b: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(sum), ::cuda_safe::typed::memory(a), ::cuda_safe::typed::memory(b));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -59,8 +59,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f64>>,
-        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<f64>>,
+        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f64>>,
+        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<f64>>,
         a: f64,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(y), ::cuda_safe::typed::memory(x), a);
@@ -74,9 +74,9 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f64>>,
-        matrix: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<f64, 2>>,
-        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<f64>>,
+        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f64>>,
+        matrix: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<f64, 2>>,
+        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<f64>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(y), ::cuda_safe::typed::memory(matrix), ::cuda_safe::typed::memory(x));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -89,8 +89,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::View<f64, 3>>,
-        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<f64, 3>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<f64, 3>>,
+        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<f64, 3>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.

@@ -65,8 +65,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
-        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<f32>>,
+        y: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
+        x: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<f32>>,
         a: f32,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(y), ::cuda_safe::typed::memory(x), a);
@@ -94,7 +94,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -107,7 +107,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -120,8 +120,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
-        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::DynView<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
+        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::DynViewOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -134,9 +134,9 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<usize>>,
-        span: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<i32>>,
-        view: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<i32, 2>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<usize>>,
+        span: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<i32>>,
+        view: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<i32, 2>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(span), ::cuda_safe::typed::memory(view));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -149,7 +149,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
         a: i32,
         b: i32,
         c: i32,
@@ -182,7 +182,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
         map: impl ::cuda_safe::typed::TensorMapArg,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), map);
@@ -200,8 +200,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
-        mask: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<u8>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
+        mask: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u8>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(mask));
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
@@ -214,7 +214,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        self_: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        self_: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
         r#type: i32,
         stream_: i32,
         arg3: i32,
@@ -230,7 +230,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -243,7 +243,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -256,8 +256,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
-        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<i32, 2>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
+        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<i32, 2>>,
         y: i32,
         x: i32,
     ) -> ::cuda_safe::Result<()> {
@@ -277,8 +277,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Pointer<i32>>,
-        maybe: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Pointer<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::PointerTo<i32>>,
+        maybe: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::PointerTo<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(maybe));
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
@@ -291,7 +291,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
         index: i64,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), index);
@@ -309,7 +309,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
         r#in: u64,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), r#in);
@@ -325,7 +325,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -338,7 +338,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f64>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f64>>,
         flag: bool,
         tiny: i8,
         count: usize,
@@ -358,8 +358,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        sums: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<f32>>,
-        vectors: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<[f32; 4]>>,
+        sums: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<f32>>,
+        vectors: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<[f32; 4]>>,
     ) -> ::cuda_safe::Result<()> {
         ::cuda_safe::typed::check_aligned("vectors", &vectors, 16)?;
         let arguments = (::cuda_safe::typed::memory(sums), ::cuda_safe::typed::memory(vectors));
@@ -377,7 +377,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        table: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::Span<u64>>,
+        table: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u64>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(table),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
@@ -390,8 +390,8 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::View<i32, 2>>,
-        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::View<i32, 2>>,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<i32, 2>>,
+        r#in: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::ViewOf<i32, 2>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
@@ -408,7 +408,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
@@ -425,7 +425,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<i32>>,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<i32>>,
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.

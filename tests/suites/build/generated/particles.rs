@@ -41,7 +41,7 @@ impl Kernels {
         &self,
         stream: &::cuda_safe::Stream,
         grid: impl ::cuda_safe::typed::Grid,
-        all: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::Span<super::Particle>>,
+        all: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<super::Particle>>,
         step: super::Step,
     ) -> ::cuda_safe::Result<()> {
         ::cuda_safe::typed::check_aligned("all", &all, 8)?;
