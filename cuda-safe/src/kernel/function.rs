@@ -27,7 +27,7 @@ pub(super) struct Known {
     /// The quick test for each parameter.
     pub(super) patterns: Box<[Pattern]>,
     pub(super) globals: Box<[Global]>,
-    max_threads: u32,
+    pub(super) max_threads: u32,
     max_shared: OnceLock<u32>,
     best_block: OnceLock<u32>,
     cluster: OnceLock<[u32; 3]>,

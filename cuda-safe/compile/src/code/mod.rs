@@ -26,6 +26,6 @@ pub use binary::read_binary;
 pub use flow::Access;
 pub use kernel::{Given, Kernel, Parameter, Pattern};
 pub use ptx::Ptx;
-#[cfg(feature = "nvrtc")]
-pub(crate) use ptx::kernels_in;
 pub use symbols::Symbols;
+#[cfg(feature = "nvrtc")]
+pub(crate) use {ptx::kernels_in, words::words};

@@ -140,18 +140,15 @@ fn kind(text: &str) -> Kind {
         return kind;
     }
     let (name, arguments) = template(text).unwrap_or((text, Vec::new()));
-    match (
-        name.strip_prefix("cuda_safe::").unwrap_or(name),
-        &*arguments,
-    ) {
+    match (name, &*arguments) {
         ("void", []) => Kind::Void,
-        ("Span", [of]) => Kind::Span(parse(of).into()),
+        ("cuda_safe::Span", [of]) => Kind::Span(parse(of).into()),
         ("View", [of, rank]) => rank
             .parse()
             .map_or(Kind::Named, |rank| Kind::View(parse(of).into(), rank)),
         ("DynView", [of]) => Kind::DynView(parse(of).into()),
-        ("Texture", _) => Kind::Texture,
-        ("Surface", _) => Kind::Surface,
+        ("cuda_safe::Texture", []) => Kind::Texture,
+        ("cuda_safe::Surface", []) => Kind::Surface,
         ("CUtensorMap" | "CUtensorMap_st", []) => Kind::TensorMap,
         _ if text.ends_with([')', ']', '&']) => Kind::Other,
         _ => Kind::Named,

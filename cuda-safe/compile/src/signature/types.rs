@@ -46,9 +46,9 @@ pub enum Kind {
     View(Box<Type>, usize),
     /// A `DynView` of this.
     DynView(Box<Type>),
-    /// A `Texture`, with any arguments.
+    /// A `Texture`.
     Texture,
-    /// A `Surface`, with any arguments.
+    /// A `Surface`.
     Surface,
     /// A `CUtensorMap`.
     TensorMap,

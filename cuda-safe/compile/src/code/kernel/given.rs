@@ -126,6 +126,13 @@ impl Given {
         Self::new(MEMORY + number_of::<T>(), size, size_of::<T>())
     }
 
+    /// Makes a span of a pointer.
+    #[inline(always)]
+    #[must_use]
+    pub const fn with_len(self) -> Self {
+        Self(self.0 & !SIZE | 16)
+    }
+
     /// Adds that the address at `offset` is of memory that is borrowed shared.
     #[inline(always)]
     #[must_use]
