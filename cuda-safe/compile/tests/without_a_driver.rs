@@ -101,6 +101,11 @@ fn every_kernel_has_its_signature_however_it_got_its_name() -> Result<()> {
             let signature = Signatures::of_ptx(&ptx).get(kernel).expect(kernel);
             assert_eq!(signature.parameters[0].to_string(), "const float*");
         }
+        let bare = Symbols::of_binary(compiled.cubin().unwrap())?.kernel("in_block", Some(vec![8]));
+        assert_eq!(
+            bare.parameters().unwrap()[0].declared().unwrap().name,
+            "const float*"
+        );
     }
     Ok(())
 }

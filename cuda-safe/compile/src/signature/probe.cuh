@@ -23,7 +23,8 @@ template <> struct _LayoutOf<const void> { typedef void _Is; };
 
 // What a pointer, a span or a view leads to. As one trait, the last two could be ambiguous.
 template <class _Type> struct _Ranked { typedef void _Is; };
-template <template <class, int> class _Wrapper, class _Type, int _Rank> struct _Ranked<_Wrapper<_Type, _Rank>> { typedef _Type _Is; };
+template <template <class, int> class _Wrapper, class _Type, int _Rank>
+struct _Ranked<_Wrapper<_Type, _Rank>> { typedef _Type _Is; };
 template <class _Type> struct _ElementOf : _Ranked<_Type> {};
 template <class _Type> struct _ElementOf<_Type*> { typedef _Type _Is; };
 template <template <class> class _Wrapper, class _Type> struct _ElementOf<_Wrapper<_Type>> { typedef _Type _Is; };
