@@ -28,12 +28,8 @@ use std::mem::ManuallyDrop;
 ///
 /// A region or a view can also be passed as `&`, for reading, and a mutable one as `&mut`.
 ///
-/// A view arrives by value, as one of the structs below. With the feature `nvrtc`, `#include <cuda_safe.cuh>`
-/// declares them. For nvcc, that file is in this crate's `include` folder.
-///
-/// ```cpp
-#[doc = include_str!("../../include/cuda_safe.cuh")]
-/// ```
+/// A view arrives by value, as a struct of `cuda_safe.cuh` that checks its indices. Our compilers always find that
+/// header. For running nvcc by hand, it is in this crate's `include` folder. Its `Span` takes `Arg((&x, x.len()))`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
     note = "pass a `Pod` value, or a borrow, region or view of GPU or pinned memory; upload host data first",

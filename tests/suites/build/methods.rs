@@ -3,7 +3,7 @@
 use super::kernels;
 use cuda_safe::typed::Vouched;
 use cuda_safe::{
-    DeviceBuffer, Indirect, LaunchConfig, Partial, TensorMapOptions, TextureOptions, View,
+    Arg, DeviceBuffer, Indirect, LaunchConfig, Partial, TensorMapOptions, TextureOptions, View,
 };
 use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 
@@ -18,6 +18,7 @@ tests![
     a_tensor_map_arrives,
     vouched_parts_and_tables_are_passed,
     methods_are_ordered_between_streams_and_in_graphs,
+    a_plain_launch_gives_a_span_as_a_pair,
     only_kernels_that_cannot_be_checked_are_unsafe.any_release(),
 ];
 
@@ -233,6 +234,16 @@ fn methods_are_ordered_between_streams_and_in_graphs() -> TestResult {
     other.replay(&graph)?;
     kernels.axpy(&stream, 64, &mut x, &y, 3.0)?;
     assert_eq!(other.download(&x)?, [8.0; 64]);
+    Ok(())
+}
+
+fn a_plain_launch_gives_a_span_as_a_pair() -> TestResult {
+    let (stream, kernels) = kernels()?;
+    let (x, mut y) = (stream.upload(&[3.0f32])?, stream.zeroed::<f32>(1)?);
+    let spans = (Arg((&mut y, 1usize)), Arg((&x, x.len())), 2.0f32);
+    // SAFETY: no variable is written, and each span has its buffer's length.
+    unsafe { stream.launch(&kernels.module().function("axpy")?, one(), spans) }?;
+    assert_eq!(stream.download(&y)?, [6.0]);
     Ok(())
 }
 

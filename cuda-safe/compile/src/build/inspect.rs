@@ -87,7 +87,13 @@ pub(super) fn compile(
 
     let (first, others) = (&architectures[0], &architectures[1..]);
     let plain = run(first, "")?;
-    let symbols = Vec::from_iter(own_kernels(&plain.ptx));
+    // A lambda's type has no name, and finding that out by trial takes several runs.
+    let has_lambda = |symbol: &&str| {
+        Signatures::default()
+            .get(symbol)
+            .is_some_and(|it| it.name.contains('{'))
+    };
+    let symbols = Vec::from_iter(own_kernels(&plain.ptx).filter(|symbol| !has_lambda(symbol)));
     let mut end = probes(file, &symbols);
     let mut images = vec![match run(first, &end) {
         Err(Error::Compile { .. }) => {
@@ -133,7 +139,7 @@ fn own_kernels(ptx: &str) -> impl Iterator<Item = &str> {
     kernels_in(ptx).filter(|symbol| !NVIDIAS.iter().any(|start| symbol.starts_with(start)))
 }
 
-/// Leaves out the kernels whose probes do not compile, as that of a template over a lambda does not.
+/// Leaves out the kernels whose probes do not compile, as that of a template over a local type does not.
 fn those_that<'a>(compile: &mut impl FnMut(&[&str]) -> bool, symbols: &[&'a str]) -> Vec<&'a str> {
     if symbols.len() < 2 {
         return Vec::new();

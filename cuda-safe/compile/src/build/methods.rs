@@ -162,7 +162,8 @@ fn method<'a>(
     }
     let is_wrapped = |of: &Type| matches!(of.kind, Kind::Texture | Kind::Surface);
     let may_be_handle = |of: &Type| {
-        of.element().unwrap_or(of).name == "unsigned long long" || of.kind == Kind::Named
+        let of = of.element().unwrap_or(of);
+        of.name == "unsigned long long" || of.kind == Kind::Named
     };
     if inspected.use_images.contains(symbol)
         && (types.iter().any(may_be_handle) || !types.iter().any(is_wrapped))
