@@ -4,16 +4,14 @@ use super::{assert_has, refusal};
 use crate::common::Gpu;
 use cuda_safe::typed::Loaded;
 use cuda_safe_compile::{Build, Built, Compiler, Error, KernelFile};
-use cuda_safe_tests::{TestResult, is_simulated, skip, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, is_simulated, skip, tests};
 use std::fs;
 use std::path::PathBuf;
 use tempfile::TempDir;
 
 tests![
     nvrtc_gives_code_for_each_architecture.any_release(),
-    nvcc_gives_code_for_each_architecture
-        .any_release()
-        .timeout(120),
+    nvcc_gives_code_for_each_architecture.timeout(120),
     nvcc_gives_the_same_methods_as_nvrtc
         .any_release()
         .timeout(120),
@@ -126,6 +124,9 @@ fn nvrtc_gives_code_for_each_architecture() -> TestResult {
 }
 
 fn nvcc_gives_code_for_each_architecture() -> TestResult {
+    if !driver_is_at_least(13, 0) {
+        skip!("needs a driver that is as new as nvcc 13.0");
+    }
     gives_code_for_each_architecture(Compiler::Nvcc)
 }
 
