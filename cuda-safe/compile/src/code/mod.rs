@@ -12,6 +12,8 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod flow;
+mod kernel;
 mod ptx;
 mod required_block;
 pub(crate) mod symbols;
@@ -21,5 +23,9 @@ mod undefined;
 mod words;
 
 pub use binary::read_binary;
+pub use flow::Access;
+pub use kernel::{Given, Kernel, Parameter, Pattern};
 pub use ptx::Ptx;
 pub use symbols::Symbols;
+#[cfg(feature = "nvrtc")]
+pub(crate) use {ptx::kernels_in, words::words};

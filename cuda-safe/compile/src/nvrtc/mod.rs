@@ -7,12 +7,15 @@ mod dot_products;
 mod includes;
 mod library;
 mod options;
+mod probing;
 mod program;
 mod search;
 mod toolkit;
 mod version;
 
+pub(crate) use includes::for_each_token;
 pub use library::Nvrtc;
+pub(crate) use library::toolkit_roots;
 pub use options::{CompileOptions, Target};
 
 use crate::code::Ptx;
@@ -73,7 +76,17 @@ impl Nvrtc {
         self.compile_text(&text::decode(&file), target, &options.for_file(path))
     }
 
-    fn compile_text(
+    /// Returns the user's files that a source may include, unless only the compiler can tell.
+    pub(crate) fn included_files(
+        &self,
+        source: &[u8],
+        options: &CompileOptions,
+    ) -> Result<Option<Vec<PathBuf>>> {
+        let parsed = Parsed::new(options)?;
+        Ok(Sources::gather(source, options, &parsed, &self.include_folders).files())
+    }
+
+    pub(crate) fn compile_text(
         &self,
         source: &[u8],
         target: Target<'_>,
@@ -88,12 +101,20 @@ impl Nvrtc {
         let toolkit = self.include_folders.iter().map(PathBuf::as_path);
         let folders = standard.iter().map(TempDir::path).chain(toolkit);
         let arguments = parsed.arguments(target, &self.architectures, folders)?;
-        let run_with =
-            |end| Compiled::new(&Program::new(self, &sources, end, options)?, &arguments);
-        let run = || {
-            program::on_a_large_stack(|| match run_with("") {
+        let run_between = |start: &str, end: &str| {
+            let run_with = |definitions: &str| {
+                let ends = [start, &[definitions, end].concat()];
+                Compiled::new(&Program::new(self, &sources, ends, options)?, &arguments)
+            };
+            match run_with("") {
                 first if dot_products::are_missing(&first) => run_with(dot_products::DEFINITIONS),
                 first => first,
+            }
+        };
+        let run = || {
+            program::on_a_large_stack(|| match options.has_own_probes {
+                true => run_between("", ""),
+                false => probing::compile(sources.kernels(), &options.instances, run_between),
             })
         };
         let Some(cache) = &options.cache else {
@@ -155,7 +176,8 @@ impl Compiled {
         &self.log
     }
 
-    /// Returns the PTX, which `Context::load_ptx` takes in a later run.
+    /// Returns the PTX, which `Context::load_ptx` takes in a later run. It has each kernel's
+    /// [signature](crate::signature).
     pub fn ptx(&self) -> &str {
         &self.ptx
     }

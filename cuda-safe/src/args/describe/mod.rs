@@ -6,7 +6,7 @@ mod partial;
 mod unordered;
 
 pub use fields::Fields;
-pub(crate) use fields::check_unclaimed;
+pub(crate) use fields::{DYN_RANK, check_unclaimed};
 pub use partial::Partial;
 pub(crate) use partial::Whole;
 pub use unordered::without_ordering;
@@ -94,7 +94,7 @@ impl<D: Describe> Describe for Arg<D> {
 
 impl<D: Describe> Describe for Indirect<D> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
-        fields.without_bytes(&self.0)
+        fields.on_trust(|fields| fields.without_bytes(&self.0))
     }
 }
 

@@ -45,7 +45,7 @@ const MOST_UNCHECKED: usize = 1 << 14;
 #[derive(Clone)]
 #[must_use]
 pub struct Partial<M> {
-    whole: M,
+    pub(crate) whole: M,
     parts: SmallVec<[(Mode, Footprint); 2]>,
 }
 
@@ -202,7 +202,7 @@ impl<M: Whole> Partial<M> {
 
 impl<M: Whole> Describe for Partial<M> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
-        self.narrow(fields, |fields| self.whole.describe(fields))
+        fields.on_trust(|fields| self.narrow(fields, |fields| self.whole.describe(fields)))
     }
 }
 
