@@ -8,7 +8,7 @@ use crate::sync::lock;
 use crate::{Context, Error, Result};
 use cuda_sys::CUstream;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Proof that a stream's context is alive and current, for the length of one of our calls.
 pub(crate) struct Queue<'s> {
@@ -177,28 +177,36 @@ impl<'s> Queue<'s> {
         Ok(LongCall(self.timeline))
     }
 
-    /// Has `ask` say whether the work so far has finished, and remembers a yes.
-    fn observe(&self, ask: impl FnOnce() -> Result<bool>) -> Result<bool> {
+    /// Has `ask` say whether the work so far has finished. A yes is the number of its last operation.
+    fn ask(&self, ask: impl FnOnce() -> Result<bool>) -> Result<Option<u64>> {
         let _long = self.long_call()?;
         let last = match self.timeline.kind() {
             StreamKind::PerThread => self.begin()?.last(),
             _ => self.timeline.handed_over(),
         };
-        let is_done = ask()?;
-        if is_done {
-            self.timeline.note_finished(last);
-        }
-        Ok(is_done)
+        Ok(ask()?.then_some(last))
     }
 
-    pub(crate) fn is_done(&self) -> Result<bool> {
+    fn query(&self) -> Result<Option<u64>> {
         // SAFETY: the stream is running, and its context current.
-        self.observe(|| ready(unsafe { call!(cuStreamQuery(self.raw())) }))
+        let last = self.ask(|| ready(unsafe { call!(cuStreamQuery(self.raw())) }))?;
+        Ok(last.inspect(|&last| self.timeline.note_queried(last)))
     }
 
-    /// Like `is_done`, but asks the driver only if that is not known already.
+    /// The caller's question, which counts as a wait if the answer is yes.
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        let Some(last) = self.query()? else {
+            return Ok(false);
+        };
+        // For its frees. Synchronizing the stream could wait for what another thread has queued since.
+        self.timeline.poll_briefly(last, Instant::now())?;
+        self.context.keep_limit();
+        self.timeline.panic.check(last).map(|()| true)
+    }
+
+    /// Returns whether the work so far has finished, and asks the driver only if that is not known already.
     pub(crate) fn is_idle(&self) -> Result<bool> {
-        Ok(self.is_known_to_be_idle() || self.is_done()?)
+        Ok(self.is_known_to_be_idle() || self.query()?.is_some())
     }
 
     #[inline]
@@ -211,7 +219,7 @@ impl<'s> Queue<'s> {
     pub(crate) fn synchronize(&self) -> Result<()> {
         // Synchronizing an idle stream still costs the driver about a microsecond once a pool exists.
         if !self.is_known_to_be_idle() {
-            self.observe(|| self.wait())?;
+            self.wait()?;
         }
         self.after_wait()
     }
@@ -223,18 +231,20 @@ impl<'s> Queue<'s> {
         self.timeline.panic.check(self.timeline.last_finished())
     }
 
-    fn wait(&self) -> Result<bool> {
+    fn wait(&self) -> Result<()> {
         // SAFETY: the stream is running, and its context current.
-        unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true)
+        let last = self.ask(|| unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true))?;
+        last.inspect(|&last| self.timeline.note_finished(last));
+        Ok(())
     }
 
     /// Blocks until the stream has stopped using all memory, whether or not its work has a number
     /// yet. It gives up only when the context itself no longer answers, and so runs nothing.
     pub(crate) fn drain(&self) -> Result<()> {
         loop {
-            match retry_once(|| self.observe(|| self.wait())) {
+            match retry_once(|| self.wait()) {
                 Err(Error::Driver { .. } | Error::OutOfMemory { .. }) => {}
-                other => return other.map(drop),
+                other => return other,
             }
             retry_once(|| self.context.check())?;
             std::thread::sleep(Duration::from_millis(1));

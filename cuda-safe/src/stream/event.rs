@@ -209,7 +209,6 @@ impl Event {
         let Some(origin) = &self.inner.origin else {
             return Ok(());
         };
-        origin.timeline.note_finished(origin.seq);
         self.context().keep_limit();
         origin.timeline.panic.check(origin.seq)
     }
@@ -232,7 +231,12 @@ impl Event {
     pub fn is_done(&self) -> Result<bool> {
         let _current = self.enter()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
-        let done = ready(unsafe { call!(cuEventQuery(self.as_raw())) })?;
+        let done = unsafe {
+            match &self.inner.origin {
+                Some(origin) => origin.timeline.query(self.as_raw(), origin.seq),
+                None => ready(call!(cuEventQuery(self.as_raw()))),
+            }
+        }?;
         if done {
             self.after_wait()?;
         }
@@ -248,7 +252,12 @@ impl Event {
         let _current = self.enter()?;
         scope::check_may_block()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
-        unsafe { self.inner.event.sleep() }?;
+        unsafe {
+            match &self.inner.origin {
+                Some(origin) => self.inner.event.sleep(&origin.timeline, origin.seq),
+                None => call!(cuEventSynchronize(self.as_raw())),
+            }
+        }?;
         self.after_wait()
     }
 

@@ -152,10 +152,7 @@ impl Stream {
         let queue = self.enter()?;
         queue.refuse_in_capture("a stream cannot be queried during its capture")?;
         queue.check_may_block()?;
-        match queue.is_done()? {
-            true => queue.after_wait().map(|()| true),
-            false => Ok(false),
-        }
+        queue.is_done()
     }
 
     /// Drops this handle, and returns any failure that a drop would only log, such as a callback's panic that

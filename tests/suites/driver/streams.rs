@@ -110,6 +110,11 @@ fn pool_keeps_freed_memory_until_trimmed() -> TestResult {
     assert_eq!(first, second);
     assert_eq!(bytes(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?, 1 << 20);
     call!(cuMemFreeAsync(second, stream));
+    // It takes a synchronization, and a query is none.
+    // SAFETY: the stream is alive.
+    while unsafe { cuStreamQuery(stream) }? == CUresult::CUDA_ERROR_NOT_READY {}
+    call!(cuMemPoolTrimTo(pool, 0));
+    assert!(bytes(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)? >= 1 << 20);
     call!(cuStreamSynchronize(stream));
     assert!(bytes(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)? >= 1 << 20);
     call!(cuMemPoolTrimTo(pool, 0));

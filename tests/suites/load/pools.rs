@@ -8,6 +8,7 @@ use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
 
 tests![
     a_new_limit_holds_at_once,
+    a_trim_gives_back_what_a_mere_query_has_seen_freed,
     the_limit_holds_after_every_kind_of_wait.exclusive(),
     a_limit_is_no_reason_to_wait_for_another_stream.sim_only(),
     a_loop_within_the_limit_never_asks_about_it.sim_only(),
@@ -36,10 +37,32 @@ fn a_new_limit_holds_at_once() -> TestResult {
     Ok(())
 }
 
+fn poll_until_done(stream: &Stream) -> Result<()> {
+    while !stream.is_done()? {}
+    Ok(())
+}
+
+fn a_trim_gives_back_what_a_mere_query_has_seen_freed() -> TestResult {
+    let gpu = server()?;
+    let queries: [fn(&Stream) -> Result<()>; 2] = [poll_until_done, |stream| {
+        let event = stream.record_event()?;
+        while !event.is_done()? {}
+        Ok(())
+    }];
+    for query in queries {
+        drop(reserve(&gpu.stream, 64 * MIB)?);
+        query(&gpu.stream)?;
+        gpu.context.pool().trim()?;
+        assert_eq!(reserved(&gpu)?, 0);
+    }
+    Ok(())
+}
+
 fn the_limit_holds_after_every_kind_of_wait() -> TestResult {
     let gpu = server()?;
     gpu.context.pool().set_limit(LIMIT)?;
-    let waits: [fn(&Stream) -> Result<()>; 4] = [
+    let waits: [fn(&Stream) -> Result<()>; 5] = [
+        poll_until_done,
         Stream::synchronize,
         |stream| stream.record_event()?.synchronize(),
         |stream| block_on(stream.completion()),

@@ -28,6 +28,17 @@ fn shared_waits(stream: &Timeline, uses: &[PointRef<'_>]) -> Option<usize> {
 }
 
 impl Timeline {
+    /// Polls for an operation that should be as good as finished. It is no wait, since streams share the GPU's queues,
+    /// and this one may be stuck behind a kernel.
+    pub(in crate::order) fn poll_briefly(&self, seq: u64, since: Instant) -> Result<()> {
+        let mut pause = *PAUSE.start();
+        while !self.is_done(seq)? && since.elapsed() < PROMPT {
+            std::thread::sleep(pause);
+            pause = next_pause(pause, &PAUSE);
+        }
+        Ok(())
+    }
+
     /// Returns whether all of its work but some frees is known to have finished.
     fn has_only_frees_left(&self) -> bool {
         try_lock(&self.submission).is_some_and(|submission| {
@@ -57,7 +68,10 @@ impl Timelines {
         let ask_oldest = || {
             let oldest = lock(&self.free_streams).first()?.clone();
             let waits = Vec::from_iter(try_lock(&oldest.submission)?.awaited.pending());
-            waits.iter().for_each(|(other, seq)| other.poll(*seq));
+            // After a failure the stream just counts as busy.
+            waits
+                .iter()
+                .for_each(|(other, seq)| drop(other.is_done(*seq)));
             take_best()
         };
         (take_best().or_else(ask_oldest)).map_or_else(|| self.create(context, 0, current), Ok)
@@ -87,13 +101,10 @@ impl Timelines {
     /// Lets the driver see the frees finish that wait for no work, since it gives back only what it has seen so.
     /// Returns whether other frees remain.
     pub(crate) fn observe_frees(&self) -> Result<bool> {
-        let (start, mut pause, mut remain) = (Instant::now(), *PAUSE.start(), false);
+        let (start, mut remain) = (Instant::now(), false);
         for (timeline, seq) in self.unfinished_frees() {
-            let is_due = timeline.has_only_frees_left();
-            // Not a wait, since streams share the GPU's queues, and this one may be stuck behind a kernel.
-            while is_due && !timeline.is_done(seq)? && start.elapsed() < PROMPT {
-                std::thread::sleep(pause);
-                pause = next_pause(pause, &PAUSE);
+            if timeline.has_only_frees_left() {
+                timeline.poll_briefly(seq, start)?;
             }
             remain |= !timeline.has_finished(seq);
         }

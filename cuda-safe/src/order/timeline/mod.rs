@@ -24,6 +24,7 @@ use awaited::Awaited;
 use callbacks::CallbackPanic;
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
 use event_ring::{EventRing, RingEvent};
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -226,14 +227,47 @@ impl Timeline {
 
     /// Notes that a wait for operation `seq` has succeeded. What it waited for has finished too.
     pub(crate) fn note_finished(&self, seq: u64) {
-        if self.has_finished(seq) {
+        self.note_finished_if(seq, |_| true);
+    }
+
+    /// Like `note_finished`, after a mere query. The driver gives pool memory back only once a synchronization has
+    /// seen its free, so until then a free does not count as finished.
+    pub(crate) fn note_queried(&self, seq: u64) {
+        self.note_finished_if(seq, |timeline| !timeline.has_unfinished_frees());
+    }
+
+    pub(super) fn has_unfinished_frees(&self) -> bool {
+        !self.has_finished(self.last_free.load(Ordering::Acquire))
+    }
+
+    fn note_finished_if(&self, seq: u64, counts: impl Fn(&Self) -> bool) {
+        if self.has_finished(seq) || !counts(self) {
             return;
         }
         let mut implied = Vec::new();
         self.raise_finished(seq, &mut implied);
         while let Some((other, seq)) = implied.pop() {
-            other.raise_finished(seq, &mut implied);
+            if counts(&other) {
+                other.raise_finished(seq, &mut implied);
+            }
         }
+    }
+
+    /// Returns whether an event after operation `seq` is complete, and remembers a yes.
+    ///
+    /// # Safety
+    /// The event must be alive, and not be recorded again meanwhile.
+    pub(crate) unsafe fn query(&self, event: CUevent, seq: u64) -> Result<bool> {
+        // SAFETY: the caller vouches for the event.
+        let is_done = ready(unsafe { call!(cuEventQuery(event)) })?;
+        if is_done && self.has_unfinished_frees() {
+            // SAFETY: as above. It is complete, so this returns at once.
+            unsafe { call!(cuEventSynchronize(event)) }?;
+            self.note_finished(seq);
+        } else if is_done {
+            self.note_queried(seq);
+        }
+        Ok(is_done)
     }
 
     fn raise_finished(&self, seq: u64, implied: &mut Vec<(Arc<Self>, u64)>) {
@@ -378,11 +412,9 @@ impl Timeline {
     /// busy stream could keep replacing it by later ones.
     pub(crate) fn is_done(&self, seq: u64) -> Result<bool> {
         let ask = |current: &Current| {
-            if let Some(event) = self.event_after(seq, true, current)?
+            if let Some(event) = self.event_after(seq, true, current)? {
                 // SAFETY: the context is alive, and the event is in use.
-                && ready(unsafe { call!(cuEventQuery(event.raw)) })?
-            {
-                self.note_finished(event.seq);
+                unsafe { self.query(event.raw, event.seq) }?;
             }
             Ok(None::<()>)
         };
@@ -401,19 +433,6 @@ impl Timeline {
         }
     }
 
-    /// Like `is_done`, but it records no event and ignores failures.
-    pub(super) fn poll(&self, seq: u64) {
-        let ask = |_: &Current| {
-            let mut events = lock(&self.events);
-            // SAFETY: the context is alive, and the lock keeps the event as it is.
-            Ok((events.ring.covering(seq, false))
-                .and_then(|event| unsafe { event.is_done() }.then_some(event.seq)))
-        };
-        if let Ok(Some((done, _))) = self.unless_finished(seq, ask) {
-            self.note_finished(done);
-        }
-    }
-
     /// Destroys the events of a closed timeline if its work has finished, and returns whether it has.
     pub(super) fn try_retire(&self, _current: &Current) -> Result<bool> {
         let (mut events, last) = (lock(&self.events), self.handed_over());
@@ -424,7 +443,8 @@ impl Timeline {
         {
             return Ok(false);
         }
-        self.note_finished(last);
+        // The frees of a stream that has been destroyed need no synchronization.
+        self.note_finished_if(last, |it| ptr::eq(it, self) || !it.has_unfinished_frees());
         // SAFETY: nobody has an event, and nobody will look for one now that all has finished.
         unsafe { events.ring.destroy() }.map(|()| true)
     }

@@ -5,7 +5,7 @@
 
 use crate::background::{PAUSE, next_pause};
 use crate::context::{Current, Extension, MemorySide};
-use crate::driver::{Handle, call, fetch, ready};
+use crate::driver::{Handle, call, fetch};
 use crate::order::{Point, StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
@@ -99,23 +99,20 @@ impl HostEvent {
         has_room
     }
 
+    /// Blocks until it is complete, and with it operation `seq` of `timeline`.
+    ///
     /// # Safety
     /// It must be alive.
-    pub(crate) unsafe fn is_done(self) -> Result<bool> {
-        // SAFETY: the caller vouches for the event.
-        ready(unsafe { call!(cuEventQuery(self.raw.0)) })
-    }
-
-    /// # Safety
-    /// It must be alive.
-    pub(crate) unsafe fn sleep(self) -> Result<()> {
+    pub(crate) unsafe fn sleep(self, timeline: &Timeline, seq: u64) -> Result<()> {
         if !self.is_polled {
             // SAFETY: the caller vouches for the event.
-            return unsafe { call!(cuEventSynchronize(self.raw.0)) };
+            unsafe { call!(cuEventSynchronize(self.raw.0)) }?;
+            timeline.note_finished(seq);
+            return Ok(());
         }
         let mut pause = *PAUSE.start();
         // SAFETY: as above.
-        while !unsafe { self.is_done() }? {
+        while !unsafe { timeline.query(self.raw.0, seq) }? {
             std::thread::sleep(pause);
             pause = next_pause(pause, &PAUSE);
         }

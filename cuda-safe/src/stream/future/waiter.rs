@@ -127,7 +127,7 @@ impl Waiter {
         let (this, context) = (self.clone(), context.clone());
         let started = THREADS.run(move || {
             // SAFETY: `serve` passes a live event.
-            this.serve(|event| unsafe { event.sleep() }.map(|()| true));
+            this.serve(|it| unsafe { it.event.sleep(&it.timeline, it.seq) }.map(|()| true));
             context.background.sleepers.fetch_sub(1, order);
         });
         started.inspect_err(|_| _ = sleepers.fetch_sub(1, order))
@@ -138,14 +138,14 @@ impl Waiter {
         &self,
         mut state: MutexGuard<'_, State>,
         (place, event): (u64, Listed),
-        is_done: impl Fn(HostEvent) -> Result<bool>,
+        is_done: impl Fn(&Listed) -> Result<bool>,
     ) -> Result<bool> {
         let alive = event.timeline.liveness().keep_alive();
         let alive = alive.ok_or(Error::ContextDestroyed)?;
         state.sleeping_on = Some(place);
         drop(state);
         let current = retry_once(|| alive.enter());
-        let answer = current.is_ok().then(|| is_done(event.event));
+        let answer = current.is_ok().then(|| is_done(&event));
         let mut state = lock(&self.state);
         state.sleeping_on = None;
         let is_ours = !state.events.contains_key(&place);
@@ -154,16 +154,12 @@ impl Waiter {
             // SAFETY: its owner has gone. After a failure it is leaked.
             let _ = unsafe { call!(cuEventDestroy_v2(event.event.raw.0)) };
         }
-        let is_done = current.and(answer.unwrap_or(Ok(true)))?;
-        if is_done {
-            event.timeline.note_finished(event.seq);
-        }
-        Ok(is_done)
+        current.and(answer.unwrap_or(Ok(true)))
     }
 
     /// Wakes the futures in turn, and returns whether it has stopped at an event that is not complete. `is_done`
     /// gets events that stay alive meanwhile.
-    fn serve(&self, is_done: impl Fn(HostEvent) -> Result<bool>) -> bool {
+    fn serve(&self, is_done: impl Fn(&Listed) -> Result<bool>) -> bool {
         loop {
             let mut state = lock(&self.state);
             let first = state.events.first_key_value();
@@ -201,6 +197,7 @@ impl Waiter {
 impl Watched for Waiter {
     fn look(&self) -> Option<usize> {
         // SAFETY: `serve` passes a live event.
-        self.serve(|event| unsafe { event.is_done() }).then_some(1)
+        self.serve(|it| unsafe { it.timeline.query(it.event.raw.0, it.seq) })
+            .then_some(1)
     }
 }

@@ -63,7 +63,7 @@ pub(super) fn cuMemPoolDestroy(call: &mut Call, handle: Handle) -> Outcome {
 pub(super) fn cuMemPoolTrimTo(call: &mut Call, pool: Handle, keep: u64) -> Outcome {
     call.pool(pool)?;
     call.forbid_unseen_call()?;
-    let known = call.queue.host().clock.clone();
+    let known = call.seen_by_pools();
     call.trim(pool, keep, &known)
 }
 

@@ -117,6 +117,15 @@ impl State {
         Ok(())
     }
 
+    /// Returns the work whose frees can be given back. A query does not count, as on a real driver.
+    pub fn seen_by_pools(&self) -> Clock {
+        let mut both = Clock::default();
+        for (lane, count) in self.queue.host().clock.entries() {
+            both.raise(lane, count.min(self.queue.synchronized.get(lane)));
+        }
+        both
+    }
+
     /// Brings each pool down to its release threshold, as far as the host knows its frees to be done.
     pub fn shrink_pools(&mut self) {
         let over = |pool: &Pool| pool.destroyed || pool.reserved.now > pool.release_threshold;
@@ -125,7 +134,7 @@ impl State {
                 .pools
                 .get(handle)
                 .map_or(0, |pool| pool.release_threshold);
-            let known = self.queue.host().clock.clone();
+            let known = self.seen_by_pools();
             // The handle was live a moment ago, so this cannot fail.
             let _ = self.trim(handle, keep, &known);
         }
@@ -228,7 +237,9 @@ impl Call {
                     after,
                 },
             )?;
-            self.queue.host().clone()
+            let host = self.queue.host().clone();
+            self.queue.synchronized.join(&host.clock);
+            host
         } else {
             // The allocation itself is still queued, and the free cannot overtake it.
             let lane = self.queue.open_lane();

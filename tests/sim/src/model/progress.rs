@@ -162,6 +162,7 @@ impl Call {
         self.calls.blocking += 1;
         self.run_until(&point.clock);
         self.observe(point);
+        self.queue.synchronized.join(&point.clock);
         self.shrink_pools();
     }
 }

@@ -113,6 +113,8 @@ pub(crate) struct Queue {
     closed: VecDeque<usize>,
     /// What has run. The host knows only of what is in its own lane's clock.
     pub finished: Clock,
+    /// What a synchronization has waited for, or a closed lane has had. Pools give back only what is freed in here.
+    pub synchronized: Clock,
     pub pending: usize,
     pub held_bytes: usize,
     /// Goes up whenever the host knows that all work has finished, after which no earlier access can race.
@@ -132,6 +134,7 @@ impl Queue {
         Queue {
             lanes: vec![Lane::default()],
             closed: VecDeque::new(),
+            synchronized: finished.clone(),
             finished,
             pending: 0,
             held_bytes: 0,
@@ -160,6 +163,7 @@ impl Queue {
 
     /// The lane's work still runs.
     pub fn close_lane(&mut self, lane: usize) {
+        self.synchronized.join(&self.lanes[lane].end.clock);
         self.closed.push_back(lane);
     }
 
