@@ -189,12 +189,16 @@ impl Stream {
                 "the graph's last update failed in the driver; update it again"
             ));
         }
-        // The driver uploads a graph at its first replay.
-        self.context().with_room(None, || {
-            let _replay = graph.replays.order(&queue)?;
-            // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
-            unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
-        })
+        // The driver uploads a graph at its first replay. The benchmark `replay` rests on the inlining.
+        self.context().with_room(
+            None,
+            #[inline(always)]
+            || {
+                let _replay = graph.replays.order(&queue)?;
+                // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
+                unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
+            },
+        )
     }
 }
 
