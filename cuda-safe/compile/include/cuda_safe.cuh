@@ -121,9 +121,9 @@ struct DynView {
     unsigned long long shape[8];
     long long strides[8];
 
-    // Returns the number of elements.
+    // Returns the number of elements. Rank 0 means one, except with the null pointer of a `None`.
     __device__ unsigned long long len() const {
-        unsigned long long count = 1;
+        unsigned long long count = data != nullptr;
         for (int axis = 0; axis < static_cast<int>(rank); axis++) count *= shape[axis];
         return count;
     }

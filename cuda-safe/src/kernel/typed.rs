@@ -21,7 +21,7 @@ use cuda_safe_compile::code::Ptx;
 #[cfg(feature = "half")]
 #[doc(hidden)]
 pub use half::{bf16, f16};
-use sealed::{Block, Form, Memory};
+use sealed::{Block, Form, Indices, Memory};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl<V: Describe> TensorMapArg for &mut TensorMap<V> {}
 /// | Value | Gives |
 /// |---|---|
 /// | a `usize` | at least that many threads along x |
-/// | a shape of 1 to 3 axes | a thread for each element and a few past the edges, with the last axis along x |
+/// | a shape of 1 to 3 axes | a thread for each element and a few past the edges, with the last axis along x. A kernel that ignores an axis refuses it. |
 /// | a [`LaunchConfig`] | just that. A kernel that has declared its block refuses another. |
 pub trait Grid: sealed::Grid {}
 
@@ -70,6 +70,9 @@ mod sealed {
 
     /// The threads and the dynamic shared memory that a kernel has declared.
     pub type Block = Option<([u32; 3], u32)>;
+
+    /// Whether a kernel reads `threadIdx.y`, `blockIdx.y` and `blockIdx.z`.
+    pub type Indices = [bool; 3];
 
     pub trait Form {
         /// The size of the parameter.
@@ -84,7 +87,12 @@ mod sealed {
     }
 
     pub trait Grid {
-        fn config(self, function: &Function, block: Block) -> Result<LaunchConfig>;
+        fn config(
+            self,
+            function: &Function,
+            block: Block,
+            indices: &Indices,
+        ) -> Result<LaunchConfig>;
     }
 }
 
@@ -225,24 +233,35 @@ pub const fn require_pod<T: Pod>() {}
 impl Grid for usize {}
 impl sealed::Grid for usize {
     #[inline]
-    fn config(self, function: &Function, block: Block) -> Result<LaunchConfig> {
+    fn config(self, function: &Function, block: Block, indices: &Indices) -> Result<LaunchConfig> {
         block.map_or_else(
             || function.config_for(self),
-            |_| [1, 1, self].config(function, block),
+            |_| [1, 1, self].config(function, block, indices),
         )
     }
 }
 
 impl<const N: usize> Grid for [usize; N] {}
 impl<const N: usize> sealed::Grid for [usize; N] {
-    fn config(self, function: &Function, block: Block) -> Result<LaunchConfig> {
+    fn config(self, function: &Function, block: Block, indices: &Indices) -> Result<LaunchConfig> {
+        let (&[thread_y, block_y, block_z], most) = (indices, function.0.max_threads.clamp(1, 256));
         let usual = match self[..] {
-            [len] => return len.config(function, block),
-            _ => [32, (function.0.max_threads / 32).clamp(1, 8), 1],
+            [len] => return len.config(function, block, indices),
+            _ if thread_y => [most.min(32), (most / 32).max(1), 1],
+            _ => [most, 1, 1],
         };
         let (block, shared) = block.unwrap_or((usual, 0));
         let covering =
             LaunchConfig::covering(self, std::array::from_fn(|axis| block[N - 1 - axis]))?;
+        // Blocks that the kernel cannot tell apart would all work on the same elements.
+        let [_, rows, layers] = covering.grid;
+        if (rows > 1 && !block_y) || (layers > 1 && !block_z) {
+            return Err(invalid!(
+                "{} never reads blockIdx.{}, so it cannot cover the shape {self:?}; give a number of threads, or a LaunchConfig",
+                brief(function.name()),
+                if rows > 1 && !block_y { 'y' } else { 'z' }
+            ));
+        }
         Ok(LaunchConfig::new(covering.grid, block).shared_memory(shared))
     }
 }
@@ -250,7 +269,7 @@ impl<const N: usize> sealed::Grid for [usize; N] {
 impl Grid for LaunchConfig {}
 impl sealed::Grid for LaunchConfig {
     #[inline]
-    fn config(self, function: &Function, block: Block) -> Result<LaunchConfig> {
+    fn config(self, function: &Function, block: Block, _: &Indices) -> Result<LaunchConfig> {
         match block {
             Some((threads, bytes)) if (threads, bytes) != (self.block, self.shared) => {
                 Err(invalid!(
@@ -270,7 +289,7 @@ impl sealed::Grid for LaunchConfig {
 #[derive(Clone, Debug)]
 pub struct Loaded {
     module: Module,
-    kernels: Box<[(Function, Block)]>,
+    kernels: Box<[(Function, Block, Indices)]>,
 }
 
 impl Loaded {
@@ -281,7 +300,7 @@ impl Loaded {
     pub unsafe fn new(
         context: &Context,
         images: &[(&[u8], &[u8])],
-        kernels: &[(&str, Block)],
+        kernels: &[(&str, Block, Indices)],
     ) -> Result<Self> {
         let cubins = images
             .iter()
@@ -302,7 +321,7 @@ impl Loaded {
         let module = loaded?;
         let kernels = kernels
             .iter()
-            .map(|&(symbol, block)| Ok((module.function(symbol)?, block)));
+            .map(|&(symbol, block, indices)| Ok((module.function(symbol)?, block, indices)));
         let kernels = kernels.collect::<Result<_>>()?;
         Ok(Self { module, kernels })
     }
@@ -323,8 +342,8 @@ impl Loaded {
         grid: impl Grid,
         arguments: impl KernelArgs,
     ) -> Result<()> {
-        let (function, block) = &self.kernels[index];
-        let config = grid.config(function, *block)?;
+        let (function, block, indices) = &self.kernels[index];
+        let config = grid.config(function, *block, indices)?;
         arguments.with_described(
             #[inline(always)]
             |all| {

@@ -24,6 +24,7 @@ tests![
         .env("CUDA_SAFE_NVRTC", "absent"),
     a_pinned_release_takes_no_other.any_release(),
     a_kernel_that_cannot_be_mapped_says_why_and_leaves_the_others.any_release(),
+    a_negative_template_argument_keeps_its_sign_in_the_name.any_release(),
     without_the_checks_no_span_is_safe.any_release(),
     a_struct_must_be_listed_with_all_its_fields.any_release(),
     settings_that_could_be_code_or_lose_a_file_are_refused.any_release(),
@@ -108,8 +109,13 @@ fn gives_code_for_each_architecture(compiler: Compiler) -> TestResult {
         (too_new.as_bytes(), &cubin, with_cubin),
     ] {
         // SAFETY: the compiler wrote the cubin, from that PTX but for its version.
-        let loaded =
-            unsafe { Loaded::new(&context, &[(first, cubin), (&old, &[])], &[("put", None)]) }?;
+        let loaded = unsafe {
+            Loaded::new(
+                &context,
+                &[(first, cubin), (&old, &[])],
+                &[("put", None, [false; 3])],
+            )
+        }?;
         let mut out = stream.zeroed::<i32>(1)?;
         let span = cuda_safe::typed::memory::<cuda_safe::typed::SpanOf<i32>>(&mut out);
         // SAFETY: this is the kernel's parameter.
@@ -305,6 +311,14 @@ fn a_kernel_that_cannot_be_mapped_says_why_and_leaves_the_others() -> TestResult
         ),
         (1, true)
     );
+    Ok(())
+}
+
+fn a_negative_template_argument_keeps_its_sign_in_the_name() -> TestResult {
+    let project = Project::with("k.cu", "template <int By> __global__ void shift() {}\n")?;
+    let file = project.file().instantiate("shift<-1>");
+    run!(project.build(Compiler::Nvrtc, file))?;
+    assert_has(&project.output("k.rs")?, "fn shift_minus_1(");
     Ok(())
 }
 

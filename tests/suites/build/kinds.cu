@@ -37,6 +37,17 @@ __global__ void lengths(Span<size_t> out, Span<const int> span, View<const int, 
     out[1] = view.shape[1];
 }
 
+__global__ void count(Span<size_t> out, DynView<const int> view) { out[0] = view.len(); }
+
+__global__ void bump_rows(View<int, 2> x) {
+    if (thread_index() < x.shape[1]) x(blockIdx.y, thread_index()) += 1;
+}
+
+__global__ void __launch_bounds__(16) bump_in_small_blocks(View<int, 2> x) {
+    unsigned row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (row < x.shape[0] && thread_index() < x.shape[1]) x(row, thread_index()) += 1;
+}
+
 __global__ void peek(Span<int> out, View<const int, 2> in, int y, int x) { out[0] = in(y, x); }
 
 __global__ void poke(Span<int> out, long long index) { out[index] = 1; }

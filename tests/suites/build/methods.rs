@@ -9,6 +9,7 @@ use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 
 tests![
     a_count_gives_a_thread_for_each_element,
+    a_shape_gives_one_thread_for_each_element_in_blocks_that_suit_the_kernel,
     each_scalar_arrives_with_its_value,
     vectors_and_views_arrive_with_their_elements,
     none_is_a_null_pointer_with_no_elements,
@@ -37,6 +38,16 @@ fn a_count_gives_a_thread_for_each_element() -> TestResult {
         kernels.axpy(&stream, len, y.region_mut(..len)?, &x, 2.0)?;
         assert_eq!(stream.download(&y)?, [vec![7.0; len], vec![1.0]].concat());
     }
+    Ok(())
+}
+
+fn a_shape_gives_one_thread_for_each_element_in_blocks_that_suit_the_kernel() -> TestResult {
+    let (stream, kernels) = kernels()?;
+    let mut x = stream.zeroed(9 * 33)?;
+    kernels.bump_rows(&stream, [9, 33], x.view_mut([9, 33])?)?;
+    assert_eq!(stream.download(&x)?, [1; 9 * 33]);
+    kernels.bump_in_small_blocks(&stream, [9, 33], x.view_mut([9, 33])?)?;
+    assert_eq!(stream.download(&x)?, [2; 9 * 33]);
     Ok(())
 }
 
@@ -112,6 +123,11 @@ fn none_is_a_null_pointer_with_no_elements() -> TestResult {
         None::<View<_, 2>>,
     )?;
     assert_eq!(stream.download(&lengths)?, [0, 0]);
+    let scalar = cuda_safe::DynView::from(six.region(..1)?.view([0usize; 0])?);
+    for (maybe, expected) in [(Some(scalar), 1), (None, 0)] {
+        kernels.count(&stream, one(), &mut lengths, maybe)?;
+        assert_eq!(stream.download(&lengths)?[0], expected);
+    }
     for (maybe, expected) in [(Some(&six), 4), (None, -1)] {
         // SAFETY: the kernel uses the first element of each, and tests for null.
         unsafe { kernels.pointers(&stream, one(), &mut out, maybe) }?;

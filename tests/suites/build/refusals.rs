@@ -7,6 +7,7 @@ use cuda_safe_tests::{TestResult, is_simulated, tests};
 tests![
     a_written_argument_must_not_overlap_another,
     a_declared_block_is_the_only_one,
+    a_shape_must_not_have_an_axis_that_the_kernel_ignores,
     elements_must_be_aligned_as_in_the_kernel,
     a_view_of_the_hosts_memory_is_refused,
     writing_past_a_span_stops_the_kernel.isolated(),
@@ -57,6 +58,22 @@ fn a_declared_block_is_the_only_one() -> TestResult {
         );
     }
     assert_eq!(stream.download(&x)?[0], 1);
+    Ok(())
+}
+
+fn a_shape_must_not_have_an_axis_that_the_kernel_ignores() -> TestResult {
+    let (stream, kernels) = kernels()?;
+    let (x, mut y) = (stream.upload(&[1.0; 6])?, stream.zeroed(6)?);
+    assert_has(
+        &refusal(kernels.axpy(&stream, [2, 3], &mut y, &x, 1.0)),
+        "never reads blockIdx.y",
+    );
+    assert_has(
+        &refusal(kernels.axpy(&stream, [2, 1, 3], &mut y, &x, 1.0)),
+        "never reads blockIdx.z",
+    );
+    kernels.axpy(&stream, [1, 6], &mut y, &x, 1.0)?;
+    assert_eq!(stream.download(&y)?, [1.0; 6]);
     Ok(())
 }
 

@@ -37,8 +37,10 @@ pub(super) fn module(file: &KernelFile, inspected: &Inspected, methods: &Methods
         let [ptx, cubin] = [(); 2].map(|()| files.next().unwrap_or("&[]".into()));
         images += &format!("            ({ptx}, {cubin}),\n");
     }
-    let entry =
-        |method: &Method<'_>| format!("            ({:?}, {:?}),\n", method.symbol, method.block);
+    let entry = |Method { symbol, block, .. }: &Method<'_>| {
+        let indices = (inspected.use_indices.each_ref()).map(|users| users.contains(*symbol));
+        format!("            ({symbol:?}, {block:?}, {indices:?}),\n")
+    };
     let entries = String::from_iter(methods.all.iter().map(entry));
     text += &format!(
         "{ATTRIBUTES}

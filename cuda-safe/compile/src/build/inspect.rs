@@ -27,6 +27,8 @@ pub(super) struct Inspected {
     pub(super) use_shared_memory: BTreeSet<String>,
     /// Likewise for textures and surfaces.
     pub(super) use_images: BTreeSet<String>,
+    /// Likewise for `threadIdx.y`, `blockIdx.y` and `blockIdx.z`.
+    pub(super) use_indices: [BTreeSet<String>; 3],
 }
 
 /// What must be the same on every architecture.
@@ -131,6 +133,11 @@ pub(super) fn compile(
         interface,
         use_shared_memory: all(usage::of_shared_memory),
         use_images: all(usage::of_images),
+        use_indices: [
+            all(usage::of_index::<0>),
+            all(usage::of_index::<1>),
+            all(usage::of_index::<2>),
+        ],
         images,
     })
 }

@@ -91,7 +91,9 @@ type Kernel<'a> = (&'a str, &'a Signature);
 fn by_method_name(kernels: Vec<Kernel<'_>>) -> BTreeMap<String, Vec<Kernel<'_>>> {
     let (mut plain, mut named) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for kernel in kernels {
-        let name = names::joined(&kernel.1.name.replace("(anonymous namespace)", ""));
+        let name = kernel.1.name.replace("(anonymous namespace)", "");
+        // Otherwise `shift<-1>` would get the name of `shift<1>`.
+        let name = names::joined(&name.replace('-', " minus "));
         plain.entry(name).or_default().push(kernel);
     }
     for (name, overloads) in plain {

@@ -15,7 +15,7 @@ use std::{fs, iter};
 
 /// Raise it when today's `cuda-safe` no longer takes what was generated before. Any other change must leave committed
 /// output valid, since a library's users choose the version of this crate.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(super) struct Record {
     source: PathBuf,

@@ -13,6 +13,14 @@ pub(super) fn of_images(ptx: &str) -> HashSet<&str> {
     reaching(ptx, &["tex", "tld4", "txq", "suld", "sust", "sured", "suq"])
 }
 
+/// `threadIdx.y`, `blockIdx.y` and `blockIdx.z`, which decide how a shape is laid over a kernel's threads.
+const INDICES: [&str; 3] = ["%tid.y", "%ctaid.y", "%ctaid.z"];
+
+/// Likewise for one of the [`INDICES`].
+pub(super) fn of_index<const WHICH: usize>(ptx: &str) -> HashSet<&str> {
+    reaching(ptx, &[INDICES[WHICH]])
+}
+
 /// Returns the functions that have one of these words, those that name such a function, and so on.
 fn reaching<'a>(ptx: &'a str, wanted: &[&'a str]) -> HashSet<&'a str> {
     /// A call through a pointer has one of these, and may reach any function.
@@ -27,7 +35,9 @@ fn reaching<'a>(ptx: &'a str, wanted: &[&'a str]) -> HashSet<&'a str> {
         let mut body = words(results.map_or(text, |(_, rest)| rest));
         let Some(name) = body.next() else { continue };
         functions.extend((kind == ".func").then_some(name));
-        for word in HashSet::<&str>::from_iter(body) {
+        // Each of these is two words.
+        let indices = INDICES.into_iter().filter(|index| text.contains(index));
+        for word in HashSet::<&str>::from_iter(body.chain(indices)) {
             users.entry(word).or_default().push(name);
         }
     }

@@ -21,7 +21,7 @@ impl Kernels {
             (include_bytes!("axpy.compute_50.ptx"), &[]),
         ];
         let kernels = &[
-            ("_Z4axpyN9cuda_safe4SpanIfEENS0_IKfEEf", None),
+            ("_Z4axpyN9cuda_safe4SpanIfEENS0_IKfEEf", None, [false, false, false]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })

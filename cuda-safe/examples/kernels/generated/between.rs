@@ -21,7 +21,7 @@ impl Kernels {
             (include_bytes!("between.compute_50.ptx"), &[]),
         ];
         let kernels = &[
-            ("_Z7between4ViewIfLi2EEN9cuda_safe7TextureE", None),
+            ("_Z7between4ViewIfLi2EEN9cuda_safe7TextureE", None, [true, true, false]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })

@@ -21,7 +21,7 @@ impl Kernels {
             (include_bytes!("advance.compute_50.ptx"), &[]),
         ];
         let kernels = &[
-            ("advance", None),
+            ("advance", None, [false, false, false]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })

@@ -21,10 +21,10 @@ impl Kernels {
             (include_bytes!("unchecked.compute_50.ptx"), &[]),
         ];
         let kernels = &[
-            ("add", None),
-            ("axpy", None),
-            ("matvec", None),
-            ("stencil", None),
+            ("add", None, [false, false, false]),
+            ("axpy", None, [false, false, false]),
+            ("matvec", None, [true, false, false]),
+            ("stencil", None, [true, true, true]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })

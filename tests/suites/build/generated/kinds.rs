@@ -23,29 +23,32 @@ impl Kernels {
             (include_bytes!("kinds.compute_70.ptx"), &[]),
         ];
         let kernels = &[
-            ("axpy", None),
-            ("_Z10copy_imageN9cuda_safe7SurfaceENS_7TextureE", None),
-            ("_Z4fillIfLi2EEvN9cuda_safe4SpanIT_EE", None),
-            ("_Z4fillIiLi3EEvN9cuda_safe4SpanIT_EE", None),
-            ("_Z7flattenN9cuda_safe4SpanIiEE7DynViewIKiE", None),
-            ("_Z7lengthsN9cuda_safe4SpanImEENS0_IKiEE4ViewIS2_Li2EE", None),
-            ("_Z4loadN9cuda_safe4SpanIiEEiiiiiiiiiiiiiiii", None),
-            ("_Z6mappedN9cuda_safe4SpanIiEE14CUtensorMap_st", None),
-            ("_Z6maskedN9cuda_safe4SpanIiEENS0_IKbEE", None),
-            ("_Z5matchN9cuda_safe4SpanIiEEiii", None),
-            ("_ZN5names5twiceEN9cuda_safe4SpanIfEE", None),
-            ("_ZN5names5twiceEN9cuda_safe4SpanIiEE", None),
-            ("_Z4peekN9cuda_safe4SpanIiEE4ViewIKiLi2EEii", None),
-            ("_Z8pointersPiPKi", None),
-            ("_Z4pokeN9cuda_safe4SpanIiEEx", None),
-            ("_Z10raw_handleN9cuda_safe4SpanIfEEy", None),
-            ("_Z7reverseN9cuda_safe4SpanIiEE", Some(([8, 1, 1], 32))),
-            ("_Z7scalarsN9cuda_safe4SpanIdEEbamy4Mode6__half6float3", None),
-            ("_Z9sum_lanesN9cuda_safe4SpanIfEENS0_IK6float4EE", None),
-            ("_Z13through_tableN9cuda_safe4SpanIKPiEE", None),
-            ("_Z9transpose4ViewIiLi2EES_IKiLi2EE", None),
-            ("_Z5tunedN9cuda_safe4SpanIiEE", None),
-            ("_Z16undeclared_blockN9cuda_safe4SpanIiEE", None),
+            ("axpy", None, [false, false, false]),
+            ("_Z20bump_in_small_blocks4ViewIiLi2EE", None, [true, true, false]),
+            ("_Z9bump_rows4ViewIiLi2EE", None, [false, true, false]),
+            ("_Z10copy_imageN9cuda_safe7SurfaceENS_7TextureE", None, [false, false, false]),
+            ("_Z5countN9cuda_safe4SpanImEE7DynViewIKiE", None, [false, false, false]),
+            ("_Z4fillIfLi2EEvN9cuda_safe4SpanIT_EE", None, [false, false, false]),
+            ("_Z4fillIiLi3EEvN9cuda_safe4SpanIT_EE", None, [false, false, false]),
+            ("_Z7flattenN9cuda_safe4SpanIiEE7DynViewIKiE", None, [false, false, false]),
+            ("_Z7lengthsN9cuda_safe4SpanImEENS0_IKiEE4ViewIS2_Li2EE", None, [false, false, false]),
+            ("_Z4loadN9cuda_safe4SpanIiEEiiiiiiiiiiiiiiii", None, [false, false, false]),
+            ("_Z6mappedN9cuda_safe4SpanIiEE14CUtensorMap_st", None, [false, false, false]),
+            ("_Z6maskedN9cuda_safe4SpanIiEENS0_IKbEE", None, [false, false, false]),
+            ("_Z5matchN9cuda_safe4SpanIiEEiii", None, [false, false, false]),
+            ("_ZN5names5twiceEN9cuda_safe4SpanIfEE", None, [false, false, false]),
+            ("_ZN5names5twiceEN9cuda_safe4SpanIiEE", None, [false, false, false]),
+            ("_Z4peekN9cuda_safe4SpanIiEE4ViewIKiLi2EEii", None, [false, false, false]),
+            ("_Z8pointersPiPKi", None, [false, false, false]),
+            ("_Z4pokeN9cuda_safe4SpanIiEEx", None, [false, false, false]),
+            ("_Z10raw_handleN9cuda_safe4SpanIfEEy", None, [false, false, false]),
+            ("_Z7reverseN9cuda_safe4SpanIiEE", Some(([8, 1, 1], 32)), [false, false, false]),
+            ("_Z7scalarsN9cuda_safe4SpanIdEEbamy4Mode6__half6float3", None, [false, false, false]),
+            ("_Z9sum_lanesN9cuda_safe4SpanIfEENS0_IK6float4EE", None, [false, false, false]),
+            ("_Z13through_tableN9cuda_safe4SpanIKPiEE", None, [false, false, false]),
+            ("_Z9transpose4ViewIiLi2EES_IKiLi2EE", None, [true, true, false]),
+            ("_Z5tunedN9cuda_safe4SpanIiEE", None, [false, false, false]),
+            ("_Z16undeclared_blockN9cuda_safe4SpanIiEE", None, [false, false, false]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })
@@ -74,6 +77,32 @@ impl Kernels {
         unsafe { self.loaded.launch(0, stream, grid, arguments) }
     }
 
+    /// Launches `bump_in_small_blocks(View<int, 2> x)`.
+    #[inline]
+    pub fn bump_in_small_blocks(
+        &self,
+        stream: &::cuda_safe::Stream,
+        grid: impl ::cuda_safe::typed::Grid,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<i32, 2>>,
+    ) -> ::cuda_safe::Result<()> {
+        let arguments = (::cuda_safe::typed::memory(x),);
+        // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
+        unsafe { self.loaded.launch(1, stream, grid, arguments) }
+    }
+
+    /// Launches `bump_rows(View<int, 2> x)`.
+    #[inline]
+    pub fn bump_rows(
+        &self,
+        stream: &::cuda_safe::Stream,
+        grid: impl ::cuda_safe::typed::Grid,
+        x: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::ViewOf<i32, 2>>,
+    ) -> ::cuda_safe::Result<()> {
+        let arguments = (::cuda_safe::typed::memory(x),);
+        // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
+        unsafe { self.loaded.launch(2, stream, grid, arguments) }
+    }
+
     /// Launches `copy_image(cuda_safe::Surface out, cuda_safe::Texture in)`.
     #[inline]
     pub fn copy_image(
@@ -85,7 +114,21 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (out, r#in);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(1, stream, grid, arguments) }
+        unsafe { self.loaded.launch(3, stream, grid, arguments) }
+    }
+
+    /// Launches `count(Span<unsigned long> out, DynView<const int> view)`.
+    #[inline]
+    pub fn count(
+        &self,
+        stream: &::cuda_safe::Stream,
+        grid: impl ::cuda_safe::typed::Grid,
+        out: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<usize>>,
+        view: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::DynViewOf<i32>>,
+    ) -> ::cuda_safe::Result<()> {
+        let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(view));
+        // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
+        unsafe { self.loaded.launch(4, stream, grid, arguments) }
     }
 
     /// Launches `fill<float, 2>(Span<float> out)`.
@@ -98,7 +141,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(2, stream, grid, arguments) }
+        unsafe { self.loaded.launch(5, stream, grid, arguments) }
     }
 
     /// Launches `fill<int, 3>(Span<int> out)`.
@@ -111,7 +154,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(3, stream, grid, arguments) }
+        unsafe { self.loaded.launch(6, stream, grid, arguments) }
     }
 
     /// Launches `flatten(Span<int> out, DynView<const int> in)`.
@@ -125,7 +168,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(4, stream, grid, arguments) }
+        unsafe { self.loaded.launch(7, stream, grid, arguments) }
     }
 
     /// Launches `lengths(Span<unsigned long> out, Span<const int> span, View<const int, 2> view)`.
@@ -140,7 +183,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(span), ::cuda_safe::typed::memory(view));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(5, stream, grid, arguments) }
+        unsafe { self.loaded.launch(8, stream, grid, arguments) }
     }
 
     /// Launches `load(Span<int> out, int a, int b, int c, int d, int e, int f, int g, int h, int i, int j, int k, int l, int m, int n, int o, int p)`.
@@ -169,7 +212,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments: &[&dyn ::cuda_safe::KernelArg] = &[&::cuda_safe::typed::memory(out), &a, &b, &c, &d, &e, &f, &g, &h, &i, &j, &k, &l, &m, &n, &o, &p];
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(6, stream, grid, arguments) }
+        unsafe { self.loaded.launch(9, stream, grid, arguments) }
     }
 
     /// Launches `mapped(Span<int> out, CUtensorMap_st map)`.
@@ -187,7 +230,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), map);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(7, stream, grid, arguments) }
+        unsafe { self.loaded.launch(10, stream, grid, arguments) }
     }
 
     /// Launches `masked(Span<int> out, Span<const bool> mask)`.
@@ -205,7 +248,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(mask));
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(8, stream, grid, arguments) }
+        unsafe { self.loaded.launch(11, stream, grid, arguments) }
     }
 
     /// Launches `match(Span<int> self_, int type, int stream_, int arg3)`.
@@ -221,7 +264,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(self_), r#type, stream_, arg3);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(9, stream, grid, arguments) }
+        unsafe { self.loaded.launch(12, stream, grid, arguments) }
     }
 
     /// Launches `names::twice(Span<float> x)`.
@@ -234,7 +277,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(10, stream, grid, arguments) }
+        unsafe { self.loaded.launch(13, stream, grid, arguments) }
     }
 
     /// Launches `names::twice(Span<int> x)`.
@@ -247,7 +290,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(11, stream, grid, arguments) }
+        unsafe { self.loaded.launch(14, stream, grid, arguments) }
     }
 
     /// Launches `peek(Span<int> out, View<const int, 2> in, int y, int x)`.
@@ -263,7 +306,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in), y, x);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(12, stream, grid, arguments) }
+        unsafe { self.loaded.launch(15, stream, grid, arguments) }
     }
 
     /// Launches `pointers(int* out, const int* maybe)`.
@@ -282,7 +325,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(maybe));
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(13, stream, grid, arguments) }
+        unsafe { self.loaded.launch(16, stream, grid, arguments) }
     }
 
     /// Launches `poke(Span<int> out, long long index)`.
@@ -296,7 +339,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), index);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(14, stream, grid, arguments) }
+        unsafe { self.loaded.launch(17, stream, grid, arguments) }
     }
 
     /// Launches `raw_handle(Span<float> out, unsigned long long in)`.
@@ -314,7 +357,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), r#in);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(15, stream, grid, arguments) }
+        unsafe { self.loaded.launch(18, stream, grid, arguments) }
     }
 
     /// Launches `reverse(Span<int> x)`.
@@ -329,7 +372,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(16, stream, grid, arguments) }
+        unsafe { self.loaded.launch(19, stream, grid, arguments) }
     }
 
     /// Launches `scalars(Span<double> out, bool flag, signed char tiny, unsigned long count, unsigned long long seed, Mode mode, __half half, float3 three)`.
@@ -349,7 +392,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), u8::from(flag), tiny, count, seed, mode, half, three);
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(17, stream, grid, arguments) }
+        unsafe { self.loaded.launch(20, stream, grid, arguments) }
     }
 
     /// Launches `sum_lanes(Span<float> sums, Span<const float4> vectors)`.
@@ -364,7 +407,7 @@ impl Kernels {
         ::cuda_safe::typed::check_aligned("vectors", &vectors, 16)?;
         let arguments = (::cuda_safe::typed::memory(sums), ::cuda_safe::typed::memory(vectors));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(18, stream, grid, arguments) }
+        unsafe { self.loaded.launch(21, stream, grid, arguments) }
     }
 
     /// Launches `through_table(Span<int* const> table)`.
@@ -381,7 +424,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(table),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(19, stream, grid, arguments) }
+        unsafe { self.loaded.launch(22, stream, grid, arguments) }
     }
 
     /// Launches `transpose(View<int, 2> out, View<const int, 2> in)`.
@@ -395,7 +438,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(out), ::cuda_safe::typed::memory(r#in));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
-        unsafe { self.loaded.launch(20, stream, grid, arguments) }
+        unsafe { self.loaded.launch(23, stream, grid, arguments) }
     }
 
     /// Launches `tuned(Span<int> x)`.
@@ -412,7 +455,7 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(21, stream, grid, arguments) }
+        unsafe { self.loaded.launch(24, stream, grid, arguments) }
     }
 
     /// Launches `undeclared_block(Span<int> x)`.
@@ -429,6 +472,6 @@ impl Kernels {
     ) -> ::cuda_safe::Result<()> {
         let arguments = (::cuda_safe::typed::memory(x),);
         // SAFETY: the types are the compiler's own, and the caller of this method vouches for the kernel.
-        unsafe { self.loaded.launch(22, stream, grid, arguments) }
+        unsafe { self.loaded.launch(25, stream, grid, arguments) }
     }
 }

@@ -21,7 +21,7 @@ impl Kernels {
             (include_bytes!("particles.compute_50.ptx"), &[]),
         ];
         let kernels = &[
-            ("_Z7advanceN9cuda_safe4SpanIN7physics8ParticleEEE4Step", None),
+            ("_Z7advanceN9cuda_safe4SpanIN7physics8ParticleEEE4Step", None, [false, false, false]),
         ];
         // SAFETY: NVIDIA's compiler wrote each cubin, from the PTX beside it.
         unsafe { ::cuda_safe::typed::Loaded::new(context, images, kernels) }.map(|loaded| Self { loaded })
