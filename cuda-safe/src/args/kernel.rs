@@ -83,7 +83,7 @@ impl<'a> Argument<'a> {
         }
     }
 
-    /// Returns a pointer or a view of `words` words that names no memory.
+    /// Returns a pointer, a span or a view of `words` words that names no memory.
     pub(crate) fn null(words: usize) -> Self {
         let zeros = match words {
             1 => Value::Word(0),
@@ -92,14 +92,28 @@ impl<'a> Argument<'a> {
         Self::plain(zeros, Given::bytes(8 * words))
     }
 
-    /// Makes a span of a pointer.
     #[inline(always)]
+    fn of_memory(value: Value<'a>, given: Given, operand: Operand<'a>, mode: Mode) -> Self {
+        Self {
+            value,
+            given: borrowed(given, mode),
+            memory: Some(operand.memory),
+            claim: operand.claim(mode),
+            object: operand.growth(mode),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn span<T: Pod>(operand: Operand<'a>, mode: Mode) -> Self {
+        let value = Value::Span([operand.for_kernel(), operand.dims.len() as u64]);
+        Self::of_memory(value, Given::memory::<T>(16), operand, mode)
+    }
+
+    /// Makes a span of a described pointer.
     pub(crate) fn add_len(&mut self, len: usize) {
-        self.given = self.given.with_len();
-        match &mut self.value {
-            &mut Value::Word(address) => self.value = Value::Span([address, len as u64]),
-            Value::Described(described) => described.fields.put(&(len as u64).to_ne_bytes(), 8),
-            _ => {}
+        if let Value::Described(described) = &mut self.value {
+            self.given = self.given.with_len();
+            described.fields.put(&(len as u64).to_ne_bytes(), 8);
         }
     }
 
@@ -236,14 +250,8 @@ macro_rules! argument {
         impl<$($generics)*> ToArgument for $type {
             #[inline(always)]
             fn to_argument(&self) -> Argument<'_> {
-                let ($this, operand) = (self, self.operand());
-                Argument {
-                    value: $value,
-                    given: borrowed(Given::memory::<T>($size), Mode::$mode),
-                    memory: Some(operand.memory),
-                    claim: operand.claim(Mode::$mode),
-                    object: operand.growth(Mode::$mode),
-                }
+                let $this = self;
+                Argument::of_memory($value, Given::memory::<T>($size), self.operand(), Mode::$mode)
             }
         }
     };

@@ -82,7 +82,6 @@ mod sealed {
 
     pub trait Memory<P> {
         fn elements(&self) -> Option<Operand<'_>>;
-        /// Gives just the pointer of a span.
         fn argument(&self) -> Argument<'_>;
     }
 
@@ -106,7 +105,7 @@ pub struct ViewOf<T, const N: usize>(PhantomData<T>);
 pub struct DynViewOf<T>(PhantomData<T>);
 
 impl<T> Form for SpanOf<T> {
-    const WORDS: usize = 1;
+    const WORDS: usize = 2;
     const IS_SPAN: bool = true;
 }
 impl<T> Form for PointerTo<T> {
@@ -120,13 +119,19 @@ impl<T> Form for DynViewOf<T> {
 }
 
 macro_rules! parameter {
+    (Both $($rest:tt)*) => { parameter!(Write $($rest)*); };
     ($mode:ident flat $($rest:tt)*) => {
         parameter!(@ $mode SpanOf<T>, $($rest)*);
         parameter!(@ $mode PointerTo<T>, $($rest)*);
     };
     ($mode:ident view $($rest:tt)*) => { parameter!(@ $mode ViewOf<T, N>, $($rest)*); };
     ($mode:ident dyn_view $($rest:tt)*) => { parameter!(@ $mode DynViewOf<T>, $($rest)*); };
-    (@ Read $form:ty, [$($generics:tt)*] $type:ty) => {
+    (@ Read $($rest:tt)*) => { parameter!(@@ Read $($rest)*); };
+    (@ Write $form:ty, [$($generics:tt)*] $type:ty) => {
+        parameter!(@@ Write $form, [$($generics)*] $type);
+        impl<$($generics)*> Writes<$form> for $type {}
+    };
+    (@@ $mode:ident $form:ty, [$($generics:tt)*] $type:ty) => {
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Reads<$form> for $type {}
 
@@ -138,13 +143,12 @@ macro_rules! parameter {
 
             #[inline(always)]
             fn argument(&self) -> Argument<'_> {
+                if <$form>::IS_SPAN {
+                    return Argument::span::<T>(self.operand(), Mode::$mode);
+                }
                 self.to_argument()
             }
         }
-    };
-    (@ $writing:ident $form:ty, [$($generics:tt)*] $type:ty) => {
-        parameter!(@ Read $form, [$($generics)*] $type);
-        impl<$($generics)*> Writes<$form> for $type {}
     };
 }
 crate::args::for_each_operand!(parameter);
@@ -177,16 +181,20 @@ impl<A> Vouched<A> {
 
 macro_rules! vouched {
     ([$($generics:tt)*] $type:ty, $bound:path, |$this:ident| $whole:expr) => {
-        impl<P, A: Reads<P> + $bound, $($generics)*> Reads<P> for Vouched<$type> {}
-        impl<P, A: Writes<P> + $bound, $($generics)*> Writes<P> for Vouched<$type> {}
-        impl<P, A: Memory<P> + $bound, $($generics)*> Memory<P> for Vouched<$type> {
+        impl<P: Form, A: Reads<P> + $bound, $($generics)*> Reads<P> for Vouched<$type> {}
+        impl<P: Form, A: Writes<P> + $bound, $($generics)*> Writes<P> for Vouched<$type> {}
+        impl<P: Form, A: Memory<P> + $bound, $($generics)*> Memory<P> for Vouched<$type> {
             fn elements(&self) -> Option<Operand<'_>> {
                 let $this = &self.0;
                 $whole.elements()
             }
 
             fn argument(&self) -> Argument<'_> {
-                Argument::described(&self.0)
+                let mut argument = Argument::described(&self.0);
+                if P::IS_SPAN {
+                    argument.add_len(self.elements().map_or(0, |all| all.dims.len()));
+                }
+                argument
             }
         }
     };
@@ -200,11 +208,7 @@ impl<P: Form, A: Memory<P>> KernelArg for Passed<A, P> {}
 impl<P: Form, A: Memory<P>> ToArgument for Passed<A, P> {
     #[inline(always)]
     fn to_argument(&self) -> Argument<'_> {
-        let mut argument = self.0.argument();
-        if P::IS_SPAN {
-            argument.add_len(self.0.elements().map_or(0, |all| all.dims.len()));
-        }
-        argument
+        self.0.argument()
     }
 }
 
