@@ -1,11 +1,12 @@
 //! Kernels that fault on purpose.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::thread;
 
 use cuda_safe::{Device, Error, LaunchConfig, Result};
 use cuda_safe_tests::{TestResult, sim, tests};
 
-use super::handles::one_of_each;
+use super::handles::{Handle, one_of_each};
 use super::support::{current, primary_site, site};
 use crate::common::{Gpu, assert_refused};
 
@@ -22,6 +23,11 @@ fn launch_fault(gpu: &Gpu) -> Result<()> {
     unsafe { gpu.stream.launch(&fault, LaunchConfig::new(1, 1), none) }
 }
 
+/// After a fault, driver 13.0 may never end a thread that has allocated on its per-thread stream. This one ends before.
+fn made_on_another_thread(site: &Gpu) -> Result<Vec<Handle>> {
+    thread::scope(|scope| scope.spawn(|| one_of_each(site, 1)).join().unwrap())
+}
+
 #[track_caller]
 fn assert_fault<T>(what: &str, outcome: Result<T>) {
     let error = outcome.err();
@@ -33,7 +39,10 @@ fn assert_fault<T>(what: &str, outcome: Result<T>) {
 
 fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResult {
     let site = primary_site(0)?;
-    let (mut handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    let (mut handles, gpu) = (
+        made_on_another_thread(&site)?,
+        Gpu::new(site.context.clone())?,
+    );
     launch_fault(&gpu)?;
     assert_refused(
         gpu.stream.synchronize(),
@@ -60,7 +69,10 @@ fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResul
 
 fn handles_drop_before_anyone_has_noticed_the_fault() -> TestResult {
     let site = site(Device::get(0)?.create_context()?)?;
-    let (handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    let (handles, gpu) = (
+        made_on_another_thread(&site)?,
+        Gpu::new(site.context.clone())?,
+    );
     launch_fault(&gpu)?;
     drop((handles, site));
     assert_fault("the stream", gpu.stream.synchronize());
