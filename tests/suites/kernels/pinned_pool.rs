@@ -168,7 +168,11 @@ fn after_a_trim_the_thread_makes_no_call() -> TestResult {
         );
         context.pinned_pool().trim()?;
         // A thread sets its capture mode as it starts, which involves no context.
-        let calls = || sim().total_calls() - sim().count("cuThreadExchangeStreamCaptureMode");
+        let calls = || {
+            let mut counts = sim().counts();
+            counts.remove("cuThreadExchangeStreamCaptureMode");
+            counts
+        };
         let before = calls();
         eventually(drops_are_over);
         assert_eq!(calls(), before);
