@@ -87,6 +87,21 @@ __device__ __forceinline__ unsigned long long thread_index() {
     return static_cast<unsigned long long>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
+// Waits until the kernel before this one has ended, and its writes can be seen. In a dependent launch, every thread
+// calls this before it touches memory. In an ordinary launch it returns at once.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets a dependent launch after this kernel start, once each block has called this or has ended.
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 }  // namespace cuda_safe
 
 // A view, with its axes in the order of the Rust shape. Strides count elements.
