@@ -31,6 +31,7 @@ fn with_methods(name: &str) -> Option<KernelFile> {
         | "cuda-safe/examples/halo/diffuse.cu"
         | "cuda-safe/examples/pipeline/advance.cu"
         | "tests/bench/src/checked.cu"
+        | "tests/bench/src/dataflow.cu"
         | "tests/bench/src/unchecked.cu" => file,
         "tests/suites/build/kinds.cu" => (file
             .instantiate("fill<float, 2>")

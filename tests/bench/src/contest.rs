@@ -138,6 +138,32 @@ pub fn worst<'a>(points: impl IntoIterator<Item = &'a Times>, other: &str) -> Op
     Some(ratios.max_by(|a, b| a.0.total_cmp(&b.0))?.1.clone())
 }
 
+/// How many of the worst points [`confirm_worst`] measures again at first.
+pub const WORST: usize = 10;
+
+/// How many times as long a second measurement is.
+pub const AGAIN: usize = 5;
+
+/// Sorts the points, worst first, so that no single disturbed measurement decides the first.
+///
+/// The ten worst are measured again, and after them whichever is worst until that one has been too. The new figure
+/// replaces the old, better or worse. `standing` gives a point's ratio, and whether it has been measured again.
+pub fn confirm_worst<P>(
+    points: &mut [P],
+    standing: impl Fn(&P) -> (f64, bool),
+    mut measure_again: impl FnMut(&mut P) -> Result<()>,
+) -> Result<()> {
+    let mut count = WORST;
+    loop {
+        points.sort_by(|a, b| standing(b).0.total_cmp(&standing(a).0));
+        if points.first().is_none_or(|worst| standing(worst).1) {
+            return Ok(());
+        }
+        (points.iter_mut().take(count)).try_for_each(&mut measure_again)?;
+        count = 1;
+    }
+}
+
 /// Turns a panic into an error.
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
@@ -145,7 +171,20 @@ pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Contest, Duration, Rounds};
+    use super::{Contest, Duration, Rounds, confirm_worst};
+
+    #[test]
+    fn the_worst_point_has_been_measured_twice_even_after_many_false_alarms() {
+        // Each has its first figure, whether it was measured again, and its true figure.
+        let mut points = vec![(2.0, false, 0.5); 12];
+        points.extend([(0.9, false, 0.95), (0.8, false, 0.8)]);
+        let again = |point: &mut (f64, bool, f64)| {
+            (point.0, point.1) = (point.2, true);
+            Ok(())
+        };
+        confirm_worst(&mut points, |point| (point.0, point.1), again).unwrap();
+        assert_eq!(points[..2], [(0.95, true, 0.95), (0.8, false, 0.8)]);
+    }
 
     #[test]
     fn medians_ignore_an_outlier_and_a_library_that_panics() {

@@ -1,4 +1,4 @@
-#include <cuda_safe.cuh>
+#include "relax.cuh"
 
 extern "C" __global__ void add(unsigned* sum, const unsigned* a, const unsigned* b) {
     sum[threadIdx.x] = a[threadIdx.x] + b[threadIdx.x];
@@ -27,22 +27,7 @@ struct Fields {
     View<const double, 3> now;
 };
 
-// Sets each cell from its 12 neighbours in `now`, which has two more cells on each side. The cells
-// hold whole numbers below 2^24, so a wrong halo never fades from the result.
-extern "C" __global__ void relax(Fields fields) {
-    View<double, 3> next = fields.next;
-    View<const double, 3> now = fields.now;
-    unsigned x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y, z = blockIdx.z;
-    if (x >= next.shape[2] || y >= next.shape[1]) return;
-    const double* centre = &now(z + 2, y + 2, x + 2);
-    double sum = *centre;
-#pragma unroll
-    for (int axis = 0; axis < 3; axis++) {
-        long long step = now.strides[axis];
-        sum += centre[-2 * step] + 3 * centre[-step] + 5 * centre[step] + 7 * centre[2 * step];
-    }
-    next(z, y, x) = (unsigned)sum & 0xffffff;
-}
+extern "C" __global__ void relax(Fields fields) { relax_cell(fields.next, fields.now); }
 
 // What a stencil code without this library would use to move a halo.
 extern "C" __global__ void copy_box(View<double, 3> dst, View<const double, 3> src) {

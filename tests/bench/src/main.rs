@@ -7,6 +7,9 @@ mod checked {
 }
 mod cold;
 mod contest;
+mod dataflow {
+    include!("generated/dataflow.rs");
+}
 mod memory;
 mod raw;
 mod report;

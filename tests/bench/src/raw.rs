@@ -5,8 +5,8 @@ use std::ptr;
 
 use anyhow::Result;
 use cuda_safe::sys::{
-    CUevent, CUevent_flags, CUmemcpyAttributes, CUmemcpySrcAccessOrder, CUresult, Unavailable,
-    symbol,
+    CUevent, CUevent_flags, CUgraph, CUgraphExec, CUgraphExecUpdateResult, CUmemcpyAttributes,
+    CUmemcpySrcAccessOrder, CUresult, CUstreamCaptureMode, Unavailable, symbol,
 };
 use cuda_safe::{Context, Function, LaunchConfig, Stream};
 
@@ -53,14 +53,18 @@ pub fn parameter<T>(value: &T) -> *mut c_void {
 /// # Safety
 /// The parameters must be the kernel's, and the caller must order its accesses.
 #[inline]
-pub unsafe fn launch<const N: usize>(
+pub unsafe fn launch(
     stream: &Stream,
     kernel: &Function,
     config: LaunchConfig,
-    mut parameters: [*mut c_void; N],
+    mut parameters: impl AsMut<[*mut c_void]>,
 ) -> Result<()> {
     let ([gx, gy, gz], [bx, by, bz]) = (config.grid(), config.block());
-    let (kernel, stream, list) = (kernel.as_raw(), stream.as_raw(), parameters.as_mut_ptr());
+    let (kernel, stream, list) = (
+        kernel.as_raw(),
+        stream.as_raw(),
+        parameters.as_mut().as_mut_ptr(),
+    );
     // SAFETY: both handles are alive, and the caller vouches for the parameters.
     unsafe {
         cu!(cuLaunchKernel(
@@ -210,6 +214,79 @@ impl Drop for ForeignStream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours.
         if let Err(error) = unsafe { cu!(cuStreamDestroy_v2(self.0)) } {
+            eprintln!("{error}");
+        }
+    }
+}
+
+/// Returns the graph of the driver calls that `work` makes on the stream.
+pub fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<CUgraph> {
+    let (on, mut graph) = (stream.as_raw(), ptr::null_mut());
+    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the stream is alive, and the pointer is valid for the call.
+    unsafe {
+        cu!(cuStreamBeginCapture_v2(on, mode))?;
+        work().and(cu!(cuStreamEndCapture(on, &mut graph)))?;
+    }
+    Ok(graph)
+}
+
+/// An executable graph that the driver alone has made.
+pub struct RawGraph(CUgraphExec);
+
+impl RawGraph {
+    /// Instantiates `graph`, and destroys it.
+    ///
+    /// # Safety
+    /// It must be the caller's, and its memory must outlive the result.
+    pub unsafe fn new(graph: CUgraph) -> Result<Self> {
+        let mut exec = ptr::null_mut();
+        // SAFETY: the caller vouches for the graph.
+        unsafe {
+            cu!(cuGraphInstantiateWithFlags(&mut exec, graph, 0)).and(cu!(cuGraphDestroy(graph)))
+        }?;
+        Ok(Self(exec))
+    }
+
+    /// Captures the driver calls of `work`, and instantiates them.
+    ///
+    /// # Safety
+    /// Their memory must outlive the result.
+    pub unsafe fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
+        // SAFETY: the graph is new, and the caller vouches for its memory.
+        unsafe { Self::new(capture(stream, work)?) }
+    }
+
+    /// Takes the parameters of `graph`, and destroys it.
+    ///
+    /// # Safety
+    /// As for `new`.
+    pub unsafe fn update(&self, graph: CUgraph) -> Result<()> {
+        let (mut node, mut why) = (ptr::null_mut(), CUgraphExecUpdateResult(0));
+        // SAFETY: the caller vouches for the graph.
+        unsafe {
+            cu!(cuGraphExecUpdate(self.0, graph, &mut node, &mut why))
+                .and(cu!(cuGraphDestroy(graph)))
+        }
+    }
+
+    /// Queues a replay.
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: its memory is alive, and only this stream uses that.
+        unsafe { cu!(cuGraphLaunch(self.0, stream.as_raw())) }
+    }
+
+    /// Replays it to its end.
+    pub fn run(&self, stream: &Stream) -> Result<()> {
+        self.launch(stream)?;
+        synchronize(stream)
+    }
+}
+
+impl Drop for RawGraph {
+    fn drop(&mut self) {
+        // SAFETY: it is ours.
+        if let Err(error) = unsafe { cu!(cuGraphExecDestroy(self.0)) } {
             eprintln!("{error}");
         }
     }

@@ -121,7 +121,7 @@ impl Report {
 
 /// Lays out one line of the table.
 fn row([case, ours, other, theirs, ratio, goal, verdict]: [&str; 7]) -> String {
-    format!("{case:<21} {ours:>10}  {other:<8} {theirs:>10}  {ratio:>18}  {goal:<26} {verdict}")
+    format!("{case:<21} {ours:>10}  {other:<12} {theirs:>10}  {ratio:>18}  {goal:<26} {verdict}")
 }
 
 /// Prints nanoseconds in a fitting unit.

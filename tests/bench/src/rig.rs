@@ -15,8 +15,8 @@ use crate::torch::Torch;
 /// The benchmarks' own kernels.
 pub const PTX: &str = include_str!("kernels.ptx");
 
-/// Nothing starts after this, so that a run ends within three minutes.
-const TIME_LIMIT: Duration = Duration::from_secs(165);
+/// Nothing starts after this, so that a run ends within four minutes.
+const TIME_LIMIT: Duration = Duration::from_secs(225);
 
 /// Elements beyond the field, for offsets and guards.
 const SLACK: usize = 512;

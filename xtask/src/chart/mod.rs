@@ -17,9 +17,10 @@ const OTHERS: [(&str, &str, &str); 3] = [
 ];
 
 /// The contenders that have no column: key, and what a target or a note calls it.
-const EXTRAS: [(&str, &str); 9] = [
+const EXTRAS: [(&str, &str); 10] = [
     ("one_stream", "one stream"),
     ("driver_3d", "the driver's 3D call"),
+    ("driver_nodes", "the driver with allocation nodes"),
     ("flat", "a flat copy"),
     ("compiled", "`torch.compile`"),
     ("unchecked", "unchecked indexing"),
@@ -328,5 +329,15 @@ mod tests {
                 .iter()
                 .all(|part| svg.contains(part))
         );
+    }
+
+    #[test]
+    fn a_target_against_the_driver_with_allocation_nodes_has_that_time() {
+        let results = json!({
+            "cases": {"graph_update": {"ours": 1e6, "driver": 5e5, "driver_nodes": 2e6}},
+            "targets": [{"case": "graph_update", "against": "driver_nodes", "target": "as fast", "met": true}],
+        });
+        let note = "| the driver with allocation nodes takes 2.00 ms (2.00×): as fast, met |\n";
+        assert!(table(&rows(&results).unwrap()).ends_with(note));
     }
 }

@@ -1,4 +1,4 @@
-//! Four fields in one buffer, each with periodic halos to its 26 neighbours, on seven streams.
+//! Four fields in one buffer, each with periodic halos to its 26 neighbours.
 //!
 //! A step relaxes each field in turn from the one that is two places on, and then fills its halos. So
 //! the halos of one field can be copied while the next is computed.
@@ -10,6 +10,7 @@ use cuda_safe::sys::{CUDA_MEMCPY3D, CUmemorytype};
 use cuda_safe::{Describe, Function, LaunchConfig, SharedBuffer, Stream, View, ViewMut};
 
 use super::Outcome;
+use super::dataflow::Bench;
 use crate::block::same;
 use crate::contest::{Contest, wall};
 use crate::raw::{self, Event, cu, parameter};
@@ -72,8 +73,9 @@ struct Grid {
 }
 
 impl Grid {
-    /// Lays out fields with `inner` interior cells along each axis.
-    fn new(rig: &Rig, inner: usize) -> Result<Self> {
+    /// Lays out the fields.
+    fn new(rig: &Rig) -> Result<Self> {
+        let inner = rig.size(192, 4);
         let side = inner + 2 * HALO;
         let ghosts = [0..HALO, HALO..HALO + inner, HALO + inner..side];
         let sources = [inner..inner + HALO, HALO..HALO + inner, HALO..2 * HALO];
@@ -121,20 +123,21 @@ impl Grid {
         Ok((interior, [other..other + side, 0..side, 0..side], config))
     }
 
-    /// Queues a step through the library.
-    fn step(&self, buffer: &SharedBuffer<f64>) -> Result<()> {
+    /// Queues a step through the library, with this launch of the stencil and these streams for the halos.
+    fn step(
+        &self,
+        buffer: &SharedBuffer<f64>,
+        relax: impl Fn(LaunchConfig, Fields<'_>) -> cuda_safe::Result<()>,
+        copiers: [&Stream; COPIERS],
+    ) -> Result<()> {
         let shape = [FIELDS * self.side, self.side, self.side];
         let (all, mut all_mut) = (buffer.view(shape)?, buffer.view_mut(shape)?);
         for (field, halos) in self.halos.iter().enumerate() {
             let (dst, src, config) = self.stencil(field)?;
             let (next, now) = (all_mut.reborrow().slice(dst)?, all.slice(src)?);
-            // SAFETY: a thread writes one cell of the first view, and reads around it in the second.
-            unsafe {
-                self.compute
-                    .launch(&self.relax, config, (&mut Fields { next, now },))
-            }?;
+            relax(config, Fields { next, now })?;
             for Halo { dst, src, copier } in halos {
-                self.copiers[*copier].copy(
+                copiers[*copier].copy(
                     all_mut.reborrow().slice(dst.clone())?,
                     all.slice(src.clone())?,
                 )?;
@@ -220,9 +223,37 @@ impl Grid {
     }
 }
 
-/// Times a step.
+/// Times a step on seven streams.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
-    let (grid, steps) = (Grid::new(rig, rig.size(192, 4))?, rig.size(20, 2));
+    let grid = &Grid::new(rig)?;
+    let copiers = std::array::from_fn(|index| &grid.copiers[index]);
+    // SAFETY: a thread writes one cell of the first view, and reads around it in the second.
+    let relax = |config, mut fields: Fields<'_>| unsafe {
+        grid.compute.launch(&grid.relax, config, (&mut fields,))
+    };
+    measure(rig, grid, |buffer| {
+        Ok(move || grid.step(&buffer, relax, copiers))
+    })
+}
+
+/// Times the replay of a step that is written on one stream.
+pub fn graph(rig: &Rig, _: &str) -> Result<Outcome> {
+    let grid = &Grid::new(rig)?;
+    let (stream, kernels) = (&grid.compute, Bench::new(rig)?.kernels);
+    let relax = |config, fields: Fields<'_>| kernels.relax(stream, config, fields.next, fields.now);
+    measure(rig, grid, |buffer| {
+        let (graph, ()) = stream.capture(|_| grid.step(&buffer, relax, [stream; COPIERS]))?;
+        Ok(move || Ok(stream.replay(&graph)?))
+    })
+}
+
+/// Times the step that `prepare` returns for a buffer, against the two that are ordered by hand.
+fn measure<F: FnMut() -> Result<()>>(
+    rig: &Rig,
+    grid: &Grid,
+    prepare: impl FnOnce(SharedBuffer<f64>) -> Result<F>,
+) -> Result<Outcome> {
+    let steps = rig.size(20, 2);
     let value = |index| (mix(index as u64) >> 40) as f64;
     let initial = Vec::from_iter((0..FIELDS * grid.side.pow(3)).map(value));
     let upload = || {
@@ -231,6 +262,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
             .map(|buffer| buffer.into_shared())
     };
     let mut buffers = [upload()?, upload()?, upload()?];
+    let mut ours = prepare(buffers[0].clone())?;
     rig.context.synchronize()?;
 
     let time = |step: &mut dyn FnMut() -> Result<()>| {
@@ -241,7 +273,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         Ok(time? / f64::from(steps))
     };
     let mut contest = Contest::new(&mut buffers);
-    contest.add("ours", |all| time(&mut || grid.step(&all[0])));
+    contest.add("ours", |_| time(&mut ours));
     contest.add("driver_kernel", |all| {
         time(&mut || grid.step_by_hand(all[1].as_raw(), true))
     });

@@ -1,16 +1,14 @@
 //! Replaying graphs, and updating them.
 
-use std::ptr::null_mut;
-
 use anyhow::{Result, ensure};
-use cuda_safe::sys::{CUgraph, CUgraphExec, CUgraphExecUpdateResult, CUstreamCaptureMode};
+use cuda_safe::sys::CUgraph;
 use cuda_safe::{Capture, Stream};
 
 use super::Outcome;
 use super::add::{Add, LEN};
 use super::calls::{self, Words, words};
 use crate::contest::{Contest, wall};
-use crate::raw::{self, cu};
+use crate::raw::{self, RawGraph, cu};
 use crate::rig::Rig;
 
 /// A graph over many buffers, two of which are written before each replay. Only the replay is timed.
@@ -118,17 +116,13 @@ impl Forward {
 
     /// Captures it through the driver, with allocation nodes or with the planned temporaries.
     fn capture_raw(&self, result: &Words, has_nodes: bool) -> Result<CUgraph> {
-        let (on, last, mut graph) = (self.stream.as_raw(), self.weights.len() - 1, null_mut());
+        let (on, last) = (self.stream.as_raw(), self.weights.len() - 1);
         let (mut input, planned) = (
             self.weights[0].as_raw(),
             self.planned.each_ref().map(Words::as_raw),
         );
         // SAFETY: only this stream uses the buffers, and each allocation is freed once, after its last use.
-        unsafe {
-            cu!(cuStreamBeginCapture_v2(
-                on,
-                CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
-            ))?;
+        raw::capture(&self.stream, || unsafe {
             for layer in 1..=last {
                 let mut output = if layer == last {
                     result.as_raw()
@@ -144,9 +138,8 @@ impl Forward {
                 }
                 input = output;
             }
-            cu!(cuStreamEndCapture(on, &mut graph))?;
-        }
-        Ok(graph)
+            Ok(())
+        })
     }
 
     /// Checks each contender, and runs the contest.
@@ -159,53 +152,6 @@ impl Forward {
             |result| calls::verify(&self.stream, &*result, &self.expected),
         )?;
         Ok(contest.run(rig.rounds(2.0, 51))?.into())
-    }
-}
-
-/// An executable graph that the driver alone has made.
-struct RawGraph(CUgraphExec);
-
-impl RawGraph {
-    /// Instantiates `graph`, and destroys it.
-    ///
-    /// # Safety
-    /// It must be the caller's, and its memory must outlive the result.
-    unsafe fn new(graph: CUgraph) -> Result<Self> {
-        let mut exec = null_mut();
-        // SAFETY: the caller vouches for the graph.
-        unsafe {
-            cu!(cuGraphInstantiateWithFlags(&mut exec, graph, 0)).and(cu!(cuGraphDestroy(graph)))
-        }?;
-        Ok(Self(exec))
-    }
-
-    /// Takes the parameters of `graph`, and destroys it.
-    ///
-    /// # Safety
-    /// As for `new`.
-    unsafe fn update(&self, graph: CUgraph) -> Result<()> {
-        let (mut node, mut why) = (null_mut(), CUgraphExecUpdateResult(0));
-        // SAFETY: the caller vouches for the graph.
-        unsafe {
-            cu!(cuGraphExecUpdate(self.0, graph, &mut node, &mut why))
-                .and(cu!(cuGraphDestroy(graph)))
-        }
-    }
-
-    /// Replays it to its end.
-    fn run(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: its memory is alive, and only this stream uses that.
-        unsafe { cu!(cuGraphLaunch(self.0, stream.as_raw())) }?;
-        raw::synchronize(stream)
-    }
-}
-
-impl Drop for RawGraph {
-    fn drop(&mut self) {
-        // SAFETY: it is ours.
-        if let Err(error) = unsafe { cu!(cuGraphExecDestroy(self.0)) } {
-            eprintln!("{error}");
-        }
     }
 }
 

@@ -5,6 +5,7 @@ mod awaiting;
 mod batch;
 mod calls;
 mod columns;
+mod dataflow;
 mod fields;
 mod first_use;
 mod graphs;
@@ -33,6 +34,7 @@ use serde_json::Value;
 use crate::contest::Times;
 use crate::rig::Rig;
 use Goal::{Faster, Share, Under, Within};
+use dataflow::{decoder, programs};
 
 /// What is asked of our time, against another contender's.
 #[derive(Clone, Copy)]
@@ -122,7 +124,12 @@ pub const CASES: &[Case] = &[
     Case { name: "checked_indexing",   run: indexing::run,          targets: &[("unchecked", Within(1.03))] },
     Case { name: "replay",             run: graphs::replay,         targets: &[("driver", Within(1.5))] },
     Case { name: "graph_forward",      run: graphs::forward,        targets: &[("driver", Within(1.03))] },
-    Case { name: "graph_update",       run: graphs::update,         targets: &[("driver", Within(1.3))] },
+    Case { name: "graph_update",       run: graphs::update,         targets: &[("driver_nodes", Within(1.0))] },
+    Case { name: "graph_decoder_small", run: decoder::small,          targets: &[("driver", Within(0.83))] },
+    Case { name: "graph_decoder",      run: decoder::large,          targets: &[("driver", Within(0.88))] },
+    Case { name: "graph_pieces",       run: programs::pieces,        targets: &[("driver", Within(0.50))] },
+    Case { name: "graph_chains",       run: programs::chains,        targets: &[("driver", Within(0.45))] },
+    Case { name: "graph_worst",        run: programs::worst,         targets: &[("driver", Within(1.03))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "torch_op",           run: torch_op::run,          targets: &[("driver", Within(1.5))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
@@ -146,6 +153,7 @@ pub const CASES: &[Case] = &[
     Case { name: "host_views",         run: host_views::run,        targets: &[("packed", Within(1.15))] },
     Case { name: "halo",               run: halo::run,              targets: &[("driver", Within(1.05))] },
     Case { name: "fields",             run: fields::run,            targets: &[("driver", Within(1.15))] },
+    Case { name: "fields_graph",       run: fields::graph,           targets: &[("driver", Within(1.00))] },
     Case { name: "serve_small",        run: serve::small,           targets: &[("driver", Within(1.05))] },
     Case { name: "serve_large",        run: serve::large,           targets: &[("driver", Within(1.05))] },
     Case { name: "await",              run: awaiting::run,          targets: &[("driver", Within(1.10))] },

@@ -7,17 +7,11 @@ use cuda_safe::Engine;
 use serde_json::json;
 
 use super::{Outcome, pageable};
-use crate::contest::Times;
+use crate::contest::{AGAIN, Times, WORST, confirm_worst};
 use crate::memory::Memory;
 use crate::report::show;
 use crate::rig::Rig;
 use points::Point;
-
-/// How many of the worst points are measured again, and printed.
-const WORST: usize = 10;
-
-/// How many times as long the second measurement is.
-const AGAIN: usize = 5;
 
 /// A point with its figures.
 struct Measured {
@@ -56,8 +50,7 @@ impl Measured {
     }
 }
 
-/// Measures every point. Then the ten worst are measured again, and after them whichever is worst
-/// until that one has been too. The new figure replaces the old, better or worse.
+/// Measures every point, and the worst ones again.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let room = size_of_val(rig.random());
     let stream = rig.context.new_stream()?;
@@ -70,23 +63,18 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         }
     }
 
-    let mut count = WORST;
-    loop {
-        all.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
-        if all.first().is_none_or(|worst| worst.again) {
-            break;
-        }
-        for measured in all.iter_mut().take(count) {
+    confirm_worst(
+        &mut all,
+        |measured| (measured.ratio(), measured.again),
+        |measured| {
+            measured.again = true;
             match Measured::new(rig, &mut memory, measured.point, true) {
                 Ok(new) => *measured = new,
-                Err(error) => {
-                    measured.again = true;
-                    errors.push(error);
-                }
+                Err(error) => errors.push(error),
             }
-        }
-        count = 1;
-    }
+            Ok(())
+        },
+    )?;
 
     println!(
         "  the worst of {} points, as our time over the driver's:",
