@@ -335,6 +335,9 @@ pub enum Service {
     Malloc,
     /// The address.
     Free,
+    /// The handle and the value.
+    SetConditional,
+    AwaitPreviousKernel,
     /// The size and the alignment.
     Alloca,
     /// The destination, the source, the size, and how much of it is read. The rest becomes zero.

@@ -18,6 +18,20 @@ pub trait Memory {
     /// [`Fault::IllegalAddress`] if the kernel may not write there.
     fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault>;
 
+    /// Says whether the thread that makes the next accesses has run `griddepcontrol.wait`.
+    fn set_has_waited(&mut self, has_waited: bool) {
+        let _ = has_waited;
+    }
+
+    /// Sets the value that a graph's conditional node tests.
+    ///
+    /// # Errors
+    /// [`Fault::IllegalAddress`] if the kernel may not set it.
+    fn set_conditional(&mut self, handle: u64, value: u32) -> Result<(), Fault> {
+        let _ = value;
+        Err(Fault::IllegalAddress(handle))
+    }
+
     /// Takes the text of one `printf`.
     fn print(&mut self, text: &str) {
         let _ = text;

@@ -30,18 +30,35 @@ macro_rules! get {
 
 mod attributes;
 mod capture;
+mod conditionals;
 mod contexts;
 mod control;
 mod copies;
+mod dependent;
 mod devices;
+mod edges;
 mod kernels;
 mod misuse;
 mod queries;
 mod races;
 mod streams;
 mod support;
+mod updates;
 
 cuda_safe_tests::suite![
-    attributes, capture, contexts, control, copies, devices, kernels, misuse, queries, races,
-    streams
+    attributes,
+    capture,
+    conditionals,
+    contexts,
+    control,
+    copies,
+    dependent,
+    devices,
+    edges,
+    kernels,
+    misuse,
+    queries,
+    races,
+    streams,
+    updates
 ];

@@ -71,8 +71,55 @@ impl Drop for Gpu {
 }
 
 pub fn load_module() -> TestResult<CUmodule> {
-    let text = CString::new(PTX)?;
+    load(PTX)
+}
+
+fn load(ptx: &str) -> TestResult<CUmodule> {
+    let text = CString::new(ptx)?;
     Ok(get!(cuModuleLoadData(text.as_ptr().cast())))
+}
+
+/// Loads a kernel into the current context.
+pub fn kernel(ptx: &str, name: &CStr) -> TestResult<CUfunction> {
+    let module = load(ptx)?;
+    Ok(get!(cuModuleGetFunction(module, name.as_ptr())))
+}
+
+/// Launches one thread, with the attributes whose value is a number.
+pub fn launch_with(
+    function: CUfunction,
+    stream: CUstream,
+    attributes: &[(CUlaunchAttributeID, i32)],
+    arguments: &[u64],
+) -> TestResult {
+    let mut attributes = Vec::from_iter(attributes.iter().map(|&(id, number)| {
+        let mut attribute = CUlaunchAttribute {
+            id,
+            ..Default::default()
+        };
+        // All such members share their place.
+        attribute.value.priority = number;
+        attribute
+    }));
+    let config = CUlaunchConfig {
+        gridDimX: 1,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: 1,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream,
+        attrs: attributes.as_mut_ptr(),
+        numAttrs: attributes.len() as u32,
+    };
+    call!(cuLaunchKernelEx(
+        &config,
+        function,
+        pointers(arguments).as_mut_ptr(),
+        null_mut()
+    ));
+    Ok(())
 }
 
 pub fn pointers(arguments: &[u64]) -> Vec<*mut c_void> {
@@ -247,10 +294,91 @@ pub const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_M
 /// The mode for tests that share a process with others.
 pub const LOCAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 
-/// Ends a capture, and launches what it holds once.
-pub fn replay_once(stream: CUstream) -> TestResult {
+pub fn end_capture(stream: CUstream) -> TestResult<CUgraph> {
     let mut graph = null_mut();
     call!(cuStreamEndCapture(stream, &mut graph));
+    Ok(graph)
+}
+
+pub fn capture(stream: CUstream, work: impl FnOnce() -> TestResult) -> TestResult<CUgraph> {
+    call!(cuStreamBeginCapture_v2(stream, LOCAL));
+    work()?;
+    end_capture(stream)
+}
+
+/// Returns the graph that a stream captures into, and the nodes that its next one will depend on.
+pub fn capture_info(stream: CUstream) -> TestResult<(CUgraph, Vec<CUgraphNode>)> {
+    let (mut graph, mut first, mut count) = (null_mut(), ptr::null(), 0);
+    call!(cuStreamGetCaptureInfo_v2(
+        stream,
+        &mut Default::default(),
+        null_mut(),
+        &mut graph,
+        &mut first,
+        &mut count
+    ));
+    // SAFETY: the driver's list has that many nodes, and lasts until the next call on the stream.
+    Ok((
+        graph,
+        (0..count)
+            .map(|index| unsafe { *first.add(index) })
+            .collect(),
+    ))
+}
+
+pub fn dependencies(stream: CUstream) -> TestResult<Vec<CUgraphNode>> {
+    Ok(capture_info(stream)?.1)
+}
+
+pub fn set_dependencies(stream: CUstream, nodes: &[CUgraphNode]) -> TestResult {
+    let set = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
+    call!(cuStreamUpdateCaptureDependencies(
+        stream,
+        nodes.to_vec().as_mut_ptr(),
+        nodes.len(),
+        set
+    ));
+    Ok(())
+}
+
+/// Captures one node that depends on `after` alone, and returns it.
+pub fn node_after(
+    stream: CUstream,
+    after: &[CUgraphNode],
+    work: impl FnOnce() -> TestResult,
+) -> TestResult<CUgraphNode> {
+    set_dependencies(stream, after)?;
+    work()?;
+    Ok(dependencies(stream)?[0])
+}
+
+/// Updates an executable graph, and returns the driver's reason if it refuses.
+pub fn update(
+    executable: CUgraphExec,
+    graph: CUgraph,
+) -> TestResult<Option<CUgraphExecUpdateResult>> {
+    let mut why = CUgraphExecUpdateResult::CU_GRAPH_EXEC_UPDATE_ERROR;
+    let status = status!(cuGraphExecUpdate(
+        executable,
+        graph,
+        &mut null_mut(),
+        &mut why
+    ));
+    call!(cuGraphDestroy(graph));
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(None);
+    }
+    assert_eq!(
+        status,
+        CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE,
+        "{why:?}"
+    );
+    Ok(Some(why))
+}
+
+/// Ends a capture, and launches what it holds once.
+pub fn replay_once(stream: CUstream) -> TestResult {
+    let graph = end_capture(stream)?;
     let executable = get!(cuGraphInstantiateWithFlags(graph, 0));
     call!(cuGraphDestroy(graph));
     call!(cuGraphLaunch(executable, stream));

@@ -61,6 +61,7 @@ impl<'a> Builder<'_, 'a> {
             ("__assertfail", 5) => Service::Assert,
             ("malloc", 1) => Service::Malloc,
             ("free", 1) => Service::Free,
+            ("cudaGraphSetConditional", 2) => Service::SetConditional,
             _ if name.trim_start_matches('_').starts_with("cuda") => {
                 let (line, instruction) = (self.line, format!("call {name}").into());
                 self.emit(Op::Unsupported { line, instruction });

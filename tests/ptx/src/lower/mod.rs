@@ -256,11 +256,15 @@ impl<'l, 'a> Builder<'l, 'a> {
             "call" => self.call(instruction)?,
             "brx" => self.indexed_branch(instruction)?,
             "alloca" => self.alloca(instruction)?,
-            // One thread runs at a time, there are no caches, and kernels do not overlap.
-            "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard"
-            | "createpolicy" | "griddepcontrol" | "setmaxnreg" | "pmevent" => {
-                instruction.ignore_all()
+            // A dependent kernel counts as starting at once, whenever this one lets it.
+            "griddepcontrol" => {
+                if instruction.one_of(&["wait", "launch_dependents"]) == Some("wait") {
+                    self.service(Service::AwaitPreviousKernel, &[], "griddepcontrol");
+                }
             }
+            // One thread runs at a time, and there are no caches.
+            "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard"
+            | "createpolicy" | "setmaxnreg" | "pmevent" => instruction.ignore_all(),
             "nanosleep" => {
                 instruction.ignore_all();
                 self.emit(Op::Poll);

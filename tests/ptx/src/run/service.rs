@@ -44,6 +44,9 @@ pub fn run(
         }
         (Service::Free, &[0]) => {}
         (Service::Free, &[address]) => spaces.grid.memory.free(address)?,
+        (Service::SetConditional, &[handle, value]) => {
+            spaces.grid.memory.set_conditional(handle, value as u32)?;
+        }
         (Service::Alloca, &[size, align]) => {
             let (size, align) = (size as u32 as usize, align as u16 as usize);
             return Ok(thread::grow(local, Extent { size, align })? as u64);

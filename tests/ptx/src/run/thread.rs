@@ -3,7 +3,7 @@
 use super::copies::Pending;
 use super::spaces::{Spaces, locate};
 use super::{Grid, MAX_ON_CHIP_BYTES, POISON, image, service};
-use crate::code::{Extent, FRAME, Op, Reg, Signature, Space, Type};
+use crate::code::{Extent, FRAME, Op, Reg, Service, Signature, Space, Type};
 use crate::{Fault, Param};
 
 /// A thread lets the others run after this many accesses that may be polls.
@@ -49,6 +49,8 @@ pub struct Thread {
     local: Vec<u8>,
     copies: Pending,
     polls: u32,
+    /// Whether it has waited for the kernel before this one.
+    has_waited: bool,
 }
 
 /// A routine that is being run.
@@ -84,7 +86,7 @@ impl Thread {
             self.call = kernel;
         }
         (self.id, self.rank, self.call.next, self.call.place) = (id, rank, 0, 0);
-        (self.cluster_arrivals, self.polls) = (0, 0);
+        (self.cluster_arrivals, self.polls, self.has_waited) = (0, 0, false);
         self.local.resize(local_bytes, POISON);
         self.copies.clear();
     }
@@ -134,6 +136,7 @@ impl Thread {
 
     /// Runs until it ends or waits.
     pub fn run(&mut self, spaces: &mut Spaces<'_, '_>) -> Result<(), Fault> {
+        spaces.grid.memory.set_has_waited(self.has_waited);
         while !self.run_call(spaces)? {
             match *self.last_op(spaces) {
                 Op::Call {
@@ -240,6 +243,10 @@ impl Thread {
                     if self.polls == 0 {
                         break Some(Wait::Poll);
                     }
+                }
+                Op::Service(ref op) if matches!(op.service, Service::AwaitPreviousKernel) => {
+                    self.has_waited = true;
+                    spaces.grid.memory.set_has_waited(true);
                 }
                 Op::Service(ref op) => {
                     let operands: Vec<_> = op

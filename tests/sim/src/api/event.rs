@@ -162,7 +162,7 @@ pub(super) fn cuStreamWaitEvent(
             call.spoil(&[own], CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
         }
         (Some(Record::Captured(place)), _) if !call.captures.contains_key(&place.capture) => {
-            call.spoil(stream.capture.as_slice(), CAPTURED_EVENT)?;
+            call.spoil(stream.capture.as_slice(), INVALID_VALUE)?;
             Err(CAPTURED_EVENT.into())
         }
         (Some(Record::Captured(place)), None) if stream.role == Role::Legacy => call.spoil(
@@ -177,7 +177,7 @@ pub(super) fn cuStreamWaitEvent(
         (Some(Record::Captured(place)), Some(_)) => {
             let (branch, _) = call.branch(stream)?;
             if !ignored {
-                branch.end.clock.join(&place.clock);
+                branch.end.add(&place.nodes);
             }
             Ok(())
         }

@@ -1,28 +1,32 @@
 //! Stream capture and graphs.
 
 use super::prelude::*;
-use crate::model::capture::{Capture, Graph, INVALIDATED, Place, RELAXED, UNSUPPORTED};
+use crate::model::capture::{INVALIDATED, Place, RELAXED};
 use crate::model::context::thread_id;
 use crate::model::stream::Role;
-use crate::model::table::ticket;
 
 const ILLEGAL_STATE: CUresult = CUresult::CUDA_ERROR_ILLEGAL_STATE;
 
 pub(super) fn cuStreamBeginCapture_v2(call: &mut Call, stream: Handle, mode: u32) -> Outcome {
     let stream = call.target(stream)?;
-    valid(mode <= RELAXED)?;
-    ensure(stream.role != Role::Legacy, UNSUPPORTED)?;
-    ensure(stream.capture.is_none(), ILLEGAL_STATE)?;
-    let (capture, clock) = (ticket(), Default::default());
-    let begun = Capture {
-        mode,
-        thread: thread_id(),
-        spoiled: false,
-        handle: call.graphs.insert(stream.site.context, Graph::default()),
-        graph: Graph::default(),
-    };
-    call.captures.insert(capture, begun);
-    call.join_capture(stream, Place { capture, clock })
+    call.begin_capture(stream, mode, None, Vec::new())
+}
+
+/// Since 12.3.
+pub(super) fn cuStreamBeginCaptureToGraph(
+    call: &mut Call,
+    stream: Handle,
+    graph: Handle,
+    dependencies: List<Handle>,
+    edge_data: List<CUgraphEdgeData>,
+    count: usize,
+    mode: u32,
+) -> Outcome {
+    let stream = call.target(stream)?;
+    simulated(edge_data.is_null(), "edge data")?;
+    call.check_unbroken(graph)?;
+    let nodes = call.indices_in(graph, dependencies.take(count)?)?;
+    call.begin_capture(stream, mode, Some(graph), nodes)
 }
 
 pub(super) fn cuStreamEndCapture(call: &mut Call, stream: Handle, graph: Out<Handle>) -> Outcome {
@@ -34,20 +38,25 @@ pub(super) fn cuStreamEndCapture(call: &mut Call, stream: Handle, graph: Out<Han
         .capture
         .as_ref()
         .ok_or(ILLEGAL_STATE)?;
-    let Place { capture, clock } = branch.end.clone();
-    if branch.index != 0 {
+    let Place { capture, nodes } = branch.end.clone();
+    if !branch.is_origin {
         return call.spoil(&[capture], CUresult::CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
     }
-    let capture = call.close_capture(capture)?;
-    let right_thread = capture.mode == RELAXED || capture.thread == thread_id();
-    ensure(
-        right_thread,
-        CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
-    )?;
-    ensure(!capture.spoiled, INVALIDATED)?;
-    let joined = call.ignore_waits || clock.covers(&capture.graph.lengths);
-    ensure(joined, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED)?;
-    graph.set(call.graphs.insert(stream.site.context, capture.graph))
+    let mut capture = call.close_capture(capture)?;
+    for node in nodes {
+        capture.loose_ends.remove(&node);
+    }
+    let failure = if capture.mode != RELAXED && capture.thread != thread_id() {
+        CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD
+    } else if capture.spoiled {
+        INVALIDATED
+    } else if !capture.loose_ends.is_empty() && !call.ignore_waits {
+        CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED
+    } else {
+        return graph.set(capture.graph);
+    };
+    call.discard(capture.graph)?;
+    Err(failure.into())
 }
 
 pub(super) fn cuStreamIsCapturing(
@@ -74,20 +83,64 @@ pub(super) fn cuStreamGetCaptureInfo_v2(
     status: Out<CUstreamCaptureStatus>,
     id: Option<&mut u64>,
     graph: Option<&mut Handle>,
-    dependencies: Option<&mut u64>,
+    dependencies: Option<&mut usize>,
     count: Option<&mut usize>,
 ) -> Outcome {
-    simulated(
-        dependencies.is_none() && count.is_none(),
-        "a capture's dependencies",
-    )?;
+    valid(dependencies.is_none() || count.is_some())?;
     cuStreamIsCapturing(call, stream, status)?;
-    if let Some(key) = call.target(stream)?.capture
-        && let Some(capture) = call.captures.get(&key)
+    let (stream, state) = (call.target(stream)?, &mut **call);
+    if let Some(branch) = &mut state.streams.get_mut(stream.handle)?.capture
+        && let Some(capture) = state.captures.get(&branch.end.capture)
     {
-        id.into_iter().for_each(|id| *id = key);
-        graph.into_iter().for_each(|graph| *graph = capture.handle);
+        id.into_iter().for_each(|id| *id = branch.end.capture);
+        graph.into_iter().for_each(|graph| *graph = capture.graph);
+        if let Some(count) = count.filter(|_| !capture.spoiled) {
+            let nodes = &state.graphs.get(capture.graph)?.nodes;
+            // A program that still reads the last list finds no node there.
+            branch.shown.fill(0);
+            branch.shown = branch
+                .end
+                .nodes
+                .iter()
+                .map(|&it| nodes[it].handle)
+                .collect();
+            *count = branch.shown.len();
+            let first = branch
+                .shown
+                .first()
+                .map_or(std::ptr::null(), |_| branch.shown.as_ptr());
+            dependencies
+                .into_iter()
+                .for_each(|list| *list = first.expose_provenance());
+        }
     }
+    Ok(())
+}
+
+pub(super) fn cuStreamUpdateCaptureDependencies(
+    call: &mut Call,
+    stream: Handle,
+    dependencies: List<Handle>,
+    count: usize,
+    flags: u32,
+) -> Outcome {
+    let stream = call.target(stream)?;
+    valid(flags <= 1)?;
+    ensure(stream.capture.is_some(), ILLEGAL_STATE)?;
+    let graph = call.branch(stream)?.1.graph;
+    let nodes = call.indices_in(graph, dependencies.take(count)?)?;
+    let (branch, capture) = call.branch(stream)?;
+    if flags == CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0 {
+        for node in branch
+            .end
+            .nodes
+            .drain(..)
+            .filter(|node| !nodes.contains(node))
+        {
+            capture.loose_ends.remove(&node);
+        }
+    }
+    branch.end.add(&nodes);
     Ok(())
 }
 
@@ -105,9 +158,39 @@ pub(super) fn cuGraphInstantiateWithFlags(
 ) -> Outcome {
     let context = call.current()?.context;
     valid(flags < 16)?;
-    let graph = call.graphs.get(graph)?.clone();
-    let made = call.instantiate(graph);
+    let (instance, source) = (call.instance_of(graph)?, call.graphs.slot(graph)?.born);
+    let is_first = || {
+        call.executables
+            .iter()
+            .all(|(_, it)| it.value.source != source)
+    };
+    ensure(instance.conditions.is_empty() || is_first(), NOT_SUPPORTED)?;
+    let made = call.instantiate(instance, flags, source);
     executable.set(call.executables.insert(context, made))
+}
+
+/// Since 12.0.
+pub(super) fn cuGraphExecGetFlags(call: &mut Call, executable: Handle, flags: Out<u64>) -> Outcome {
+    let upload = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    flags.set(call.executables.get(executable)?.flags & !u64::from(upload.0))
+}
+
+pub(super) fn cuGraphUpload(call: &mut Call, executable: Handle, stream: Handle) -> Outcome {
+    let stream = call.target(stream)?;
+    call.upload_graph(executable, stream)
+}
+
+pub(super) fn cuGraphClone(call: &mut Call, clone: Out<Handle>, graph: Handle) -> Outcome {
+    let slot = call.graphs.slot(graph)?;
+    let (owner, mut original) = (slot.owner, slot.value.clone());
+    ensure(original.bodies().next().is_none(), NOT_SUPPORTED)?;
+    let nodes = std::mem::take(&mut original.nodes);
+    original.parent = None;
+    let made = call.graphs.insert(owner, original);
+    for node in nodes {
+        call.add_node(made, node.after, node.content)?;
+    }
+    clone.set(made)
 }
 
 pub(super) fn cuGraphLaunch(call: &mut Call, executable: Handle, stream: Handle) -> Outcome {
@@ -116,17 +199,20 @@ pub(super) fn cuGraphLaunch(call: &mut Call, executable: Handle, stream: Handle)
 }
 
 pub(super) fn cuGraphDestroy(call: &mut Call, graph: Handle) -> Outcome {
-    if call
-        .captures
-        .values()
-        .any(|capture| capture.handle == graph)
-    {
-        return Err(misuse(
+    let wrong = |what| {
+        Err(misuse(
             ILLEGAL_STATE,
-            format!("the graph {graph:#x} is being captured into"),
-        ));
+            format!("the graph {graph:#x} {what}"),
+        ))
+    };
+    if call.graphs.get(graph)?.parent.is_some() {
+        return wrong("is a body, which its conditional node owns");
     }
-    call.graphs.remove(graph).map(drop)
+    let all = call.with_bodies(graph)?;
+    if all.into_iter().any(|each| call.is_being_captured(each)) {
+        return wrong("is being captured into");
+    }
+    call.destroy_graph(graph)
 }
 
 pub(super) fn cuGraphExecDestroy(call: &mut Call, executable: Handle) -> Outcome {

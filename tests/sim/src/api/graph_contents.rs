@@ -1,114 +1,97 @@
-//! Updating an executable graph, describing a graph, and the user objects that graphs keep.
+//! Describing a graph, and the user objects that graphs keep.
 
 use std::fmt::Write;
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::model::capture::{Graph, Node, UserObject};
+use crate::model::graph::{Content, Node, UserObject};
+use crate::model::kernel::Launch;
 use crate::model::queue::Action;
-use crate::model::transfer::{Source, Transfer};
-
-type Why = CUgraphExecUpdateResult;
 
 impl Call {
     /// A destructor runs only after the last replay. Here the call waits for that.
     pub(super) fn wait_if_it_has_objects(&mut self, executable: Handle) -> Outcome {
         let executable = self.executables.get(executable)?;
-        if !executable.graph.objects.is_empty() {
+        if !executable.instance.objects.is_empty() {
             let end = executable.end.clone();
             self.synchronize(&end);
         }
         Ok(())
     }
+}
 
-    /// Returns what an update cannot change about a copy or a fill.
-    fn fixed_parts(&self, transfer: &Transfer) -> impl PartialEq + use<> {
-        let place = |address| {
-            let block = self.memory.get(address).ok();
-            block.map(|block| (block.is_host(), block.site.device))
-        };
-        let from = match &transfer.from {
-            Source::Memory(side) => place(side.layout.address),
+fn launch_of(node: &Node) -> Option<&Launch> {
+    match &node.content {
+        Content::Work(work) => match &work.action {
+            Action::Launch(launch) => Some(launch),
             _ => None,
-        };
-        let is_row = transfer.extent[1..] == [1, 1];
-        (
-            place(transfer.to.layout.address),
-            from,
-            (!is_row).then_some(transfer.extent),
-            match &transfer.from {
-                Source::Memory(side) if !is_row => {
-                    Some([side, &transfer.to].map(|side| side.layout.address))
-                }
-                _ => None,
-            },
-        )
-    }
-
-    fn difference(&self, old: &Graph, new: &Graph) -> Option<Why> {
-        let pairs = || old.nodes.iter().zip(&new.nodes);
-        let is_in_place = |(a, b): (&Node, &Node)| {
-            a.branch == b.branch && a.after.covers(&b.after) && b.after.covers(&a.after)
-        };
-        if old.nodes.len() != new.nodes.len() || !pairs().all(is_in_place) {
-            return Some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED);
-        }
-        let is_fill =
-            |all: &[Transfer]| all.iter().any(|one| matches!(one.from, Source::Pattern(_)));
-        pairs().find_map(|(a, b)| match (&a.work.action, &b.work.action) {
-            (Action::Launch(_), Action::Launch(_))
-                if a.work.site.context != b.work.site.context =>
-            {
-                Some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED)
-            }
-            (Action::Launch(_), Action::Launch(_)) => {
-                let is_cooperative = |node: &Node| node.work.name == "cuLaunchCooperativeKernel";
-                (is_cooperative(a) != is_cooperative(b))
-                    .then_some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED)
-            }
-            (Action::Transfer(old), Action::Transfer(new)) if is_fill(old) == is_fill(new) => {
-                let is_same = |(a, b)| self.fixed_parts(a) == self.fixed_parts(b);
-                (!old.iter().zip(new).all(is_same))
-                    .then_some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED)
-            }
-            (Action::Callback(_), Action::Callback(_)) => None,
-            _ => Some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED),
-        })
+        },
+        Content::Conditional { .. } => None,
     }
 }
 
-pub(super) fn cuGraphExecUpdate(
-    call: &mut Call,
-    executable: Handle,
-    graph: Handle,
-    node: Out<Handle>,
-    why: Out<CUgraphExecUpdateResult>,
-) -> Outcome {
-    call.current()?;
-    let mut new = call.graphs.get(graph)?.clone();
-    let old = call.executables.get(executable)?.graph.clone();
-    let difference = call.difference(&old, &new);
-    node.set(0)?;
-    why.set(difference.unwrap_or(Why::CU_GRAPH_EXEC_UPDATE_SUCCESS))?;
-    ensure(
-        difference.is_none(),
-        CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE,
-    )?;
-    call.wait_if_it_has_objects(executable)?;
-    new.streams.clone_from(&old.streams);
-    call.executables.get_mut(executable)?.graph = Arc::new(new);
-    Ok(())
+/// Fills a list with room for `room` handles, with nulls at the end, and returns how many it got.
+fn fill(mut list: List<Handle>, room: usize, all: &[Handle]) -> Outcome<usize> {
+    if list.is_null() {
+        return Ok(all.len());
+    }
+    (0..room).try_for_each(|index| list.put(index, all.get(index).copied().unwrap_or(0)))?;
+    Ok(room.min(all.len()))
 }
 
-/// Only counts them, since nodes have no handles here.
 pub(super) fn cuGraphGetNodes(
     call: &mut Call,
     graph: Handle,
     nodes: List<Handle>,
-    count: Out<usize>,
+    count: &mut usize,
 ) -> Outcome {
-    simulated(nodes.is_null(), "listing a graph's nodes")?;
-    count.set(call.graphs.get(graph)?.nodes.len())
+    let all = Vec::from_iter(call.graphs.get(graph)?.nodes.iter().map(|node| node.handle));
+    *count = fill(nodes, *count, &all)?;
+    Ok(())
+}
+
+pub(super) fn cuGraphGetEdges(
+    call: &mut Call,
+    graph: Handle,
+    from: List<Handle>,
+    to: List<Handle>,
+    count: &mut usize,
+) -> Outcome {
+    valid(from.is_null() == to.is_null())?;
+    let (nodes, mut tails, mut heads) = (&call.graphs.get(graph)?.nodes, Vec::new(), Vec::new());
+    for node in nodes {
+        for before in node.after.iter().map(|&index| &nodes[index]) {
+            let has_data =
+                launch_of(node).is_some_and(|it| it.dependent) && launch_of(before).is_some();
+            ensure(
+                !has_data || from.is_null(),
+                CUresult::CUDA_ERROR_LOSSY_QUERY,
+            )?;
+            tails.push(before.handle);
+            heads.push(node.handle);
+        }
+    }
+    fill(from, *count, &tails)?;
+    *count = fill(to, *count, &heads)?;
+    Ok(())
+}
+
+pub(super) fn cuGraphKernelNodeGetAttribute(
+    call: &mut Call,
+    node: Handle,
+    attribute: CUlaunchAttributeID,
+    value: &mut CUlaunchAttributeValue,
+) -> Outcome {
+    let &(graph, index) = call.nodes.get(node)?;
+    let launch = launch_of(&call.graphs.get(graph)?.nodes[index]).ok_or(INVALID_VALUE)?;
+    match attribute {
+        CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY => value.priority = launch.priority,
+        CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => {
+            value.cooperative = launch.cooperative.into()
+        }
+        id => return Err(not_simulated(&format!("the node attribute {id:?}"))),
+    }
+    Ok(())
 }
 
 pub(super) fn cuGraphDebugDotPrint(
@@ -117,26 +100,28 @@ pub(super) fn cuGraphDebugDotPrint(
     path: Text,
     _flags: u32,
 ) -> Outcome {
-    let nodes = &call.graphs.get(graph)?.nodes;
     let mut text = String::from("digraph dot {\n");
-    let mut lengths = crate::race::Clock::default();
-    for Node {
-        branch,
-        after,
-        work,
-    } in nodes
-    {
-        let label = match &work.action {
-            Action::Launch(launch) => launch.name,
-            _ => work.name,
-        };
-        let name = format!("n{branch}_{}", lengths.tick(*branch));
-        let _ = writeln!(text, "{name} [label=\"{label}\"];");
-        for other in
-            (0..call.graphs.get(graph)?.streams.len()).filter(|&other| after.get(other) > 0)
-        {
-            let _ = writeln!(text, "n{other}_{} -> {name};", after.get(other));
+    for (number, each) in (1..).zip(call.with_bodies(graph)?) {
+        let nodes = &call.graphs.get(each)?.nodes;
+        let name = |index| format!("\"graph_{number}_node_{index}\"");
+        let _ = writeln!(
+            text,
+            "subgraph cluster_{number} {{\nlabel=\"graph_{number}\";"
+        );
+        for (index, node) in nodes.iter().enumerate() {
+            let label = match &node.content {
+                Content::Work(work) => work.name,
+                Content::Conditional { is_loop: true, .. } => "WHILE",
+                Content::Conditional { .. } => "IF",
+            };
+            let _ = writeln!(text, "{}[label=\"{index}\\n{label}\"];", name(index));
         }
+        for (index, node) in nodes.iter().enumerate() {
+            for &before in &node.after {
+                let _ = writeln!(text, "{} -> {};", name(before), name(index));
+            }
+        }
+        text += "}\n";
     }
     let written = std::fs::write(&*String::from_utf8_lossy(path.bytes()?), text + "}\n");
     ensure(written.is_ok(), CUresult::CUDA_ERROR_OPERATING_SYSTEM)

@@ -5,6 +5,7 @@ use super::prelude::*;
 use crate::model::kernel::Launch;
 use crate::model::module::Function;
 use crate::model::queue::Action;
+use crate::model::release::is_at_least;
 
 struct Shape {
     grid: [u32; 3],
@@ -12,6 +13,8 @@ struct Shape {
     shared_bytes: u32,
     cluster: Option<[u32; 3]>,
     cooperative: bool,
+    dependent: bool,
+    priority: Option<i32>,
 }
 
 fn volume(sizes: [u32; 3]) -> u64 {
@@ -28,6 +31,8 @@ impl Shape {
             shared_bytes,
             cluster: None,
             cooperative: false,
+            dependent: false,
+            priority: None,
         }
     }
 
@@ -105,11 +110,15 @@ fn launch(
     let (current, stream) = (call.current()?, call.target(stream)?);
     call.streams.check_owner(stream.handle, current.context)?;
     call.functions.check_owner(handle, current.context)?;
-    let function = call.function(handle)?;
     let multiprocessors = match stream.partition {
         Some(green) => call.partitions.get(green)?.multiprocessors,
         None => MULTIPROCESSORS,
     };
+    // Graphs have had edges for it since 12.3.
+    if shape.dependent && stream.capture.is_some() && !is_at_least(12030) {
+        call.forbid_capture(stream)?;
+    }
+    let function = call.function(handle)?;
     let launch = Launch {
         name: function.name,
         module: function.module,
@@ -120,6 +129,11 @@ fn launch(
         block: shape.block,
         cluster: shape.check(function, multiprocessors)?,
         cooperative: shape.cooperative,
+        dependent: shape.dependent,
+        partition: stream.partition,
+        priority: shape
+            .priority
+            .unwrap_or(call.streams.get(stream.handle)?.priority),
         shared_bytes: shape.shared_bytes as usize,
         arguments: pack(function, &each, &extra)?,
     };
@@ -192,8 +206,16 @@ pub(super) fn cuLaunchKernelEx(
                 let cluster = unsafe { attribute.value.clusterDim };
                 shape.cluster = Some([cluster.x, cluster.y, cluster.z]);
             }
-            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_IGNORE
-            | CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY => {}
+            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
+                // SAFETY: the id says that this is the member in use.
+                shape.dependent =
+                    unsafe { attribute.value.programmaticStreamSerializationAllowed } != 0;
+            }
+            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY => {
+                // SAFETY: the id says that this is the member in use.
+                shape.priority = Some(unsafe { attribute.value.priority });
+            }
+            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_IGNORE => {}
             id => return Err(not_simulated(&format!("the launch attribute {id:?}"))),
         }
     }

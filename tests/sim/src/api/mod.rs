@@ -7,6 +7,7 @@
 
 mod array;
 mod batch;
+mod conditional;
 mod context;
 mod copy;
 mod device;
@@ -15,6 +16,7 @@ mod event;
 mod function;
 mod graph;
 mod graph_contents;
+mod graph_update;
 mod host;
 mod ipc;
 mod launch;

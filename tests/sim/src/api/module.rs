@@ -86,6 +86,12 @@ pub(super) fn check_text(image: &[u8]) -> Result<Cow<'_, str>, (CUresult, String
 
 fn parse(image: &[u8], capability: u32) -> Compiled {
     let text = check_text(image)?;
+    let is_newer =
+        |line: &str| line.contains(".extern") && line.contains("cudaGraphSetConditional");
+    if text.lines().any(is_newer) && !is_at_least(12_030) {
+        let log = "fatal : Unresolved extern function 'cudaGraphSetConditional'";
+        return Err((INVALID_PTX, log.into()));
+    }
     let module = match super::link::units_of(&text) {
         Some(units) => cuda_safe_ptx::Module::link(&units),
         None => cuda_safe_ptx::Module::parse(&text),

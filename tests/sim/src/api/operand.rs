@@ -37,7 +37,11 @@ impl Operand {
         let (address, span) = (layout.address, layout.span(extent)?);
         valid(address != 0 && address.checked_add(span).is_some())?;
         let tracked = is_device_address(address) || call.memory.find(address).is_some();
-        let side = Side { layout, tracked };
+        let side = Side {
+            layout,
+            tracked,
+            is_array: false,
+        };
         let mut residence = Residence::Pageable;
         if tracked {
             let block = call.memory.get(address)?;
@@ -95,6 +99,7 @@ impl Operand {
             side: Side {
                 layout,
                 tracked: true,
+                is_array: true,
             },
             residence: Residence::Device,
         })

@@ -1,14 +1,15 @@
-//! Stream capture, and the replay of what was captured.
+//! Stream capture.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::State;
 use super::context::thread_id;
-use super::failure::{Outcome, ensure};
-use super::queue::{Point, Work};
+use super::failure::{Outcome, ensure, valid};
+use super::graph::{Content, Graph};
+use super::queue::Work;
 use super::stream::{Branch, Role, Target};
-use super::table::Handle;
-use crate::race::Clock;
+use super::table::{Handle, ticket};
 use crate::sys::CUresult;
 
 pub(crate) const GLOBAL: u32 = 0;
@@ -17,37 +18,18 @@ pub(crate) const RELAXED: u32 = 2;
 pub(crate) const UNSUPPORTED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 pub(crate) const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
-/// A point in a capture. The lanes of its clock are the capture's branches, one for each stream.
+/// A point in a capture.
 #[derive(Clone)]
 pub(crate) struct Place {
     pub capture: u64,
-    pub clock: Clock,
+    /// The indices of the nodes that the next one depends on.
+    pub nodes: Vec<usize>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Node {
-    pub branch: usize,
-    /// The nodes that this one follows.
-    pub after: Clock,
-    pub work: Arc<Work>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Graph {
-    pub nodes: Vec<Node>,
-    pub objects: Vec<Arc<UserObject>>,
-    /// The stream of each branch. The capture began on the first.
-    pub streams: Vec<Handle>,
-    /// The number of nodes in each branch.
-    pub lengths: Clock,
-}
-
-/// Calls its destructor when its last reference goes: later, and on another thread.
-pub(crate) struct UserObject(pub Option<Box<dyn FnOnce() + Send + Sync>>);
-
-impl Drop for UserObject {
-    fn drop(&mut self) {
-        self.0.take().map(std::thread::spawn);
+impl Place {
+    pub fn add(&mut self, nodes: &[usize]) {
+        let mut known = BTreeSet::from_iter(self.nodes.iter().copied());
+        (self.nodes).extend(nodes.iter().filter(|&&node| known.insert(node)));
     }
 }
 
@@ -55,17 +37,10 @@ pub(crate) struct Capture {
     pub mode: u32,
     pub thread: u64,
     pub spoiled: bool,
-    /// Its entry among the graphs, which has only the user objects until the capture ends.
-    pub handle: Handle,
-    pub graph: Graph,
-}
-
-pub(crate) struct Executable {
-    pub graph: Arc<Graph>,
-    /// The lane of each branch.
-    lanes: Vec<usize>,
-    /// The end of the last replay, which the next one follows.
-    pub end: Point,
+    pub graph: Handle,
+    streams: Vec<Handle>,
+    /// The nodes that it has added, unless a later one depends on them or the program has set them aside.
+    pub loose_ends: BTreeSet<usize>,
 }
 
 impl State {
@@ -107,92 +82,77 @@ impl State {
             .collect()
     }
 
-    /// The branch of a capturing stream and its graph, unless the capture is spoiled.
-    pub fn branch(&mut self, stream: Target) -> Outcome<(&mut Branch, &mut Graph)> {
+    /// The branch of a capturing stream and its capture, unless that is spoiled.
+    pub fn branch(&mut self, stream: Target) -> Outcome<(&mut Branch, &mut Capture)> {
         let branch = self.streams.get_mut(stream.handle)?.capture.as_mut();
         let branch = branch.ok_or(INVALIDATED)?;
         let capture = self.captures.get_mut(&branch.end.capture);
         let capture = capture.filter(|capture| !capture.spoiled);
-        Ok((branch, &mut capture.ok_or(INVALIDATED)?.graph))
+        Ok((branch, capture.ok_or(INVALIDATED)?))
+    }
+
+    /// Begins a capture into `given`, behind its `nodes`, or else into a new graph.
+    pub fn begin_capture(
+        &mut self,
+        stream: Target,
+        mode: u32,
+        given: Option<Handle>,
+        nodes: Vec<usize>,
+    ) -> Outcome {
+        valid(mode <= RELAXED)?;
+        ensure(stream.role != Role::Legacy, UNSUPPORTED)?;
+        let is_free =
+            stream.capture.is_none() && !given.is_some_and(|it| self.is_being_captured(it));
+        ensure(is_free, CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
+        let begun = Capture {
+            mode,
+            thread: thread_id(),
+            spoiled: false,
+            graph: given
+                .unwrap_or_else(|| self.graphs.insert(stream.site.context, Graph::default())),
+            streams: Vec::new(),
+            loose_ends: BTreeSet::new(),
+        };
+        let capture = ticket();
+        self.captures.insert(capture, begun);
+        self.join_capture(stream, Place { capture, nodes })
     }
 
     /// Makes a stream a new branch of a capture, starting at `end`.
     pub fn join_capture(&mut self, stream: Target, end: Place) -> Outcome {
         let capture = self.captures.get_mut(&end.capture);
-        let graph = &mut capture.ok_or(CUresult::CUDA_ERROR_CAPTURED_EVENT)?.graph;
-        let index = graph.streams.len();
-        graph.streams.push(stream.handle);
-        self.streams.get_mut(stream.handle)?.capture = Some(Branch { index, end });
+        let streams = &mut capture.ok_or(CUresult::CUDA_ERROR_CAPTURED_EVENT)?.streams;
+        let branch = Branch {
+            is_origin: streams.is_empty(),
+            end,
+            shown: Vec::new(),
+        };
+        streams.push(stream.handle);
+        self.streams.get_mut(stream.handle)?.capture = Some(branch);
         Ok(())
     }
 
-    pub fn add_node(&mut self, stream: Target, work: Arc<Work>) -> Outcome {
-        let (branch, graph) = self.branch(stream)?;
-        graph.nodes.push(Node {
-            branch: branch.index,
-            after: branch.end.clock.clone(),
-            work,
-        });
-        graph.lengths.tick(branch.index);
-        branch.end.clock.tick(branch.index);
+    pub fn capture_work(&mut self, stream: Target, work: Arc<Work>) -> Outcome {
+        let (branch, capture) = self.branch(stream)?;
+        let (after, graph) = (std::mem::take(&mut branch.end.nodes), capture.graph);
+        for node in &after {
+            capture.loose_ends.remove(node);
+        }
+        let index = self.add_node(graph, after, Content::Work(work))?;
+        let (branch, capture) = self.branch(stream)?;
+        branch.end.nodes.push(index);
+        capture.loose_ends.insert(index);
         Ok(())
     }
 
-    /// Takes every stream out of a capture, and its graph out of the table.
+    /// Takes every stream out of a capture.
     pub fn close_capture(&mut self, id: u64) -> Outcome<Capture> {
-        let mut capture = self.captures.remove(&id).ok_or(INVALIDATED)?;
-        let entry = self.graphs.remove(capture.handle);
-        capture.graph.objects = entry.map(|graph| graph.objects).unwrap_or_default();
-        for &handle in &capture.graph.streams {
+        let capture = self.captures.remove(&id).ok_or(INVALIDATED)?;
+        for &handle in &capture.streams {
             if let Ok(stream) = self.streams.get_mut(handle) {
                 stream.capture.take_if(|branch| branch.end.capture == id);
             }
         }
         Ok(capture)
-    }
-
-    pub fn instantiate(&mut self, graph: Graph) -> Executable {
-        Executable {
-            lanes: graph
-                .streams
-                .iter()
-                .map(|_| self.queue.open_lane())
-                .collect(),
-            graph: Arc::new(graph),
-            end: Point::default(),
-        }
-    }
-
-    pub fn destroy_executable(&mut self, handle: Handle) -> Outcome {
-        for lane in self.executables.remove(handle)?.lanes {
-            self.queue.close_lane(lane);
-        }
-        Ok(())
-    }
-
-    pub fn replay(&mut self, handle: Handle, stream: Target) -> Outcome {
-        let mut start = self.end_of(stream)?;
-        let executable = self.executables.get(handle)?;
-        start.join(&executable.end);
-        let (graph, lanes) = (executable.graph.clone(), executable.lanes.clone());
-
-        // For each branch, the point after each number of its nodes.
-        let mut points = vec![vec![start.clone()]; lanes.len()];
-        let mut end = start;
-        for node in &graph.nodes {
-            let lane = lanes[node.branch];
-            for (branch, points) in points.iter().enumerate() {
-                let before = &points[node.after.get(branch) as usize];
-                self.queue.lanes[lane].end.join(before);
-            }
-            self.enqueue(lane, stream.handle, node.work.clone());
-            let after = self.queue.lanes[lane].end.clone();
-            end.join(&after);
-            points[node.branch].push(after);
-        }
-        self.wait_for(stream, &end)?;
-        self.queue.lanes[stream.lane].last.join(&end.clock);
-        self.executables.get_mut(handle)?.end = end;
-        Ok(())
     }
 }

@@ -176,6 +176,7 @@ impl Call {
         }
         self.events.remove_owned_by(context)?;
         self.graphs.remove_owned_by(context)?;
+        self.nodes.remove_owned_by(context)?;
         self.images.remove_owned_by(context)?;
         self.lost_mipmaps |= !self.mipmaps.owned_by(context).is_empty();
         self.mipmaps.remove_owned_by(context)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cuda_safe_ptx::{Fault, Image, Memory};
 
 use super::State;
+use super::conditional::Conditions;
 use super::failure::{Failure, INVALID_VALUE, Outcome, misuse};
 use super::memory::{ALIAS, Block, Kind, dead_address};
 use super::module::Code;
@@ -29,6 +30,10 @@ pub(crate) struct Launch {
     pub block: [u32; 3],
     pub cluster: [u32; 3],
     pub cooperative: bool,
+    /// Whether it may start before the kernel ahead of it has ended.
+    pub dependent: bool,
+    pub priority: i32,
+    pub partition: Option<Handle>,
     pub shared_bytes: usize,
     pub arguments: Vec<u8>,
 }
@@ -54,7 +59,8 @@ struct Touched {
     block: Box<Block>,
     /// For reading and for writing.
     allowed: [bool; 2],
-    ranges: [Ranges; 2],
+    /// The same, by threads that have not waited for the kernel before, and then by the others.
+    ranges: [[Ranges; 2]; 2],
 }
 
 struct Run<'a> {
@@ -62,6 +68,10 @@ struct Run<'a> {
     launch: &'a Launch,
     work: &'a Work,
     access: Access<'a>,
+    conditions: &'a Conditions,
+    /// Whether the running thread has waited for the kernel before, and whether any has.
+    has_waited: bool,
+    any_has_waited: bool,
     touched: Vec<Touched>,
     /// Why an access failed.
     failure: Option<Failure>,
@@ -105,7 +115,7 @@ impl Run<'_> {
             return Err(misuse(INVALID_VALUE, line));
         }
         if length > 0 {
-            ranges[usize::from(write)].add(offset..offset + length);
+            ranges[usize::from(self.has_waited)][usize::from(write)].add(offset..offset + length);
         }
         Ok((index, offset))
     }
@@ -171,6 +181,22 @@ impl Memory for Run<'_> {
             block.storage.write(offset, bytes);
         }
         Ok(())
+    }
+
+    fn set_has_waited(&mut self, has_waited: bool) {
+        self.has_waited = has_waited;
+        self.any_has_waited |= has_waited;
+    }
+
+    fn set_conditional(&mut self, handle: u64, value: u32) -> Result<(), Fault> {
+        let context = self.work.site.context;
+        let set = self
+            .conditions
+            .access(handle, Some(value), context, self.access);
+        self.failure = set.err();
+        self.failure
+            .as_ref()
+            .map_or(Ok(()), |_| Err(Fault::IllegalAddress(handle)))
     }
 
     fn print(&mut self, text: &str) {
@@ -261,7 +287,15 @@ impl Running for Run<'_> {
 }
 
 impl State {
-    pub fn run_kernel(&mut self, launch: &Launch, work: &Work, access: Access<'_>) -> Outcome {
+    /// `start` is for a launch that overlaps the kernel before it: how its threads are ordered until they wait.
+    pub fn run_kernel(
+        &mut self,
+        launch: &Launch,
+        work: &Work,
+        access: Access<'_>,
+        start: Option<Access<'_>>,
+        conditions: &Conditions,
+    ) -> Outcome {
         let module = self.modules.get_as_of(launch.module, work.ticket)?;
         module.users.raise(access.stamp.lane, access.stamp.number);
 
@@ -270,6 +304,10 @@ impl State {
             launch,
             work,
             access,
+            conditions,
+            // A closure has no way to wait.
+            has_waited: launch.host_kernel.is_some(),
+            any_has_waited: launch.host_kernel.is_some(),
             touched: Vec::new(),
             failure: None,
         };
@@ -277,17 +315,24 @@ impl State {
         let Run {
             touched,
             mut failure,
+            any_has_waited,
             ..
         } = run;
         for Touched {
             mut block, ranges, ..
         } in touched
         {
-            for (ranges, write) in ranges.into_iter().zip([false, true]) {
-                let ranges = &mut ranges.finish().into_iter();
-                block.record(ranges, write, access, self.queue.epoch, &mut self.faults);
+            for (ranges, access) in ranges.into_iter().zip([start.unwrap_or(access), access]) {
+                for (ranges, write) in ranges.into_iter().zip([false, true]) {
+                    let ranges = &mut ranges.finish().into_iter();
+                    block.record(ranges, write, access, self.queue.epoch, &mut self.faults);
+                }
             }
             self.memory.blocks.insert(block.base, block);
+        }
+        if start.is_some() && !any_has_waited && ended.is_ok() {
+            let line = "a dependent launch ended without waiting for the kernel before it";
+            failure = Some(misuse(INVALID_VALUE, line.into()));
         }
         if let Err(fault) = ended {
             let is_told = matches!(fault, Fault::Unsupported { .. } | Fault::InvalidLaunch(_));

@@ -69,12 +69,11 @@ impl State {
         self.list(&self.images, |_, _| true, each);
         self.list(&self.modules, |_, _| true, each);
         self.list(&self.links, |_, _| true, each);
-        let is_open = |handle| {
-            self.captures
-                .values()
-                .any(|capture| capture.handle == handle)
-        };
-        self.list(&self.graphs, |handle, _| !is_open(handle), each);
+        self.list(
+            &self.graphs,
+            |handle, it| it.parent.is_none() && !it.is_broken && !self.is_being_captured(handle),
+            each,
+        );
         self.list(&self.executables, |_, _| true, each);
         self.list(&self.user_objects, |_, _| true, each);
         for block in self.memory.blocks.values() {

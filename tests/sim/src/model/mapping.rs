@@ -211,13 +211,7 @@ impl Call {
             .map(|it| it.addresses.end);
         let (stamp, after) = &state.host_step(name);
         let block = state.memory.get_mut(address)?;
-        let (offset, access) = (
-            address - block.base,
-            Access {
-                stamp: *stamp,
-                after,
-            },
-        );
+        let (offset, access) = (address - block.base, Access::new(*stamp, after));
         let range = &mut iter::once(offset..offset + size);
         block.record(range, true, access, state.queue.epoch, &mut state.faults);
         block.storage.back(offset, size, None);

@@ -233,6 +233,7 @@ impl State {
         let stamp = Stamp {
             lane: HOST,
             number: clock.tick(HOST),
+            inner: (0, 0),
             member: 0,
             name,
             stream: 0,
@@ -254,10 +255,7 @@ impl State {
             self.faults.report(line);
         }
         let (stamp, after) = &self.host_step(name);
-        let access = Access {
-            stamp: *stamp,
-            after,
-        };
+        let access = Access::new(*stamp, after);
         for (&base, block) in self.memory.blocks.range_mut(..end).rev() {
             if !overlaps(base, block.capacity) {
                 break;
@@ -323,13 +321,7 @@ impl Call {
         let state = &mut **self;
         let (stamp, mut after) = state.host_step(name);
         after.join(waited);
-        let (block, access) = (
-            state.memory.get_mut(base)?,
-            Access {
-                stamp,
-                after: &after,
-            },
-        );
+        let (block, access) = (state.memory.get_mut(base)?, Access::new(stamp, &after));
         let whole = &mut iter::once(0..block.capacity);
         block.record(whole, true, access, state.queue.epoch, &mut state.faults);
         state.unmap(base);

@@ -3,19 +3,23 @@
 pub(crate) mod array;
 pub(crate) mod calls;
 pub(crate) mod capture;
+pub(crate) mod conditional;
 pub(crate) mod context;
 pub(crate) mod failure;
 pub(crate) mod gap;
+pub(crate) mod graph;
 pub(crate) mod kernel;
 mod leaks;
 pub(crate) mod lock;
 pub(crate) mod mapping;
 pub(crate) mod memory;
 pub(crate) mod module;
+pub(crate) mod plan;
 pub(crate) mod pool;
 mod progress;
 pub(crate) mod queue;
 pub(crate) mod release;
+mod replay;
 pub(crate) mod settings;
 pub(crate) mod shared;
 mod space;
@@ -63,10 +67,12 @@ pub(crate) struct State {
     pub modules: Table<module::Module>,
     pub functions: Table<module::Function>,
     pub links: Table<module::Link>,
-    pub graphs: Table<capture::Graph>,
-    pub executables: Table<capture::Executable>,
+    pub graphs: Table<graph::Graph>,
+    /// The graph of each node, and its index there.
+    pub nodes: Table<(Handle, usize)>,
+    pub executables: Table<replay::Executable>,
     /// With the references that the program has.
-    pub user_objects: Table<Vec<std::sync::Arc<capture::UserObject>>>,
+    pub user_objects: Table<Vec<std::sync::Arc<graph::UserObject>>>,
 }
 
 impl State {
@@ -99,6 +105,7 @@ impl State {
             functions: Table::new("function", 9),
             links: Table::new("link state", 15),
             graphs: Table::new("graph", 10),
+            nodes: Table::new("graph node", 16),
             executables: Table::new("executable graph", 11),
             user_objects: Table::new("user object", 12),
         }

@@ -230,13 +230,7 @@ impl Call {
         let name = self.name;
         let freed = if self.queue.host().clock.covers(&allocated.clock) {
             let (stamp, after) = &self.host_step(name);
-            self.run_free(
-                base,
-                Access {
-                    stamp: *stamp,
-                    after,
-                },
-            )?;
+            self.run_free(base, Access::new(*stamp, after))?;
             let host = self.queue.host().clone();
             self.queue.synchronized.join(&host.clock);
             host
@@ -245,7 +239,7 @@ impl Call {
             let lane = self.queue.open_lane();
             self.queue.lanes[lane].end.join(&allocated);
             let work = Work::new(name, site, Action::Free { base });
-            self.enqueue(lane, 0, work);
+            self.enqueue(lane, 0, work, Default::default());
             self.queue.close_lane(lane);
             self.queue.lanes[lane].end.clone()
         };

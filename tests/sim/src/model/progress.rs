@@ -4,10 +4,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::State;
+use super::conditional::Conditions;
 use super::context::Site;
 use super::failure::{Outcome, ensure};
 use super::lock::Call;
-use super::queue::{Action, HOST, Operation, Point};
+use super::queue::{Action, HOST, Operation, Point, Work};
 use crate::race::{Access, Clock};
 use crate::sys::CUresult;
 
@@ -41,12 +42,22 @@ impl State {
         while !self.queue.paused {
             let queue = &self.queue;
             // Of what may run, the latest goes first: a missing wait then also gives the wrong bytes.
-            let next = (queue.lanes.iter())
-                .filter_map(|lane| lane.operations.front())
-                .filter(|first| first.stamp.number <= target.get(first.stamp.lane))
-                .filter(|first| !first.is_callback() && first.can_start(&queue.finished))
-                .max_by_key(|first| first.work.ticket)
-                .map(|first| first.stamp.lane);
+            let firsts = queue
+                .lanes
+                .iter()
+                .rev()
+                .filter_map(|lane| lane.operations.front());
+            let mut next = None::<&Operation>;
+            for first in firsts {
+                if next.is_none_or(|next| first.work.ticket > next.work.ticket)
+                    && first.stamp.number <= target.get(first.stamp.lane)
+                    && !first.is_callback()
+                    && first.can_start(&queue.finished)
+                {
+                    next = Some(first);
+                }
+            }
+            let next = next.map(|first| first.stamp.lane);
             let Some(operation) = next.and_then(|lane| self.finish_first(lane)) else {
                 break;
             };
@@ -80,21 +91,49 @@ impl State {
         Some(operation)
     }
 
-    fn execute(&mut self, Operation { stamp, clock, work }: &Operation) {
-        let access = Access {
-            stamp: *stamp,
-            after: clock,
+    fn execute(&mut self, operation: &Operation) {
+        let Operation {
+            stamp,
+            clock,
+            work,
+            surroundings,
+        } = operation;
+        // It overlaps nothing if all that it follows, but itself, has ended by its start.
+        let overlaps = |start: &&Clock| {
+            let mut entries = clock.entries();
+            entries.any(|(lane, count)| start.get(lane) < count - u64::from(lane == stamp.lane))
         };
+        let start = surroundings.start.as_ref().filter(overlaps);
+        let start = start.map(|start| Access::new(*stamp, start));
+        self.perform(
+            work,
+            Access::new(*stamp, clock),
+            start,
+            &surroundings.conditions,
+        );
+    }
+
+    /// Runs work, and reports its misuse. `start` is as for [`State::run_kernel`].
+    pub(super) fn perform(
+        &mut self,
+        work: &Work,
+        access: Access<'_>,
+        start: Option<Access<'_>>,
+        conditions: &Conditions,
+    ) {
         let healthy = self.healthy(work.site.device).is_ok();
         let outcome = match &work.action {
             Action::Transfer(all) if healthy => self.run_transfers(all, work, access),
-            Action::Launch(launch) if healthy => self.run_kernel(launch, work, access),
+            Action::Launch(launch) if healthy => {
+                self.run_kernel(launch, work, access, start, conditions)
+            }
+            Action::Conditional(node) => self.run_conditional(node, work, access, conditions),
             &Action::Allocate { base, size } => self.run_allocate(base, size, work.ticket, access),
             &Action::Free { base } => self.run_free(base, access),
             _ => Ok(()),
         };
         if let Some(misuse) = outcome.err().and_then(|failure| failure.misuse) {
-            self.faults.report(format!("{stamp}: {misuse}"));
+            self.faults.report(format!("{}: {misuse}", access.stamp));
         }
     }
 
@@ -201,7 +240,12 @@ pub(super) fn serve_callbacks(lane: usize) {
 }
 
 /// Runs a host function without the lock, since it may wait for a thread that is calling the driver.
-fn run_callback(mut call: Call, Operation { stamp, clock, work }: Operation) -> Call {
+fn run_callback(
+    mut call: Call,
+    Operation {
+        stamp, clock, work, ..
+    }: Operation,
+) -> Call {
     let name = call.name;
     let status = call.devices[work.site.device].fault;
     // The function can tell any thread that it was reached, so the host now knows of the work before it.

@@ -1,12 +1,13 @@
 //! Queued work, and the order among it.
 //!
-//! A lane is a sequence of operations: a stream, a branch of a graph, or the host. An operation's vector clock is
+//! A lane is a sequence of operations: a stream, a chain of a graph's nodes, or the host. An operation's vector clock is
 //! fixed when it is queued, and serves both as its list of dependencies and for finding races.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::State;
+use super::conditional::{Conditional, Conditions};
 use super::context::Site;
 use super::kernel::Launch;
 use super::table::{Handle, ticket};
@@ -40,6 +41,7 @@ pub(crate) enum Action {
     /// Copies or fills, unordered among themselves.
     Transfer(Vec<Transfer>),
     Launch(Launch),
+    Conditional(Conditional),
     Allocate {
         base: u64,
         size: u64,
@@ -57,6 +59,19 @@ impl Action {
             Action::Transfer(all) => 2_000 + all.iter().map(Transfer::bytes).sum::<u64>() / 100,
             Action::Launch(launch) => 5_000 + launch.threads().min(1 << 40) / 10,
             _ => 1_000,
+        }
+    }
+
+    pub fn is_dependent(&self) -> bool {
+        matches!(self, Action::Launch(launch) if launch.dependent)
+    }
+
+    /// Whether it has an instruction that is not simulated.
+    fn may_stop(&self) -> bool {
+        match self {
+            Action::Launch(launch) => launch.may_stop(),
+            Action::Conditional(node) => node.body.steps.iter().any(|it| it.work.action.may_stop()),
+            _ => false,
         }
     }
 
@@ -89,12 +104,21 @@ impl Work {
     }
 }
 
+/// What an operation has from the place where it was queued.
+#[derive(Clone, Default)]
+pub(crate) struct Surroundings {
+    /// For a dependent launch, what it follows before its threads have waited.
+    pub start: Option<Clock>,
+    pub conditions: Conditions,
+}
+
 #[derive(Clone)]
 pub(crate) struct Operation {
     pub stamp: Stamp,
     /// Counts the operation itself.
     pub clock: Clock,
     pub work: Arc<Work>,
+    pub surroundings: Surroundings,
 }
 
 #[derive(Default)]
@@ -103,6 +127,8 @@ pub(crate) struct Lane {
     pub end: Point,
     /// The clock of the last operation.
     pub last: Clock,
+    /// How many of its operations have ended before a dependent launch on it starts.
+    settled: u64,
     pub operations: VecDeque<Operation>,
     /// Host functions that have not finished. While there are any, a thread serves the lane.
     pub callbacks: usize,
@@ -175,6 +201,22 @@ impl Queue {
         }
     }
 
+    /// Orders the next operation of a lane after `point`.
+    pub fn follow(&mut self, index: usize, point: &Point) {
+        let lane = &mut self.lanes[index];
+        lane.end.join(point);
+        lane.settled = lane.settled.max(point.clock.get(index));
+    }
+
+    /// Returns what a dependent launch on a lane follows from its very start.
+    pub fn dependent_start(&self, index: usize) -> Clock {
+        let (lane, mut clock) = (&self.lanes[index], self.host().clock.clone());
+        for (other, count) in lane.end.clock.entries() {
+            clock.raise(other, if other == index { lane.settled } else { count });
+        }
+        clock
+    }
+
     /// The end of all the work on every lane.
     pub fn everything(&self) -> Clock {
         let mut clock = Clock::default();
@@ -192,7 +234,13 @@ impl Queue {
 
 impl State {
     /// Adds work at the end of a lane. `stream` names it in reports.
-    pub fn enqueue(&mut self, index: usize, stream: Handle, work: Arc<Work>) {
+    pub fn enqueue(
+        &mut self,
+        index: usize,
+        stream: Handle,
+        work: Arc<Work>,
+        surroundings: Surroundings,
+    ) {
         self.queue.follow_host(index);
         self.queue.pending += 1;
         self.queue.held_bytes += work.action.held_bytes();
@@ -201,9 +249,16 @@ impl State {
         let stamp = Stamp {
             lane: index,
             number: lane.end.clock.tick(index),
+            inner: (0, 0),
             member: 0,
             name: work.name,
             stream,
+        };
+        lane.settled = match &work.action {
+            Action::Launch(launch) if !launch.dependent => stamp.number - 1,
+            // A pool's calls give the GPU nothing to do, so the kernels around them still overlap.
+            Action::Launch(_) | Action::Allocate { .. } | Action::Free { .. } => lane.settled,
+            _ => stamp.number,
         };
         lane.end.time += work.action.nanoseconds();
         lane.last.join(&lane.end.clock);
@@ -216,11 +271,16 @@ impl State {
                 super::progress::serve_callbacks(index);
             }
         }
-        if matches!(&work.action, Action::Launch(launch) if launch.may_stop()) {
+        if work.action.may_stop() {
             self.gaps.possible.get_or_insert_default().join(&lane.end);
         }
         let clock = lane.end.clock.clone();
-        lane.operations.push_back(Operation { stamp, clock, work });
+        lane.operations.push_back(Operation {
+            stamp,
+            clock,
+            work,
+            surroundings,
+        });
         self.limit_backlog();
     }
 }

@@ -5,7 +5,7 @@ use super::capture::Place;
 use super::context::{Site, thread_id};
 use super::failure::Outcome;
 use super::lock::Call;
-use super::queue::{Action, Point, Work};
+use super::queue::{Action, Point, Surroundings, Work};
 use super::table::{Handle, ticket};
 use crate::sys::CUresult;
 
@@ -33,8 +33,11 @@ pub(crate) struct Stream {
 
 /// A stream's part in a capture.
 pub(crate) struct Branch {
-    pub index: usize,
+    /// Whether the capture began on it.
+    pub is_origin: bool,
     pub end: Place,
+    /// The list of dependencies that the program was last given.
+    pub shown: Vec<Handle>,
 }
 
 #[derive(Default)]
@@ -83,8 +86,9 @@ impl State {
     pub fn destroy_stream(&mut self, handle: Handle) -> Outcome {
         let stream = self.streams.remove(handle)?;
         self.queue.close_lane(stream.lane);
-        if let Some(Branch { index: 0, end }) = stream.capture {
-            self.close_capture(end.capture)?;
+        if let Some(branch) = stream.capture.filter(|branch| branch.is_origin) {
+            let capture = self.close_capture(branch.end.capture)?;
+            self.discard(capture.graph)?;
         }
         Ok(())
     }
@@ -144,7 +148,7 @@ impl State {
             (Role::NonBlocking, _) | (_, None) => return Ok(()),
             (_, Some(&legacy)) => self.queue.lanes[self.streams.get(legacy)?.lane].end.clone(),
         };
-        self.queue.lanes[stream.lane].end.join(&implied);
+        self.queue.follow(stream.lane, &implied);
         Ok(())
     }
 
@@ -173,7 +177,7 @@ impl State {
 
     pub fn wait_for(&mut self, stream: Target, point: &Point) -> Outcome {
         self.open(stream)?;
-        self.queue.lanes[stream.lane].end.join(point);
+        self.queue.follow(stream.lane, point);
         self.publish(stream)
     }
 }
@@ -187,10 +191,14 @@ impl Call {
         };
         let work = Work::new(name, stream.site, action);
         if stream.capture.is_some() {
-            return self.add_node(stream, work);
+            return self.capture_work(stream, work);
         }
         self.open(stream)?;
-        self.enqueue(stream.lane, stream.handle, work);
+        let surroundings = Surroundings {
+            start: (work.action.is_dependent()).then(|| self.queue.dependent_start(stream.lane)),
+            ..Surroundings::default()
+        };
+        self.enqueue(stream.lane, stream.handle, work, surroundings);
         self.publish(stream)?;
         let waiting = &self.queue.lanes[stream.lane].operations;
         if waiting.len() > self.settings.queue_depth {

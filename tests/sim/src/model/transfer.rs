@@ -71,6 +71,7 @@ pub(crate) struct Side {
     pub layout: Layout,
     /// False for ordinary host memory, of which the driver knows nothing.
     pub tracked: bool,
+    pub is_array: bool,
 }
 
 pub(crate) enum Source {
@@ -141,16 +142,7 @@ impl State {
     /// Reads a source on the calling thread.
     pub fn read_now(&mut self, name: &'static str, side: Side, extent: Extent) -> Outcome<Source> {
         let (stamp, after) = &self.host_step(name);
-        self.touch(
-            side,
-            extent,
-            u64::MAX,
-            false,
-            Access {
-                stamp: *stamp,
-                after,
-            },
-        )?;
+        self.touch(side, extent, u64::MAX, false, Access::new(*stamp, after))?;
         let mut bytes = vec![0; extent.iter().product::<u64>() as usize];
         let rows = side.layout.rows(side.layout.address, extent);
         for (row, into) in rows.zip(bytes.chunks_mut(extent[0] as usize)) {
@@ -167,6 +159,7 @@ impl State {
                 ..access.stamp
             },
             after,
+            ..access
         };
         for (index, transfer) in all.iter().enumerate() {
             let (side, after) = match &transfer.from {

@@ -5,6 +5,8 @@
 pub(crate) struct Clock(Vec<u64>);
 
 impl Clock {
+    pub const EMPTY: &Clock = &Clock(Vec::new());
+
     pub fn get(&self, lane: usize) -> u64 {
         self.0.get(lane).copied().unwrap_or(0)
     }

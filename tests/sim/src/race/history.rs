@@ -11,6 +11,8 @@ use super::Clock;
 pub(crate) struct Stamp {
     pub lane: usize,
     pub number: u64,
+    /// The lane and the number of a step within the operation, which a conditional node has.
+    pub inner: (usize, u64),
     /// Parts of one operation with different members, such as the copies of a batch, are unordered.
     pub member: usize,
     pub name: &'static str,
@@ -32,14 +34,27 @@ impl fmt::Display for Stamp {
 pub(crate) struct Access<'a> {
     pub stamp: Stamp,
     pub after: &'a Clock,
+    /// The same among the steps of its own operation.
+    pub inner: &'a Clock,
 }
 
-impl Access<'_> {
+impl<'a> Access<'a> {
+    pub fn new(stamp: Stamp, after: &'a Clock) -> Self {
+        let inner = Clock::EMPTY;
+        Access {
+            stamp,
+            after,
+            inner,
+        }
+    }
+
     fn follows(&self, earlier: &Stamp) -> bool {
-        if (earlier.lane, earlier.number) == (self.stamp.lane, self.stamp.number) {
-            earlier.member == self.stamp.member
-        } else {
+        if (earlier.lane, earlier.number) != (self.stamp.lane, self.stamp.number) {
             self.after.get(earlier.lane) >= earlier.number
+        } else if earlier.inner != self.stamp.inner {
+            self.inner.get(earlier.inner.0) >= earlier.inner.1
+        } else {
+            earlier.member == self.stamp.member
         }
     }
 }
@@ -55,7 +70,7 @@ pub(crate) struct Race {
 struct Segment {
     end: u64,
     write: Option<Stamp>,
-    /// At most one for each lane: its latest.
+    /// At most one for each lane, or inner lane: its latest.
     reads: Vec<Stamp>,
 }
 
@@ -75,7 +90,10 @@ impl Segment {
             self.write = Some(access.stamp);
             self.reads.clear();
         } else {
-            self.reads.retain(|read| read.lane != access.stamp.lane);
+            let new = access.stamp;
+            self.reads.retain(|read| {
+                read.lane != new.lane || (read.number == new.number && read.inner.0 != new.inner.0)
+            });
             self.reads.push(access.stamp);
         }
         race
