@@ -350,12 +350,13 @@ fn a_condition_is_set_before_it_is_tested() -> TestResult {
     let (rig, counter) = (Rig::new()?, upload(&[1])?);
     rig.replay(|| rig.node(IF, rig.condition(None)?, || Ok(())))?;
     expect_fault("has not been set");
-    rig.replay(|| {
-        let handle = rig.condition(Some(0))?;
-        launch_with(rig.count_down, rig.on, &[], &[handle, counter])?;
-        set_dependencies(rig.on, &[])?;
-        rig.node(IF, handle, || Ok(()))
-    })?;
+    call!(cuStreamBeginCapture_v2(rig.on, LOCAL));
+    let handle = rig.condition(Some(0))?;
+    launch_with(rig.count_down, rig.on, &[], &[handle, counter])?;
+    set_dependencies(rig.on, &[])?;
+    rig.node(IF, handle, || Ok(()))?;
+    replay_once(rig.on)?;
+    call!(cuStreamSynchronize(rig.on) => CUDA_ERROR_ILLEGAL_ADDRESS);
     expect_fault("in a race");
     Ok(())
 }
