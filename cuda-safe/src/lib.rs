@@ -134,8 +134,10 @@ pub use memory::{
 pub use stream::{Completion, Event, Partition, Stream};
 pub use view::{ContextRegion, ContextRegionMut, DynView, DynViewMut, View, ViewCell, ViewMut};
 
-/// What [`kernel_arg!`] expands to. It is no part of the API.
+/// What [`kernel_arg!`] expands to, and what `cuda-safe-cudarc` calls. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::args::{Addresses, Argument, Collect, ToArgument, collect_described};
+    pub use crate::args::{
+        Addresses, Argument, Collect, ToArgument, collect_described, lend_locked,
+    };
 }

@@ -3,10 +3,11 @@
 use super::{AnyOperand, Describe, Fields};
 use crate::array::{Array, Texel};
 use crate::driver::scope::{self, Closure};
-use crate::order::{Mode, OpenLoan, OrderFlags};
+use crate::order::{Mode, OpenLoan, OrderFlags, TrackedClaim};
 use crate::{Result, Stream};
 use bytemuck::Pod;
 use cuda_sys::CUarray;
+use smallvec::SmallVec;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::{fmt, ptr};
@@ -20,6 +21,7 @@ use std::{fmt, ptr};
 /// | `&`[`Array`], `&mut` [`Array`] | a read, a write | `CUarray` |
 /// | a [`Partial`](crate::Partial) | its parts | what its whole gives |
 /// | an [`Arg`](crate::Arg), or a borrow of a [described](Describe) type | each member | a `Vec<*mut c_void>`, with the address of each member that is memory |
+/// | an `Option` of what gives one pointer | the same, or nothing | that pointer, or null |
 /// | a tuple or a `Vec` of these | each | a tuple or a `Vec` |
 pub trait Lend: Collect<<Self as Lend>::Raw> {
     /// What the closure gets.
@@ -81,6 +83,25 @@ super::for_each_operand!(lent);
 super::for_each_operand!(lent owner array [T: Texel, const N: usize] Array<T, N>);
 lent!(Read flat [T] AnyOperand<'_, T, false>);
 lent!(Write flat [T] AnyOperand<'_, T, true>);
+
+lent!(= (), [] (), |_nothing, _fields| Ok(()));
+
+/// A pointer that can stand for absent memory.
+pub trait Nullable {
+    const NULL: Self;
+}
+
+impl<T> Nullable for *const T {
+    const NULL: Self = ptr::null();
+}
+
+impl<T> Nullable for *mut T {
+    const NULL: Self = ptr::null_mut();
+}
+
+lent!(= L::Raw, [L: Lend<Raw: Nullable>] Option<L>, |this, fields| {
+    (this.as_ref()).map_or(Ok(L::Raw::NULL), |memory| memory.collect(fields))
+});
 
 impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
@@ -149,7 +170,9 @@ impl Stream {
     /// be called meanwhile. All that is queued on the stream until the guard is dropped counts as its work.
     ///
     /// Nobody waits for a guard, which may never be dropped. A call that conflicts with it fails with
-    /// [`Error::Lent`](crate::Error::Lent), on every thread. The context is not made current.
+    /// [`Error::Lent`](crate::Error::Lent), on every thread and on this stream too. So the other library may
+    /// queue its work late, as NCCL does at the end of a group. For one that queues at once, use
+    /// [`ordered_loan`](Self::ordered_loan). The context is not made current.
     ///
     /// A loan that began in a capture counts only for that. Once the capture has been aborted, what it gives
     /// must not be used.
@@ -174,9 +197,39 @@ impl Stream {
     /// # Errors
     /// Those of [`lend`](Self::lend).
     pub fn loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
+        self.open_loan(memory, false)
+    }
+
+    /// Like [`loan`](Self::loan), for code that queues its work at once, such as cuBLAS or a kernel's C launcher.
+    /// The stream orders that work against what else this thread queues on it, so those calls and further loans go on
+    /// while the guard lives. Other streams, other threads and the host's guards still get
+    /// [`Error::Lent`](crate::Error::Lent).
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// use cuda_safe::{Device, sys};
+    ///
+    /// let context = Device::get(0)?.primary_context()?;
+    /// let (stream, _current) = (context.new_stream()?, context.make_current()?);
+    /// let data = stream.zeroed::<u32>(4)?.into_shared();
+    ///
+    /// let (pointer, _guard) = stream.ordered_loan(data.region_mut(..)?)?.into_parts();
+    /// // SAFETY: the pointer is to four elements, and the stream is the one that they are lent on.
+    /// let set = unsafe { sys::cuMemsetD32Async(pointer as u64, 7, 4, stream.as_raw()) };
+    /// assert_eq!((set, stream.download(&data)?), (Ok(sys::CUresult::CUDA_SUCCESS), vec![7; 4]));
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`lend`](Self::lend).
+    pub fn ordered_loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
+        self.open_loan(memory, true)
+    }
+
+    fn open_loan<L: Lend>(&self, memory: L, is_ordered: bool) -> Result<Loan<'_, L>> {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
-        let open = self.enter()?.loan(&fields.claims, OrderFlags::default())?;
+        let open = self.enter()?.loan(&fields.claims, is_ordered)?;
         drop(fields);
         Ok(Loan {
             open: Some(open),
@@ -188,11 +241,35 @@ impl Stream {
     }
 }
 
-/// Memory that another library may use on one stream until this is dropped. See [`Stream::loan`].
+/// Like [`Stream::lend`], but under the stream's lock, as a launch is. The benchmark `gemm` rests on that.
+///
+/// # Safety
+/// `foreign` must leave the thread's stack of contexts as it is, and not wait for another thread's call into this crate.
+#[inline]
+pub unsafe fn lend_locked<L: Lend, R>(
+    stream: &Stream,
+    memory: L,
+    foreign: impl FnOnce(L::Raw) -> R,
+) -> Result<R> {
+    let mut fields = Fields::new();
+    let (mut call, mut result) = (Some((foreign, memory.collect(&mut fields)?)), None);
+    let queue = stream.enter()?;
+    let claims = (fields.claims.iter()).filter(|claim| queue.counts_claim(claim));
+    let mut claims = SmallVec::<[_; 6]>::from_iter(claims.map(TrackedClaim::new));
+    queue.order(&mut claims, OrderFlags::default(), &mut |_| {
+        let run = || call.take().map(|(foreign, raw)| foreign(raw));
+        result = scope::in_closure(Closure::Loan, run);
+        Ok(())
+    })?;
+    Ok(result.expect("an operation that succeeds has run its work"))
+}
+
+/// Memory that another library may use on one stream until this is dropped. See [`Stream::loan`] and
+/// [`Stream::ordered_loan`].
 ///
 /// If it is forgotten, the memory stays lent and is never freed, and the stream can no longer be captured.
 #[must_use = "the memory is lent only while the guard lives"]
-pub struct Loan<'a, L: Lend> {
+pub struct Loan<'a, L: Lend = ()> {
     open: Option<OpenLoan>,
     stream: &'a Stream,
     raw: L::Raw,
@@ -201,10 +278,26 @@ pub struct Loan<'a, L: Lend> {
     _this_thread: PhantomData<*mut ()>,
 }
 
-impl<L: Lend> Loan<'_, L> {
+impl<'a, L: Lend> Loan<'a, L> {
     /// Returns the pointers, as the closure of [`Stream::lend`] would get them.
     pub fn raw(&self) -> &L::Raw {
         &self.raw
+    }
+
+    /// Returns the pointers, and a guard whose type does not say what is lent. So the two arms of an `if` can lend
+    /// different types of element.
+    pub fn into_parts(mut self) -> (L::Raw, Loan<'a>)
+    where
+        L: Lend<Raw: Clone> + 'a,
+    {
+        let guard = Loan {
+            open: self.open.take(),
+            stream: self.stream,
+            raw: (),
+            _memory: (),
+            _this_thread: PhantomData,
+        };
+        (self.raw.clone(), guard)
     }
 }
 

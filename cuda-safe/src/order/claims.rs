@@ -1,7 +1,7 @@
 //! What an operation touches, and locking the trackers of all that at once.
 
 use super::resource::tracker::{State, Tracker};
-use super::{Mode, Resource};
+use super::{Mode, Resource, Timeline};
 use crate::Result;
 use crate::layout::Footprint;
 use crate::sync::{BriefGuard, Signal, seldom};
@@ -224,22 +224,22 @@ impl<'e, 'a> Locks<'e, 'a> {
     /// Turns conflicting replays into ordinary accesses. If an open access is in the way, it unlocks, and refuses or
     /// returns the end of that call. The caller must release every lock before it waits: closing needs them.
     #[inline(always)]
-    pub(super) fn prepare(&mut self) -> Result<Option<Arc<Signal>>> {
+    pub(super) fn prepare(&mut self, on: &Timeline) -> Result<Option<Arc<Signal>>> {
         let mut is_plain = true;
         self.for_each(|state, _, claim| is_plain &= state.is_plain(claim.mode));
         match is_plain {
             true => Ok(None),
-            false => self.prepare_special(),
+            false => self.prepare_special(on),
         }
     }
 
     #[cold]
-    fn prepare_special(&mut self) -> Result<Option<Arc<Signal>>> {
+    fn prepare_special(&mut self, on: &Timeline) -> Result<Option<Arc<Signal>>> {
         let mut obstacle = Ok(None);
         self.for_each(|state, _, claim| {
             state.tell_graphs(claim.mode);
             let ordered = state.orders(claim.resource, &claim.footprint);
-            let found = state.obstacle(claim.mode, &claim.footprint, ordered);
+            let found = state.obstacle(claim.mode, &claim.footprint, ordered, on.id());
             if obstacle.is_ok() && !matches!(found, Ok(None)) {
                 obstacle = found;
             }
@@ -255,6 +255,7 @@ impl<'e, 'a> Locks<'e, 'a> {
         let mut has_writer = false;
         self.for_each(|state, _, claim| {
             if claim.mode == Mode::Read {
+                has_writer |= state.has_open_conflict(Mode::Read, &claim.footprint);
                 (state.accesses).conflicts(
                     Mode::Read,
                     &claim.footprint,

@@ -215,7 +215,7 @@ impl Operation<'_> {
         open: Option<OpenId>,
     ) -> Result<Result<bool, Arc<Signal>>> {
         let mut claims = Locks::new(claims);
-        if let Some(call_ended) = claims.prepare()? {
+        if let Some(call_ended) = claims.prepare(self.timeline)? {
             return Ok(Err(call_ended));
         }
         let may_read_ahead = flags.reads_ahead && claims.reads_have_no_writer();

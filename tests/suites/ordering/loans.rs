@@ -17,7 +17,12 @@ tests![
 ];
 
 /// Copies `LEN` elements as another library would, after a delay.
-fn foreign_copy(rig: &Rig, stream: &Stream, to: *mut u32, from: *const u32) -> TestResult {
+pub(super) fn foreign_copy(
+    rig: &Rig,
+    stream: &Stream,
+    to: *mut u32,
+    from: *const u32,
+) -> TestResult {
     rig.gpu.spin(stream, SLOW)?;
     let _current = stream.context().make_current()?;
     // SAFETY: the callers have lent `LEN` elements on each side, on this stream.

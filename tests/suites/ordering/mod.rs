@@ -9,6 +9,7 @@ mod guards;
 mod hangs;
 mod loans;
 mod opt_out;
+mod ordered_loans;
 mod partial;
 mod random;
 mod reentry;
@@ -31,6 +32,7 @@ cuda_safe_tests::suite![
     hangs,
     loans,
     opt_out,
+    ordered_loans,
     partial,
     random,
     reentry,

@@ -115,7 +115,7 @@ impl Replays {
             locks.lock();
             // Other graphs' links become accesses before this replay goes into the record. Otherwise two replays could each
             // find the other, and wait for it.
-            if let Some(call_ended) = locks.prepare()? {
+            if let Some(call_ended) = locks.prepare(queue.timeline())? {
                 drop((pending, operation));
                 call_ended.wait();
                 continue;

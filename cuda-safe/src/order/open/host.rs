@@ -75,7 +75,7 @@ impl<'a> HostRequest<'a> {
         };
         let mut state = resource.tracker.lock();
         let ordered = state.orders(resource, bytes);
-        let call = state.obstacle(mode, bytes, ordered)?;
+        let call = state.obstacle(mode, bytes, ordered, HOST)?;
         state.tell_graphs(mode);
         self.earlier = call.is_none().then(|| self.conflicts(&mut state, bytes));
         if ordered {

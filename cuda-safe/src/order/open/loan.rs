@@ -8,7 +8,7 @@ use crate::order::resource::tracker::{OpenId, Tracker};
 use crate::order::{
     Claim, Mode, Operation, OrderFlags, Phase, Queue, Resource, Timeline, TrackedClaim,
 };
-use crate::sync::lock;
+use crate::sync::{lock, this_thread};
 use crate::{Context, Error, Result};
 use std::mem;
 use std::sync::Arc;
@@ -23,13 +23,15 @@ pub(crate) struct OpenLoan {
 }
 
 impl Queue<'_> {
-    /// Like `open`. Whoever conflicts with the result gets an error until it is closed.
-    pub(crate) fn loan(&self, claims: &[Claim<'_>], flags: OrderFlags) -> Result<OpenLoan> {
-        let no_capture = self.long_call()?;
-        let (capture_trackers, id) = (
-            self.capture_trackers(claims.iter())?,
-            OpenId::new(OpenId::Loan),
-        );
+    /// Like `open`. Whoever conflicts with the result gets an error until it is closed, but for this thread's work on
+    /// this stream if it `is_ordered`.
+    pub(crate) fn loan(&self, claims: &[Claim<'_>], is_ordered: bool) -> Result<OpenLoan> {
+        let (no_capture, flags) = (self.long_call()?, OrderFlags::default());
+        let capture_trackers = self.capture_trackers(claims.iter())?;
+        let id = OpenId::new(|number| match is_ordered {
+            true => OpenId::OrderedLoan(number, self.timeline().id(), this_thread()),
+            false => OpenId::Loan(number),
+        });
         let mut entries = TrackedClaim::with(claims, &capture_trackers);
         if let Err(error) = self.admit(&mut entries, flags, Some(id), &mut |_| Ok(())) {
             close(&mut entries, id, self.timeline(), None);

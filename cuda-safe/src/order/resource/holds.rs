@@ -1,5 +1,6 @@
 //! How far into a growable buffer its graphs, shared handles and exports reach.
 
+use super::movement::HOST;
 use crate::layout::Footprint;
 use crate::order::{Mode, Tracked};
 use crate::sync::{Mutex, lock, lock_unless_forked};
@@ -53,7 +54,7 @@ impl Tracked {
         // The holds come first. Another thread may take a loan through a handle, forget it and drop the handle, and in
         // the other order we could miss both.
         let rest = Footprint::range(address..u64::MAX);
-        let obstacle = || (self.tracker.lock()).obstacle(Mode::Write, &rest, true);
+        let obstacle = || (self.tracker.lock()).obstacle(Mode::Write, &rest, true, HOST);
         self.kind.holds().is_some_and(reaches) || !matches!(obstacle(), Ok(None))
     }
 }

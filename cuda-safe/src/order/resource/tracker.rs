@@ -7,7 +7,7 @@ use super::links::{Link, Links};
 use super::movement::Movement;
 use crate::layout::Footprint;
 use crate::order::{Mode, Timeline, Tracked};
-use crate::sync::{BriefGuard, BriefLock, Signal};
+use crate::sync::{BriefGuard, BriefLock, Signal, ThreadId, this_thread};
 use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -59,17 +59,20 @@ pub(in crate::order) enum OpenId {
     /// A loan in the form of a guard. Nobody waits for it either. The other library's work has no number until
     /// it closes.
     Loan(u64),
+    /// Such a loan to a library that queues its work at once, with its timeline's id and its thread. What that thread
+    /// queues there is ordered by the stream, and may pass.
+    OrderedLoan(u64, u64, ThreadId),
 }
 
 impl OpenId {
-    pub(in crate::order) fn new(kind: fn(u64) -> Self) -> Self {
+    pub(in crate::order) fn new(kind: impl FnOnce(u64) -> Self) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         kind(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
     fn number(self) -> u64 {
-        let (Self::Call(number) | Self::Guard(number) | Self::Loan(number)) = self;
-        number
+        let (Self::Call(it) | Self::Guard(it) | Self::Loan(it) | Self::OrderedLoan(it, ..)) = self;
+        it
     }
 }
 
@@ -121,6 +124,10 @@ impl State {
 
     pub(in crate::order) fn link(&mut self, link: &Arc<Link>) {
         self.special().graphs.add(link);
+        // This replay has passed a loan, and the next, which may be on another stream, must find that too.
+        if (link.footprints.iter()).any(|(mode, bytes)| self.has_open_conflict(*mode, bytes)) {
+            self.unlink(link);
+        }
     }
 
     pub(in crate::order) fn unlink(&mut self, link: &Link) {
@@ -177,13 +184,20 @@ impl State {
         }
     }
 
+    #[inline]
+    pub(in crate::order) fn has_open_conflict(&self, mode: Mode, bytes: &Footprint) -> bool {
+        let special = (self.special.as_ref()).filter(|it| !it.open.iter().all(Intervals::is_empty));
+        special.is_some_and(|it| it.open_conflicts(mode, bytes).next().is_some())
+    }
+
     /// Refuses an access that conflicts with an open one which may never close. Otherwise it returns the end of a call
-    /// that is in the way. Without `ordered`, only guards count.
+    /// that is in the way. Without `ordered`, only guards count. `on` is the id of the access's timeline, or `HOST`.
     pub(in crate::order) fn obstacle(
         &self,
         mode: Mode,
         footprint: &Footprint,
         ordered: bool,
+        on: u64,
     ) -> Result<Option<Arc<Signal>>> {
         if self.is_reserved {
             return Err(Error::Capture(RESERVED));
@@ -196,7 +210,8 @@ impl State {
             match open.id {
                 OpenId::Guard(_) => return Err(Error::HostGuard),
                 _ if !ordered => {}
-                OpenId::Loan(_) => return Err(Error::Lent),
+                OpenId::OrderedLoan(_, stream, by) if (stream, by) == (on, this_thread()) => {}
+                OpenId::Loan(_) | OpenId::OrderedLoan(..) => return Err(Error::Lent),
                 OpenId::Call(_) => call = Some(open.closed.get_or_init(Arc::default).clone()),
             }
         }
