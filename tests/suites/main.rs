@@ -4,6 +4,8 @@
 
 #[cfg(feature = "library")]
 mod allocations;
+#[cfg(feature = "bridge")]
+mod bridge;
 #[cfg(feature = "build")]
 mod build;
 #[cfg(feature = "library")]
@@ -26,7 +28,7 @@ mod loading;
 mod memory;
 #[cfg(feature = "ordering")]
 mod ordering;
-#[cfg(any(feature = "ordering", feature = "graphs"))]
+#[cfg(any(feature = "ordering", feature = "graphs", feature = "bridge"))]
 mod rig;
 
 cuda_safe_tests::suite![
@@ -50,6 +52,8 @@ cuda_safe_tests::suite![
     load,
     #[cfg(feature = "build")]
     build,
+    #[cfg(feature = "bridge")]
+    bridge,
 ];
 
 fn main() -> std::process::ExitCode {

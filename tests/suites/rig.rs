@@ -1,6 +1,6 @@
-//! What the tests of ordering and of graphs share.
+//! What the tests of ordering, of graphs and of the bridge share.
 
-// Each of the two suites can be built alone, and neither uses all of this.
+// Each of these suites can be built alone, and none uses all of this.
 #![allow(dead_code, unused_imports)]
 
 use crate::common::Gpu;

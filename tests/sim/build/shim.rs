@@ -26,6 +26,8 @@ pub fn build(release: &str, functions: &[Function], deps: &Path, out: &Path) -> 
         .try_get_compiler()?;
     let status = compiler
         .to_command()
+        // Once it is loaded, a library that opens the driver by this name gets it too, as cudarc does.
+        .arg("-Wl,-soname,libcuda.so")
         .args(["-shared", "-fPIC", "-Wl,-z,nodelete", "-o"])
         .arg(out.join(format!("libcuda-sim-{release}.so")))
         .arg(file)
