@@ -32,7 +32,7 @@ pub fn verify(stream: &Stream, found: impl Source<u32>, expected: &[u32]) -> Res
 }
 
 /// Returns the time of each call in a burst, and then waits for `stream`.
-fn burst(stream: &Stream, call: impl FnMut() -> Result<()>) -> Result<f64> {
+pub fn burst(stream: &Stream, call: impl FnMut() -> Result<()>) -> Result<f64> {
     let time = wall(BURST, call)?;
     stream.synchronize()?;
     Ok(time)

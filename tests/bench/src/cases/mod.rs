@@ -8,6 +8,7 @@ mod columns;
 mod dataflow;
 mod fields;
 mod first_use;
+mod gemm;
 mod graphs;
 mod grow;
 mod halo;
@@ -132,6 +133,7 @@ pub const CASES: &[Case] = &[
     Case { name: "graph_worst",        run: programs::worst,         targets: &[("driver", Within(1.03))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "torch_op",           run: torch_op::run,          targets: &[("driver", Within(1.5))] },
+    Case { name: "gemm",               run: gemm::run,              targets: &[("driver", Within(1.08))] },
     Case { name: "alloc_cycle",        run: calls::alloc_cycle,     targets: &[("cudarc", Faster(30.0))] },
     Case { name: "grow",               run: grow::run,              targets: &[("copying", Faster(3.0))] },
     Case { name: "pack_x",             run: strided::pack_x,        targets: &[("driver", Faster(3.0)), ("torch", Within(1.02))] },

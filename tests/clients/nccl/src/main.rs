@@ -7,9 +7,10 @@
 mod slab;
 
 use anyhow::{Result, anyhow, ensure};
-use cuda_safe::{Context, Device, DeviceBuffer, Stream};
-use cudarc::nccl::result::{self as nccl, NcclError};
-use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t::ncclFloat64, ncclUniqueId};
+use cuda_safe::{Context, Device, DeviceBuffer};
+use cuda_safe_cudarc::Bridge;
+use cudarc::nccl::result::NcclError;
+use cudarc::nccl::{Comm, Id, ReduceOp, group_end, group_start};
 use slab::{FACE_LEN, Side};
 use std::env;
 use std::io::{Read, Write};
@@ -41,14 +42,9 @@ fn main() -> Result<()> {
     if rank == 1 {
         let mut id = [0; 128];
         std::io::stdin().read_exact(&mut id)?;
-        return run(
-            rank,
-            ncclUniqueId {
-                internal: id.map(|byte| byte as _),
-            },
-        );
+        return run(rank, Id::uninit(id.map(|byte| byte as _)));
     }
-    let id = nccl::get_uniqueid().map_err(failed)?;
+    let id = Id::new().map_err(failed)?;
     let mut second = Command::new(env::current_exe()?)
         .arg("--second")
         .stdin(Stdio::piped())
@@ -56,7 +52,7 @@ fn main() -> Result<()> {
     let sent = second
         .stdin
         .iter_mut()
-        .try_for_each(|pipe| pipe.write_all(&id.internal.map(|byte| byte as u8)));
+        .try_for_each(|pipe| pipe.write_all(&id.internal().map(|byte| byte as u8)));
     let outcome = sent.map_err(Into::into).and_then(|()| run(rank, id));
     if outcome.is_err() {
         second.kill()?;
@@ -70,17 +66,13 @@ fn main() -> Result<()> {
 /// A side, with what leaves and what arrives there.
 type Link = (Side, DeviceBuffer<f64>, DeviceBuffer<f64>);
 
-fn run(rank: usize, id: ncclUniqueId) -> Result<()> {
+fn run(rank: usize, id: Id) -> Result<()> {
     let context: Context = Device::get(0)?.primary_context()?;
     // Loading them later would wait for a kernel of NCCL's, which may be waiting for this rank.
     context.load_builtin_kernels()?;
-    let (_current, wire, mut ranks) = (
-        context.make_current()?,
-        context.new_stream()?,
-        std::ptr::null_mut(),
-    );
-    // SAFETY: the context is current, and the pointer is valid for the call.
-    unsafe { nccl::comm_init_rank(&mut ranks, RANKS as i32, id, rank as i32) }.map_err(failed)?;
+    let (_current, wire) = (context.make_current()?, context.new_stream()?);
+    let bridge = Bridge::new(&wire)?;
+    let ranks = Comm::from_rank(bridge.cuda_stream().clone(), rank, RANKS, id).map_err(failed)?;
     let links = slab::sides(rank, RANKS)
         .into_iter()
         .map(|side| Ok((side, wire.zeroed(FACE_LEN)?, wire.zeroed(FACE_LEN)?)));
@@ -91,53 +83,37 @@ fn run(rank: usize, id: ncclUniqueId) -> Result<()> {
         links
             .iter_mut()
             .try_for_each(|(side, outgoing, _)| slab.pack(*side, outgoing))?;
-        // SAFETY: the communicator is this rank's, until it is destroyed below.
-        unsafe { exchange(ranks, &wire, &mut links) }?;
+        exchange(&ranks, &bridge, &mut links)?;
         links
             .iter()
             .try_for_each(|(side, _, incoming)| slab.unpack(*side, incoming))
     })?;
-    wire.synchronize()?;
-    // SAFETY: its work has finished.
-    unsafe { nccl::comm_destroy(ranks) }
-        .map(drop)
-        .map_err(failed)
+    // The drop of a `Comm` aborts it, so both ranks must first have received everything.
+    let mut arrived = wire.upload(&[1u32])?;
+    {
+        // SAFETY: both ranks pass one element, and NCCL queues a call outside a group at once.
+        let mut loan = unsafe { bridge.ordered_loan(&mut arrived) }?;
+        (ranks.all_reduce_in_place(&mut loan.slices(), &ReduceOp::Sum)).map_err(failed)?;
+    }
+    ensure!(
+        wire.download(&arrived)? == [RANKS as u32],
+        "the sum over the ranks is wrong"
+    );
+    Ok(())
 }
 
 /// Sends and receives on every link, in one group.
-///
-/// # Safety
-/// `ranks` must be a live communicator of the current context.
-unsafe fn exchange(ranks: ncclComm_t, wire: &Stream, links: &mut [Link]) -> Result<()> {
-    // The work is queued only at the group's end, so the loans stay open until then.
-    let loans = links.iter_mut().map(|(side, outgoing, incoming)| {
-        Ok((side.neighbour as i32, wire.loan((&*outgoing, incoming))?))
+fn exchange(ranks: &Comm, bridge: &Bridge, links: &mut [Link]) -> Result<()> {
+    let neighbours = Vec::from_iter(links.iter().map(|(side, ..)| side.neighbour as i32));
+    let faces =
+        Vec::from_iter((links.iter_mut()).map(|(_, outgoing, incoming)| (&*outgoing, incoming)));
+    // SAFETY: all faces have one length. The work is queued at the group's end, and the loan stays open until then.
+    let mut loan = unsafe { bridge.loan(faces) }?;
+    group_start().map_err(failed)?;
+    let mut all = loan.slices().into_iter().zip(neighbours);
+    let asked = all.try_for_each(|((outgoing, mut incoming), neighbour)| {
+        ranks.send(&outgoing, neighbour)?;
+        ranks.recv(&mut incoming, neighbour).map(drop)
     });
-    let (loans, on) = (loans.collect::<Result<Vec<_>>>()?, wire.as_raw().cast());
-    nccl::group_start().map_err(failed)?;
-    for (neighbour, loan) in &loans {
-        let &(outgoing, incoming) = loan.raw();
-        // SAFETY: both have so many elements, and are lent on this stream.
-        unsafe {
-            nccl::send(
-                outgoing.cast(),
-                FACE_LEN,
-                ncclFloat64,
-                *neighbour,
-                ranks,
-                on,
-            )
-            .map_err(failed)?;
-            nccl::recv(
-                incoming.cast(),
-                FACE_LEN,
-                ncclFloat64,
-                *neighbour,
-                ranks,
-                on,
-            )
-            .map_err(failed)?;
-        }
-    }
-    nccl::group_end().map(drop).map_err(failed)
+    asked.and(group_end().map(drop)).map_err(failed)
 }
