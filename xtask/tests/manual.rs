@@ -66,8 +66,15 @@ fn leads_somewhere(page: &Path, target: &str) -> bool {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let others = [".", "docs", "cuda-sys", "cuda-safe/compile", "tests/sim"]
-        .map(|folder| files(folder, "md"));
+    let others = [
+        ".",
+        "docs",
+        "cuda-sys",
+        "cuda-safe/compile",
+        "cuda-safe/cudarc",
+        "tests/sim",
+    ]
+    .map(|folder| files(folder, "md"));
     let mut broken = Vec::new();
     for page in [guide_pages(), others.concat()].concat() {
         let text = read(&page);
@@ -99,6 +106,24 @@ fn every_link_of_the_guide_has_a_target_in_both_places() {
         in_repository.extend(defined);
     }
     assert_eq!(in_repository, in_rustdoc);
+}
+
+#[test]
+fn every_step_of_the_port_from_cudarc_is_code_that_the_tests_run() {
+    let bare = |text: &str| String::from_iter(text.split_whitespace());
+    let sources = [
+        "tests/suites/bridge/port.rs",
+        "tests/clients/cublas/src/products.rs",
+    ];
+    let (page, code) = (
+        read("docs/from-cudarc.md"),
+        bare(&sources.map(read).concat()),
+    );
+    let blocks = page
+        .split("```")
+        .filter_map(|part| part.strip_prefix("rust\n"));
+    let (found, lost): (Vec<_>, Vec<_>) = blocks.partition(|block| code.contains(&bare(block)));
+    assert!(lost.is_empty() && !found.is_empty(), "{lost:#?}");
 }
 
 #[test]

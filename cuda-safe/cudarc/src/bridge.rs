@@ -120,7 +120,8 @@ impl Bridge {
     }
 
     /// Creates a cuBLAS handle on this stream, with the [workspace](Self::workspace). Without one, cuBLAS may allocate
-    /// during a capture, which the body of a loop forbids. The handle's `set_stream` takes it away again.
+    /// during a capture, which the body of a loop forbids. The handle's `set_stream` takes it away again. Only the
+    /// loans of this bridge order the workspace, so make all the handle's calls in those.
     ///
     /// Like `CudaBlas::new`, it makes the context current and panics if cudarc cannot load cuBLAS.
     ///

@@ -15,8 +15,8 @@ impl Bridge {
     /// [`Error::Reentrant`](cuda_safe::Error::Reentrant).
     ///
     /// # Safety
-    /// - The library must touch only the elements that are lent, and write only a [`SliceMut`](crate::SliceMut). Even
-    ///   cudarc's safe calls of cuFFT and NCCL check no lengths.
+    /// - The library must touch only the elements that are lent, and write only a [`SliceMut`](crate::SliceMut) and this
+    ///   bridge's workspace. Even cudarc's safe calls of cuFFT and NCCL check no lengths, and cuFFT may write its input.
     /// - It must have queued its work when `call` returns.
     /// - If its handle is [on another stream](Self#a-handle-on-another-stream), that must outlive the loan, and begin no
     ///   capture meanwhile.

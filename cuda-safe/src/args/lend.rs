@@ -285,7 +285,14 @@ impl<'a, L: Lend> Loan<'a, L> {
     }
 
     /// Returns the pointers, and a guard whose type does not say what is lent. So the two arms of an `if` can lend
-    /// different types of element.
+    /// different types of element. The memory stays borrowed:
+    ///
+    /// ```compile_fail,E0505
+    /// # fn lend(stream: &cuda_safe::Stream, mut data: cuda_safe::DeviceBuffer<u8>) -> cuda_safe::Result<()> {
+    /// let (_pointer, _guard) = stream.ordered_loan(&mut data)?.into_parts();
+    /// data.close()
+    /// # }
+    /// ```
     pub fn into_parts(mut self) -> (L::Raw, Loan<'a>)
     where
         L: Lend<Raw: Clone> + 'a,

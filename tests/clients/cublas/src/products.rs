@@ -54,10 +54,9 @@ impl Matrices {
     }
 
     fn multiply(&mut self, bridge: &Bridge, blas: &CudaBlas) -> Result<()> {
-        let Self { a, b, c } = self;
         // SAFETY: the matrices have the sizes in `CONFIG`.
         unsafe {
-            bridge.lend((&*a, &*b, c), |(a, b, mut c)| {
+            bridge.lend((&self.a, &self.b, &mut self.c), |(a, b, mut c)| {
                 blas.gemm(CONFIG, &a, &b, &mut c)
             })
         }??;
