@@ -32,6 +32,7 @@ fn with_methods(name: &str) -> Option<KernelFile> {
         | "cuda-safe/examples/pipeline/advance.cu"
         | "tests/bench/src/checked.cu"
         | "tests/bench/src/dataflow.cu"
+        | "tests/suites/ordering/mix.cu"
         | "tests/bench/src/unchecked.cu" => file,
         "tests/suites/build/kinds.cu" => (file
             .instantiate("fill<float, 2>")
@@ -51,7 +52,7 @@ fn with_methods(name: &str) -> Option<KernelFile> {
 
 /// Compiles every `.cu` file to the `.ptx` beside it, or to a module in the folder `generated` there.
 ///
-/// The target is compute_50, unless the file has a line such as `// arch: compute_90`.
+/// The target is compute_50, unless the file has a line such as `// arch: compute_90`. A module can have several.
 #[derive(clap::Args)]
 pub struct Args {
     /// Writes nothing, and fails if a file is out of date.
@@ -140,11 +141,8 @@ fn update(nvrtc: &Nvrtc, path: &str, check: bool) -> Result<()> {
         // The hashes alone would miss a change to the generator, or to `cuda_safe.cuh`.
         let fresh = tempfile::tempdir()?;
         let build = Build::new().compiler(Compiler::Nvrtc).release(11, 8);
-        let built = build
-            .file(file)
-            .architecture(arch)
-            .committed(fresh.path())
-            .run()?;
+        let build = arch.split(' ').fold(build, Build::architecture);
+        let built = build.file(file).committed(fresh.path()).run()?;
         built
             .warnings
             .iter()

@@ -72,7 +72,15 @@ pub struct LaunchConfig {
     pub(super) block: [u32; 3],
     pub(super) shared: u32,
     pub(super) cluster: Option<[u32; 3]>,
-    pub(super) cooperative: bool,
+    pub(super) start: Start,
+}
+
+/// When the blocks of a launch start. It is one field, so that an ordinary launch has one thing to test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Start {
+    Ordinary,
+    Dependent,
+    Cooperative,
 }
 
 impl LaunchConfig {
@@ -84,7 +92,7 @@ impl LaunchConfig {
             block: block.into().0,
             shared: 0,
             cluster: None,
-            cooperative: false,
+            start: Start::Ordinary,
         }
     }
 
@@ -136,7 +144,32 @@ impl LaunchConfig {
     #[doc(alias = "cuLaunchCooperativeKernel")]
     pub fn cooperative(self) -> Self {
         Self {
-            cooperative: true,
+            start: Start::Cooperative,
+            ..self
+        }
+    }
+
+    /// Lets the kernel start while the kernel before it is still running, which hides the gap between two short ones.
+    /// It works in a capture too.
+    ///
+    /// That takes code compiled for compute capability 9.0 or later, a 12.3 driver, and a grid that is not
+    /// [cooperative](Self::cooperative). Any other launch is an ordinary one, and gives the same results.
+    ///
+    /// # Safety
+    /// In each kernel that is launched with the result, every thread must call `cuda_safe::wait_for_previous_kernel()`,
+    /// or `cudaGridDependencySynchronize()`, before it touches an argument's memory, a `__device__` variable or any other
+    /// memory outside its block. At least one thread must call it in any case, since later work relies on that wait.
+    ///
+    /// The compiler may move a read through a `const __restrict__` pointer or `__ldg` ahead of the wait, so use neither
+    /// on memory that earlier kernels write.
+    #[doc(alias(
+        "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+        "programmatic",
+        "pdl"
+    ))]
+    pub unsafe fn dependent(self) -> Self {
+        Self {
+            start: self.start.max(Start::Dependent),
             ..self
         }
     }
@@ -163,6 +196,6 @@ impl LaunchConfig {
 
     /// Returns whether all blocks must run at once.
     pub fn is_cooperative(&self) -> bool {
-        self.cooperative
+        self.start == Start::Cooperative
     }
 }

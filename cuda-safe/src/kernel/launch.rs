@@ -1,21 +1,26 @@
 //! Launching a kernel.
 
 use super::check::look_closer;
+use super::config::Start;
 use super::{Function, LaunchConfig};
 use crate::args::{Argument, Described};
 use crate::args::{KernelArgs, check_unclaimed};
 use crate::context::MemorySide;
-use crate::driver::call;
+use crate::driver::{call, fetch};
 use crate::error::{brief, invalid};
 use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
 use crate::sync::seldom;
-use crate::{Context, Error, Result, Stream};
+use crate::{Context, Error, Result, Stream, driver_version};
 use cuda_sys::{
-    CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream,
+    CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
+    CUresult, CUstream, Version,
 };
 use smallvec::SmallVec;
 use std::ffi::c_void;
 use std::ptr;
+
+/// The first driver that can capture a dependent launch.
+const DEPENDENT_SINCE: Version = Version::new(12, 3);
 
 impl Stream {
     /// Queues a kernel, after any work elsewhere that conflicts with its arguments.
@@ -259,8 +264,8 @@ unsafe fn launch(
         (function.as_raw(), config.grid, config.block, config.shared);
     // SAFETY: the caller vouches for everything.
     unsafe {
-        match (config.cluster, config.cooperative) {
-            (None, false) => call!(cuLaunchKernel(
+        match (config.cluster, config.start) {
+            (None, Start::Ordinary) => call!(cuLaunchKernel(
                 function,
                 gx,
                 gy,
@@ -273,10 +278,10 @@ unsafe fn launch(
                 values,
                 ptr::null_mut()
             )),
-            (None, true) => call!(cuLaunchCooperativeKernel(
+            (None, Start::Cooperative) => call!(cuLaunchCooperativeKernel(
                 function, gx, gy, gz, bx, by, bz, shared, stream, values
             )),
-            (Some(cluster), _) => launch_clusters(function, config, cluster, stream, values),
+            _ => launch_with_attributes(function, config, stream, values),
         }
     }
 }
@@ -285,23 +290,38 @@ unsafe fn launch(
 /// As for `launch`.
 #[cold]
 #[inline(never)]
-unsafe fn launch_clusters(
+unsafe fn launch_with_attributes(
     function: CUfunction,
     config: &LaunchConfig,
-    [x, y, z]: [u32; 3],
     stream: CUstream,
     values: *mut *mut c_void,
 ) -> Result<()> {
     let ([gx, gy, gz], [bx, by, bz], shared) = (config.grid, config.block, config.shared);
+    // The driver ignores those that stay zero.
     let mut attributes = [CUlaunchAttribute::default(); 2];
-    attributes[0].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    (
-        attributes[0].value.clusterDim.x,
-        attributes[0].value.clusterDim.y,
-        attributes[0].value.clusterDim.z,
-    ) = (x, y, z);
-    attributes[1].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-    attributes[1].value.cooperative = 1;
+    if let Some([x, y, z]) = config.cluster {
+        attributes[0].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        (
+            attributes[0].value.clusterDim.x,
+            attributes[0].value.clusterDim.y,
+            attributes[0].value.clusterDim.z,
+        ) = (x, y, z);
+    }
+    // Code for an older architecture has no wait in it, whatever GPU it runs on.
+    let architecture = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
+    // SAFETY: the caller vouches for the function.
+    let architecture = || unsafe { fetch!(|out| cuFuncGetAttribute(out, architecture, function)) };
+    if config.is_cooperative() {
+        attributes[1].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        attributes[1].value.cooperative = 1;
+    } else if config.start == Start::Dependent
+        && driver_version()? >= DEPENDENT_SINCE
+        && architecture()? >= 90
+    {
+        attributes[1].id =
+            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        attributes[1].value.programmaticStreamSerializationAllowed = 1;
+    }
     let config = CUlaunchConfig {
         gridDimX: gx,
         gridDimY: gy,
@@ -312,7 +332,7 @@ unsafe fn launch_clusters(
         sharedMemBytes: shared,
         hStream: stream,
         attrs: attributes.as_mut_ptr(),
-        numAttrs: 1 + u32::from(config.cooperative),
+        numAttrs: 2,
     };
     // SAFETY: the caller vouches for the launch, and the attributes outlive the call.
     unsafe { call!(cuLaunchKernelEx(&config, function, values, ptr::null_mut())) }

@@ -5,7 +5,6 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 
 use cuda_safe_tests::{TestResult, tests};
-use cuda_sys::*;
 
 use super::support::*;
 

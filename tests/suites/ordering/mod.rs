@@ -3,6 +3,7 @@
 mod awaiting;
 mod callbacks;
 mod costs;
+mod dependent;
 mod disjoint;
 mod growth;
 mod guards;
@@ -26,6 +27,7 @@ cuda_safe_tests::suite![
     awaiting,
     callbacks,
     costs,
+    dependent,
     disjoint,
     growth,
     guards,
