@@ -48,13 +48,13 @@
 //! | share memory between threads, or grow it | [`SharedBuffer`], [`GrowableBuffer`] | |
 //! | see and limit who holds the memory | [`MemoryReport`], [`Pool`], [`PinnedPool`] | [`PoolUsage`] |
 //! | compile CUDA C++ at run time (feature `nvrtc`) | `Context::compile` | `CompileOptions`, `Compiled` |
-//! | pass structs and parts to a kernel | [`Describe`], [`Arg`], [`Partial`], [`Indirect`] | [`KernelArg`], [`KernelArgs`], [`Fields`], [`kernel_arg!`], [`Dim3`] |
+//! | pass structs and parts to a kernel | [`Describe`], [`Arg`], [`Partial`], [`Indirect`] | [`KernelArg`], [`KernelArgs`], [`ArgList`], [`Fields`], [`kernel_arg!`], [`Dim3`] |
 //! | sample images | [`Array`], [`MipmappedArray`], [`Texture`], [`Surface`] | [`ArrayRegion`], [`ArrayRegionMut`], [`TextureOptions`], [`AddressMode`], [`Texel`] |
 //! | load tiles with the tensor accelerator | [`TensorMap`] | [`TensorMapOptions`] |
 //! | time, await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
 //! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`] |
 //! | work with other libraries | [`Stream::lend`], [`Loan`], [`sys`], each type's `as_raw` and `from_raw` | [`Lend`], [`ContextGuard`] |
-//! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `dlpark` |
+//! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `element`, `dlpark` |
 //! | share with other processes | [`Export`], [`IpcEvent`] | [`IpcHandle`] |
 //! | set a GPU up | [`Partition`], [`driver_version`] | [`Limit`], [`CachePreference`], [`Waiting`] |
 //!
@@ -107,8 +107,8 @@ pub use cuda_sys as sys;
 pub use dlpark;
 
 pub use args::{
-    Arg, Describe, Destination, Fields, Indirect, KernelArg, KernelArgs, Lend, Loan, Partial,
-    Source, TensorMap, TensorMapOptions, without_ordering,
+    Arg, ArgList, Describe, Destination, Fields, Indirect, KernelArg, KernelArgs, Lend, Loan,
+    Partial, Source, TensorMap, TensorMapOptions, without_ordering,
 };
 pub use array::{
     AddressMode, Array, ArrayRegion, ArrayRegionMut, MipmappedArray, Surface, Texel, Texture,
@@ -123,7 +123,7 @@ pub use driver::driver_version;
 pub use error::{Error, MemoryReport, Refused, Result};
 pub use graph::{Capture, Graph, GraphPool};
 #[cfg(feature = "dlpack")]
-pub use interop::DlpackTensor;
+pub use interop::{DlpackTensor, element};
 pub use interop::{Export, IpcEvent, IpcHandle};
 pub use kernel::{Dim3, Function, LaunchConfig, Module, typed};
 pub use layout::{DynLayout, Layout, Ranges};

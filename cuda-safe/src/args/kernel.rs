@@ -3,7 +3,7 @@
 use super::{AnyOperand, Whole};
 use crate::order::{Claim, Mode};
 use crate::view::{Memory, Operand};
-use crate::{Describe, Error, Fields, Partial, Surface, Texture};
+use crate::{ArgList, Describe, Error, Fields, Partial, Surface, Texture};
 use bytemuck::Pod;
 use cuda_safe_compile::code::Given;
 use smallvec::SmallVec;
@@ -37,8 +37,8 @@ use std::mem::ManuallyDrop;
 )]
 pub trait KernelArg: ToArgument {}
 
-/// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or `&[&dyn KernelArg]` for a list
-/// that is longer or only known at run time.
+/// All arguments of a kernel: a tuple of up to 16 [`KernelArg`]s, or for a list that is longer or only known at run
+/// time, `&`[`ArgList`] or `&[&dyn KernelArg]`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple, with a comma after a single argument: `(&mut buffer,)`"
@@ -112,24 +112,28 @@ impl<'a> Argument<'a> {
     /// Makes a span of a described pointer.
     pub(crate) fn add_len(&mut self, len: usize) {
         if let Value::Described(described) = &mut self.value {
-            self.given = self.given.with_len();
-            described.fields.put(&(len as u64).to_ne_bytes(), 8);
+            described.len = Some(len);
         }
     }
 
-    /// Runs a description. Its failure is kept for the launch to return.
+    /// Returns an argument whose description has yet to run.
+    #[inline(always)]
     pub fn described(value: &'a impl Describe) -> Self {
-        let mut described = Box::new(Described {
+        let described = Described {
+            value,
+            len: None,
             fields: Fields::new(),
             failure: Cell::new(None),
-        });
-        let Described { fields, failure } = &mut *described;
-        *failure.get_mut() = fields
-            .member(value)
-            .and_then(|()| fields.check_not_empty())
-            .err();
-        let given = fields.given();
-        Self::plain(Value::Described(described), given)
+        };
+        Self::plain(Value::Described(described), Given::bytes(0))
+    }
+
+    /// Runs its description, if it has one. The benchmark `launch_tensors` rests on doing that only once it is in its place.
+    #[inline(always)]
+    fn complete(&mut self) {
+        if let Value::Described(described) = &mut self.value {
+            self.given = described.run();
+        }
     }
 
     /// Returns each claim that comes from a shared borrow, with the offset of its address.
@@ -141,7 +145,7 @@ impl<'a> Argument<'a> {
 
     /// Returns whether it claims any memory for writing.
     pub(crate) fn has_write(&self) -> bool {
-        let described = (self.as_described().into_iter()).flat_map(|it| &it.fields.claims);
+        let described = (self.as_described().into_iter()).flat_map(|it| &*it.fields.claims);
         described
             .chain(&self.claim)
             .any(|it| it.mode == Mode::Write)
@@ -174,6 +178,12 @@ impl<'a> Argument<'a> {
 }
 
 /// What the driver copies into a parameter.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is never moved, and a box would cost an allocation"
+)]
+// A tag of its own is quicker to read than one that hides in a field.
+#[repr(u8)]
 enum Value<'a> {
     /// The caller's own argument.
     Plain(&'a [u8]),
@@ -183,12 +193,31 @@ enum Value<'a> {
     Span([u64; 2]),
     /// The fields of a view. Up to 7 axes need no heap.
     Fields(SmallVec<[u64; 15]>),
-    Described(Box<Described<'a>>),
+    Described(Described<'a>),
 }
 
 pub(crate) struct Described<'a> {
+    value: &'a dyn Describe,
+    /// What follows the pointer of a span.
+    len: Option<usize>,
     pub(crate) fields: Fields<'a>,
-    pub(crate) failure: Cell<Option<Error>>,
+    /// Kept for the launch to return.
+    pub(crate) failure: Cell<Option<Box<Error>>>,
+}
+
+impl Described<'_> {
+    #[inline(never)]
+    fn run(&mut self) -> Given {
+        let fields = &mut self.fields;
+        if let Err(error) = fields.whole(self.value) {
+            self.failure.set(Some(Box::new(error)));
+        }
+        let given = fields.given();
+        self.len.map_or(given, |len| {
+            fields.put(&(len as u64).to_ne_bytes(), 8);
+            given.with_len()
+        })
+    }
 }
 
 impl Value<'_> {
@@ -217,6 +246,7 @@ macro_rules! described {
         impl<$($generics)*> KernelArg for $type {}
 
         impl<$($generics)*> ToArgument for $type {
+            #[inline(always)]
             fn to_argument(&self) -> Argument<'_> {
                 Argument::described(self)
             }
@@ -273,14 +303,23 @@ macro_rules! objects {
 }
 objects!(Read TEXTURE &Texture, Read SURFACE &Surface, Write SURFACE &mut Surface);
 
-impl KernelArgs for &[&dyn KernelArg] {}
+macro_rules! list {
+    ($($type:ty, |$this:ident| $items:expr;)*) => {$(
+        impl KernelArgs for $type {}
 
-impl sealed::Args for &[&dyn KernelArg] {
-    fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
-        then(&Vec::from_iter(
-            self.iter().map(|&argument| argument.to_argument()),
-        ))
-    }
+        impl sealed::Args for $type {
+            fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+                let $this = self;
+                let mut all = Vec::from_iter($items.iter().map(|item| (**item).to_argument()));
+                all.iter_mut().for_each(Argument::complete);
+                then(&all)
+            }
+        }
+    )*};
+}
+list! {
+    &[&dyn KernelArg], |slice| slice;
+    &ArgList<'_>, |list| list.0;
 }
 
 macro_rules! tuple {
@@ -290,12 +329,16 @@ macro_rules! tuple {
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
             #[inline(always)]
             fn with_described<R>(&self, then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
-                let all = ManuallyDrop::new([$(ToArgument::to_argument(&self.$index)),*]);
+                let mut all = ManuallyDrop::new([$(ToArgument::to_argument(&self.$index)),*]);
                 // Only these can own anything, and the compiler knows whether there is one.
                 let owns = false $(|| matches!(all[$index].value, Value::Fields(_) | Value::Described(_)))*;
+                if owns {
+                    all.iter_mut().for_each(Argument::complete);
+                }
                 let result = then(&*all);
                 if owns {
-                    let _dropped = ManuallyDrop::into_inner(all);
+                    // SAFETY: it is not used again.
+                    unsafe { ManuallyDrop::drop(&mut all) };
                 }
                 result
             }

@@ -3,6 +3,7 @@
 mod describe;
 mod kernel;
 mod lend;
+mod list;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod operand_types;
@@ -14,6 +15,7 @@ pub(crate) use describe::{DYN_RANK, Whole, check_unclaimed};
 pub(crate) use kernel::Described;
 pub use kernel::{Argument, KernelArg, KernelArgs, ToArgument};
 pub use lend::{Addresses, Collect, Lend, Loan, collect_described, lend_locked};
+pub use list::ArgList;
 pub(crate) use operand_types::{for_each_memory, for_each_operand};
 pub(crate) use sides::{AnyOperand, Read};
 pub use sides::{Destination, Source};

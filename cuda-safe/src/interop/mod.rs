@@ -6,5 +6,5 @@ mod ipc;
 mod raw;
 
 #[cfg(feature = "dlpack")]
-pub use dlpack::DlpackTensor;
+pub use dlpack::{DlpackTensor, element};
 pub use ipc::{Export, IpcEvent, IpcHandle};

@@ -31,7 +31,7 @@ impl Stream {
     /// A bare cubin shows neither, and before a 12.4 driver nothing is checked for one.
     ///
     /// With a tuple, the call does not use the heap, but for the records of parts of a buffer and of streams that meet
-    /// on one, and once for each [described](crate::Describe) argument.
+    /// on one, and for a [described](crate::Describe) argument that has several buffers or more than 160 bytes.
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -194,7 +194,9 @@ fn add_claims<'a>(
     described: &'a Described<'a>,
     claims: &mut SmallVec<[TrackedClaim<'a>; 33]>,
 ) -> Result<()> {
-    described.failure.take().map_or(Ok(()), Err)?;
+    if let Some(error) = described.failure.take() {
+        return Err(*error);
+    }
     for claim in described
         .fields
         .claims

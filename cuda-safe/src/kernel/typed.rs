@@ -380,7 +380,7 @@ fn check_apart(function: &Function, all: &[Argument<'_>]) -> Result<()> {
         (of.claim.iter()).chain(
             of.as_described()
                 .into_iter()
-                .flat_map(|it| &it.fields.claims),
+                .flat_map(|it| &*it.fields.claims),
         )
     }
     let clash = |a: &Claim<'_>, b: &Claim<'_>| {

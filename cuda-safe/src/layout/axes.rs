@@ -71,6 +71,20 @@ impl Axes<'_> {
         self.shape.contains(&0) || steps_over(self.pairs().rev())
     }
 
+    /// Returns how many elements there are, if they are in C order with no gap.
+    #[inline]
+    pub(super) fn packed_len(self) -> Option<usize> {
+        let extend = |inner: usize, (stride, len)| {
+            inner
+                .checked_mul(len)
+                .filter(|_| len == 1 || stride == inner)
+        };
+        self.pairs()
+            .rev()
+            .try_fold(1, extend)
+            .filter(|_| self.short_pitch.is_none())
+    }
+
     fn check_distinct_in_any_order(self) -> Result<()> {
         let mut axes = SmallVec::<[_; 8]>::from_iter(self.pairs());
         axes.sort_unstable();

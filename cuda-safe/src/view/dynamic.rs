@@ -1,7 +1,8 @@
 //! Views whose rank is known only at run time.
 
+use super::operand::INLINE_AXES;
 use super::strided::Strided;
-use super::{Memory, Operand};
+use super::{Dims, Memory, Operand};
 use crate::layout::element_size;
 use crate::{Context, ContextRegion, ContextRegionMut, DynLayout, Result, View, ViewMut};
 use bytemuck::Pod;
@@ -50,10 +51,13 @@ macro_rules! dyn_view {
                 }
             }
 
+            #[inline(always)]
             fn within(flat: Operand<'a>, layout: DynLayout) -> Result<Self> {
-                layout
-                    .axes()
-                    .check_fits(flat.dims.len(), element_size::<T>())?;
+                if !(1..=flat.dims.len()).contains(&layout.packed_len()) {
+                    layout
+                        .axes()
+                        .check_fits(flat.dims.len(), element_size::<T>())?;
+                }
                 Ok(Self::new(flat.memory, flat.address, layout))
             }
 
@@ -132,14 +136,32 @@ macro_rules! dyn_view {
                 }))
             }
 
+            #[inline(always)]
             pub(crate) fn operand(&self) -> Operand<'a> {
                 if let ([len], [1]) = (self.shape(), self.strides()) {
                     return Operand::flat::<T>(self.memory, self.address, *len);
                 }
-                let strides = self.strides().iter().map(|&stride| stride as isize);
-                let mut axes =
-                    SmallVec::<[_; 8]>::from_iter(self.shape().iter().copied().zip(strides));
-                Operand::shaped::<T>(self.memory, self.address, &mut axes)
+                let axes = self.shape().iter().zip(self.strides());
+                // The stride of an axis that is never stepped along may be anything.
+                let axes =
+                    axes.map(|(&len, stride)| (len, stride.wrapping_mul(size_of::<T>()) as isize));
+                let dims = match axes.len() {
+                    // Collecting takes twice as long.
+                    rank @ ..=INLINE_AXES => {
+                        let mut inline = [(0, 0); INLINE_AXES];
+                        inline
+                            .iter_mut()
+                            .zip(axes)
+                            .for_each(|(place, axis)| *place = axis);
+                        SmallVec::from_buf_and_len(inline, rank)
+                    }
+                    _ => axes.collect(),
+                };
+                Operand {
+                    dims: Dims::Shaped(dims),
+                    packed_len: self.layout.packed_len(),
+                    ..Operand::flat::<T>(self.memory, self.address, 0)
+                }
             }
         }
 
@@ -185,7 +207,10 @@ impl<'a, T: Pod> DynViewMut<'a, T> {
     }
 
     fn distinct(self) -> Result<Self> {
-        self.layout.axes().check_distinct().map(|()| self)
+        if self.layout.packed_len() == 0 {
+            self.layout.axes().check_distinct()?;
+        }
+        Ok(self)
     }
 
     /// Borrows the view for a method that would consume it.
@@ -201,6 +226,7 @@ impl<'a, T: Pod> DynViewMut<'a, T> {
 
 impl<'a, T: Pod> ContextRegion<'a, T> {
     /// Like [`view`](Self::view), with a rank that is known only at run time.
+    #[inline(always)]
     pub fn dyn_view(self, layout: impl Into<DynLayout>) -> Result<DynView<'a, T>> {
         DynView::within(self.operand(), layout.into())
     }
@@ -208,6 +234,7 @@ impl<'a, T: Pod> ContextRegion<'a, T> {
 
 impl<'a, T: Pod> ContextRegionMut<'a, T> {
     /// Like [`view_mut`](Self::view_mut), with a rank that is known only at run time.
+    #[inline(always)]
     pub fn dyn_view_mut(self, layout: impl Into<DynLayout>) -> Result<DynViewMut<'a, T>> {
         DynViewMut::within(self.operand(), layout.into())?.distinct()
     }

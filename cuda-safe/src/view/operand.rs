@@ -1,9 +1,9 @@
 //! Borrowed elements of any kind of memory, with their type erased.
 
 use super::Level;
-use crate::Context;
 use crate::layout::{Footprint, element_size};
 use crate::order::{Claim, Mode, Resource, Storage};
+use crate::{Context, DynLayout, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -68,12 +68,14 @@ impl<'a> Memory<'a> {
     }
 }
 
+pub(super) const INLINE_AXES: usize = 4;
+
 #[derive(Clone)]
 pub(crate) enum Dims {
     /// So many elements in a row.
     Flat(usize),
     /// Each axis's length, and its stride in bytes.
-    Shaped(SmallVec<[(usize, isize); 4]>),
+    Shaped(SmallVec<[(usize, isize); INLINE_AXES]>),
 }
 
 impl Dims {
@@ -98,6 +100,8 @@ pub struct Operand<'a> {
     pub(crate) dims: Dims,
     /// It is a whole growable buffer.
     pub(crate) can_grow: bool,
+    /// The number of elements if their layout knows that they have no gap, and else 0.
+    pub(crate) packed_len: usize,
 }
 
 impl<'a> Operand<'a> {
@@ -109,6 +113,7 @@ impl<'a> Operand<'a> {
             element: element_size::<T>(),
             dims: Dims::Flat(len),
             can_grow: false,
+            packed_len: 0,
         }
     }
 
@@ -125,6 +130,7 @@ impl<'a> Operand<'a> {
             element,
             dims: Dims::Shaped(SmallVec::from_slice(axes)),
             can_grow: false,
+            packed_len: 0,
         }
     }
 
@@ -138,6 +144,21 @@ impl<'a> Operand<'a> {
             }
             Dims::Shaped(axes) => axes,
         }
+    }
+
+    /// Refuses elements of which one may appear twice.
+    #[inline(always)]
+    pub(crate) fn check_distinct(&self) -> Result<()> {
+        let (Dims::Shaped(axes), 0) = (&self.dims, self.packed_len) else {
+            return Ok(());
+        };
+        let in_elements =
+            |&(len, stride): &(usize, isize)| (len, stride.unsigned_abs() / self.element);
+        let (shape, strides): (SmallVec<[_; 6]>, SmallVec<[_; 6]>) =
+            axes.iter().map(in_elements).unzip();
+        DynLayout::strided(&shape, &strides)?
+            .axes()
+            .check_distinct()
     }
 
     /// Returns the address of the first element, as GPU code must be given it.
@@ -157,16 +178,27 @@ impl<'a> Operand<'a> {
     /// Returns the access, unless there is no element or the memory is not tracked.
     #[inline(always)]
     pub(crate) fn claim(&self, mode: Mode) -> Option<Claim<'a>> {
-        if self.dims.len() == 0 {
+        if self.is_empty() {
             return None;
         }
-        self.memory.claim(mode, || match &self.dims {
-            Dims::Flat(len) => {
-                Footprint::range(self.address..self.address + (len * self.element) as u64)
-            }
-            Dims::Shaped(axes) => {
+        self.memory.claim(mode, || self.footprint())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.packed_len == 0 && self.dims.len() == 0
+    }
+
+    /// There must be an element.
+    #[inline(always)]
+    pub(crate) fn footprint(&self) -> Footprint {
+        match (&self.dims, self.packed_len) {
+            (Dims::Shaped(axes), 0) => {
                 Footprint::new(self.address, self.element, axes.iter().rev().copied())
             }
-        })
+            (&Dims::Flat(len), _) | (_, len) => {
+                Footprint::range(self.address..self.address + (len * self.element) as u64)
+            }
+        }
     }
 }

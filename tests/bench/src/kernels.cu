@@ -72,3 +72,8 @@ extern "C" __global__ void check_permutation(const unsigned char *dst, const uns
         if (dst[i] != src[from]) *wrong = 1;
     }
 }
+
+// An operation of a framework, whose tensors may have any rank and strides.
+extern "C" __global__ void add_tensors(DynView<unsigned> sum, DynView<const unsigned> a, DynView<const unsigned> b) {
+    sum.unchecked(threadIdx.x) = a.unchecked(threadIdx.x) + b.unchecked(threadIdx.x);
+}

@@ -63,6 +63,23 @@ def any_type_comes_back_with_our_strides(ours: Any) -> None:
         assert torch.equal(tensor, x)
 
 
+def bools_small_floats_and_complex_numbers_keep_their_bits(ours: Any) -> None:
+    for dtype in [
+        torch.bool,
+        torch.float8_e4m3fn,
+        torch.float8_e5m2,
+        torch.complex64,
+        torch.complex128,
+    ]:
+        # Any bytes, also for a bool.
+        size = dtype.itemsize
+        data = torch.randint(256, (7, 12 * size), dtype=torch.uint8, device="cuda")
+        tensor = torch.from_dlpack(ours.fortran(data.view(dtype)[1:, ::2]))
+        assert tensor.dtype == dtype and tensor.stride() == (1, 6), (dtype, tensor)
+        found = tensor.t().view(torch.uint8).view(6, 6, size).transpose(0, 1)
+        assert torch.equal(found, data.view(7, 12, size)[1:, ::2]), dtype
+
+
 def a_view_is_written_in_place(ours: Any) -> None:
     whole, term = random(8, 9), random(3, 4)
     expected = whole.clone()
@@ -133,6 +150,8 @@ def bad_input_raises(ours: Any) -> None:
     x = random(4)
     calls: list[tuple[Callable[[], Any], str]] = [
         (lambda: ours.add(x, x.double()), "float64, not float32"),
+        (lambda: ours.add(x, x > 0), "bool, not float32"),
+        (lambda: ours.add(x, x.to(torch.float8_e4m3fn)), "float8_e4m3fn, not"),
         (lambda: ours.add(x, x.cpu()), "move it"),
         (lambda: ours.add(x, random(5)), "cannot add"),
         (lambda: ours.add_(random(1).expand(4), x), "overlap"),
@@ -157,6 +176,7 @@ def main() -> None:
     for check in [
         results_equal_pytorchs_with_no_copy,
         any_type_comes_back_with_our_strides,
+        bools_small_floats_and_complex_numbers_keep_their_bits,
         a_view_is_written_in_place,
         it_runs_on_the_current_stream_without_waiting,
         the_stream_minus_one_makes_nothing_wait,

@@ -11,6 +11,7 @@ tests![
     bad_layouts_and_cuts_are_refused,
     a_huge_rank_works_and_gives_short_messages.timeout(20),
     a_mutable_view_is_written_without_a_stream,
+    elements_of_any_size_are_copied_as_bytes,
 ];
 
 fn random_cuts_of_any_rank_match_ndarray() -> TestResult {
@@ -140,5 +141,53 @@ fn a_mutable_view_is_written_without_a_stream() -> TestResult {
     left.fill(9)?;
     right.copy_from(&[1, 2, 3, 4])?;
     assert_eq!(stream.download(&buffer)?, [9, 1, 2, 9, 3, 4]);
+    Ok(())
+}
+
+fn elements_of_any_size_are_copied_as_bytes() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let bytes = Vec::from_iter(0..=u8::MAX);
+    let (storage, turned) = (
+        stream.upload(&bytes)?,
+        DynLayout::strided(&[3, 2], &[1, 4])?,
+    );
+    for size in [1, 2, 3, 4, 8, 16] {
+        let (mut target, spaced) = (
+            stream.zeroed::<u8>(12 * size)?,
+            DynLayout::strided(&[3, 2], &[4, 2])?,
+        );
+        let src = storage
+            .region(5 * size..)?
+            .dyn_view(turned.in_bytes(size))?;
+        stream.copy(
+            target
+                .region_mut(size..)?
+                .dyn_view_mut(spaced.in_bytes(size))?,
+            src,
+        )?;
+        let elements =
+            [5, 9, 6, 10, 7, 11].map(|at| [&vec![0; size], &bytes[at * size..][..size]].concat());
+        assert_eq!(stream.download(&target)?, elements.concat());
+    }
+    let (all, mut target) = (storage.region(..)?, stream.zeroed::<u8>(24)?);
+    let halves = target
+        .region_mut(..)?
+        .dyn_view_mut(DynLayout::from([3, 2]).in_bytes(2))?;
+    assert_refused(
+        stream.copy(halves, all.dyn_view(turned.in_bytes(4))?),
+        &["[3, 2, 4]"],
+    );
+    assert_refused(
+        all.dyn_view(DynLayout::from([65]).in_bytes(4)),
+        &["needs 260"],
+    );
+    assert_refused(
+        all.dyn_view(turned.in_bytes(usize::MAX / 2)),
+        &["overflows"],
+    );
+    assert_refused(
+        all.dyn_view(DynLayout::from(Layout::pitched([2, 3], 2)).in_bytes(4)),
+        &["width of 3"],
+    );
     Ok(())
 }

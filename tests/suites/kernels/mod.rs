@@ -19,6 +19,7 @@ mod simulating;
 mod standard_headers;
 mod support;
 mod tensor_maps;
+mod tensors;
 mod textures;
 mod traits;
 mod writes;
@@ -42,6 +43,7 @@ cuda_safe_tests::suite![
     simulating,
     standard_headers,
     tensor_maps,
+    tensors,
     textures,
     traits,
     writes

@@ -2,11 +2,12 @@
 
 use super::{OnDrop, SLOW, handed_back, settle, succeeds};
 use crate::common::{Gate, Gpu, assert_refused, graph_of};
-use cuda_safe::dlpark::ffi::{DLDataType, DLDevice, DLDeviceType, DLTensor};
+use cuda_safe::dlpark::ffi::{DLDataType, DLDataTypeCode, DLDevice, DLDeviceType, DLTensor};
 use cuda_safe::dlpark::metadata::Dynamic;
 use cuda_safe::dlpark::versioned::Dlpack;
-use cuda_safe::dlpark::{DlpackFlags, legacy};
-use cuda_safe::{DeviceBuffer, DlpackTensor, Error, Layout, Stream};
+use cuda_safe::dlpark::{DlpackElement, DlpackFlags, legacy};
+use cuda_safe::element::{self, Bool};
+use cuda_safe::{DeviceBuffer, DlpackTensor, Error, Layout, Pod, Refused, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUstreamCaptureMode;
 use std::ptr::null_mut;
@@ -28,6 +29,8 @@ tests![
     a_shared_export_keeps_a_growable_buffer_long,
     a_tensor_that_is_deleted_in_a_foreign_capture_leaves_it_alone.isolated(),
     an_empty_tensor_has_a_null_address,
+    bools_small_floats_and_complex_numbers_come_and_go,
+    an_error_names_any_type,
 ];
 
 /// Describes memory as a producer would. `owner` goes with the tensor.
@@ -57,10 +60,7 @@ fn numbers(stream: &Stream) -> cuda_safe::Result<DeviceBuffer<u32>> {
     stream.synchronize().map(|()| buffer)
 }
 
-fn import(
-    stream: &Stream,
-    tensor: Dlpack,
-) -> Result<DlpackTensor<u32>, cuda_safe::Refused<Dlpack>> {
+fn import(stream: &Stream, tensor: Dlpack) -> Result<DlpackTensor<u32>, Refused<Dlpack>> {
     // SAFETY: the callers' memory is ready on that stream, and has no other use meanwhile.
     unsafe { DlpackTensor::import(stream, tensor) }
 }
@@ -394,5 +394,74 @@ fn an_empty_tensor_has_a_null_address() -> TestResult {
     // SAFETY: it has no element.
     let part: Dlpack = unsafe { shared.to_dlpack([0], stream) }?;
     assert!(whole.validate()?.data_ptr().is_null() && part.validate()?.data_ptr().is_null());
+    Ok(())
+}
+
+fn bools_small_floats_and_complex_numbers_come_and_go() -> TestResult {
+    /// Gives three elements away, and takes every other back.
+    fn round_trip<T: Pod + DlpackElement>(
+        stream: &Stream,
+        code: u8,
+        bits: u8,
+    ) -> cuda_safe::Result<Vec<T>> {
+        let mut values = [T::zeroed(); 3];
+        let bytes = bytemuck::cast_slice_mut::<T, u8>(&mut values);
+        bytes.iter_mut().zip(0..).for_each(|(byte, at)| *byte = at);
+        let exported = stream
+            .upload(&values)?
+            .into_dlpack(Layout::strided([2], [2]), stream.clone());
+        let tensor: Dlpack = exported.map_err(Refused::into_error)?;
+        assert_eq!(
+            tensor.validate().unwrap().dtype(),
+            DLDataType::scalar(DLDataTypeCode(code), bits)
+        );
+        // SAFETY: it is ready on that stream, and nothing else has it.
+        let tensor =
+            unsafe { DlpackTensor::<T>::import(stream, tensor) }.map_err(Refused::into_error)?;
+        let found = stream.download(tensor.view()?)?;
+        assert_eq!(
+            bytemuck::cast_slice::<T, u8>(&found),
+            bytemuck::cast_slice(&[values[0], values[2]])
+        );
+        tensor.close().map(|()| found)
+    }
+    let stream = &Gpu::primary()?.stream;
+    let bools = round_trip::<Bool>(stream, 6, 8)?;
+    assert_eq!(
+        (bools[0].into(), bools[1].into(), bools[1].0),
+        (false, true, 2)
+    );
+    round_trip::<element::Complex32>(stream, 5, 32)?;
+    round_trip::<element::Complex64>(stream, 5, 64)?;
+    round_trip::<element::Complex128>(stream, 5, 128)?;
+    round_trip::<element::F8E3M4>(stream, 7, 8)?;
+    round_trip::<element::F8E4M3>(stream, 8, 8)?;
+    round_trip::<element::F8E4M3B11Fnuz>(stream, 9, 8)?;
+    round_trip::<element::F8E4M3Fn>(stream, 10, 8)?;
+    round_trip::<element::F8E4M3Fnuz>(stream, 11, 8)?;
+    round_trip::<element::F8E5M2>(stream, 12, 8)?;
+    round_trip::<element::F8E5M2Fnuz>(stream, 13, 8)?;
+    round_trip::<element::F8E8M0Fnu>(stream, 14, 8)?;
+    Ok(())
+}
+
+fn an_error_names_any_type() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    macro_rules! check {
+        ($($dtype:expr => $name:literal),*) => {$(
+            let tensor = produce(1 << 20, &[2], &[1], (), |it| it.dtype = $dtype);
+            drop(handed_back(import(&stream, tensor), concat!("holds ", $name, ", not uint32")));
+        )*};
+    }
+    check!(
+        DLDataType::BOOL => "bool",
+        DLDataType::C128 => "complex128",
+        DLDataType::F8E3M4 => "float8_e3m4",
+        DLDataType::F8E4M3FN => "float8_e4m3fn",
+        DLDataType::F8E8M0FNU => "float8_e8m0fnu",
+        DLDataType::F6E3M2FN => "float6_e3m2fn",
+        DLDataType::new(DLDataTypeCode::FLOAT4_E2M1FN, 4, 2) => "float4_e2m1fnx2",
+        DLDataType::scalar(DLDataTypeCode(99), 16) => "DLPack's type 99 of 16 bits"
+    );
     Ok(())
 }

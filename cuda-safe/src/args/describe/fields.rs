@@ -1,11 +1,12 @@
 //! Laying members out as C does, and collecting the memory that they name.
 
 use super::Describe;
+use super::claims::Claims;
 use crate::error::invalid;
 use crate::order::{Claim, Mode, Resource};
 use crate::view::{Memory, Operand};
-use crate::{Result, Source};
-use bytemuck::NoUninit;
+use crate::{ContextRegion, DynLayout, Result, Source};
+use bytemuck::{NoUninit, Pod};
 use cuda_safe_compile::code::Given;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub(crate) const DYN_RANK: usize = 8;
 
 /// The members of a struct, as a [`Describe`] adds them. Each is aligned as in C.
 pub struct Fields<'a> {
-    pub(crate) bytes: SmallVec<[u8; 256]>,
+    pub(crate) bytes: SmallVec<[u8; 160]>,
     /// Where the innermost struct starts, and its alignment so far.
     start: usize,
     align: usize,
@@ -25,7 +26,7 @@ pub struct Fields<'a> {
     pub(super) is_for_opt_out: bool,
     /// What the borrows on the way here allow.
     mode: Mode,
-    pub(crate) claims: Vec<Claim<'a>>,
+    pub(crate) claims: Claims<'a>,
     /// The address of each member that is memory.
     pub(crate) addresses: SmallVec<[u64; 4]>,
     /// For each claim that comes from a shared borrow, the offset of its address and its index.
@@ -48,8 +49,13 @@ pub(crate) fn check_unclaimed(memory: Memory<'_>) -> Result<()> {
     }
 }
 
+#[inline(always)]
+fn in_elements<T>(axes: &[(usize, isize)]) -> impl Iterator<Item = (usize, usize)> {
+    (axes.iter()).map(|&(len, stride)| (len, (stride / size_of::<T>() as isize) as usize))
+}
+
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new() -> Self {
         Self {
             bytes: SmallVec::new(),
@@ -58,7 +64,7 @@ impl<'a> Fields<'a> {
             has_indirect: false,
             is_for_opt_out: false,
             mode: Mode::Write,
-            claims: Vec::new(),
+            claims: Claims::Many(Vec::new()),
             addresses: SmallVec::new(),
             shared: SmallVec::new(),
             last: Given::bytes(0),
@@ -70,6 +76,7 @@ impl<'a> Fields<'a> {
     /// # Errors
     /// The member's own. [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a view of
     /// ordinary host memory.
+    #[inline]
     pub fn member<D: Describe + ?Sized>(&mut self, member: &'a D) -> Result<()> {
         let outer = self.begin_struct();
         let described = member.describe(self);
@@ -78,6 +85,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Adds a plain value, such as a number, a `bool` or any [`Pod`](crate::Pod). It never fails.
+    #[inline]
     pub fn value<V: NoUninit>(&mut self, value: V) -> Result<()> {
         self.put(bytemuck::bytes_of(&value), align_of::<V>());
         self.last = Given::value::<V>();
@@ -95,10 +103,59 @@ impl<'a> Fields<'a> {
     }
 
     /// Like [`pointer`](Self::pointer), as a `View<T, N>` with as many axes as `memory` has.
+    ///
+    /// # Errors
+    /// Also [`Error::Overlap`](crate::Error::Overlap) if it counts as written and may name an element twice, as a
+    /// broadcast does. To only read such a view, put it into a member that is a shared borrow.
+    #[inline]
     pub fn view<T>(&mut self, memory: impl Source<T> + 'a) -> Result<()> {
         let operand = memory.into_source();
+        self.check_distinct(&operand)?;
         self.last = Given::memory::<T>(8 + 16 * operand.axes(&mut (0, 0)).len());
-        self.fixed_view(&operand, Mode::Write)
+        self.fixed_view::<T>(&operand, Mode::Write)
+    }
+
+    /// Like [`view`](Self::view), as a `DynView<T>`: a tensor that lies in `memory` as `layout` says. It is the quickest way
+    /// to describe one, since no view is built.
+    ///
+    /// # Errors
+    /// Also those of [`ContextRegion::dyn_view`], and [`Error::InvalidArgument`](crate::Error::InvalidArgument) for more than 8 axes.
+    #[inline(always)]
+    pub fn dyn_view<T: Pod>(
+        &mut self,
+        memory: ContextRegion<'a, T>,
+        layout: &DynLayout,
+    ) -> Result<()> {
+        self.last = Given::memory::<T>(16 + 16 * DYN_RANK);
+        let (len, shape) = (layout.packed_len(), layout.shape());
+        if len == 0 || len > memory.len() || shape.len() > DYN_RANK {
+            return self.unpacked(memory, layout);
+        }
+        let head = [
+            self.memory(&memory.slice(..len)?.operand(), Mode::Write)?,
+            shape.len() as u64,
+        ];
+        self.axes(
+            &head,
+            shape.iter().copied().zip(layout.strides().iter().copied()),
+            DYN_RANK,
+        );
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn unpacked<T: Pod>(&mut self, memory: ContextRegion<'a, T>, layout: &DynLayout) -> Result<()> {
+        let operand = memory.dyn_view(layout)?.operand();
+        self.check_distinct(&operand)?;
+        self.any_rank::<T>(&operand, Mode::Write)
+    }
+
+    #[inline(always)]
+    fn check_distinct(&self, operand: &Operand<'_>) -> Result<()> {
+        match self.mode == Mode::Write && !self.is_for_opt_out {
+            true => operand.check_distinct(),
+            false => Ok(()),
+        }
     }
 
     #[inline]
@@ -122,35 +179,56 @@ impl<'a> Fields<'a> {
         (self.start, self.align) = (outer_start, outer_align.max(self.align));
     }
 
-    #[inline]
+    #[inline(always)]
     fn pad(&mut self, align: usize) {
         let gap = self.start.wrapping_sub(self.bytes.len()) & (align - 1);
-        (0..gap).for_each(|_| self.bytes.push(0));
+        if gap > 0 {
+            self.bytes.resize(self.bytes.len() + gap, 0);
+        }
     }
 
-    #[inline]
-    pub(crate) fn put(&mut self, bytes: &[u8], align: usize) {
+    /// Adds a member of `len` zero bytes, and returns them. `SmallVec`'s own ways take several times as long.
+    #[inline(always)]
+    fn zeros(&mut self, len: usize, align: usize) -> &mut [u8] {
         self.pad(align);
         self.align = self.align.max(align);
-        self.bytes.extend_from_slice(bytes);
+        let old = self.bytes.len();
+        if len > self.bytes.capacity() - old {
+            self.bytes.reserve(len);
+        }
+        // SAFETY: there is room for them, and they are written before anything reads them.
+        unsafe {
+            self.bytes.set_len(old + len);
+            let first = self.bytes.as_mut_ptr().add(old);
+            first.write_bytes(0, len);
+            std::slice::from_raw_parts_mut(first, len)
+        }
     }
 
-    #[inline]
-    pub(super) fn words(&mut self, words: &[u64]) {
-        self.put(bytemuck::cast_slice(words), size_of::<u64>());
+    #[inline(always)]
+    fn words(&mut self, count: usize) -> &mut [[u8; 8]] {
+        self.zeros(8 * count, 8).as_chunks_mut().0
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(&mut self, bytes: &[u8], align: usize) {
+        self.zeros(bytes.len(), align).copy_from_slice(bytes);
     }
 
     /// Adds a claim, which writes only if every borrow on the way is mutable. Its address comes next.
-    #[inline]
-    pub(crate) fn claim(&mut self, mut claim: Claim<'a>) {
-        if claim.mode == Mode::Write {
-            claim.mode = self.mode;
-        }
-        if claim.mode == Mode::Read {
+    #[inline(always)]
+    pub(crate) fn claim(&mut self, claim: Claim<'a>) {
+        self.claim_with(claim.mode, |mode| Claim { mode, ..claim });
+    }
+
+    #[inline(always)]
+    fn claim_with(&mut self, mode: Mode, claim: impl FnOnce(Mode) -> Claim<'a>) {
+        let mode = if mode == Mode::Write { self.mode } else { mode };
+        if mode == Mode::Read {
             let offset = self.start + (self.bytes.len() - self.start).next_multiple_of(8);
             self.shared.push((offset, self.claims.len()));
         }
-        self.claims.push(claim);
+        self.claims.push(|| claim(mode));
     }
 
     /// Adds claims that stay as the caller has made them, whatever the kernel seems to write.
@@ -193,10 +271,20 @@ impl<'a> Fields<'a> {
     }
 
     /// Claims the elements, and returns the address of the first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn memory(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<u64> {
-        match operand.claim(mode) {
-            Some(claim) if matches!(operand.memory, Memory::Linear(_)) => self.claim(claim),
+        match operand.memory {
+            Memory::Linear(resource) if !operand.is_empty() => {
+                self.claim_with(
+                    mode,
+                    #[inline(always)]
+                    |mode| Claim {
+                        resource,
+                        mode,
+                        footprint: operand.footprint(),
+                    },
+                );
+            }
             _ => check_unclaimed(operand.memory)?,
         }
         if let Some(growth) = operand.growth(mode) {
@@ -209,43 +297,46 @@ impl<'a> Fields<'a> {
     #[inline]
     pub(super) fn flat(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<()> {
         self.memory(operand, mode)
-            .map(|address| self.words(&[address]))
+            .map(|address| self.put(&address.to_ne_bytes(), 8))
     }
 
-    pub(super) fn fixed_view(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<()> {
-        self.flat(operand, mode).map(|()| self.axes(operand, None))
-    }
-
-    pub(super) fn dyn_view(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<()> {
-        let rank = operand.axes(&mut (0, 0)).len();
-        if rank > DYN_RANK {
-            return Err(invalid!(
-                "a kernel's DynView has at most {DYN_RANK} axes, not {rank}; pass a pointer with Fields::pointer"
-            ));
-        }
-        self.flat(operand, mode)?;
-        self.words(&[rank as u64]);
-        self.axes(operand, Some(DYN_RANK));
+    #[inline(always)]
+    pub(super) fn fixed_view<T>(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<()> {
+        let (address, mut place) = (self.memory(operand, mode)?, (0, 0));
+        let axes = operand.axes(&mut place);
+        self.axes(&[address], in_elements::<T>(axes), axes.len());
         Ok(())
     }
 
-    /// Adds the lengths and then the strides, each followed by zeros up to `room`.
-    fn axes(&mut self, operand: &Operand<'_>, room: Option<usize>) {
+    pub(super) fn any_rank<T>(&mut self, operand: &Operand<'a>, mode: Mode) -> Result<()> {
         let mut place = (0, 0);
         let axes = operand.axes(&mut place);
-        let room = room.unwrap_or(axes.len());
-        let mut words = SmallVec::<[u64; 2 * DYN_RANK]>::from_elem(0, 2 * room);
-        for (axis, &(len, stride)) in axes.iter().enumerate() {
-            (words[axis], words[room + axis]) =
-                (len as u64, (stride / operand.element as isize) as u64);
+        if axes.len() > DYN_RANK {
+            return Err(invalid!(
+                "a kernel's DynView has at most {DYN_RANK} axes, not {}; pass a pointer with Fields::pointer",
+                axes.len()
+            ));
         }
-        self.words(&words);
+        let head = [self.memory(operand, mode)?, axes.len() as u64];
+        self.axes(&head, in_elements::<T>(axes), DYN_RANK);
+        Ok(())
+    }
+
+    /// Adds `head`, the lengths and then the strides, each followed by zeros up to `room`.
+    #[inline(always)]
+    fn axes(&mut self, head: &[u64], axes: impl Iterator<Item = (usize, usize)>, room: usize) {
+        let (first, words) = self.words(head.len() + 2 * room).split_at_mut(head.len());
+        first.copy_from_slice(bytemuck::cast_slice(head));
+        let (lens, strides) = words.split_at_mut(room);
+        for (places, (len, stride)) in lens.iter_mut().zip(strides).zip(axes) {
+            (*places.0, *places.1) = ((len as u64).to_ne_bytes(), (stride as u64).to_ne_bytes());
+        }
     }
 
     /// Adds a pointer or a view of `words` words that names no memory.
     pub(super) fn null(&mut self, words: usize) {
         self.addresses.push(0);
-        (0..words).for_each(|_| self.words(&[0]));
+        self.words(words);
     }
 
     pub(super) fn read_only<D: Describe + ?Sized>(&mut self, member: &'a D) -> Result<()> {
@@ -263,8 +354,11 @@ impl<'a> Fields<'a> {
         described
     }
 
-    /// Refuses an argument that would fill no parameter by accident.
-    pub(crate) fn check_not_empty(&self) -> Result<()> {
+    /// Describes all of an argument, and refuses one that would fill no parameter by accident.
+    #[inline(always)]
+    pub(crate) fn whole(&mut self, argument: &'a dyn Describe) -> Result<()> {
+        argument.describe(self)?;
+        self.pad(self.align);
         match self.bytes.is_empty() && !self.has_indirect {
             true => Err(invalid!(
                 "an argument has no member; only an Indirect may fill no parameter"

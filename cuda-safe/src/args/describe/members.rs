@@ -82,14 +82,14 @@ macro_rules! memory {
     (shared $($rest:tt)*) => { memory!(@ Read false $($rest)*); };
     ($holding:ident $($rest:tt)*) => { memory!(@ Write false $($rest)*); };
     (@ $mode:ident $owns:tt flat $($rest:tt)*) => { memory!(@ $mode, $owns, flat, 1, $($rest)*); };
-    (@ $mode:ident $owns:tt view $($rest:tt)*) => { memory!(@ $mode, $owns, fixed_view, 1 + 2 * N, $($rest)*); };
-    (@ $mode:ident $owns:tt dyn_view $($rest:tt)*) => { memory!(@ $mode, $owns, dyn_view, 2 + 2 * super::fields::DYN_RANK, $($rest)*); };
-    (@ $mode:ident, $owns:tt, $add:ident, $words:expr, [$($generics:tt)*] $type:ty) => {
+    (@ $mode:ident $owns:tt view $($rest:tt)*) => { memory!(@ $mode, $owns, fixed_view::<T>, 1 + 2 * N, $($rest)*); };
+    (@ $mode:ident $owns:tt dyn_view $($rest:tt)*) => { memory!(@ $mode, $owns, any_rank::<T>, 2 + 2 * super::fields::DYN_RANK, $($rest)*); };
+    (@ $mode:ident, $owns:tt, $add:ident $(::<$element:ty>)?, $words:expr, [$($generics:tt)*] $type:ty) => {
         describe!([$($generics)*] $type => |this, fields| {
             let operand = this.operand();
             let resource = operand.memory.resource().filter(|_| $owns);
             fields.last = Given::memory::<T>(8 * $words);
-            fields.owned(resource, |fields| fields.$add(&operand, Mode::$mode))
+            fields.owned(resource, |fields| fields.$add$(::<$element>)?(&operand, Mode::$mode))
         });
 
         impl<$($generics)*> Optional for $type {

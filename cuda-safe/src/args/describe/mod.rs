@@ -1,5 +1,6 @@
 //! The caller's own types as kernel arguments and loans.
 
+mod claims;
 mod fields;
 mod members;
 mod partial;
@@ -119,6 +120,7 @@ macro_rules! kernel_arg {
         impl<$($generics)*> $crate::KernelArg for $type {}
 
         impl<$($generics)*> $crate::__private::ToArgument for $type {
+            #[inline(always)]
             fn to_argument(&self) -> $crate::__private::Argument<'_> {
                 $crate::__private::Argument::described(self)
             }

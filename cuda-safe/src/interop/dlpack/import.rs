@@ -1,5 +1,6 @@
 //! Another library's tensor, as memory of ours.
 
+use super::element::name;
 use super::{check_size, meet};
 use crate::error::{brief_list, invalid};
 use crate::memory::kinds::Adopted;
@@ -9,7 +10,7 @@ use crate::{
     Fields, Refused, Result, Stream,
 };
 use bytemuck::Pod;
-use dlpark::ffi::{DLDataType, DLDeviceType};
+use dlpark::ffi::DLDeviceType;
 use dlpark::{DlpackElement, DlpackFlags, Managed, ManagedTensorBase};
 use std::fmt;
 use std::marker::PhantomData;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 /// A tensor of another library, such as PyTorch, used where it is. Its views go wherever ours do.
 ///
 /// It is [adopted](DeviceBuffer::from_owner): the tensor's deleter runs after our last use, perhaps on a thread
-/// of ours, and a drop does not wait for that.
+/// of ours, and a drop does not wait for that. Its elements are numbers, or those of [`element`](crate::element).
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -48,19 +49,6 @@ impl<T: Pod> Describe for DlpackTensor<T> {
     fn describe<'a>(&'a self, fields: &mut Fields<'a>) -> Result<()> {
         let refuse = |_: &mut _| Err(invalid!("pass a tensor's view or region, not the tensor"));
         fields.owned(Some(&self.resource), refuse)
-    }
-}
-
-fn name(DLDataType { code, bits, lanes }: DLDataType) -> String {
-    let kinds = [
-        "int", "uint", "float", "handle", "bfloat", "complex", "bool",
-    ];
-    let kind = kinds
-        .get(usize::from(code.0))
-        .map_or_else(|| format!("code {} of ", code.0), ToString::to_string);
-    match lanes {
-        1 => format!("{kind}{bits}"),
-        _ => format!("{kind}{bits}x{lanes}"),
     }
 }
 
@@ -103,6 +91,7 @@ fn inspect<T: Pod + DlpackElement, M: ManagedTensorBase>(
         }
         layout.push(len as usize, stride.max(0) as usize);
     }
+    layout.measure();
     let span = layout.axes().span(size_of::<T>())?;
     let address = match span {
         0 => 0,
@@ -226,9 +215,7 @@ impl<T: Pod> DlpackTensor<T> {
     }
 
     fn check_contiguous(&self) -> Result<()> {
-        // Its elements fill the span, and each axis steps over the later ones.
-        let axes = self.layout.axes();
-        match axes.len() == self.span().len() && axes.is_in_c_order() {
+        match self.layout.packed_len() == self.span().len() {
             true => Ok(()),
             false => Err(invalid!(
                 "a tensor of {} is not contiguous; use its view",

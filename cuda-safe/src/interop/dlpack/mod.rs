@@ -1,5 +1,6 @@
 //! Exchanging tensors with other libraries through DLPack.
 
+pub mod element;
 mod export;
 mod import;
 

@@ -8,6 +8,7 @@ mod columns;
 mod dataflow;
 mod fields;
 mod first_use;
+mod framework;
 mod gemm;
 mod graphs;
 mod grow;
@@ -121,6 +122,7 @@ pub const CASES: &[Case] = &[
     Case { name: "launch_typed",       run: loops::typed,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_temporaries", run: loops::temporaries,     targets: &[("driver", Within(1.12))] },
+    Case { name: "launch_tensors",     run: framework::run,         targets: &[("driver", Within(1.18)), ("cudarc", Faster(1.0))] },
     Case { name: "launch_threads",     run: loops::threads,         targets: &[("driver", Within(1.25))] },
     Case { name: "checked_indexing",   run: indexing::run,          targets: &[("unchecked", Within(1.03))] },
     Case { name: "replay",             run: graphs::replay,         targets: &[("driver", Within(1.5))] },

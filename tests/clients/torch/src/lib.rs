@@ -4,6 +4,7 @@
 mod exchange;
 
 use cuda_safe::dlpark::{DlpackElement, ffi::DLDataType};
+use cuda_safe::element::{Bool, Complex64, Complex128, F8E4M3Fn, F8E5M2};
 use cuda_safe::{DynLayout, DynView, DynViewMut, Error, Function, Pod, Result, Stream};
 use exchange::{Input, Output, context, operation};
 use pyo3::prelude::*;
@@ -89,6 +90,11 @@ fn fortran(x: &Bound<PyAny>) -> PyResult<Output> {
         dtype if dtype.matches(DLDataType::I64) => of::<i64>(stream, x),
         dtype if dtype.matches(DLDataType::F16) => of::<half::f16>(stream, x),
         dtype if dtype.matches(DLDataType::BF16) => of::<half::bf16>(stream, x),
+        dtype if dtype.is::<Bool>() => of::<Bool>(stream, x),
+        dtype if dtype.is::<F8E4M3Fn>() => of::<F8E4M3Fn>(stream, x),
+        dtype if dtype.is::<F8E5M2>() => of::<F8E5M2>(stream, x),
+        dtype if dtype.is::<Complex64>() => of::<Complex64>(stream, x),
+        dtype if dtype.is::<Complex128>() => of::<Complex128>(stream, x),
         _ => of::<f32>(stream, x),
     })
 }
