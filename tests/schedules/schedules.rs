@@ -76,7 +76,7 @@ impl World {
             self.sim.host_read(&guard);
             assert_whole(&guard);
         };
-        match pick(19) {
+        match pick(20) {
             0..=2 => stream.replay(&self.graphs[pick(2)]).map(|()| {
                 self.replays.fetch_add(1, Ordering::Relaxed);
             }),
@@ -119,6 +119,16 @@ impl World {
                 let mut reused = self.context.zeroed_pinned::<u32>(LEN)?;
                 self.sim.host_write(&reused.write()?);
                 stream.copy(&mut reused, &self.counts)
+            }
+            18 => {
+                let loan = stream.ordered_loan((self.shared.region_mut(..)?, &*own))?;
+                let (dst, src) = *loan.raw();
+                stream.fill(self.shared.region_mut(..)?, 3)?;
+                thread::yield_now();
+                // SAFETY: both have `LEN` elements, and are lent on this stream.
+                let _ =
+                    unsafe { sys::cuMemcpyAsync(dst as u64, src as u64, 4 * LEN, stream.as_raw()) };
+                Ok(())
             }
             _ => stream.synchronize(),
         }

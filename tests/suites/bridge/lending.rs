@@ -10,14 +10,15 @@ use cudarc::driver::{DevicePtr, DeviceSlice};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
+// cudarc leaves its context current, which other tests of the process would find.
 tests![
-    a_call_is_ordered_against_other_streams,
-    a_call_in_a_capture_is_replayed_in_order,
+    a_call_is_ordered_against_other_streams.isolated(),
+    a_call_in_a_capture_is_replayed_in_order.isolated(),
     a_call_places_no_event_and_never_blocks.sim_only(),
     every_kind_of_memory_arrives_with_its_address_and_length,
-    only_an_ordered_loan_lets_our_own_work_go_on,
+    only_an_ordered_loan_lets_our_own_work_go_on.isolated(),
     the_closure_has_the_context_on_any_thread_and_cannot_call_us,
-    what_was_queued_before_a_panic_is_ordered,
+    what_was_queued_before_a_panic_is_ordered.isolated(),
 ];
 
 fn a_call_is_ordered_against_other_streams() -> TestResult {

@@ -7,13 +7,16 @@ use cuda_safe_cudarc::Bridge;
 use cuda_safe_tests::{TestResult, tests};
 use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
 
+// cudarc leaves its context current, which other tests of the process would find.
 tests![
     only_a_primary_context_can_be_shared,
     making_a_bridge_leaves_the_current_context_as_it_is,
     a_stream_of_cudarcs_serves_both_crates.isolated(),
-    a_graph_keeps_the_workspace_and_takes_turns_with_other_calls,
+    a_graph_keeps_the_workspace_and_takes_turns_with_other_calls.isolated(),
     the_workspace_is_not_allocated_in_a_capture,
-    a_handle_that_outlives_its_bridge_still_works.may_leak(),
+    a_handle_that_outlives_its_bridge_still_works
+        .isolated()
+        .may_leak(),
 ];
 
 fn only_a_primary_context_can_be_shared() -> TestResult {

@@ -26,13 +26,13 @@ const CHECKS: &[Check] = &[
         "cuBLASLt adds a bias, also in a capture",
         libraries::cublaslt,
     ),
-    ("cuDNN takes a softmax", libraries::cudnn),
     ("cuFFT transforms an impulse", libraries::cufft),
     ("cuRAND fills a region", libraries::curand),
     (
         "a strided copy reads a buffer that cudarc owns",
         copy_out_of_their_buffer,
     ),
+    ("cuDNN takes a softmax", libraries::cudnn),
 ];
 
 fn main() -> Result<()> {

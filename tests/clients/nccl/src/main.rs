@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use cuda_safe::{Context, Device, DeviceBuffer};
 use cuda_safe_cudarc::Bridge;
 use cudarc::nccl::result::NcclError;
-use cudarc::nccl::{Comm, Id, ReduceOp, group_end, group_start};
+use cudarc::nccl::{Comm, Id, group_end, group_start};
 use slab::{FACE_LEN, Side};
 use std::env;
 use std::io::{Read, Write};
@@ -42,7 +42,10 @@ fn main() -> Result<()> {
     if rank == 1 {
         let mut id = [0; 128];
         std::io::stdin().read_exact(&mut id)?;
-        return run(rank, Id::uninit(id.map(|byte| byte as _)));
+        let _ranks = run(rank, Id::uninit(id.map(|byte| byte as _)))?;
+        // Rank 0 closes the pipe when it has finished.
+        std::io::stdin().read_to_end(&mut Vec::new())?;
+        return Ok(());
     }
     let id = Id::new().map_err(failed)?;
     let mut second = Command::new(env::current_exe()?)
@@ -66,7 +69,8 @@ fn main() -> Result<()> {
 /// A side, with what leaves and what arrives there.
 type Link = (Side, DeviceBuffer<f64>, DeviceBuffer<f64>);
 
-fn run(rank: usize, id: Id) -> Result<()> {
+/// The drop of a `Comm` aborts it with what is still on its way, so the caller keeps it until the other rank has finished.
+fn run(rank: usize, id: Id) -> Result<(Comm, Bridge)> {
     let context: Context = Device::get(0)?.primary_context()?;
     // Loading them later would wait for a kernel of NCCL's, which may be waiting for this rank.
     context.load_builtin_kernels()?;
@@ -88,18 +92,8 @@ fn run(rank: usize, id: Id) -> Result<()> {
             .iter()
             .try_for_each(|(side, _, incoming)| slab.unpack(*side, incoming))
     })?;
-    // The drop of a `Comm` aborts it, so both ranks must first have received everything.
-    let mut arrived = wire.upload(&[1u32])?;
-    {
-        // SAFETY: both ranks pass one element, and NCCL queues a call outside a group at once.
-        let mut loan = unsafe { bridge.ordered_loan(&mut arrived) }?;
-        (ranks.all_reduce_in_place(&mut loan.slices(), &ReduceOp::Sum)).map_err(failed)?;
-    }
-    ensure!(
-        wire.download(&arrived)? == [RANKS as u32],
-        "the sum over the ranks is wrong"
-    );
-    Ok(())
+    wire.synchronize()?;
+    Ok((ranks, bridge))
 }
 
 /// Sends and receives on every link, in one group.
