@@ -121,7 +121,7 @@ pub use copy::{CopyBatch, CopyOptions, Engine, Location, SourceOrder};
 pub use cuda_safe_compile::{CompileOptions, Compiled};
 pub use driver::driver_version;
 pub use error::{Error, MemoryReport, Refused, Result};
-pub use graph::{Capture, Graph, GraphPool};
+pub use graph::{Capture, Conditional, Graph, GraphPool};
 #[cfg(feature = "dlpack")]
 pub use interop::{DlpackTensor, element};
 pub use interop::{Export, IpcEvent, IpcHandle};

@@ -10,7 +10,7 @@ use cuda_safe::{
 use cuda_safe_tests::{is_simulated, sim};
 use std::ops::{Deref, DerefMut};
 use std::pin::{Pin, pin};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -142,6 +142,46 @@ impl Gate {
         stream.call_on_host(move || opened.iter().for_each(drop))?;
         Ok(Self(gate))
     }
+}
+
+/// The logger of a test that has a process of its own.
+pub struct Log {
+    lines: Mutex<Vec<String>>,
+    hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Log {
+    pub fn start(level: log::LevelFilter) -> &'static Self {
+        static LOG: Log = Log {
+            lines: Mutex::new(Vec::new()),
+            hook: OnceLock::new(),
+        };
+        log::set_logger(&LOG).expect("there is no other logger");
+        log::set_max_level(level);
+        &LOG
+    }
+
+    pub fn after_each(&self, hook: impl Fn() + Send + Sync + 'static) {
+        self.hook.get_or_init(|| Box::new(hook));
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.lines.lock().unwrap())
+    }
+}
+
+impl log::Log for Log {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        let line = format!("{} {}: {}", record.level(), record.target(), record.args());
+        self.lines.lock().unwrap().push(line);
+        self.hook.get().inspect(|hook| hook());
+    }
+
+    fn flush(&self) {}
 }
 
 /// Counts the threads of this process whose name starts so. The system keeps 15 bytes of it.

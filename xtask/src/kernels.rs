@@ -33,6 +33,7 @@ fn with_methods(name: &str) -> Option<KernelFile> {
         | "tests/bench/src/checked.cu"
         | "tests/bench/src/dataflow.cu"
         | "tests/suites/ordering/mix.cu"
+        | "tests/suites/graphs/steps.cu"
         | "tests/bench/src/unchecked.cu" => file,
         "tests/suites/build/kinds.cu" => (file
             .instantiate("fill<float, 2>")

@@ -162,7 +162,7 @@ impl Stream {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
         let queue = self.enter()?;
-        let _open = queue.open(&fields.claims, OrderFlags::default())?;
+        let _open = queue.open(&fields.claims, OrderFlags::LOAN)?;
         Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
     }
 
@@ -256,7 +256,7 @@ pub unsafe fn lend_locked<L: Lend, R>(
     let queue = stream.enter()?;
     let claims = (fields.claims.iter()).filter(|claim| queue.counts_claim(claim));
     let mut claims = SmallVec::<[_; 6]>::from_iter(claims.map(TrackedClaim::new));
-    queue.order(&mut claims, OrderFlags::default(), &mut |_| {
+    queue.order(&mut claims, OrderFlags::LOAN, &mut |_| {
         let run = || call.take().map(|(foreign, raw)| foreign(raw));
         result = scope::in_closure(Closure::Loan, run);
         Ok(())

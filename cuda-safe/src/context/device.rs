@@ -136,6 +136,9 @@ impl Device {
         Ok(Limits {
             memory: self.total_memory()?,
             multiprocessors: self.attribute(A::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
+            threads_per_multiprocessor: self
+                .attribute(A::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?
+                as u32,
             max_pitch: self.attribute(A::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize,
             has_pools: self.attribute(A::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             has_virtual_memory: self
@@ -154,6 +157,7 @@ impl Device {
 pub(crate) struct Limits {
     pub(crate) memory: usize,
     pub(crate) multiprocessors: u32,
+    pub(crate) threads_per_multiprocessor: u32,
     pub(crate) max_pitch: usize,
     pub(crate) has_pools: bool,
     pub(crate) has_virtual_memory: bool,

@@ -13,12 +13,13 @@ mod submit;
 mod transfer;
 
 pub use batch::CopyBatch;
+pub(crate) use engine::kernel::{CONDITIONS_SINCE, decide_kernel};
 pub use options::{CopyOptions, Location, SourceOrder};
 pub use plan::Engine;
 
 use crate::layout::Geometry;
-use crate::memory::empty_vec;
-use crate::order::{Claim, OrderFlags, Queue, Resource, TrackedClaim};
+use crate::memory::{empty_vec, give_to_graph};
+use crate::order::{Claim, Freedom, OrderFlags, Queue, Resource, TrackedClaim};
 use crate::view::{Memory, Operand};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
@@ -121,21 +122,66 @@ impl Stream {
     /// Allocates a buffer in this stream's context and copies `src` into it, in C order. The source
     /// may be anywhere, so this also clones a buffer or packs a view.
     ///
+    /// During a capture, each replay copies it again. A host slice is read at once, and the graph keeps its bytes.
+    ///
     /// # Errors
     /// Those of [`zeroed`](Self::zeroed) and of [`copy`](Self::copy).
     #[doc(alias("clone_htod", "cuMemcpyHtoDAsync"))]
     pub fn upload<T: Pod>(&self, src: impl Source<T>) -> Result<DeviceBuffer<T>> {
         let src = src.into_source();
-        src.memory
-            .resource()
-            .map_or(Ok(()), |resource| resource.context.check())?;
+        if src.memory.resource().is_none() && self.is_in_our_capture() {
+            return self.upload_constants(src);
+        }
         // SAFETY: the copy writes every element, and the buffer is dropped if that fails.
-        let buffer = unsafe { self.uninit::<T>(src.dims.len()) }?;
-        self.run(
-            &Transfer::new(buffer.operand(), src)?,
-            None,
-            Purpose::Initialize,
-        )?;
+        self.copy_into_new(src, |stream, len| unsafe { stream.uninit(len) })
+    }
+
+    #[cold]
+    fn upload_constants<T: Pod>(&self, src: Operand<'_>) -> Result<DeviceBuffer<T>> {
+        // SAFETY: as in `upload`.
+        let new = |stream: &Self, len| unsafe { stream.uninit::<T>(len) };
+        let (queue, context) = (self.enter()?, self.context());
+        let mut kept = context.outside_capture(|stream| stream.copy_into_new(src, new))?;
+        give_to_graph(&queue, &mut kept.resource);
+        self.copy_into_new(kept.operand(), new)
+    }
+
+    /// Copies a result into a buffer that can outlive a capture which [shares its temporaries](crate::Capture::share_temporaries).
+    ///
+    /// It is for code that cannot know which of its allocations will be its result. Drop `result` before the capture
+    /// ends. It cannot stay where it is, since the other graphs use that place.
+    ///
+    /// ```
+    /// # cuda_safe_sim::install();
+    /// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
+    /// let forward = || stream.upload(&[1, 2, 3]);
+    ///
+    /// let pool = cuda_safe::GraphPool::new();
+    /// let (graph, output) = stream.capture(|capture| {
+    ///     capture.share_temporaries(&pool);
+    ///     stream.keep_output(&forward()?)
+    /// })?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&output)?, [1, 2, 3]);
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`zeroed_output`](Self::zeroed_output) and of [`copy`](Self::copy).
+    pub fn keep_output<T: Pod>(&self, result: impl Source<T>) -> Result<DeviceBuffer<T>> {
+        self.copy_into_new(result.into_source(), Self::output)
+    }
+
+    #[inline]
+    fn copy_into_new<T: Pod>(
+        &self,
+        src: Operand<'_>,
+        allocate: impl FnOnce(&Self, usize) -> Result<DeviceBuffer<T>>,
+    ) -> Result<DeviceBuffer<T>> {
+        (src.memory.resource()).map_or(Ok(()), |resource| resource.context.check())?;
+        let buffer = allocate(self, src.dims.len())?;
+        let transfer = Transfer::new(buffer.operand(), src)?;
+        self.run(&transfer, None, Purpose::Initialize)?;
         Ok(buffer)
     }
 
@@ -173,9 +219,12 @@ impl Stream {
                     return Self::plan_and_run(&queue, transfer, claims, options, purpose);
                 };
                 let claims = &mut [TrackedClaim::new(dst), TrackedClaim::new(src)];
-                queue.order_inline(claims, OrderFlags::CHECKED, |_| {
-                    kernels.launch(queue.raw(), launch)
-                })
+                queue.order_inline(
+                    claims,
+                    OrderFlags::CHECKED,
+                    || Freedom::Copy,
+                    |_| kernels.launch(queue.raw(), launch),
+                )
             },
         )
     }
@@ -197,6 +246,7 @@ impl Stream {
         queue.order_inline(
             claims,
             OrderFlags::CHECKED,
+            || Freedom::Copy,
             #[inline(always)]
             |_| engine::driver::copy_device_row(queue.raw(), dst.1, src.1, bytes),
         )

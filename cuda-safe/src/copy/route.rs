@@ -138,13 +138,21 @@ pub(super) fn plan(
         has_attributes: attributes.map_or(Ok(false), |attributes| admit(queue, attributes))?,
     };
     if transfer.has_host_slice() {
-        queue.refuse_in_capture("a borrowed host slice cannot be captured, as a replay would outlive it; use a PinnedBuffer")?;
+        queue.refuse_in_capture("a borrowed host slice cannot be captured, as a replay would outlive it; use a PinnedBuffer, or Stream::upload for constants")?;
         queue.check_may_block()?;
     }
     if route.capturing && (route.dst.needs_peer_call() || route.src.needs_peer_call()) {
         return Err(Error::Capture(
             "pool memory on another GPU cannot be captured without peer access; enable it, or use Stream::zeroed_plain",
         ));
+    }
+    if matches!(
+        (route.dst, route.src),
+        (Side::Array(_), _) | (_, Side::Array(_))
+    ) {
+        queue.refuse_in_body(
+            "a loop or a branch cannot copy an array; use a texture or a surface there",
+        )?;
     }
     if route.distance() == Distance::OtherGpu {
         check_write_arrives(queue.context(), transfer)?;

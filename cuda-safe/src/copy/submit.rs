@@ -1,7 +1,7 @@
 //! The one function that orders a copy, a batch or a fill, and hands it to the driver.
 
 use crate::Result;
-use crate::order::{Claim, OrderFlags, Queue, TrackedClaim};
+use crate::order::{Claim, Freedom, OrderFlags, Queue, TrackedClaim};
 
 /// What the host has to do with an operation, beyond queueing it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,10 @@ pub(super) fn submit(
     if blocks != Blocks::Never {
         return submit_open(queue, claims, flags, blocks, &mut work);
     }
+    let flags = OrderFlags {
+        freedom: Freedom::Copy,
+        ..flags
+    };
     let work = &mut |may_read_ahead| work(may_read_ahead).map(drop);
     match claims {
         [dst, src] => queue.order(

@@ -123,13 +123,6 @@ pub enum Error {
     #[error("{0}")]
     Capture(&'static str),
 
-    /// A capture differs too much from the graph that it was to [update](crate::Graph::update), which is
-    /// unchanged.
-    #[error(
-        "the graph cannot be updated from this capture, because {0}; make a new graph with Capture::end"
-    )]
-    GraphChanged(&'static str),
-
     /// The call would touch pinned memory on which the host holds a conflicting guard. One that was
     /// forgotten counts for good.
     #[error("the host has a guard on pinned memory that this call needs; drop the guard first")]

@@ -16,6 +16,9 @@ use std::sync::Arc;
 /// to them. Other threads' calls on those streams fail with [`Error::Capture`], unless they are
 /// [allowed](Self::allow_other_threads). So does any other work of this thread that conflicts with what has been recorded, since it would run first.
 ///
+/// In the graph, a generated kernel, a copy or a fill waits only for the work that it conflicts with. So what is written
+/// on one stream runs side by side where it can, and gives the same results.
+///
 /// ```
 /// # cuda_safe_sim::install();
 /// let stream = cuda_safe::Device::get(0)?.primary_context()?.new_stream()?;
@@ -139,9 +142,21 @@ impl Capture {
         self.session.recording.enter(true);
     }
 
+    /// Lets the plain [launches](Stream::launch) and the loans that follow run beside other work of their stream, as
+    /// generated kernels, copies and fills do anyway. Loans keep their order among themselves.
+    ///
+    /// # Safety
+    /// Each of them must touch only the memory that it is given, and write only what is borrowed mutably. Nothing else may
+    /// rely on their order in the stream: no address inside a value or a table, no `__device__` variable of a bare cubin,
+    /// and no other library's memory.
+    pub unsafe fn trust_claims(&self) {
+        self.session.recording.trust_claims();
+    }
+
     /// Takes the buffers that are allocated from now on from `pool`, to share their memory with other graphs.
     ///
-    /// They must all be dropped before the capture ends. For the results, use [`Stream::zeroed_output`].
+    /// They must all be dropped before the capture ends. For the results, use [`Stream::keep_output`] or
+    /// [`Stream::zeroed_output`].
     /// A pool serves one open capture at a time, and another's allocations fail meanwhile.
     pub fn share_temporaries(&self, pool: &GraphPool) {
         self.session.recording.share_temporaries(pool.0.clone());
@@ -154,7 +169,7 @@ impl Capture {
     /// open, or if a buffer from a [`GraphPool`] is still alive. The streams are usable again in any case.
     #[doc(alias("cuStreamEndCapture", "cuGraphInstantiate"))]
     pub fn end(self) -> Result<Graph> {
-        Graph::instantiate(self.session.end()?, &self.session.recording)
+        Graph::new(self.session.end()?, &self.session.recording)
     }
 }
 

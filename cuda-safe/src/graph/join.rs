@@ -36,6 +36,7 @@ impl Stream {
             return work();
         };
         let recording = Recording::new();
+        recording.keep_all_in_place();
         // First, so that it holds for whatever `work` leaves behind.
         self.keep_with(graph, (recording.clone(), self.context().clone()))?;
         let capture = Capture::begin(self, recording.clone(), true)?;

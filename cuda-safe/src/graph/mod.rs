@@ -1,17 +1,20 @@
 //! Capturing work once, and replaying it.
 
 mod capture;
+mod conditional;
 mod join;
+mod replay;
 mod session;
 mod template;
 
 pub use capture::{Capture, GraphPool};
+pub use conditional::Conditional;
 
 use crate::context::Owned;
-use crate::driver::{Handle, call};
-use crate::error::invalid;
+use crate::driver::Handle;
+use crate::driver::scope::report;
 use crate::order::{GraphMemory, Mode, Recording, Replays, Resource};
-use crate::{Context, Error, Result, Source, Stream};
+use crate::{Context, Result, Source};
 use cuda_sys::{CUgraphExec, CUgraphExec_st};
 use std::fmt;
 use std::path::Path;
@@ -21,7 +24,7 @@ use template::Template;
 /// Recorded copies, fills and launches, which one call replays.
 ///
 /// The graph keeps alive the memory and the kernels that it uses. A replay is ordered against other
-/// work like any operation. It comes from [`Stream::capture`] or a [`Capture`].
+/// work like any operation. It comes from [`Stream::capture`](crate::Stream::capture) or a [`Capture`].
 ///
 /// ```
 /// # cuda_safe_sim::install();
@@ -53,12 +56,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    fn instantiate(template: Template, recording: &Recording) -> Result<Self> {
-        let exec = Handle(template.contexts[0].with_room(None, || template.instantiate())?);
-        // SAFETY: `track` passes the graph, once.
-        let resource = template::track(&template.contexts, exec, |raw| unsafe {
-            call!(cuGraphExecDestroy(raw))
-        });
+    fn new(template: Template, recording: &Recording) -> Result<Self> {
+        let (exec, resource) = template.instantiate()?;
         let mut replays = Replays::default();
         let _memory = recording.give_to(&mut replays, &resource);
         Ok(Self {
@@ -72,17 +71,15 @@ impl Graph {
         })
     }
 
-    /// Ends `capture`, and makes this graph replay that from now on. That saves instantiating a new one.
+    /// Ends `capture`, and makes this graph replay that from now on. Replays that are queued already run as they were,
+    /// and keep their memory.
     ///
-    /// The capture must have the same operations in the same order, and may have other scalars, buffers
-    /// and grids. Replays that are queued already run as they were, and keep their memory.
+    /// With the same operations in the same order, the driver can mostly change the graph in place, which is about ten
+    /// times as quick as [`Capture::end`]. Otherwise it is instantiated anew, and [`as_raw`](Self::as_raw) changes. The log
+    /// says which has happened and why, at the level `Debug`.
     ///
     /// Buffers that the new capture allocates are new ones, so the first capture's outputs are no longer
     /// written. To keep one output across updates, allocate it before the captures.
-    ///
-    /// The driver cannot move a strided copy of an array, of more than 64 KiB of pinned memory, or between
-    /// contexts. Give such a copy the same places each time, or leave it out of the graph. If it permutes or
-    /// steps an array, it has a temporary, and both captures must [share theirs](Capture::share_temporaries).
     ///
     /// ```
     /// # cuda_safe_sim::install();
@@ -98,29 +95,53 @@ impl Graph {
     /// ```
     ///
     /// # Errors
-    /// [`Error::GraphChanged`] if the shape differs, and those of [`Capture::end`]. The graph is then as it
-    /// was. After a failure of the driver in the update itself, it cannot be replayed until one succeeds.
+    /// Those of [`Capture::end`]. The graph is then as it was. If the driver has failed both to change it and to make a new
+    /// one, it cannot be replayed until an update succeeds.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, capture: Capture) -> Result<()> {
         let template = capture.session.end()?;
-        self.contexts.iter().try_for_each(Context::check)?;
+        let mut replaced = None;
+        if let Some(obstacle) = self.update_in_place(&template) {
+            report!(
+                Debug,
+                "a graph is instantiated anew for its update, because {obstacle}"
+            );
+            let (exec, resource) = template.instantiate()?;
+            (self.exec, self.is_broken) = (exec, false);
+            self.contexts.clone_from(&template.contexts);
+            replaced = Some(std::mem::replace(&mut self.resource, resource));
+        } else {
+            report!(Debug, "a graph is updated in place");
+        }
+        self.template = template;
+        let memory = (capture.session.recording).give_to(&mut self.replays, &self.resource);
+        if let Some(replaced) = replaced {
+            // SAFETY: the driver lets the replays of a graph finish after it has been destroyed.
+            unsafe { replaced.forget_uses() };
+        }
+        self._memory = memory;
+        Ok(())
+    }
+
+    /// Returns why it could not.
+    fn update_in_place(&mut self, template: &Template) -> Option<String> {
         let is_known = |context| self.contexts.contains(context);
         if template.contexts[0] != *self.context() || !template.contexts.iter().all(is_known) {
-            return Err(Error::GraphChanged("it uses another context"));
+            return Some("it uses another context".into());
         }
-        let context = &self.resource.context;
-        context.with_room(None, || {
-            let _current = context.enter()?;
-            // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
-            let updated = unsafe { template.update(self.exec.0, &self.template) };
-            if !matches!(updated, Err(Error::GraphChanged(_))) {
-                self.is_broken = updated.is_err();
-            }
-            updated
-        })?;
-        self.template = template;
-        self._memory = (capture.session.recording).give_to(&mut self.replays, &self.resource);
-        Ok(())
+        if self.is_broken {
+            return Some("its last update has failed".into());
+        }
+        if let Err(error) = self.contexts.iter().try_for_each(Context::check) {
+            return Some(format!("of a context that it has used: {error}"));
+        }
+        // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
+        let updated = unsafe { template.update(self.exec.0, &self.template) };
+        self.is_broken = updated.is_err();
+        updated.map_or_else(
+            |error| Some(format!("the driver has failed: {error}")),
+            |obstacle| obstacle.map(String::from),
+        )
     }
 
     /// Returns whether a replay reads or writes any element of `memory`.
@@ -128,7 +149,8 @@ impl Graph {
     /// A graph goes on using the memory that it was captured with. After `x = bigger`, this says that it has
     /// to be updated.
     pub fn uses<T>(&self, memory: impl Source<T>) -> bool {
-        (memory.into_source().claim(Mode::Read)).is_some_and(|claim| self.replays.touch(&claim))
+        (memory.into_source().claim(Mode::Read))
+            .is_some_and(|claim| self.replays.find(&claim).is_some())
     }
 
     /// Writes the graph's operations and their order to a file, in the DOT language of Graphviz.
@@ -145,8 +167,8 @@ impl Graph {
         &self.resource.context
     }
 
-    /// Returns the driver's handle, which stays valid while `self` lives. A launch through it is not
-    /// ordered.
+    /// Returns the driver's handle, which stays valid until `self` is dropped or [updated](Self::update). A launch through
+    /// it is not ordered.
     pub fn as_raw(&self) -> CUgraphExec {
         self.exec.0
     }
@@ -156,49 +178,6 @@ impl Graph {
     pub fn close(self) -> Result<()> {
         drop(self.replays);
         Owned::close_shared(self.resource).and(Owned::close_shared(self.template.resource))
-    }
-}
-
-impl Stream {
-    /// Queues everything that `graph` recorded.
-    ///
-    /// # Errors
-    /// [`Error::HostGuard`](crate::Error::HostGuard) while the host holds a conflicting guard on pinned memory that it uses.
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the stream is not in [`Graph::context`]. [`Error::Capture`](crate::Error::Capture) if
-    /// the stream is being captured.
-    #[doc(alias = "cuGraphLaunch")]
-    pub fn replay(&self, graph: &Graph) -> Result<()> {
-        let queue = self.enter()?;
-        queue.refuse_in_capture(
-            "a graph cannot be replayed into a capture; queue its operations instead",
-        )?;
-        graph
-            .contexts
-            .iter()
-            .filter(|&context| context != self.context())
-            .try_for_each(Context::check)?;
-        if graph.context() != self.context() {
-            return Err(invalid!(
-                "a graph of {:?} cannot be replayed in {:?}",
-                graph.context(),
-                self.context()
-            ));
-        }
-        if graph.is_broken {
-            return Err(invalid!(
-                "the graph's last update failed in the driver; update it again"
-            ));
-        }
-        // The driver uploads a graph at its first replay. The benchmark `replay` rests on the inlining.
-        self.context().with_room(
-            None,
-            #[inline(always)]
-            || {
-                let _replay = graph.replays.order(&queue)?;
-                // SAFETY: all that the graph uses is alive and ordered, and `_replay` keeps other threads out.
-                unsafe { call!(cuGraphLaunch(graph.exec.0, queue.raw())) }
-            },
-        )
     }
 }
 

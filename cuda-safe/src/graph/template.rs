@@ -5,7 +5,10 @@ use crate::memory::Object;
 use crate::order::Resource;
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
-use cuda_sys::{CUgraph_st, CUgraphExec, CUgraphExecUpdateResult, CUresult};
+use cuda_sys::{
+    CUgraph_st, CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult, CUgraphInstantiate_flags,
+    CUresult,
+};
 use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,11 +20,13 @@ pub(super) struct Template {
     pub(super) resource: Arc<Resource>,
     /// Every context that its nodes can name. It is replayed in the first.
     pub(super) contexts: Vec<Context>,
+    /// Its streams differ in priority. Otherwise that of the stream which replays it counts.
+    has_priorities: bool,
 }
 
 /// Returns a resource that runs `destroy` at its end. A graph's nodes are stale once any of their
 /// contexts is, and it then goes with its own context instead.
-pub(super) fn track<T: 'static>(
+fn track<T: 'static>(
     contexts: &[Context],
     raw: Handle<T>,
     destroy: unsafe fn(*mut T) -> Result<()>,
@@ -35,19 +40,37 @@ pub(super) fn track<T: 'static>(
 }
 
 impl Template {
-    pub(super) fn new(raw: Handle<CUgraph_st>, contexts: Vec<Context>) -> Self {
+    pub(super) fn new(
+        raw: Handle<CUgraph_st>,
+        contexts: Vec<Context>,
+        has_priorities: bool,
+    ) -> Self {
         Self {
             // SAFETY: `track` passes the graph, once.
             resource: track(&contexts, raw, |raw| unsafe { call!(cuGraphDestroy(raw)) }),
             raw: Mutex::new(raw),
             contexts,
+            has_priorities,
         }
     }
 
-    pub(super) fn instantiate(&self) -> Result<CUgraphExec> {
-        let _current = self.resource.context.enter()?;
-        // SAFETY: the contexts that it names have been checked since its capture.
-        unsafe { fetch!(|out| cuGraphInstantiateWithFlags(out, lock(&self.raw).0, 0)) }
+    /// Returns an executable graph, and the resource that destroys it.
+    pub(super) fn instantiate(&self) -> Result<(Handle<CUgraphExec_st>, Arc<Resource>)> {
+        let by_node = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let (context, flags) = (
+            &self.resource.context,
+            by_node.0 * u32::from(self.has_priorities),
+        );
+        let exec = Handle(context.with_room(None, || {
+            let _current = context.enter()?;
+            // SAFETY: the contexts that it names have been checked since its capture.
+            unsafe {
+                fetch!(|out| cuGraphInstantiateWithFlags(out, lock(&self.raw).0, flags.into()))
+            }
+        })?);
+        // SAFETY: `track` passes the graph, once.
+        let destroy = |raw| unsafe { call!(cuGraphExecDestroy(raw)) };
+        Ok((exec, track(&self.contexts, exec, destroy)))
     }
 
     fn nodes(&self) -> Result<usize> {
@@ -55,11 +78,21 @@ impl Template {
         unsafe { fetch!(|out| cuGraphGetNodes(lock(&self.raw).0, std::ptr::null_mut(), out)) }
     }
 
+    /// Makes `exec` run this, or returns why the driver cannot, and leaves it as it was.
+    ///
     /// # Safety
     /// `exec` must be alive and made from `old`, and their contexts alive. No other thread may be using any of
     /// the three.
-    pub(super) unsafe fn update(&self, exec: CUgraphExec, old: &Self) -> Result<()> {
+    pub(super) unsafe fn update(
+        &self,
+        exec: CUgraphExec,
+        old: &Self,
+    ) -> Result<Option<&'static str>> {
         use CUgraphExecUpdateResult as R;
+        if self.has_priorities != old.has_priorities {
+            return Ok(Some("its streams have other priorities"));
+        }
+        let _current = self.resource.context.enter()?;
         let (raw, mut why) = (lock(&self.raw).0, R::CU_GRAPH_EXEC_UPDATE_ERROR);
         // SAFETY: the caller vouches for `exec`, and the pointers are valid for the call.
         match unsafe {
@@ -71,7 +104,7 @@ impl Template {
             ))
         } {
             Err(error) if error.is(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) => {
-                Err(Error::GraphChanged(match why {
+                Ok(Some(match why {
                     // The driver does not always give that as its reason.
                     _ if matches!((self.nodes(), old.nodes()), (Ok(new), Ok(old)) if new != old) => {
                         "it has another number of operations"
@@ -87,7 +120,7 @@ impl Template {
                         "a launch has a kernel that cannot take the place of the old one"
                     }
                     R::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
-                        "a copy or a fill has another shape or another kind of memory, a strided copy by the driver another address (see Graph::update), or an operation another context"
+                        "a copy or a fill has another shape or another kind of memory, a strided copy by the driver another address, or an operation another context"
                     }
                     R::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
                         "a launch has other attributes, such as being cooperative"
@@ -95,7 +128,7 @@ impl Template {
                     _ => "the driver cannot update one of its operations",
                 }))
             }
-            other => other,
+            other => other.map(|()| None),
         }
     }
 

@@ -1,11 +1,12 @@
 //! A kernel of a module, and what is known about it.
 
+use super::config::Start;
 use super::globals::{Global, Globals};
 use super::{LaunchConfig, Module};
 use crate::context::Owned;
 use crate::driver::{Handle, call, fetch};
 use crate::error::{brief, invalid};
-use crate::order::Resource;
+use crate::order::{Freedom, Resource};
 use crate::sync::lock;
 use crate::{Context, Result, Stream};
 use cuda_safe_compile::code::{Kernel, Parameter, Pattern, Symbols};
@@ -36,6 +37,8 @@ pub(super) struct Known {
     is_changed: OnceLock<()>,
     name: Box<str>,
     pub(super) kernel: Kernel,
+    /// It is the kernel of a generated method, for whose claims its author has vouched.
+    is_generated: bool,
     pub(super) symbols: Arc<Symbols>,
 }
 
@@ -95,6 +98,7 @@ impl Module {
             is_changed: OnceLock::new(),
             name: name.into(),
             kernel,
+            is_generated: false,
             symbols: self.symbols.clone(),
         }));
         functions.by_name.insert(name.into(), function.clone());
@@ -231,6 +235,26 @@ impl Function {
     pub fn close(self) -> Result<()> {
         let module = Arc::into_inner(self.0).map(|known| known.module);
         module.map_or(Ok(()), Owned::close_shared)
+    }
+
+    pub(super) fn for_generated_method(&self) -> Self {
+        Self(Arc::new(Known {
+            is_generated: true,
+            ..(*self.0).clone()
+        }))
+    }
+
+    /// Returns how far a launch may move in a capture.
+    #[inline(never)]
+    pub(super) fn freedom(&self, config: &LaunchConfig) -> Freedom {
+        if config.start != Start::Ordinary || self.0.kernel.has_hidden_effects() {
+            return Freedom::None;
+        }
+        let sizes = config.grid.into_iter().chain(config.block).map(u64::from);
+        Freedom::Launch {
+            is_generated: self.0.is_generated,
+            threads: sizes.fold(1, u64::saturating_mul),
+        }
     }
 
     /// Returns whether `config` needs no check or set-up beyond this one. The benchmark `launch` rests on it.

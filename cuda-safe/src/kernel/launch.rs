@@ -149,6 +149,7 @@ impl Stream {
         let launched = queue.order_inline(
             &mut claims,
             OrderFlags::CHECKED,
+            || function.freedom(config),
             #[inline(always)]
             |_| {
                 // SAFETY: the module is alive and of this context. The caller vouches for the kernel.

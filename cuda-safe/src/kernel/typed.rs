@@ -323,9 +323,13 @@ impl Loaded {
             }
         }
         let module = loaded?;
-        let kernels = kernels
-            .iter()
-            .map(|&(symbol, block, indices)| Ok((module.function(symbol)?, block, indices)));
+        let kernels = kernels.iter().map(|&(symbol, block, indices)| {
+            Ok((
+                module.function(symbol)?.for_generated_method(),
+                block,
+                indices,
+            ))
+        });
         let kernels = kernels.collect::<Result<_>>()?;
         Ok(Self { module, kernels })
     }

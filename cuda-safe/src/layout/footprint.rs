@@ -155,6 +155,38 @@ impl Footprint {
         matches!(self.form, Form::Box(..) | Form::LongBox(..))
     }
 
+    /// Returns how many bytes it has, counting those that a box repeats as often.
+    pub(crate) fn bytes(&self) -> u64 {
+        let of_box = |run: u64, terms: &[Term]| {
+            (terms.iter()).fold(run, |all, term| all.saturating_mul(term.last + 1))
+        };
+        match &self.form {
+            Form::Range => self.end - self.start,
+            Form::Box(run, terms) => of_box(*run, terms),
+            Form::LongBox(run, terms) => of_box(*run, terms),
+            Form::List(list) => list.ranges().iter().map(|it| it.end - it.start).sum(),
+        }
+    }
+
+    /// Returns its bytes that `other` lacks, if there are any. Where either is a box, that may be all of them.
+    pub(crate) fn without(&self, other: &Self) -> Option<Self> {
+        let (hull, gap) = ([self.hull()], other.hull());
+        if self == other || other.covers(&hull[0]) {
+            return None;
+        }
+        if self.is_box() || !other.is_range() {
+            return Some(self.clone());
+        }
+        let ranges = self.as_list().map_or(&hull[..], RangeList::ranges).iter();
+        let sides = ranges.flat_map(|it| {
+            [
+                it.start..it.end.min(gap.start),
+                it.start.max(gap.end)..it.end,
+            ]
+        });
+        Self::list(sides.filter(|side| !side.is_empty()).collect())
+    }
+
     pub(crate) fn as_list(&self) -> Option<&RangeList> {
         match &self.form {
             Form::List(list) => Some(list),

@@ -7,8 +7,8 @@ use crate::driver::call;
 use crate::driver::scope;
 use crate::layout::byte_len;
 use crate::order::{
-    Claim, Mode, Operation, OrderFlags, Queue, Recording, Request, Resource, Segment, SegmentPlan,
-    Storage, TrackedClaim, gather,
+    Claim, Freedom, Mode, Operation, OrderFlags, Queue, Recording, Request, Resource, Segment,
+    SegmentPlan, Storage, TrackedClaim, gather,
 };
 use crate::{Error, Result, Stream};
 use bytemuck::Pod;
@@ -17,10 +17,15 @@ use std::sync::Arc;
 pub(crate) const ALLOCATES_IN_CAPTURE: &str =
     "an array or plain memory cannot be allocated during a capture; allocate it before";
 
+pub(crate) const OUTLIVES_BODY: &str = "a buffer that is allocated in a loop or a branch cannot outlive it, since that \
+    may never run; allocate it before, and copy into it";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Allocation {
     Zeroed,
     ZeroedPlain,
+    ZeroedOutput,
+    /// Like `ZeroedOutput`, but a replay does not set it to zero.
     Output,
     Uninit,
 }
@@ -50,7 +55,15 @@ impl Stream {
 
     /// Like [`zeroed`](Self::zeroed), for a buffer that is to outlive a capture. It is an allocation of its
     /// own, which it has to be if the capture [shares its temporaries](crate::Capture::share_temporaries).
+    ///
+    /// # Errors
+    /// Also [`Error::Capture`] in the body of a loop or a branch.
     pub fn zeroed_output<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        self.allocate(len, Allocation::ZeroedOutput)
+    }
+
+    /// Like `zeroed_output`, for a buffer that each replay writes whole.
+    pub(crate) fn output<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Allocation::Output)
     }
 
@@ -121,7 +134,8 @@ fn in_capture(
     };
     let resource = match allocation {
         Allocation::ZeroedPlain => return Err(Error::Capture(ALLOCATES_IN_CAPTURE)),
-        Allocation::Output => {
+        Allocation::ZeroedOutput | Allocation::Output => {
+            queue.refuse_in_body(OUTLIVES_BODY)?;
             now(bytes, Allocation::Zeroed).inspect(|output| recording.note_allocation(output))
         }
         Allocation::Zeroed | Allocation::Uninit => {
@@ -131,31 +145,40 @@ fn in_capture(
                 context,
                 bytes,
                 can_remap,
+                avoids_recent: false,
             };
             recording.temporary(request, |segment| match segment.is_virtual {
                 true => virtual_segment(queue, segment),
-                false => now(segment.bytes, Allocation::Uninit).map(|addresses| Segment {
-                    addresses: count_as_graph(addresses),
-                    pages: None,
+                false => now(segment.bytes, Allocation::Uninit).map(|mut addresses| {
+                    count_as_graph(&mut addresses);
+                    Segment {
+                        addresses,
+                        pages: None,
+                    }
                 }),
             })
         }
     }?;
-    if allocation != Allocation::Uninit {
+    if matches!(allocation, Allocation::Zeroed | Allocation::ZeroedOutput) {
         set_to_zero(queue, &resource, resource.base, resource.bytes)?;
     }
     Ok(resource)
 }
 
 /// Makes the memory report show a new, ordinary allocation under graphs.
-fn count_as_graph(mut new: Arc<Resource>) -> Arc<Resource> {
+fn count_as_graph(new: &mut Arc<Resource>) {
     if let Some(plain) = new.kind::<Plain>() {
         plain.charge.move_to(Holder::Graphs);
-    } else if let Some(pooled) = Arc::get_mut(&mut new) {
+    } else if let Some(pooled) = Arc::get_mut(new).filter(|it| it.bytes > 0) {
         let charge = pooled.context.charge(Holder::GraphsInPool, pooled.bytes);
         pooled.set_kind(pool::Pooled(charge));
     }
-    new
+}
+
+/// Makes a new, ordinary allocation part of the memory of the graph that `queue` records.
+pub(crate) fn give_to_graph(queue: &Queue<'_>, new: &mut Arc<Resource>) {
+    count_as_graph(new);
+    (queue.recording()).inspect(|recording| recording.note_allocation(new));
 }
 
 fn virtual_segment(queue: &Queue<'_>, plan: &SegmentPlan) -> Result<Segment> {
@@ -190,6 +213,7 @@ pub(crate) fn set_to_zero(
     let claim = Claim::writing(whole, address, bytes);
     let flags = OrderFlags {
         initializes: true,
+        freedom: Freedom::Copy,
         ..OrderFlags::default()
     };
     queue.order(&mut [TrackedClaim::new(&claim)], flags, &mut |_| {

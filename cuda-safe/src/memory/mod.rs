@@ -10,7 +10,9 @@ mod pitched;
 pub(crate) mod pool;
 mod shared;
 
-pub(crate) use allocate::{empty_vec, scratch, set_to_zero, zeroed_vec};
+pub(crate) use allocate::{
+    OUTLIVES_BODY, empty_vec, give_to_graph, scratch, set_to_zero, zeroed_vec,
+};
 pub use buffer::DeviceBuffer;
 pub use growable::GrowableBuffer;
 #[cfg(unix)]

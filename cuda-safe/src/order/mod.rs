@@ -10,9 +10,10 @@ mod queue;
 mod resource;
 mod timeline;
 
+pub(crate) use capture::dataflow::{Freedom, Node, dependencies};
 pub(crate) use capture::guests::CapturedCall;
 pub(crate) use capture::recording::{GraphMemory, Recording};
-pub(crate) use capture::replay::Replays;
+pub(crate) use capture::replay::{Narrowed, Replays};
 pub(crate) use capture::temporaries::{Request, Segment, SegmentPlan, Temporaries};
 pub(crate) use claims::{Claim, TrackedClaim, gather};
 pub(crate) use open::host::{Blocker, HostAccess, HostRequest};

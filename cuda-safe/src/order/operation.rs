@@ -242,10 +242,10 @@ impl Timeline {
     }
 
     /// Stops a recording timeline. Once this returns, nothing more is queued through it.
-    pub(crate) fn end_recording(&self) {
-        self.set_phase(Phase::Ended);
+    pub(crate) fn end_recording(&self, phase: Phase) {
+        self.set_phase(phase);
         poll_until(|| lock(&self.events).long_calls == 0);
-        // Its events are free for the next capture.
+        // Its events are free for the driver's next capture.
         self.finished
             .fetch_max(self.handed_over(), Ordering::AcqRel);
     }

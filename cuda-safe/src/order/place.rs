@@ -11,7 +11,7 @@ use super::capture::bypass;
 use super::claims::Locks;
 use super::resource::accesses::Conflict;
 use super::resource::tracker::{OpenId, State, Tracker};
-use super::{Claim, Mode, Operation, Queue, Resource, Timeline, TrackedClaim};
+use super::{Claim, Freedom, Mode, Operation, Queue, Resource, Timeline, TrackedClaim};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::{Signal, seldom};
@@ -36,6 +36,7 @@ pub(crate) struct OrderFlags {
     pub(crate) initializes: bool,
     /// The caller has seen to it that the contexts of all its claims are alive.
     pub(crate) is_checked: bool,
+    pub(crate) freedom: Freedom,
 }
 
 impl OrderFlags {
@@ -44,6 +45,13 @@ impl OrderFlags {
         reads_ahead: false,
         initializes: false,
         is_checked: true,
+        freedom: Freedom::None,
+    };
+
+    pub(crate) const LOAN: Self = Self {
+        is_checked: false,
+        freedom: Freedom::Loan,
+        ..Self::CHECKED
     };
 }
 
@@ -57,21 +65,24 @@ impl Queue<'_> {
         flags: OrderFlags,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        self.order_inline(claims, flags, work)
+        self.order_inline(claims, flags, || flags.freedom, work)
     }
 
-    /// Like `order`, inlined into its caller. The benchmarks `launch` and `small_copy` rest on that.
+    /// Like `order`, inlined into its caller. The benchmarks `launch` and `small_copy` rest on that, and on working out
+    /// the `freedom` only in a capture.
     #[inline(always)]
     pub(crate) fn order_inline(
         &self,
         claims: &mut [TrackedClaim<'_>],
         flags: OrderFlags,
+        freedom: impl FnOnce() -> Freedom,
         mut work: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
-        match self.is_near_capture {
-            false => self.admit_inline(claims, flags, None, work),
-            true => self.order_near_capture(claims, flags, &mut work),
+        if self.is_near_capture {
+            let freedom = freedom();
+            return self.order_near_capture(claims, OrderFlags { freedom, ..flags }, &mut work);
         }
+        self.admit_inline(claims, flags, None, work)
     }
 
     /// A capture orders its operations among themselves, and leaves the rest to each replay.
@@ -82,19 +93,26 @@ impl Queue<'_> {
         flags: OrderFlags,
         work: &mut Work<'_>,
     ) -> Result<()> {
+        let (entries, claims) = (claims, || claims.iter().map(|entry| entry.claim));
+        let moving = self.moving(flags.freedom, claims())?;
+        let work = &mut |may_read_ahead| {
+            let Some(recording) = moving else {
+                return work(may_read_ahead);
+            };
+            recording.begin_move(self, flags.freedom, claims())?;
+            work(may_read_ahead).and(recording.end_move(self.timeline()))
+        };
         // One stream needs no trackers. The benchmark `graph_update` rests on leaving them out.
         if let Some(recording) = self.recording().filter(|it| !it.needs_trackers()) {
             if !flags.is_checked {
-                self.check_contexts(claims)?;
+                self.check_contexts(entries)?;
             }
-            let claims = claims.iter().map(|entry| entry.claim);
-            bypass::check(claims.clone(), Some(recording))?;
+            bypass::check(claims(), Some(recording))?;
             return self.in_operation(|_| {
-                recording.note(claims)?;
+                recording.note(claims())?;
                 work(false)
             });
         }
-        let claims = || claims.iter().map(|entry| entry.claim);
         let capture_trackers = self.capture_trackers(claims())?;
         self.admit(
             &mut TrackedClaim::with(claims(), &capture_trackers),

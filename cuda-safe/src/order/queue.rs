@@ -111,6 +111,14 @@ impl<'s> Queue<'s> {
         !claim.is_growth() || self.is_capturing()
     }
 
+    /// Refuses what the body of a loop or a branch cannot hold.
+    pub(crate) fn refuse_in_body(&self, why: &'static str) -> Result<()> {
+        match self.recording().is_some_and(|it| it.is_in_body()) {
+            true => Err(Error::Capture(why)),
+            false => Ok(()),
+        }
+    }
+
     #[inline]
     pub(crate) fn refuse_in_capture(&self, why: &'static str) -> Result<()> {
         match self.recording {
@@ -126,11 +134,12 @@ impl<'s> Queue<'s> {
         operation
     }
 
-    /// Begins an operation that touches no tracked memory.
+    /// Begins an operation that touches no tracked memory. In a capture it keeps its place.
     #[inline(always)]
     pub(crate) fn begin(&self) -> Result<Operation<'_>> {
         let mut operation = self.lock();
-        self.check(&mut operation).map(|()| operation)
+        operation.check()?;
+        (self.recording().map_or(Ok(()), |it| it.end_section())).map(|()| operation)
     }
 
     /// Like `begin`, for the length of `work`, and without the cost of moving the operation. The benchmark

@@ -6,12 +6,13 @@ use crate::order::{CAPTURED_ELSEWHERE, CapturedCall, Recording, StreamKind, Time
 use crate::sync::{Mutex, ThreadId, lock, lock_unless_forked, this_thread};
 use crate::{Error, Result};
 use cuda_sys::{CUresult, CUstreamCaptureStatus};
+use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// A capture in progress, as its streams see it.
-pub(crate) trait Abort: Send + Sync + UnwindSafe + RefUnwindSafe {
+pub(crate) trait Abort: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Ends it, unless it has ended, and takes it out of every stream's state.
     fn abort(&self);
 }
@@ -83,7 +84,7 @@ impl CaptureState {
     }
 
     /// Returns the capture, and the thread that has begun it.
-    pub(super) fn capture(&self) -> Option<(Arc<dyn Abort>, ThreadId)> {
+    pub(crate) fn capture(&self) -> Option<(Arc<dyn Abort>, ThreadId)> {
         let membership = lock_unless_forked(&self.membership)?;
         (membership.as_ref()).map(|membership| (membership.capture.clone(), membership.owner))
     }

@@ -125,6 +125,10 @@ impl Stream {
                 "an event cannot cross the edge of a capture; wait for it before the replay",
             ));
         }
+        // The driver's capture begins anew at each end of a loop or a branch, behind all earlier work.
+        if capture.is_some() && origin.is_some_and(|it| it.timeline.has_finished(it.seq)) {
+            return queue.begin().map(drop);
+        }
         // Nobody knows where an event of others was recorded.
         let is_forwarded = origin.is_none() && event.context() != self.context();
         let follower = is_forwarded.then(|| event.follower()).transpose()?;

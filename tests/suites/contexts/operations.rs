@@ -461,6 +461,26 @@ pub const LAUNCHES: &[(&str, Operation)] = &[
         }
         Ok(())
     }),
+    ("a loop on two streams, with constants and a result", |s| {
+        if !driver_is_at_least(12, 4) {
+            return s.here.stream.fill(&mut s.dst, 7);
+        }
+        let (stream, side) = (&s.here.stream, s.here.context.new_stream()?);
+        let (graph, output) = stream.capture(|capture| {
+            capture.add_stream(&side)?;
+            let mut scratch = stream.upload(&INPUT)?;
+            side.repeat_while(s.src.region(..1)?, 2).body(|| {
+                stream.fill(scratch.region_mut(..2)?, 7)?;
+                stream.fill(scratch.region_mut(2..4)?, 8)
+            })?;
+            stream.keep_output(&scratch)
+        })?;
+        stream.prepare_replay(&graph)?;
+        let parts = Partial::new(&s.src).reads(Some(0..1))?;
+        // SAFETY: that is the flag.
+        unsafe { stream.replay_partial(&graph, &[parts]) }?;
+        stream.copy(&mut s.dst, &output)
+    }),
     ("a capture that drops memory and fails", |s| {
         let plain = s.here.stream.zeroed_plain::<u32>(LEN)?;
         let abandoned = graph_of(&s.here.stream, |stream| {

@@ -188,7 +188,11 @@ fn the_tests_reach_every_kernel() -> TestResult {
     const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-safe/kernels");
     let mut ptx = String::new();
     for file in std::fs::read_dir(SOURCES)? {
-        ptx += &std::fs::read_to_string(file?.path())?;
+        let path = file?.path();
+        // That one is for graphs.
+        if !path.ends_with("condition.ptx") {
+            ptx += &std::fs::read_to_string(path)?;
+        }
     }
     static UNUSED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let stream = Gpu::primary()?.stream;

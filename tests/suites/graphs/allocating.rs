@@ -37,6 +37,8 @@ fn a_dropped_temporary_is_reused_and_zeroed_at_each_replay() -> TestResult {
         stream.fill(&mut first, 1)?;
         let address = first.as_raw();
         first.close()?;
+        // Nothing can run beside the users of its place any more.
+        stream.record_event()?;
         let mut second = stream.zeroed_pitched::<u32, 2>([2, LEN / 2])?;
         assert_eq!(second.as_raw(), address);
         assert!(stream.zeroed::<u8>(0)?.is_empty());
@@ -190,7 +192,7 @@ fn a_shared_temporary_that_leaves_is_an_error() -> TestResult {
     let capture = stream.begin_capture()?;
     capture.share_temporaries(&pool);
     let mut escaped = stream.zeroed::<u32>(LEN)?;
-    assert_refused(capture.end(), &["still alive", "zeroed_output"]);
+    assert_refused(capture.end(), &["still alive", "keep_output"]);
     assert_refused(stream.fill(&mut escaped, 1), &["can never leave"]);
     drop(escaped);
     let (size, (graph, ())) = (

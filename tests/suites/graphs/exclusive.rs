@@ -63,7 +63,6 @@ fn refused_calls_say_why_and_leave_the_capture_intact() -> TestResult {
             (stream.copy(&mut data, &[0; LEN]), "PinnedBuffer"),
             (stream.download(&data).map(drop), "host slice"),
             (stream.zeroed_plain::<u32>(1).map(drop), "allocate"),
-            (stream.upload(&[0u32]).map(drop), "host slice"),
             (stream.zeroed_array::<u32, 1>([4]).map(drop), "allocate"),
             (stream.begin_capture().map(drop), "captured already"),
             (

@@ -2,15 +2,33 @@
 
 mod allocating;
 mod bypassing;
+mod conditionals;
+mod dataflow;
 mod exclusive;
 mod growing;
 mod joining;
+mod keeping;
 mod pages;
+mod partial;
 mod peak;
 mod replays;
 mod shared;
+mod support;
 mod updates;
 
 cuda_safe_tests::suite![
-    allocating, bypassing, exclusive, growing, joining, pages, peak, replays, shared, updates
+    allocating,
+    bypassing,
+    conditionals,
+    dataflow,
+    exclusive,
+    growing,
+    joining,
+    keeping,
+    pages,
+    partial,
+    peak,
+    replays,
+    shared,
+    updates
 ];

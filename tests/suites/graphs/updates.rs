@@ -1,6 +1,6 @@
 //! Updating a graph, and asking about it.
 
-use crate::common::{Gate, assert_refused};
+use crate::common::{Gate, Log, assert_refused};
 use crate::rig::{LEN, Rig};
 use cuda_safe::{DeviceBuffer, Error, Graph, Result, Stream};
 use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, tests};
@@ -13,9 +13,11 @@ tests![
     queued_replays_keep_their_old_arguments_and_memory.isolated(),
     the_new_memory_is_ordered_and_the_old_is_let_go,
     memory_that_an_update_keeps_is_still_ordered,
-    another_shape_is_refused_with_its_reason_and_the_graph_still_works,
+    another_shape_is_instantiated_anew_and_the_log_says_why.isolated(),
+    a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them.isolated(),
+    a_graph_whose_context_is_gone_can_be_updated.isolated(),
     a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded,
-    after_a_failure_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
+    after_two_failures_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
     a_graph_says_which_memory_it_uses,
     a_graph_is_written_as_dot,
 ];
@@ -164,49 +166,85 @@ fn memory_that_an_update_keeps_is_still_ordered() -> TestResult {
     Ok(())
 }
 
-fn another_shape_is_refused_with_its_reason_and_the_graph_still_works() -> TestResult {
+fn another_shape_is_instantiated_anew_and_the_log_says_why() -> TestResult {
     let (rig, second) = (Rig::primary()?, Rig::second()?);
     let (stream, far) = (&rig.gpu.stream, &second.gpu.stream);
-    let (data, other) = (
-        stream.zeroed::<u32>(LEN)?.into_shared(),
-        stream.zeroed::<u32>(LEN)?.into_shared(),
-    );
-    let (mut graph, ()) = stream.capture(|_| rig.slow_fill(stream, data.region_mut(..)?, 1))?;
-    let fill = || rig.slow_fill(stream, other.region_mut(..)?, 2);
+    let data = stream.zeroed::<u32>(LEN)?.into_shared();
+    let fill = |value| rig.slow_fill(stream, data.region_mut(..)?, value);
+    let (mut graph, ()) = stream.capture(|_| fill(9))?;
+    let doubles = |value: f64| stream.fill(data.region_mut(..)?.cast()?, value);
+    let columns = |width| stream.fill(data.view_mut([8, 8])?.slice((.., ..width))?, 6);
     type Work<'a> = &'a dyn Fn() -> Result<()>;
-    let shapes: [(&Stream, Work, &str); 4] = [
+    let shapes: [(&Stream, Work, &str, [u32; 2]); 8] = [
+        (stream, &|| fill(1), "in place", [1; 2]),
         (
             stream,
-            &|| fill().and_then(|()| fill()),
+            &|| fill(9).and(fill(2)),
             "another number of operations",
+            [2; 2],
         ),
-        (stream, &|| Ok(()), "another number of operations"),
+        (stream, &|| Ok(()), "another number of operations", [2; 2]),
+        (stream, &|| doubles(0.0), "anew", [0; 2]),
         (
             stream,
-            &|| stream.fill(other.region_mut(..)?, 2),
+            &|| doubles(1.0),
             "has become another",
+            [0, 0x3ff0_0000],
         ),
+        (stream, &|| columns(7), "graph is", [6, 0x3ff0_0000]),
+        (stream, &|| columns(8), "has become another", [6; 2]),
         (
             far,
-            &|| second.slow_fill(far, other.region_mut(..)?, 2),
+            &|| second.slow_fill(far, data.region_mut(..)?, 7),
             "another context",
+            [7; 2],
         ),
     ];
-    for (on, record, reason) in shapes {
-        let updated = update(&mut graph, on, record);
-        assert!(
-            matches!(updated, Err(Error::GraphChanged(_))),
-            "{updated:?}"
-        );
-        assert_refused(updated, &[reason]);
-        on.fill(data.region_mut(..)?, 0)?;
-        stream.replay(&graph)?;
-        assert_eq!(
-            [stream.download(&data)?, stream.download(&other)?],
-            [[1; LEN], [0; LEN]]
-        );
+    let log = Log::start(log::LevelFilter::Debug);
+    for (on, record, reason, expected) in shapes {
+        update(&mut graph, on, record)?;
+        let lines = log.take().concat();
+        assert!(lines.contains(reason), "{reason:?} is not in {lines:?}");
+        on.replay(&graph)?;
+        assert_eq!(ends(stream, &stream.upload(&data)?)?, expected);
     }
-    assert!(graph.uses(&data) && !graph.uses(&other));
+    Ok(())
+}
+
+fn a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them() -> TestResult {
+    let rig = Rig::primary()?;
+    let ([held, other], mut seen) = (rig.streams()?, rig.gpu.stream.zeroed::<u32>(LEN)?);
+    let mut data = held.zeroed::<u32>(LEN)?;
+    let (mut graph, ()) = held.capture(|_| held.fill(&mut data, 1))?;
+    held.replay(&graph)?;
+    other.copy(&mut seen, &data)?;
+    held.fill(&mut data, 0)?;
+    rig.context().synchronize()?;
+    let gate = Gate::on(&held)?;
+    held.replay(&graph)?;
+    update(&mut graph, &other, || {
+        other.copy(&mut seen, &data).and(other.fill(&mut data, 2))
+    })?;
+    drop(gate);
+    other.replay(&graph)?;
+    assert_eq!([ends(&held, &seen)?, ends(&held, &data)?], [[1; 2], [2; 2]]);
+    Ok(())
+}
+
+fn a_graph_whose_context_is_gone_can_be_updated() -> TestResult {
+    let device = cuda_safe::Device::get(0)?;
+    let (doomed, stream) = (
+        device.primary_context()?.new_stream()?,
+        device.create_context()?.new_stream()?,
+    );
+    let (lost, mut data) = (doomed.zeroed::<u32>(LEN)?, stream.zeroed::<u32>(LEN)?);
+    let (mut graph, ()) = stream.capture(|_| stream.copy(&mut data, &lost))?;
+    stream.replay(&graph).and(stream.synchronize())?;
+    // SAFETY: no other thread uses the device.
+    unsafe { device.reset() }?;
+    update(&mut graph, &stream, || stream.fill(&mut data, 3))?;
+    stream.replay(&graph)?;
+    assert_eq!(ends(&stream, &data)?, [3; 2]);
     Ok(())
 }
 
@@ -230,19 +268,32 @@ fn a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded() -> TestResu
     Ok(())
 }
 
-fn after_a_failure_of_the_driver_it_is_not_replayed_until_an_update_succeeds() -> TestResult {
+fn after_two_failures_of_the_driver_it_is_not_replayed_until_an_update_succeeds() -> TestResult {
     let rig = Rig::primary()?;
     let (stream, mut data) = (&rig.gpu.stream, rig.gpu.stream.zeroed::<u32>(1)?);
     let (mut graph, ()) = stream.capture(|_| stream.fill(&mut data, 1))?;
-    sim().fail_nth_of("cuGraphExecUpdate", 1, CUresult::CUDA_ERROR_UNKNOWN.0);
-    assert_refused(
-        update(&mut graph, stream, || stream.fill(&mut data, 2)),
-        &["cuGraphExecUpdate"],
-    );
+    let fail = |name| sim().fail_nth_of(name, 1, CUresult::CUDA_ERROR_UNKNOWN.0);
+    fail("cuGraphInstantiateWithFlags");
     assert_refused(
         update(&mut graph, stream, || Ok(())),
-        &["cannot be updated"],
+        &["cuGraphInstantiate"],
     );
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&data)?, [1]);
+
+    fail("cuGraphExecUpdate");
+    update(&mut graph, stream, || stream.fill(&mut data, 2))?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&data)?, [2]);
+
+    // The log is written between the two calls.
+    Log::start(log::LevelFilter::Debug).after_each(move || fail("cuGraphInstantiateWithFlags"));
+    fail("cuGraphExecUpdate");
+    assert_refused(
+        update(&mut graph, stream, || stream.fill(&mut data, 9)),
+        &["cuGraphInstantiate"],
+    );
+    log::set_max_level(log::LevelFilter::Off);
     assert_refused(stream.replay(&graph), &["update it again"]);
     update(&mut graph, stream, || stream.fill(&mut data, 3))?;
     stream.replay(&graph)?;

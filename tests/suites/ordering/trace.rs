@@ -1,34 +1,17 @@
 //! The line that says why a stream waited.
 
 use super::support::Rig;
+use crate::common::Log;
 use cuda_safe_tests::{TestResult, tests};
-use std::sync::Mutex;
 
 tests![each_wait_is_logged_with_both_streams_and_both_boxes.isolated()];
 
-struct Lines(Mutex<Vec<String>>);
-
-impl log::Log for Lines {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        let line = format!("{} {}: {}", record.level(), record.target(), record.args());
-        self.0.lock().unwrap().push(line);
-    }
-
-    fn flush(&self) {}
-}
-
 fn each_wait_is_logged_with_both_streams_and_both_boxes() -> TestResult {
-    static LINES: Lines = Lines(Mutex::new(Vec::new()));
     let rig = Rig::primary()?;
     let [a, b] = rig.streams()?;
     let mut field = a.zeroed::<u32>(64)?;
     a.synchronize()?;
-    log::set_logger(&LINES).map_err(anyhow::Error::msg)?;
-    log::set_max_level(log::LevelFilter::Trace);
+    let log = Log::start(log::LevelFilter::Trace);
 
     a.lend(field.view_mut([8, 8])?.slice((.., 1..3))?, drop)?;
     b.lend(field.view([8, 8])?.slice((.., ..1))?, drop)?;
@@ -40,6 +23,6 @@ fn each_wait_is_logged_with_both_streams_and_both_boxes() -> TestResult {
         a.id(),
         field.as_raw()
     );
-    assert_eq!(*LINES.0.lock().unwrap(), [expected]);
+    assert_eq!(log.take(), [expected]);
     Ok(())
 }

@@ -46,7 +46,7 @@ const MOST_UNCHECKED: usize = 1 << 14;
 #[must_use]
 pub struct Partial<M> {
     pub(crate) whole: M,
-    parts: SmallVec<[(Mode, Footprint); 2]>,
+    pub(crate) parts: SmallVec<[(Mode, Footprint); 2]>,
 }
 
 /// Device or pinned memory as a kernel takes it: a borrowed buffer, a region or a view.

@@ -87,6 +87,10 @@ impl Kind for Opened {
         false
     }
 
+    fn is_foreign(&self) -> bool {
+        true
+    }
+
     fn freeing(&self) -> Freeing {
         Freeing::OutsideCaptures
     }

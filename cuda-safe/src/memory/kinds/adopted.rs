@@ -33,6 +33,10 @@ impl Kind for Adopted {
         other.device() == resource.context.device()
     }
 
+    fn is_foreign(&self) -> bool {
+        true
+    }
+
     fn freeing(&self) -> Freeing {
         Freeing::ByOwner
     }

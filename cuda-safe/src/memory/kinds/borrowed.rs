@@ -47,6 +47,10 @@ impl Kind for Borrowed {
     }
 
     /// The lender may free it as soon as the drop returns, so that is never put off.
+    fn is_foreign(&self) -> bool {
+        true
+    }
+
     fn freeing(&self) -> Freeing {
         Freeing::Quietly
     }

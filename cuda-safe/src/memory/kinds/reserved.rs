@@ -239,6 +239,10 @@ impl Kind for Reserved {
         other.device() == resource.context.device()
     }
 
+    fn is_foreign(&self) -> bool {
+        lock(&self.charges).is_empty()
+    }
+
     fn freeing(&self) -> Freeing {
         Freeing::Quietly
     }

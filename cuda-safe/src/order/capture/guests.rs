@@ -59,16 +59,18 @@ impl Recording {
     pub(crate) fn allow_guests(&self) {
         // A guest's operation may be on its way while a stream is added, and so come after the fork.
         self.use_trackers();
+        self.keep_all_in_place();
         (lock_unless_forked(&self.guests).iter_mut()).for_each(|it| it.are_allowed = true);
     }
 
-    /// Refuses their new calls, and waits for those that are under way.
-    pub(crate) fn dismiss_guests(&self) {
+    /// Refuses their new calls, and waits for those that are under way. Returns whether they were allowed.
+    pub(crate) fn dismiss_guests(&self) -> bool {
+        let were_allowed = lock_unless_forked(&self.guests)
+            .is_some_and(|mut guests| std::mem::take(&mut guests.are_allowed));
         poll_until(|| {
-            lock_unless_forked(&self.guests).is_none_or(|mut guests| {
-                guests.are_allowed = false;
-                guests.calls == 0 || crate::sync::forked()
-            })
+            lock_unless_forked(&self.guests)
+                .is_none_or(|guests| guests.calls == 0 || crate::sync::forked())
         });
+        were_allowed
     }
 }

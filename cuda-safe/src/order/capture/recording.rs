@@ -1,10 +1,11 @@
 //! What a capture has touched and allocated.
 
+use super::dataflow::Dataflow;
 use super::guests::Guests;
 use super::temporaries::{Request, Segment, SegmentPlan, Temporaries};
 use crate::driver::{retry_once, scope};
 use crate::layout::Footprint;
-use crate::order::resource::accesses::{Accesses, Progress};
+use crate::order::resource::accesses::{Accesses, NeverRuns};
 use crate::order::resource::links::Footprints;
 use crate::order::resource::tracker::Tracker;
 use crate::order::{Claim, Hold, Mode, Phase, Replays, Resource};
@@ -34,15 +35,6 @@ struct Index {
     len: usize,
 }
 
-#[derive(Default)]
-struct NeverRuns;
-
-impl Progress for NeverRuns {
-    fn finished(&self) -> u64 {
-        0
-    }
-}
-
 impl Index {
     fn conflicts(&mut self, all: &Footprints, mode: Mode, bytes: &Footprint) -> bool {
         for (mode, footprint) in &all[self.len..] {
@@ -59,12 +51,13 @@ impl Index {
 pub(crate) type GraphMemory = Vec<(Arc<Resource>, Option<Hold>)>;
 
 pub(crate) struct Recording {
-    id: u64,
+    pub(super) id: u64,
     /// It has a second stream, a second thread, or an open access. Until then its one stream orders everything.
     needs_trackers: AtomicBool,
     /// It has ended, and its streams may be in another capture by now.
     is_over: Arc<AtomicBool>,
     pub(in crate::order) guests: Mutex<Guests>,
+    pub(super) dataflow: Mutex<Dataflow>,
     state: Mutex<State>,
 }
 
@@ -76,6 +69,9 @@ struct State {
     temporaries: Arc<Temporaries>,
     /// The buffers that it has allocated, of which some have been dropped.
     buffers: Vec<Weak<Resource>>,
+    /// For each loop or branch that is open, the buffers from outside it. If one gave its place away, the next round
+    /// would read another's bytes.
+    outer_buffers: Vec<Vec<Arc<Resource>>>,
     /// The memory behind its buffers, which is allocated outside the capture.
     allocations: Vec<Weak<Resource>>,
 }
@@ -138,6 +134,7 @@ impl Recording {
             needs_trackers: AtomicBool::new(false),
             is_over: Arc::default(),
             guests: Mutex::default(),
+            dataflow: Mutex::default(),
             state: Mutex::default(),
         })
     }
@@ -173,7 +170,7 @@ impl Recording {
     }
 
     #[cold]
-    pub(in crate::order) fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         match self.is_over.load(Ordering::Acquire) {
             true => Phase::Ended.check(),
             false => Ok(()),
@@ -226,6 +223,10 @@ impl Recording {
         request: Request<'_>,
         allocate: impl FnOnce(&SegmentPlan) -> Result<Segment>,
     ) -> Result<Arc<Resource>> {
+        let request = Request {
+            avoids_recent: self.is_in_section(),
+            ..request
+        };
         let mut state = lock(&self.state);
         state.temporaries.admit(&self.is_over)?;
         let (buffer, written) = match state.temporaries.take(request, self.id, false) {
@@ -257,6 +258,28 @@ impl Recording {
         }
         state.buffers.push(Arc::downgrade(&buffer));
         Ok(buffer)
+    }
+
+    pub(crate) fn begin_body(&self) {
+        let mut state = lock(&self.state);
+        let outer = Vec::from_iter(state.buffers.drain(..).filter_map(|it| it.upgrade()));
+        state.outer_buffers.push(outer);
+    }
+
+    /// Ends the innermost loop or branch, and returns whether a buffer from it is still alive. `None` means that there
+    /// is none.
+    pub(crate) fn end_body(&self) -> Option<bool> {
+        let mut state = lock(&self.state);
+        let outer = state.outer_buffers.pop()?;
+        let is_outlived = state.buffers.iter().any(|it| it.strong_count() > 0);
+        state.buffers.retain(|it| it.strong_count() > 0);
+        state.buffers.extend(outer.iter().map(Arc::downgrade));
+        drop(state);
+        Some(is_outlived)
+    }
+
+    pub(crate) fn is_in_body(&self) -> bool {
+        !lock(&self.state).outer_buffers.is_empty()
     }
 
     pub(crate) fn note_allocation(&self, resource: &Arc<Resource>) {

@@ -4,9 +4,11 @@
 
 use super::bypass;
 use crate::Result;
+use crate::error::invalid;
+use crate::layout::Footprint;
 use crate::order::claims::Locks;
 use crate::order::resource::links::{Footprints, Link, Record};
-use crate::order::{Claim, Operation, Queue, Resource, Tracked, TrackedClaim};
+use crate::order::{Claim, Mode, Operation, Queue, Resource, Tracked, TrackedClaim};
 use crate::sync::{Mutex, MutexGuard, lock};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -27,6 +29,17 @@ pub(crate) struct Replays {
 pub(crate) struct Replay<'a> {
     _operation: Operation<'a>,
     _graph: MutexGuard<'a, Vec<usize>>,
+}
+
+/// For some of a graph's resources, by their places in its list, what one replay claims in place of all it may touch.
+#[derive(Default)]
+pub(crate) struct Narrowed(Vec<(usize, Footprints)>);
+
+impl Narrowed {
+    fn get(&self, index: usize) -> Option<&Footprints> {
+        let at = self.0.binary_search_by_key(&index, |(index, _)| *index);
+        at.ok().map(|at| &self.0[at].1)
+    }
 }
 
 impl Replays {
@@ -64,19 +77,54 @@ impl Replays {
         }
     }
 
-    /// Returns whether a replay touches a byte of `claim`.
-    pub(crate) fn touch(&self, claim: &Claim<'_>) -> bool {
+    /// Returns the place of a claim's resource, if a replay touches a byte of the claim.
+    pub(crate) fn find(&self, claim: &Claim<'_>) -> Option<usize> {
         let address = |(resource, _): &(Arc<Resource>, Arc<Link>)| Arc::as_ptr(resource);
         let found = (self.usage).binary_search_by_key(&Arc::as_ptr(claim.resource), address);
-        found.is_ok_and(|at| {
+        found.ok().filter(|&at| {
             (self.usage[at].1.footprints.iter()).any(|(_, bytes)| bytes.overlaps(&claim.footprint))
         })
     }
 
+    /// Puts parts in the place of the graph's accesses to each of some wholes.
+    pub(crate) fn narrow<'a>(
+        &self,
+        all: impl Iterator<Item = (Claim<'a>, &'a [(Mode, Footprint)])>,
+    ) -> Result<Narrowed> {
+        let unused = || {
+            invalid!("the graph does not use the memory of a Partial that is given for its replay")
+        };
+        let placed =
+            all.map(|(whole, parts)| Ok((self.find(&whole).ok_or_else(unused)?, whole, parts)));
+        let mut placed = placed.collect::<Result<Vec<_>>>()?;
+        placed.sort_unstable_by_key(|(index, ..)| *index);
+        let narrow = |same: &[(usize, Claim<'_>, &[_])]| {
+            let mut rest = self.usage[same[0].0].1.footprints.clone();
+            for (_, whole, _) in same {
+                rest.retain(|(_, bytes)| {
+                    bytes
+                        .without(&whole.footprint)
+                        .map(|left| *bytes = left)
+                        .is_some()
+                });
+            }
+            rest.extend(same.iter().flat_map(|(.., parts)| parts.iter().cloned()));
+            (same[0].0, rest)
+        };
+        Ok(Narrowed(
+            placed.chunk_by(|a, b| a.0 == b.0).map(narrow).collect(),
+        ))
+    }
+
     /// Returns the claims on the resource at `index`.
-    fn claims(&self, index: usize) -> impl Iterator<Item = Claim<'_>> {
+    fn claims<'a>(
+        &'a self,
+        index: usize,
+        narrowed: &'a Narrowed,
+    ) -> impl Iterator<Item = Claim<'a>> {
         let (resource, link) = &self.usage[index];
-        link.footprints.iter().map(move |(mode, footprint)| Claim {
+        let all = narrowed.get(index).unwrap_or(&link.footprints);
+        all.iter().map(move |(mode, footprint)| Claim {
             resource,
             mode: *mode,
             footprint: footprint.clone(),
@@ -84,19 +132,28 @@ impl Replays {
     }
 
     #[cold]
-    fn check_not_captured(&self) -> Result<()> {
-        let all = Vec::from_iter((0..self.usage.len()).flat_map(|index| self.claims(index)));
-        bypass::check(&all, None)
+    fn check_not_captured(&self, narrowed: &Narrowed) -> Result<()> {
+        let all = (0..self.usage.len()).flat_map(|index| self.claims(index, narrowed));
+        bypass::check(&Vec::from_iter(all), None)
     }
 
     /// Like `Queue::order`. The contexts of all the memory must have been checked.
-    pub(crate) fn order<'a>(&'a self, queue: &'a Queue<'_>) -> Result<Replay<'a>> {
+    ///
+    /// What is narrowed gets ordinary accesses and no link, and so stays pending.
+    pub(crate) fn order<'a>(
+        &'a self,
+        queue: &'a Queue<'_>,
+        narrowed: &Narrowed,
+    ) -> Result<Replay<'a>> {
         if queue.is_near_capture {
-            self.check_not_captured()?;
+            self.check_not_captured(narrowed)?;
         }
         loop {
             let mut operation = queue.begin()?;
             let mut pending = lock(&self.pending);
+            for (resource, link) in narrowed.0.iter().map(|(index, _)| &self.usage[*index]) {
+                resource.unlink(link);
+            }
             let mut record = lock(&self.record);
             pending.append(&mut record.touched);
             let last = record.last.clone();
@@ -109,7 +166,7 @@ impl Replays {
             pending.sort_unstable();
             pending.dedup();
             let mut claims = SmallVec::<[Claim<'_>; 4]>::new();
-            (pending.iter()).for_each(|&index| claims.extend(self.claims(index)));
+            (pending.iter()).for_each(|&index| claims.extend(self.claims(index, narrowed)));
             let mut entries = SmallVec::<[_; 4]>::from_iter(claims.iter().map(TrackedClaim::new));
             let mut locks = Locks::new(&mut entries);
             locks.lock();
@@ -128,13 +185,20 @@ impl Replays {
             drop(record);
 
             let (mut conflicts, mut skipped) = (None, None);
-            let mut links = pending.iter().map(|&index| &self.usage[index]).peekable();
+            let whole = pending
+                .iter()
+                .filter(|&&index| narrowed.get(index).is_none());
+            let (mut links, mut linked) = (whole.map(|&index| &self.usage[index]).peekable(), None);
             locks.unlock(|state, tracker, claim| {
                 let is_next = |(resource, _): &&(Arc<_>, _)| Arc::ptr_eq(resource, claim.resource);
-                if let Some((_, link)) = links.next_if(is_next) {
+                if let Some((resource, link)) = links.next_if(is_next) {
                     state.link(link);
+                    linked = Some(resource);
                 }
-                operation.wants_event |= operation.moves(state, claim);
+                match linked.is_some_and(|it| Arc::ptr_eq(it, claim.resource)) {
+                    true => operation.wants_event |= operation.moves(state, claim),
+                    false => operation.record(state, claim),
+                }
                 let ordered = state.orders(claim.resource, &claim.footprint);
                 operation.collect(
                     state,
@@ -154,6 +218,7 @@ impl Replays {
                 let resource = Arc::as_ptr(&self.usage[index].0);
                 (skipped.binary_search_by_key(&resource, |(.., claim)| Arc::as_ptr(claim.resource)))
                     .is_ok()
+                    || narrowed.get(index).is_some()
             });
             return Ok(Replay {
                 _operation: operation,

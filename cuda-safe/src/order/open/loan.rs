@@ -6,7 +6,8 @@ use crate::driver::scope::{Deferring, report};
 use crate::layout::Footprint;
 use crate::order::resource::tracker::{OpenId, Tracker};
 use crate::order::{
-    Claim, Mode, Operation, OrderFlags, Phase, Queue, Resource, Timeline, TrackedClaim,
+    Claim, Freedom, Mode, Operation, OrderFlags, Phase, Queue, Recording, Resource, Timeline,
+    TrackedClaim,
 };
 use crate::sync::{lock, this_thread};
 use crate::{Context, Error, Result};
@@ -20,6 +21,8 @@ pub(crate) struct OpenLoan {
     id: OpenId,
     timeline: Arc<Timeline>,
     wants_event: bool,
+    /// The capture in which it has been moved.
+    moving: Option<Arc<Recording>>,
 }
 
 impl Queue<'_> {
@@ -33,7 +36,13 @@ impl Queue<'_> {
             false => OpenId::Loan(number),
         });
         let mut entries = TrackedClaim::with(claims, &capture_trackers);
-        if let Err(error) = self.admit(&mut entries, flags, Some(id), &mut |_| Ok(())) {
+        let moving = self.moving(Freedom::Loan, claims.iter())?;
+        let work = &mut |_| {
+            moving.map_or(Ok(()), |it| {
+                it.begin_move(self, Freedom::Loan, claims.iter())
+            })
+        };
+        if let Err(error) = self.admit(&mut entries, flags, Some(id), work) {
             close(&mut entries, id, self.timeline(), None);
             return Err(error);
         }
@@ -46,6 +55,7 @@ impl Queue<'_> {
             id,
             timeline: self.timeline().clone(),
             wants_event: self.is_borrowed,
+            moving: moving.cloned(),
         })
     }
 }
@@ -113,6 +123,8 @@ impl OpenLoan {
             .zip(current.as_ref())
             .map(|(mut operation, current)| {
                 operation.wants_event |= self.wants_event;
+                // A failure has ended the capture, which its next call reports.
+                let _ = (self.moving.as_ref()).map(|it| it.end_move(&self.timeline));
                 // SAFETY: the caller vouches for the stream.
                 let is_free = unsafe { self.timeline.check_not_captured(current) }.is_ok();
                 // Another library may have begun a capture, which an event would become part of.

@@ -44,13 +44,16 @@ impl Queue<'_> {
             may_read_ahead: false,
             is_pending: false,
         };
+        let moving = self.moving(flags.freedom, claims.iter())?;
         self.admit(
             &mut TrackedClaim::with(claims, &open.capture_trackers),
             flags,
             Some(open.id),
             &mut |may_read_ahead| {
                 (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
-                Ok(())
+                moving.map_or(Ok(()), |it| {
+                    it.begin_move(self, flags.freedom, claims.iter())
+                })
             },
         )?;
         Ok(open)
@@ -64,6 +67,8 @@ impl Drop for OpenAccess<'_> {
         let mut operation = self.is_pending.then(|| self.queue.lock());
         if let Some(operation) = &mut operation {
             operation.wants_event |= self.initializes;
+            // A failure has ended the capture, which its next call reports.
+            let _ = (self.queue.recording()).map(|it| it.end_move(self.queue.timeline()));
         }
         let entries = &mut TrackedClaim::with(self.claims, &self.capture_trackers);
         close(entries, self.id, self.queue.timeline(), operation);

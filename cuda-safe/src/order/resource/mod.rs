@@ -45,6 +45,11 @@ pub(crate) trait Kind: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Counts its memory as on its way out, where a drop cannot free it at once.
     fn count_as_outgoing(&self) {}
 
+    /// Returns whether it is another's memory, which a second resource may name too.
+    fn is_foreign(&self) -> bool {
+        false
+    }
+
     fn as_temporary(&self) -> Option<&Temporary> {
         None
     }
@@ -202,6 +207,15 @@ impl Tracked {
         let state = self.tracker.lock();
         let uses = state.accesses.last_uses().into_iter();
         uses.map(|(on, seq)| (on.clone(), seq)).collect()
+    }
+
+    /// Lets it be freed without waiting for the work so far.
+    ///
+    /// # Safety
+    /// The driver must allow that.
+    pub(crate) unsafe fn forget_uses(&self) {
+        let uses = std::mem::take(&mut self.tracker.lock().accesses);
+        drop(uses);
     }
 
     /// Blocks until the work so far is done with it.

@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(in crate::order) const RESERVED: &str = "this buffer was allocated in a capture, and only that capture can use it \
     until it has ended; bring this stream in with Capture::add_stream, or if the buffer is cut from a GraphPool, \
-    which it can never leave, allocate it with Stream::zeroed_output";
+    which it can never leave, keep its contents with Stream::keep_output";
 
 #[derive(Default)]
 pub(in crate::order) struct Tracker(BriefLock<State>);

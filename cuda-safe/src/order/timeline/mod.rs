@@ -53,6 +53,8 @@ pub(crate) enum Phase {
     Closed,
     /// It records captures, and none is in progress.
     Ended,
+    /// It records a capture, whose open loop or branch it can have no part in.
+    Excluded,
 }
 
 pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured by another thread; use another \
@@ -60,14 +62,19 @@ pub(crate) const CAPTURED_ELSEWHERE: &str = "this stream is being captured by an
 
 impl Phase {
     #[inline(always)]
-    pub(super) fn check(self) -> Result<()> {
+    pub(crate) fn check(self) -> Result<()> {
         if self == Self::Running {
             return Ok(());
         }
         crate::sync::seldom();
         match self {
             Self::Captured => Err(Error::Capture(CAPTURED_ELSEWHERE)),
-            Self::Ended => Err(Error::Capture("the capture has been aborted")),
+            Self::Ended => Err(Error::Capture(
+                "the capture has been aborted, or has failed earlier",
+            )),
+            Self::Excluded => Err(Error::Capture(
+                "the streams of a loop or a branch must all be in one context, and in the same partition of it",
+            )),
             // Closing records an event first, so only repeated failures of the driver lead here.
             _ => Err(Error::DriverDefect(
                 "the driver failed to record an event, so it is unknown when a stream's work finishes",

@@ -64,4 +64,5 @@ pub(crate) struct Traced {
 pub(super) struct Trace {
     pub(super) parameters: Vec<Traced>,
     pub(super) globals: BTreeMap<Box<str>, Access>,
+    pub(super) has_hidden_effects: bool,
 }

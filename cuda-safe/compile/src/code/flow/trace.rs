@@ -47,6 +47,8 @@ struct Tracer<'a> {
     read: usize,
     copied: usize,
     calls_unknown_code: bool,
+    /// It calls a function that has no body here, other than the one that reports a failed `assert`.
+    calls_out: bool,
 }
 
 /// Returns what the PTX says of the kernel with this symbol, if it has that kernel.
@@ -87,6 +89,7 @@ pub(in crate::code) fn trace(units: &[Ptx], outline: &Outline, symbol: &str) -> 
     Some(Trace {
         parameters,
         globals,
+        has_hidden_effects: tracer.calls_out,
     })
 }
 
@@ -146,6 +149,7 @@ impl<'a> Tracer<'a> {
             read: 0,
             copied: 0,
             calls_unknown_code: false,
+            calls_out: false,
         }
     }
 
@@ -297,6 +301,7 @@ impl<'a> Tracer<'a> {
         else {
             let only_reads = matches!(*callee, "vprintf" | "__assertfail" | "malloc");
             self.calls_unknown_code |= !only_reads && *callee != "free";
+            self.calls_out |= *callee != "__assertfail";
             let access = if only_reads {
                 Access::Read
             } else {

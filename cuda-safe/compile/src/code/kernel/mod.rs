@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 pub struct Kernel {
     parameters: Option<Vec<Parameter>>,
     globals: BTreeMap<Box<str>, Access>,
+    has_hidden_effects: bool,
 }
 
 /// What is known of one of a kernel's parameters.
@@ -33,6 +34,7 @@ impl Kernel {
         signature: Option<Signature>,
         sizes: Option<Vec<usize>>,
     ) -> Self {
+        let has_hidden_effects = trace.as_ref().is_some_and(|it| it.has_hidden_effects);
         let (traced, globals) = trace.map(|it| (it.parameters, it.globals)).unzip();
         let traced = match (traced, sizes) {
             (Some(traced), Some(sizes)) if traced.iter().map(|it| &it.size).eq(&sizes) => {
@@ -62,6 +64,7 @@ impl Kernel {
         Self {
             parameters,
             globals: globals.unwrap_or_default(),
+            has_hidden_effects,
         }
     }
 
@@ -73,6 +76,11 @@ impl Kernel {
     /// Returns the symbol of each variable that it uses and that a kernel could write. There are none without PTX.
     pub fn globals(&self) -> impl Iterator<Item = (&str, Access)> {
         self.globals.iter().map(|(name, &access)| (&**name, access))
+    }
+
+    /// Returns whether its PTX shows that it may print or use the GPU's heap, also through a function pointer.
+    pub fn has_hidden_effects(&self) -> bool {
+        self.has_hidden_effects
     }
 
     /// Says why arguments are surely wrong for the kernel, which is called `name`.

@@ -6,9 +6,12 @@ use crate::driver::scope::{Deferring, report};
 use crate::driver::{Handle, call, fetch};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
-use cuda_sys::{CUfunc_st, CUfunction, CUmod_st, CUresult};
+use cuda_sys::{CUfunc_st, CUfunction, CUmod_st, CUresult, Version};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+
+/// The first release whose loops and branches can nest, and hold copies and fills.
+pub(crate) const CONDITIONS_SINCE: Version = Version::new(12, 4);
 
 /// The failures to load that another attempt would only repeat.
 const HOPELESS: [CUresult; 5] = [
@@ -40,9 +43,9 @@ impl Extension for Kernels {
 }
 
 impl Context {
-    /// Loads all the kernels that copies and fills use, so that none of those has to.
+    /// Loads all the kernels that copies, fills and the loops of graphs use, so that none of those has to.
     ///
-    /// Otherwise each of seven small modules is loaded when it is first needed. Loading waits for every
+    /// Otherwise each of eight small modules is loaded when it is first needed. Loading waits for every
     /// kernel that is running in the context, and holds up other threads' launches meanwhile. So call
     /// this at start-up if the program has long kernels, kernels that wait for the host, or deadlines.
     /// It takes about 0.1 s for each module, until the driver has them in its cache on disk.
@@ -52,8 +55,17 @@ impl Context {
     pub fn load_builtin_kernels(&self) -> Result<()> {
         let (_current, _deferring) = (self.enter()?, Deferring::begin());
         let kernels = self.extension::<Kernels>();
-        (Module::ALL.iter()).try_for_each(|&module| kernels.load(self, module))
+        let has_conditions = crate::driver_version()? >= CONDITIONS_SINCE;
+        (Module::ALL.iter())
+            .filter(|&&module| has_conditions || module != Module::Condition)
+            .try_for_each(|&module| kernels.load(self, module))
     }
+}
+
+/// Returns the kernel that steers a loop or a branch in the current `context`. Like `load`, it may wait.
+pub(crate) fn decide_kernel(context: &Context) -> Result<CUfunction> {
+    let kernels = context.extension::<Kernels>();
+    (kernels.load(context, Module::Condition)).map(|()| kernels.function(Kernel::Decide))
 }
 
 /// Returns the kernels of the current `context`, with `kernel` among them. That may load it, which waits

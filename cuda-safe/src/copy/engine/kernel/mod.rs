@@ -7,6 +7,7 @@ mod load;
 mod recent;
 
 pub(in crate::copy) use lists::has_list;
+pub(crate) use load::{CONDITIONS_SINCE, decide_kernel};
 pub(in crate::copy) use load::{Kernels, if_loaded, load};
 
 use super::driver;

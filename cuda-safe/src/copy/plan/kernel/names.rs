@@ -47,6 +47,7 @@ kernels! {
     TilesWide "tiles_wide.ptx" { Tile4 c"tile_4" Tile8 c"tile_8" Tile16 c"tile_16" }
     Batch "batch.ptx" { Batch c"batch" BatchBoxes c"batch_boxes" }
     Fill "fill.ptx" { Fill c"fill" FillRows c"fill_rows" Repeat c"repeat" }
+    Condition "condition.ptx" { Decide c"decide" }
 }
 
 /// Each list is indexed by the logarithm of a unit's size.

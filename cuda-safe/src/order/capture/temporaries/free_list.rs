@@ -2,10 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 /// The GPU's unit of virtual memory. A graph's first temporaries come from the pool, up to this many bytes.
 pub(super) const PAGE: usize = 2 << 20;
+
+/// How many of the latest places may rest, if they have at most a page together. A place that is reused at once makes
+/// its new users wait for its old ones, which are seldom among what they wait for anyway. Older ones mostly are.
+const RESTING: usize = 16;
 
 /// Bytes of one segment, counted from its start.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +44,8 @@ pub(super) struct FreeList {
     free: Vec<Piece>,
     /// The length, the segment and the start of each, sorted.
     by_size: Vec<(usize, usize, usize)>,
+    /// Places that have been given back, the oldest first. They still count as taken.
+    resting: VecDeque<Piece>,
     segments: usize,
     /// The memory behind the segments, how much of it is taken, and the most that has been.
     total: usize,
@@ -163,8 +170,30 @@ impl FreeList {
     }
 
     pub(super) fn give_back(&mut self, piece: Piece) {
-        self.taken -= piece.bytes.len();
-        self.insert(piece);
+        self.resting.push_back(piece);
+    }
+
+    /// Frees the places that have been given back, before `bytes` are taken. If it `avoids_recent` ones, those stay.
+    pub(super) fn wake(&mut self, bytes: usize, avoids_recent: bool) {
+        let mut room = PAGE * usize::from(avoids_recent && bytes <= PAGE / 2);
+        let fits = |piece: &&Piece| {
+            room.checked_sub(piece.bytes.len())
+                .map(|rest| room = rest)
+                .is_some()
+        };
+        let stay = self
+            .resting
+            .iter()
+            .rev()
+            .take(RESTING)
+            .take_while(fits)
+            .count();
+        while self.resting.len() > stay
+            && let Some(piece) = self.resting.pop_front()
+        {
+            self.taken -= piece.bytes.len();
+            self.insert(piece);
+        }
     }
 
     /// Makes bytes free that are neither free nor taken.
@@ -210,6 +239,7 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
+                list.wake(bytes, bytes % 4 > 0);
                 let piece = list.take(bytes, Fit::Close).unwrap_or_else(|_| {
                     segments.push(list.add(bytes, bytes, 0));
                     segments[segments.len() - 1].clone()
@@ -220,6 +250,7 @@ mod tests {
                 live.push(piece);
             }
             live.into_iter().for_each(|piece| list.give_back(piece));
+            list.wake(0, false);
             prop_assert_eq!(list.by_size.len(), segments.len());
             prop_assert_eq!(list.free, segments);
         }
@@ -233,6 +264,7 @@ mod tests {
                     list.give_back(live.swap_remove(which.index(live.len())));
                     continue;
                 }
+                list.wake(bytes, false);
                 live.push(list.take(bytes, Fit::Any).unwrap_or_else(|_| {
                     let (gathered, _) = list.plan_segment(bytes, 1, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
                     let old = Vec::from_iter(gathered.iter().map(|piece| segments[piece.segment][piece.bytes.start]));

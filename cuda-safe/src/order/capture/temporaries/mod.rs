@@ -65,6 +65,8 @@ pub(crate) struct Request<'a> {
     pub(crate) bytes: usize,
     /// Whether it may be virtual memory.
     pub(crate) can_remap: bool,
+    /// Its users could run beside those of the latest buffers, unless it takes one of their places.
+    pub(crate) avoids_recent: bool,
 }
 
 /// A new buffer. In virtual memory, it comes with the pages and the alias root, which its graph counts as writing.
@@ -132,6 +134,7 @@ impl Temporaries {
             context,
             bytes,
             can_remap,
+            avoids_recent,
         } = request;
         let arenas = &mut lock(&self.state).arenas;
         let suits = |arena: &Arena| arena.context == *context && arena.can_remap == can_remap;
@@ -151,6 +154,7 @@ impl Temporaries {
             (false, true) => Fit::Close,
             (false, false) => Fit::Whole,
         };
+        arena.list.wake(size, avoids_recent && !is_short);
         let miss = match arena.list.take(size, fit) {
             Ok(piece) => return Ok(self.cut(arena, at, piece, bytes, capture)),
             Err(miss) => miss,

@@ -88,7 +88,7 @@ impl Tracked {
         else {
             return Err(Error::Capture(
                 "a buffer from a GraphPool was still alive at the end of its capture, and other graphs would \
-                 overwrite it; drop it before, or allocate it with Stream::zeroed_output",
+                 overwrite it; drop it before, and keep its contents with Stream::keep_output",
             ));
         };
         let (zeroed, uses) = (zero(&temporary.segment), temporary.segment.last_uses());

@@ -49,6 +49,16 @@ pub(in crate::order) trait Progress {
     fn finished(&self) -> u64;
 }
 
+/// Stands for work that is only recorded.
+#[derive(Default)]
+pub(in crate::order) struct NeverRuns;
+
+impl Progress for NeverRuns {
+    fn finished(&self) -> u64 {
+        0
+    }
+}
+
 /// The last access on one timeline that a new one must come after.
 pub(in crate::order) struct Conflict<T> {
     pub(in crate::order) timeline: Arc<T>,

@@ -132,17 +132,9 @@ impl Program<'_> {
             }
         }
         queue(self.rigs, &ops, &streams, &mut self.memories)?;
-        match self.graphs[index].graph.update(capture) {
-            Ok(()) => self.graphs[index].ops = ops,
-            // Other graphs may have changed which places of the pool its temporaries get.
-            Err(cuda_safe::Error::GraphChanged(_))
-                if self.graphs[index].shares_temporaries && streams.len() > 1 => {}
-            // The driver cannot move its strided copy between another context and a temporary.
-            Err(cuda_safe::Error::GraphChanged(why))
-                if why.contains("strided copy")
-                    && ops.iter().any(|(op, _)| matches!(op, Op::Via(..))) => {}
-            Err(error) => return Err(error).with_context(|| format!("an update to {ops:?}")),
-        }
+        (self.graphs[index].graph.update(capture))
+            .with_context(|| format!("an update to {ops:?}"))?;
+        self.graphs[index].ops = ops;
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! A capture in progress: taking streams in, and giving them back whatever happens.
 
+mod bodies;
+
 use super::Template;
 use crate::context::CaptureGuard;
 use crate::driver::scope::{Deferring, ignoring_captures, report};
@@ -11,7 +13,7 @@ use crate::order::{
 use crate::stream::{Abort, CaptureState};
 use crate::sync::{Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Context, Error, Result, Stream};
-use cuda_sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
+use cuda_sys::{CUctx_st, CUgraph, CUgraph_st, CUstreamCaptureMode, CUstreamCaptureStatus};
 use std::sync::Arc;
 
 /// One of its streams. It does not keep the stream alive, whose end aborts the capture instead.
@@ -20,16 +22,31 @@ struct Member {
     real: Arc<Timeline>,
     recorded: Arc<Timeline>,
     state: Arc<CaptureState>,
+    /// The driver's context of the stream, which in a partition is the partition's.
+    site: Handle<CUctx_st>,
+    priority: i32,
     _counted: CaptureGuard,
+}
+
+#[derive(Default)]
+struct Streams {
+    /// The first is where it began. There are none once it has ended.
+    members: Vec<Member>,
+    /// The member on which the driver's capture was begun, while that is open.
+    origin: Option<usize>,
+    /// The whole graph, while it is ours and not the driver's: in a body, and on the way there and back.
+    outermost: Option<Handle<CUgraph_st>>,
 }
 
 pub(super) struct Session {
     pub(super) recording: Arc<Recording>,
     /// Another library has begun the capture, and will end it.
-    is_joined: bool,
-    /// The first is where it began. There are none once it has ended.
-    members: Mutex<Vec<Member>>,
+    pub(super) is_joined: bool,
+    streams: Mutex<Streams>,
 }
+
+/// We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
+const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 const ABORTED: &str =
     "the capture has been aborted, by Stream::abort_capture or by the drop of one of its streams";
@@ -39,6 +56,11 @@ impl Member {
         let call = Some(CapturedCall::by_owner(recording));
         // SAFETY: the stream's drop waits for the lock on the members.
         unsafe { Queue::new(&self.context, &self.recorded, call, false) }
+    }
+
+    /// Makes it wait for all that `other` has recorded.
+    fn follow(&self, other: &Self, recording: &Arc<Recording>) -> Result<()> {
+        self.queue(recording)?.follow(&other.queue(recording)?)
     }
 
     /// Ends the driver's capture on all its streams. `is_open` is cleared if that has happened, as it
@@ -68,6 +90,62 @@ impl Member {
     }
 }
 
+impl Streams {
+    fn origin(&self) -> Result<usize> {
+        self.origin.ok_or(Error::Capture(ABORTED))
+    }
+
+    /// A body has one context.
+    fn can_take_part(&self, member: &Member) -> bool {
+        let origin = self.origin.filter(|_| self.outermost.is_some());
+        origin.is_none_or(|origin| self.members[origin].site.0 == member.site.0)
+    }
+
+    fn taking_part(&self) -> impl Iterator<Item = &Member> {
+        (self.members.iter()).filter(|member| self.can_take_part(member))
+    }
+
+    /// Makes one member wait for the others.
+    fn join(&self, at: usize, recording: &Arc<Recording>) -> Result<()> {
+        let last = &self.members[at];
+        (self
+            .taking_part()
+            .filter(|other| !std::ptr::eq(*other, last)))
+        .try_for_each(|other| last.follow(other, recording))
+    }
+
+    /// Ends the driver's capture, and returns the graph or the body that it has filled.
+    fn end_capture(&mut self) -> Result<CUgraph> {
+        let (origin, mut is_open) = (&self.members[self.origin()?], true);
+        let mut ended = origin.end_capture(&mut is_open);
+        if is_open {
+            ended = origin.end_capture(&mut is_open);
+        }
+        self.origin.take_if(|_| !is_open);
+        // The driver has destroyed the body, and would crash when it destroys the graph around that.
+        if ended.is_err() && !is_open && self.outermost.take().is_some() {
+            report!(
+                Warn,
+                "a capture has failed inside a loop or a branch, so its graph is leaked"
+            );
+        }
+        ended
+    }
+
+    fn position(&self, stream: &Stream) -> Option<usize> {
+        (self.members.iter()).position(|member| Arc::ptr_eq(&member.real, stream.timeline()))
+    }
+
+    fn check_no_loans(&self) -> Result<()> {
+        match self.members.iter().any(|it| it.recorded.has_loans()) {
+            true => Err(Error::Capture(
+                "a loan must be dropped before its capture ends, and before a loop or a branch begins or ends",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
 impl Session {
     /// Begins a capture, or if it `is_joined` a part in one.
     pub(super) fn begin(
@@ -79,20 +157,22 @@ impl Session {
         let this = Arc::new(Self {
             recording,
             is_joined,
-            members: Mutex::default(),
+            streams: Mutex::default(),
         });
         let member = this.take(origin)?;
-        // We refuse what a capture cannot hold, and the stricter modes would also fail harmless drops.
-        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         if !is_joined
             // SAFETY: the stream is alive, and its phase keeps other threads and handles away.
-            && let Err(error) = unsafe { call!(cuStreamBeginCapture_v2(member.real.raw(), mode)) }
+            && let Err(error) = unsafe { call!(cuStreamBeginCapture_v2(member.real.raw(), RELAXED)) }
         {
             member.give_back(false, false);
             return Err(error);
         }
         member.state.publish();
-        lock(&this.members).push(member);
+        *lock(&this.streams) = Streams {
+            members: vec![member],
+            origin: Some(0),
+            outermost: None,
+        };
         this.recording.enter(false);
         Ok(this)
     }
@@ -104,6 +184,7 @@ impl Session {
                 "this stream has an open loan, so it cannot be captured now",
             ));
         }
+        let (mut site, mut priority) = (Handle(std::ptr::null_mut()), 0);
         if !self.is_joined {
             let queue = stream.enter()?;
             queue.refuse_in_capture("this stream is being captured already")?;
@@ -117,6 +198,9 @@ impl Session {
             }
             // Another library may be capturing a stream of ours.
             queue.check_may_block()?;
+            // SAFETY: the stream is alive, and its context current.
+            site = Handle(unsafe { fetch!(|out| cuStreamGetCtx(queue.raw(), out)) }?);
+            priority = stream.priority()?;
             queue.begin()?.suspend(Phase::Captured)?;
         }
         let member = Member {
@@ -124,6 +208,8 @@ impl Session {
             real: stream.timeline().clone(),
             recorded: stream.recorded().clone(),
             state: stream.capture_state().clone(),
+            site,
+            priority,
             _counted: stream.context().count_capture(),
         };
         if !member.state.set(self.clone(), self.recording.clone()) {
@@ -140,46 +226,50 @@ impl Session {
     pub(super) fn add(self: &Arc<Self>, stream: &Stream) -> Result<()> {
         let _deferring = Deferring::begin();
         stream.context().check()?;
-        let mut members = lock(&self.members);
-        let origin = members.first().ok_or(Error::Capture(ABORTED))?;
-        if members
-            .iter()
-            .any(|member| Arc::ptr_eq(&member.real, stream.timeline()))
-        {
+        let streams = &mut *lock(&self.streams);
+        let origin = &streams.members[streams.origin()?];
+        if streams.position(stream).is_some() {
             return Ok(());
         }
         let member = ignoring_captures(|| self.take(stream))?;
         self.recording.use_trackers();
-        let fork = || {
-            member
-                .queue(&self.recording)?
-                .follow(&origin.queue(&self.recording)?)
+        let forked = match streams.can_take_part(&member) {
+            true => member.follow(origin, &self.recording),
+            false => Phase::Excluded.check(),
         };
-        if let Err(error) = fork() {
+        if let Err(error) = forked {
             member.give_back(self.is_joined, false);
             return Err(error);
         }
         member.state.publish();
-        members.push(member);
+        streams.members.push(member);
         Ok(())
     }
 
+    pub(super) fn check_no_loans(&self) -> Result<()> {
+        lock(&self.streams).check_no_loans()
+    }
+
     /// Waits for the calls of other threads, which would otherwise be recorded in part, or behind the last join.
-    fn lock_to_end(&self) -> Result<MutexGuard<'_, Vec<Member>>> {
+    fn lock_to_end(&self) -> Result<MutexGuard<'_, Streams>> {
         self.recording.dismiss_guests();
-        lock_unless_forked(&self.members).ok_or(Error::Forked)
+        lock_unless_forked(&self.streams).ok_or(Error::Forked)
     }
 
     /// Ends the capture, also if that fails.
     pub(super) fn end(&self) -> Result<Template> {
         crate::driver::scope::check_may_call()?;
         let _deferring = Deferring::begin();
-        let mut members = self.lock_to_end()?;
-        let contexts = self.join_streams(&members);
-        let (raw, outputs) = self.stop(&mut members);
-        drop(members);
+        let mut streams = self.lock_to_end()?;
+        let contexts = self.join_streams(&streams);
+        let has_priorities =
+            (streams.members.windows(2)).any(|two| two[0].priority != two[1].priority);
+        let (raw, outputs) = self.stop(&mut streams);
+        drop(streams);
         let template = match (raw, contexts) {
-            (Ok(Some((_, raw))), Ok(contexts)) => Template::new(Handle(raw), contexts),
+            (Ok(Some((_, raw))), Ok(contexts)) => {
+                Template::new(Handle(raw), contexts, has_priorities)
+            }
             (raw, contexts) => {
                 let failure = contexts.and(raw.map(discard));
                 return Err(failure.err().unwrap_or(Error::Capture(ABORTED)));
@@ -190,19 +280,19 @@ impl Session {
 
     /// Makes the first stream wait for the others. Returns every context that the nodes can name, with the
     /// first stream's first.
-    fn join_streams(&self, members: &[Member]) -> Result<Vec<Context>> {
-        let (origin, others) = members.split_first().ok_or(Error::Capture(ABORTED))?;
-        if members.iter().any(|member| member.recorded.has_loans()) {
+    fn join_streams(&self, streams: &Streams) -> Result<Vec<Context>> {
+        let origin = streams.origin()?;
+        self.recording.check_open()?;
+        streams.join(origin, &self.recording)?;
+        streams.check_no_loans()?;
+        if self.recording.is_in_body() {
             return Err(Error::Capture(
-                "a loan that began in a capture must be dropped before that ends",
+                "a capture cannot end inside one of its loops or branches",
             ));
         }
-        let mut contexts = vec![origin.context.clone()];
-        for other in others {
-            origin
-                .queue(&self.recording)?
-                .follow(&other.queue(&self.recording)?)?;
-            contexts.extend((!contexts.contains(&other.context)).then(|| other.context.clone()));
+        let mut contexts = Vec::new();
+        for Member { context, .. } in &streams.members {
+            contexts.extend((!contexts.contains(context)).then(|| context.clone()));
         }
         self.recording.add_contexts(&mut contexts);
         contexts
@@ -212,27 +302,22 @@ impl Session {
     }
 
     /// Gives the streams back. Returns the driver's graph, and the outcome of `release_outputs`.
-    fn stop(&self, members: &mut Vec<Member>) -> (Result<Option<(Context, CUgraph)>>, Result<()>) {
+    fn stop(&self, streams: &mut Streams) -> (Result<Option<(Context, CUgraph)>>, Result<()>) {
+        streams.join_body(&self.recording);
         self.recording.end();
-        members
-            .iter()
-            .for_each(|member| member.recorded.end_recording());
-        let mut is_open = !self.is_joined;
-        let ended = members.first().filter(|_| is_open).map(|origin| {
-            let first = origin.end_capture(&mut is_open);
-            let raw = first.or_else(|error| {
-                if is_open {
-                    origin.end_capture(&mut is_open)
-                } else {
-                    Err(error)
-                }
-            });
-            raw.map(|raw| (origin.context.clone(), raw))
-        });
-        members
-            .drain(..)
-            .for_each(|member| member.give_back(self.is_joined, is_open));
-        (ended.transpose(), self.release_outputs())
+        (streams.members.iter()).for_each(|member| member.recorded.end_recording(Phase::Ended));
+        streams.origin.take_if(|_| self.is_joined);
+        let ended = streams.origin.map(|_| streams.end_capture()).transpose();
+        let Streams {
+            members,
+            origin,
+            outermost,
+        } = std::mem::take(streams);
+        let context = members.first().map(|first| first.context.clone());
+        (members.into_iter()).for_each(|member| member.give_back(self.is_joined, origin.is_some()));
+        while self.recording.end_body().is_some() {}
+        let whole = |ended: Option<_>| context.zip(outermost.map(|it| it.0).or(ended));
+        (ended.map(whole), self.release_outputs())
     }
 
     /// Makes ordinary, zeroed buffers of those that outlive the capture.
@@ -256,8 +341,8 @@ impl Session {
     /// Ends it with no graph, and returns the outcome of `release_outputs`.
     pub(super) fn leave(&self) -> Result<()> {
         let _deferring = Deferring::begin();
-        let mut members = self.lock_to_end()?;
-        let (raw, outputs) = self.stop(&mut members);
+        let mut streams = self.lock_to_end()?;
+        let (raw, outputs) = self.stop(&mut streams);
         // Streams that were left unjoined fail the driver's call, and are given back all the same.
         discard(raw.unwrap_or(None));
         if !self.is_joined {

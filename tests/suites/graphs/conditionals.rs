@@ -1,0 +1,378 @@
+//! Loops and branches that the GPU decides.
+
+use super::support::{numbers, start, steps::Kernels, values};
+use crate::common::{Gpu, assert_refused};
+use crate::rig::{LEN, Rig, succeeds};
+use cuda_safe::{DeviceBuffer, Error, Result, Stream};
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
+use std::panic::{self, AssertUnwindSafe};
+
+tests![
+    an_older_driver_names_the_release_and_the_capture_goes_on,
+    a_loop_runs_while_its_flag_is_set_up_to_its_limit,
+    a_branch_runs_only_if_its_flag_is_set_at_that_point,
+    bodies_nest_and_use_several_streams,
+    a_temporary_from_outside_keeps_its_place_for_all_rounds,
+    a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches,
+    events_and_raw_handles_work_across_the_ends_of_a_body,
+    bad_input_is_refused_and_the_capture_goes_on,
+    a_body_that_fails_gives_no_graph_and_nothing_runs,
+    a_capture_can_be_abandoned_inside_a_body,
+    a_body_that_another_library_invalidates_is_no_crash.may_leak(),
+    a_body_has_the_streams_of_one_context,
+    a_body_runs_on_a_partition,
+    other_threads_take_part_only_where_they_are_allowed,
+    a_graph_with_a_loop_is_updated,
+];
+
+macro_rules! start_or_skip {
+    () => {{
+        if !driver_is_at_least(12, 4) {
+            skip!("loops and branches need CUDA 12.4");
+        }
+        start()?
+    }};
+}
+
+fn an_older_driver_names_the_release_and_the_capture_goes_on() -> TestResult {
+    if driver_is_at_least(12, 4) {
+        skip!("this driver has loops and branches");
+    }
+    let (stream, _) = start()?;
+    let [mut flag] = numbers(&stream, [1]);
+    stream.context().load_builtin_kernels()?;
+    let (graph, ()) = stream.capture(|_| {
+        assert_refused(
+            stream.run_if(&flag).body(|| Ok(())),
+            &["a loop or a branch", "12.4"],
+        );
+        stream.fill(&mut flag, 2)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&flag]), [2]);
+    Ok(())
+}
+
+fn a_loop_runs_while_its_flag_is_set_up_to_its_limit() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    for (first, most, rounds) in [(1, 100, 5), (9, 5, 5), (1, 3, 3), (1, 0, 0), (0, 100, 0)] {
+        let [mut number] = numbers(&stream, [0]);
+        let mut flag = stream.context().zeroed_pinned::<u32>(1)?;
+        let (graph, ()) = stream.capture(|_| {
+            stream
+                .fill(&mut number, 0)
+                .and(stream.fill(&mut flag, first))?;
+            (stream.repeat_while(&flag, most))
+                .body(|| kernels.count(&stream, 1, &mut number, &mut flag, 5))
+        })?;
+        for _ in 0..2 {
+            stream.replay(&graph)?;
+            assert_eq!(values(&stream, [&number]), [rounds]);
+        }
+    }
+    Ok(())
+}
+
+fn a_branch_runs_only_if_its_flag_is_set_at_that_point() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [mut number, mut flag, mut sum] = numbers(&stream, [0; 3]);
+    let (graph, ()) = stream.capture(|_| {
+        kernels.count(&stream, 1, &mut number, &mut flag, 4)?;
+        stream.run_if(&flag).body(|| Ok::<_, Error>(()))?;
+        (stream.run_if(&flag)).body(|| kernels.add(&stream, 1, &mut sum, &number))
+    })?;
+    (0..6).try_for_each(|_| stream.replay(&graph))?;
+    assert_eq!(values(&stream, [&number, &sum]), [6, 1 + 2 + 3]);
+    Ok(())
+}
+
+fn bodies_nest_and_use_several_streams() -> TestResult {
+    let (main, kernels) = start_or_skip!();
+    let (side, late) = (main.context().new_stream()?, main.context().new_stream()?);
+    let [mut row, mut has_row, mut sum, mut after] = numbers(&main, [0, 1, 0, 0]);
+    let (graph, ()) = main.capture(|capture| {
+        capture.add_stream(&side)?;
+        side.repeat_while(&has_row, 10).body(|| {
+            capture.add_stream(&late)?;
+            kernels.count(&main, 1, &mut row, &mut has_row, 3)?;
+            let (mut column, mut has_column) = (side.zeroed(1)?, late.upload(&[1])?);
+            late.repeat_while(&has_column, 10).body(|| {
+                kernels.count(&side, 1, &mut column, &mut has_column, 4)?;
+                (main.run_if(&has_row)).body(|| kernels.add(&late, 1, &mut sum, &column))
+            })
+        })?;
+        late.copy(&mut after, &sum)
+    })?;
+    main.replay(&graph)?;
+    assert_eq!(values(&main, [&row, &after]), [3, 2 * (1 + 2 + 3 + 4)]);
+    Ok(())
+}
+
+fn a_temporary_from_outside_keeps_its_place_for_all_rounds() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [flag, mut sum] = numbers(&stream, [1, 0]);
+    let (graph, ()) = stream.capture(|_| {
+        let outer = stream.upload(&[5])?;
+        stream.repeat_while(&flag, 3).body(|| {
+            stream.run_if(&flag).body(|| {
+                kernels.add(&stream, 1, &mut sum, &outer)?;
+                drop(outer);
+                Ok::<_, Error>(())
+            })?;
+            let later = (0..4).map(|_| {
+                stream
+                    .zeroed::<u32>(1)
+                    .and_then(|it| stream.record_event().map(|_| it))
+            });
+            later.collect::<Result<Vec<_>>>().map(drop)
+        })
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&sum]), [15]);
+    Ok(())
+}
+
+fn a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches() -> TestResult {
+    let ((stream, _), rig) = (start_or_skip!(), Rig::primary()?);
+    let ([first, second, third], new) = (rig.streams()?, || stream.zeroed::<u32>(LEN));
+    let [mut flags, mut input, mut output] = [new()?, new()?, new()?];
+    let (graph, ()) = stream.capture(|_| {
+        (stream.run_if(flags.region(7..8)?)).body(|| rig.slow_copy(&stream, &mut output, &input))
+    })?;
+    rig.slow_fill(&first, &mut flags, 1)?;
+    rig.slow_fill(&second, &mut input, 9)?;
+    stream.replay(&graph)?;
+    assert_eq!(third.download(&output)?, [9; LEN]);
+    Ok(())
+}
+
+fn events_and_raw_handles_work_across_the_ends_of_a_body() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let ([flag, mut term, mut sum], raw) = (numbers(&stream, [1, 0, 0]), stream.as_raw());
+    let (graph, ()) = stream.capture(|_| {
+        let before = stream.record_event()?;
+        let inside = stream.repeat_while(&flag, 3).body(|| {
+            stream.wait(&before)?;
+            // SAFETY: the element is lent, on the stream of this handle.
+            let set = |to: *mut u32| {
+                succeeds(unsafe { cuda_sys::cuMemsetD32Async(to as u64, 2, 1, raw) })
+            };
+            stream.lend(&mut term, set)?;
+            kernels.add(&stream, 1, &mut sum, &term)?;
+            stream.fill(&mut term, 100)?;
+            stream.record_event()
+        })?;
+        stream.wait(&before).and(stream.wait(&inside))
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&sum]), [6]);
+    Ok(())
+}
+
+fn bad_input_is_refused_and_the_capture_goes_on() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let ([flag, mut sum], two) = (numbers(&stream, [1, 0]), stream.zeroed::<u32>(2)?);
+    let mut array = stream.zeroed_array::<u32, 1>([2])?;
+    let never = || -> Result<()> { panic!("the body is recorded") };
+    assert_refused(stream.run_if(&flag).body(never), &["needs a capture"]);
+    let (graph, ()) = stream.capture(|_| {
+        assert_refused(stream.run_if(&two).body(never), &["one element, not 2"]);
+        assert_refused(
+            stream.run_if(&[1]).body(never),
+            &["device or pinned memory"],
+        );
+        let loan = stream.loan(&two)?;
+        assert_refused(
+            stream.run_if(&flag).body(never),
+            &["a loan must be dropped"],
+        );
+        drop(loan);
+        stream.run_if(&flag).body(|| {
+            assert_refused(stream.copy(&mut array, &two), &["cannot copy an array"]);
+            assert_refused(stream.zeroed_output::<u32>(1), &["cannot outlive it"]);
+            assert_refused(stream.keep_output(&two), &["cannot outlive it"]);
+            kernels.add(&stream, 1, &mut sum, &flag)
+        })
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&sum]), [1]);
+    Ok(())
+}
+
+/// Checks that a stream can be captured again, and that nothing has changed `data` from 0.
+fn assert_usable(stream: &Stream, kernels: &Kernels, data: &mut DeviceBuffer<u32>) -> TestResult {
+    let [one] = numbers(stream, [1]);
+    let (graph, ()) = stream
+        .capture(|_| (stream.run_if(&one)).body(|| kernels.add(stream, 1, &mut *data, &one)))?;
+    stream.replay(&graph)?;
+    assert_eq!(values(stream, [data]), [1]);
+    Ok(stream.fill(data, 0)?)
+}
+
+fn a_body_that_fails_gives_no_graph_and_nothing_runs() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let (side, [flag, mut data]) = (stream.context().new_stream()?, numbers(&stream, [1, 0]));
+    for way in 0..4 {
+        let (capture, mut escaped) = (stream.begin_capture()?, (None, None));
+        capture.add_stream(&side)?;
+        let inner = || {
+            side.fill(&mut data, 5)?;
+            match way {
+                0 => return stream.synchronize(),
+                1 => panic::resume_unwind(Box::new(())),
+                2 => escaped.0 = Some(stream.zeroed::<u32>(1)?),
+                _ => escaped.1 = Some(stream.loan(&flag)?),
+            }
+            Ok(())
+        };
+        let nested = || {
+            stream
+                .run_if(&flag)
+                .body(|| stream.run_if(&flag).body(inner))
+        };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(nested));
+        assert_eq!(outcome.is_err(), way == 1);
+        let cause = ["capture", "", "cannot outlive it", "a loan must be dropped"][way];
+        outcome
+            .into_iter()
+            .for_each(|it| assert_refused(it, &[cause]));
+        assert_refused(stream.fill(&mut data, 6), &["has failed"]);
+        assert_refused(capture.end(), &["has failed"]);
+        drop(escaped);
+        assert_usable(&side, &kernels, &mut data)?;
+    }
+    Ok(())
+}
+
+fn a_capture_can_be_abandoned_inside_a_body() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [flag, mut data] = numbers(&stream, [1, 0]);
+    for way in 0..3 {
+        let (capture, side) = (stream.begin_capture()?, stream.context().new_stream()?);
+        capture.add_stream(&side)?;
+        let output = stream.zeroed::<u32>(1)?;
+        let outcome = stream.repeat_while(&flag, 2).body(|| {
+            side.fill(&mut data, 5)?;
+            match way {
+                0 => drop(capture),
+                1 => assert_refused(capture.end(), &["cannot end inside"]),
+                _ => drop((side, capture)),
+            }
+            Ok(())
+        });
+        assert_refused(outcome, &["aborted"]);
+        assert_eq!(values(&stream, [&output]), [0]);
+        assert_usable(&stream, &kernels, &mut data)?;
+    }
+    Ok(())
+}
+
+fn a_body_that_another_library_invalidates_is_no_crash() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [flag, mut data] = numbers(&stream, [1, 0]);
+    let _current = stream.context().make_current()?;
+    // SAFETY: the stream is alive.
+    let spoil = || {
+        assert_ne!(
+            unsafe { cuda_sys::cuStreamSynchronize(stream.as_raw()) },
+            Ok(cuda_sys::CUresult::CUDA_SUCCESS)
+        )
+    };
+    for is_inside in [true, false] {
+        let captured = stream.capture(|_| {
+            stream
+                .run_if(&flag)
+                .body(|| stream.fill(&mut data, 5).map(|()| is_inside.then(spoil)))?;
+            Ok::<_, Error>((!is_inside).then(spoil))
+        });
+        assert!(captured.is_err());
+        assert_usable(&stream, &kernels, &mut data)?;
+    }
+    Ok(())
+}
+
+/// Checks that `other` is left out of a loop on `stream`, and takes part before and after it.
+fn assert_left_out(
+    stream: &Stream,
+    kernels: &Kernels,
+    other: &Stream,
+    late: &Stream,
+) -> TestResult {
+    let ([flag, mut sum], [mut term, mut after]) =
+        (numbers(stream, [1, 0]), numbers(other, [0; 2]));
+    let (graph, ()) = stream.capture(|capture| {
+        capture.add_stream(other)?;
+        other.fill(&mut term, 4)?;
+        stream.repeat_while(&flag, 3).body(|| {
+            assert_refused(other.fill(&mut after, 1), &["in one context"]);
+            assert_refused(capture.add_stream(late), &["in one context"]);
+            let near = stream.upload(&term)?;
+            kernels.add(stream, 1, &mut sum, &near)
+        })?;
+        other.copy(&mut after, &sum)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(late, [&after]), [12]);
+    Ok(())
+}
+
+fn a_body_has_the_streams_of_one_context() -> TestResult {
+    let ((stream, kernels), far) = (start_or_skip!(), Gpu::second()?);
+    assert_left_out(&stream, &kernels, &far.stream, &far.context.new_stream()?)
+}
+
+fn a_body_runs_on_a_partition() -> TestResult {
+    let (whole, kernels) = start_or_skip!();
+    let (partition, _rest) = whole.context().split(2)?;
+    let (part, late) = (partition.new_stream()?, partition.new_stream()?);
+    assert_left_out(&whole, &kernels, &part, &late)?;
+    assert_left_out(&part, &kernels, &whole, &whole.context().new_stream()?)
+}
+
+fn other_threads_take_part_only_where_they_are_allowed() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [one, mut sum] = numbers(&stream, [1, 0]);
+    fn elsewhere(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+        std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+    let mut add = || elsewhere(|| kernels.add(&stream, 1, &mut sum, &one));
+    let (graph, ()) = stream.capture(|capture| {
+        capture.allow_other_threads();
+        assert_refused(
+            elsewhere(|| stream.run_if(&one).body(|| Ok(()))),
+            &["this thread has begun"],
+        );
+        stream.repeat_while(&one, 3).body(|| {
+            assert_refused(add(), &["allow_other_threads"]);
+            capture.allow_other_threads();
+            add()
+        })?;
+        add()
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&sum]), [4]);
+    Ok(())
+}
+
+fn a_graph_with_a_loop_is_updated() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let [one, mut sum] = numbers(&stream, [1, 0]);
+    let mut record = |rounds, adds| {
+        let capture = stream.begin_capture()?;
+        let body = || (0..adds).try_for_each(|_| kernels.add(&stream, 1, &mut sum, &one));
+        stream
+            .repeat_while(&one, rounds)
+            .body(body)
+            .map(|()| capture)
+    };
+    let mut graph = record(1, 1)?.end()?;
+    for (rounds, adds, is_in_place) in [(10, 1, true), (50, 2, false)] {
+        let raw = graph.as_raw();
+        stream.replay(&graph)?;
+        graph.update(record(rounds, adds)?)?;
+        assert_eq!(graph.as_raw() == raw, is_in_place);
+    }
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&sum]), [111]);
+    Ok(())
+}
