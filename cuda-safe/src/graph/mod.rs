@@ -136,7 +136,8 @@ impl Graph {
             return Some(format!("of a context that it has used: {error}"));
         }
         // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
-        let updated = unsafe { template.update(self.exec.0, &self.template) };
+        let update = || unsafe { template.update(self.exec.0, &self.template) };
+        let updated = self.context().with_room(None, update);
         self.is_broken = updated.is_err();
         updated.map_or_else(
             |error| Some(format!("the driver has failed: {error}")),

@@ -87,7 +87,10 @@ fn check(contexts: usize, streams: RangeInclusive<usize>, graphs: bool) -> TestR
 fn programs_fail_without_their_waits() -> TestResult {
     // A process for each, as a use after free faults the device for good.
     let mut reports = String::new();
-    for seed in seed()..seed() + 6 {
+    for (index, seed) in (seed()..seed() + 60).enumerate() {
+        if index >= 6 && reports.contains("race on") {
+            break;
+        }
         let mut command = child(programs_without_waits);
         command.env("CUDA_SAFE_TEST_SEED", seed.to_string());
         let output = command
