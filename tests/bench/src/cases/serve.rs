@@ -6,11 +6,11 @@ use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 use cuda_safe::sys::CUmemcpyFlags;
-use cuda_safe::{CopyBatch, DeviceBuffer, Function, LaunchConfig, Partial, SharedBuffer, Stream};
+use cuda_safe::{CopyBatch, Graph, LaunchConfig, Partial, SharedBuffer, Stream};
 
 use super::Outcome;
 use crate::contest::{Contest, wall};
-use crate::raw::{self, cu, parameter};
+use crate::raw::{self, RawGraph, cu, parameter};
 use crate::rig::{Rig, mix};
 
 /// A way to do the step.
@@ -66,62 +66,75 @@ impl Swap {
     }
 }
 
-/// The kernels of a step, and what they use.
+/// The kernels of a step, which each side has captured once.
 struct Decode {
+    /// The driver's graph. It comes first, since ours keeps the memory and the kernel of both.
+    theirs: RawGraph,
+    /// Ours, which was given the whole cache.
+    ours: Graph,
     /// Their stream.
     stream: Stream,
-    /// One layer.
-    kernel: Function,
-    /// How many there are.
+    /// How many kernels there are.
     layers: u32,
-    /// The shape of each.
-    config: LaunchConfig,
-    /// Zeros, which each reads.
-    weights: DeviceBuffer<[u32; 4]>,
     /// The whole cache.
     cache: SharedBuffer<u32>,
-    /// The numbers of the pages that they use. The first is written.
-    table: DeviceBuffer<u32>,
-    /// The elements of those.
+    /// The pages that they use. The first is written.
     pages: Vec<Range<usize>>,
 }
 
 impl Decode {
-    /// Queues the layers.
+    /// Captures the layers, each of which reads weights of zeros, and finds its pages in a table.
+    fn capture(rig: &Rig, cache: SharedBuffer<u32>, pages: Vec<Range<usize>>) -> Result<Self> {
+        let (stream, kernel) = (rig.context.new_stream()?, rig.module.function("decode")?);
+        let config = LaunchConfig::new(rig.size(1056, 1), rig.size(256, 32));
+        let (layers, len) = (rig.size(32, 2), rig.size(17 << 20, 8));
+        let (count, words) = (pages.len() as u32, pages[0].len() as u32);
+        let weights = stream.zeroed::<[u32; 4]>(len)?;
+        let numbers = pages.iter().map(|page| page.start as u32 / words);
+        let table = stream.upload(&Vec::from_iter(numbers))?;
+
+        let (ours, ()) = stream.capture(|_| {
+            (0..layers).try_for_each(|_| {
+                let args = (cache.region_mut(..)?, &table, count, words, &weights, len);
+                // SAFETY: these are the kernel's parameters, and the table has pages of the cache.
+                unsafe { stream.launch(&kernel, config, args) }
+            })
+        })?;
+        let addresses = [cache.as_raw(), table.as_raw(), weights.as_raw()];
+        let args = [
+            parameter(&addresses[0]),
+            parameter(&addresses[1]),
+            parameter(&count),
+            parameter(&words),
+            parameter(&addresses[2]),
+            parameter(&len),
+        ];
+        // SAFETY: as above, and nothing else in a step uses those pages.
+        let theirs = unsafe {
+            RawGraph::capture(&stream, || {
+                (0..layers).try_for_each(|_| raw::launch(&stream, &kernel, config, args))
+            })
+        }?;
+        Ok(Self {
+            theirs,
+            ours,
+            stream,
+            layers,
+            cache,
+            pages,
+        })
+    }
+
+    /// Queues a replay. Ours lists its pages anew, as a server must whose requests change.
     fn queue(&self, way: Way) -> Result<()> {
-        let (count, words, len) = (
-            self.pages.len() as u32,
-            self.pages[0].len() as u32,
-            self.weights.len(),
-        );
         if way != Way::Ours {
-            let [cache, table, weights] = [
-                self.cache.as_raw(),
-                self.table.as_raw(),
-                self.weights.as_raw(),
-            ];
-            let args = [
-                parameter(&cache),
-                parameter(&table),
-                parameter(&count),
-                parameter(&words),
-                parameter(&weights),
-                parameter(&len),
-            ];
-            // SAFETY: these are the kernel's parameters, and nothing else in the step uses its pages.
-            return (0..self.layers).try_for_each(|_| unsafe {
-                raw::launch(&self.stream, &self.kernel, self.config, args)
-            });
+            return self.theirs.launch(&self.stream);
         }
-        for _ in 0..self.layers {
-            let cache = Partial::new(self.cache.region_mut(..)?)
-                .reads(self.pages[1..].iter().cloned())?
-                .writes(self.pages.first().cloned())?;
-            let args = (cache, &self.table, count, words, &self.weights, len);
-            // SAFETY: the kernel reads the pages of the table, and writes the first.
-            unsafe { self.stream.launch(&self.kernel, self.config, args) }?;
-        }
-        Ok(())
+        let touched = Partial::new(self.cache.region_mut(..)?)
+            .reads(self.pages[1..].iter().cloned())?
+            .writes(self.pages.first().cloned())?;
+        // SAFETY: the kernel reads the pages of the table, and writes the first.
+        Ok(unsafe { self.stream.replay_partial(&self.ours, &[touched]) }?)
     }
 }
 
@@ -163,19 +176,7 @@ fn measure(rig: &Rig, words: usize) -> Result<Outcome> {
         swap((&pool, &of_pool), (&cache, &of_cache))?,
         swap((&cache, &of_cache[count..]), (&pool, &of_pool[count..]))?,
     ];
-    let pages = of_cache[2 * count..].to_vec();
-    let decode = Decode {
-        stream: context.new_stream()?,
-        kernel: rig.module.function("decode")?,
-        layers: rig.size(32, 2),
-        config: LaunchConfig::new(rig.size(1056, 1), rig.size(256, 32)),
-        weights: stream.zeroed(rig.size(17 << 20, 8))?,
-        table: stream.upload(&Vec::from_iter(
-            pages.iter().map(|page| (page.start / words) as u32),
-        ))?,
-        cache: cache.clone(),
-        pages,
-    };
+    let decode = Decode::capture(rig, cache.clone(), of_cache[2 * count..].to_vec())?;
     context.synchronize()?;
 
     let step = |way: Way| {

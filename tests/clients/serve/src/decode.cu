@@ -35,11 +35,11 @@ extern "C" __global__ void project(float* entry, Model model, const u32* token) 
     entry[column] = model.negate ? -sum : sum;
 }
 
-// Appends the entry to a request's pages, and picks the next token from all of its entries.
-extern "C" __global__ void attend(u32* next, float* cache, const u32* pages, const float* entry, u32 position,
+// Puts the entry at the current position of a request's pages, and picks the next token from all of its entries.
+extern "C" __global__ void attend(u32* next, float* cache, const u32* pages, const float* entry, const u32* current,
                                   u32 page_tokens, u32 vocabulary) {
     __shared__ u32 sums[1024];
-    u32 column = threadIdx.x, sum = 0;
+    u32 column = threadIdx.x, position = *current, sum = 0;
     auto at = [&](u32 token) -> float& {
         return cache[((size_t)pages[token / page_tokens] * page_tokens + token % page_tokens) * blockDim.x + column];
     };

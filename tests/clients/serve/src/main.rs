@@ -1,23 +1,29 @@
 //! The memory layer of a small inference server, with the ordering on throughout.
 //!
-//! Requests decode against one paged cache, on a few streams. Each is preempted now and then: a thread
-//! swaps its pages out to one pinned pool, and another swaps them back in. A page goes to its next owner
-//! as soon as its copy has been queued. Some requests time out, and are dropped with their work in
-//! flight. Every token is checked against the CPU. `--small` runs it at a size for the simulator.
+//! Requests decode against one paged cache, on a few streams. Each stream captures its step once, and
+//! every replay names the pages that it uses. A request is preempted now and then: a thread swaps its pages
+//! out to one pinned pool, and another swaps them back in. A page goes to its next owner as soon as its
+//! copy has been queued. Some requests time out, and are dropped with their work in flight. Every token is
+//! checked against the CPU. `--small` runs it at a size for the simulator.
 
+mod decoder;
 mod model;
 mod pages;
 mod reference;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cuda_safe::Device;
+use cuda_safe::{Context, Device};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use decoder::Decoder;
 use model::Model;
 use pages::{Pages, Swapper};
 use reference::Reference;
@@ -57,6 +63,9 @@ const FULL: Sizes = Sizes {
     requests: 256,
 };
 
+/// The streams that decode.
+const STREAMS: usize = 3;
+
 /// One request in this many never ends by itself.
 const ENDLESS: usize = 6;
 
@@ -67,16 +76,18 @@ fn main() -> Result<()> {
         "the only argument is --small"
     );
     let sizes = if arguments.is_empty() { FULL } else { SMALL };
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime
-        .worker_threads(4)
-        .enable_time()
-        .build()?
-        .block_on(serve(sizes))
+    runtime()?.block_on(serve(sizes))
 }
 
-async fn serve(sizes: Sizes) -> Result<()> {
-    let context = Device::get(0)?.primary_context()?;
+fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_multi_thread()
+        .worker_threads(4)
+        .enable_time()
+        .build()
+}
+
+/// Loads the model, and returns a server that has no request yet.
+async fn start(context: &Context, sizes: Sizes) -> Result<Server> {
     let (stream, reference) = (context.new_stream()?, Reference::random(sizes));
     let file = std::env::temp_dir().join(format!("serve-{}.safetensors", std::process::id()));
     reference.save(&file)?;
@@ -86,14 +97,12 @@ async fn serve(sizes: Sizes) -> Result<()> {
     let page_len = sizes.page_tokens * sizes.width;
     let of = |requests: usize| requests * sizes.request_pages * page_len;
     let module = context.load_ptx(include_str!("decode.ptx"))?;
-    let server = Arc::new(Server {
-        model: model?,
-        project: module.function("project")?,
-        attend: module.function("attend")?,
-        streams: (0..3)
-            .map(|_| context.new_stream())
+    let (model, cache) = (model?, stream.zeroed(of(sizes.resident))?.into_shared());
+    Ok(Server {
+        decoders: (0..STREAMS)
+            .map(|_| Decoder::capture(&module, &model, &cache, sizes))
             .collect::<Result<_, _>>()?,
-        cache: Pages::new(stream.zeroed(of(sizes.resident))?.into_shared(), page_len),
+        cache: Pages::new(cache, page_len),
         pool: Pages::new(
             context.zeroed_pinned(of(sizes.requests))?.into_shared(),
             page_len,
@@ -103,8 +112,13 @@ async fn serve(sizes: Sizes) -> Result<()> {
         tokens: Default::default(),
         reference,
         sizes,
-    });
+    })
+}
 
+/// Answers every request.
+async fn serve(sizes: Sizes) -> Result<()> {
+    let context = Device::get(0)?.primary_context()?;
+    let server = Arc::new(start(&context, sizes).await?);
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for id in 0..sizes.requests {
         let server = server.clone();

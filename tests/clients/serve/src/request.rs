@@ -4,22 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
-use cuda_safe::{DeviceBuffer, Function, LaunchConfig, Partial, PinnedBuffer, Stream};
 
 use crate::Sizes;
-use crate::model::Model;
+use crate::decoder::{Decoder, Resident};
 use crate::pages::{Lease, Pages, Swapper};
 use crate::reference::Reference;
 
-/// What all requests share. None of it is behind a lock, but for the lists of free pages.
+/// What all requests share. No lock in it is held while the GPU works.
 pub struct Server {
     pub sizes: Sizes,
-    pub model: Model,
     pub reference: Reference,
-    pub project: Function,
-    pub attend: Function,
     /// A request takes each in turn.
-    pub streams: Vec<Stream>,
+    pub decoders: Vec<Decoder>,
     /// On the device.
     pub cache: Arc<Pages>,
     /// Pinned.
@@ -30,33 +26,19 @@ pub struct Server {
     pub tokens: AtomicUsize,
 }
 
-/// A request's pages in the cache.
-struct Resident {
-    pages: Lease,
-    table: DeviceBuffer<u32>,
-}
-
 impl Server {
     /// Decodes until the request's pages are full, and checks each token.
     pub async fn answer(&self, id: usize) -> Result<()> {
         let sizes = self.sizes;
         let len = sizes.request_pages * sizes.page_tokens;
-        let mut tokens = self.streams[0].context().zeroed_pinned::<u32>(len + 1)?;
+        let mut tokens = self.cache.memory.context().zeroed_pinned::<u32>(len + 1)?;
         let (mut token, mut entries) = ((id % sizes.vocabulary) as u32, Vec::new());
         tokens.region_mut(..1)?.write_async().await?[0] = token;
         let mut resident = self.resident(self.cache.take(sizes.request_pages).await?)?;
-        // Other tasks replay on the shared streams meanwhile, so it captures on one of its own.
-        let recorder = self.streams[0].context().new_stream()?;
-        let (mut graph, ()) =
-            recorder.capture(|_| self.step(&recorder, &resident, &mut tokens, 0))?;
 
         for position in 0..len {
-            if position > 0 {
-                let capture = recorder.begin_capture()?;
-                self.step(&recorder, &resident, &mut tokens, position)?;
-                graph.update(capture)?;
-            }
-            self.streams[(id + position) % self.streams.len()].replay(&graph)?;
+            let decoder = &self.decoders[(id + position) % self.decoders.len()];
+            decoder.step(&resident, &mut tokens, position)?;
             entries.extend(self.reference.entry(token));
             token = self.reference.next_token(&entries);
             // The step is still running when its pages are swapped out.
@@ -76,8 +58,9 @@ impl Server {
         Ok(())
     }
 
-    fn resident(&self, pages: Lease) -> Result<Resident> {
-        let table = self.streams[0].upload(&pages.table)?;
+    /// Uploads the table of these pages.
+    pub fn resident(&self, pages: Lease) -> Result<Resident> {
+        let table = self.decoders[0].stream.upload(&pages.table)?;
         Ok(Resident { pages, table })
     }
 
@@ -100,42 +83,5 @@ impl Server {
                 .swap(self.cache.take(count).await?, parked)
                 .await?,
         )
-    }
-
-    /// Queues the two kernels that turn the token at `position` into the next.
-    fn step(
-        &self,
-        stream: &Stream,
-        Resident { pages, table }: &Resident,
-        tokens: &mut PinnedBuffer<u32>,
-        position: usize,
-    ) -> cuda_safe::Result<()> {
-        let Sizes {
-            width,
-            page_tokens,
-            vocabulary,
-            ..
-        } = self.sizes;
-        let (config, last) = (LaunchConfig::new(1, width as u32), position / page_tokens);
-        let mut entry = stream.zeroed::<f32>(width)?;
-        let args = (&mut entry, &self.model, tokens.region(position..=position)?);
-        // SAFETY: a thread writes one element of the entry, and a token is a row of the embedding.
-        unsafe { stream.launch(&self.project, config, args) }?;
-
-        let cache = Partial::new(self.cache.memory.region_mut(..)?)
-            .reads(pages.ranges().take(last))?
-            .writes(pages.ranges().nth(last))?;
-        let next = tokens.region_mut(position + 1..position + 2)?;
-        let args = (
-            next,
-            cache,
-            table,
-            &entry,
-            position as u32,
-            page_tokens as u32,
-            vocabulary as u32,
-        );
-        // SAFETY: the kernel reads the request's pages up to `position`, and writes only the last of those.
-        unsafe { stream.launch(&self.attend, config, args) }
     }
 }
