@@ -36,7 +36,7 @@ use serde_json::Value;
 use crate::contest::Times;
 use crate::rig::Rig;
 use Goal::{Faster, Share, Under, Within};
-use dataflow::{decoder, programs};
+use dataflow::{decoder, programs, rounds};
 
 /// What is asked of our time, against another contender's.
 #[derive(Clone, Copy)]
@@ -133,6 +133,7 @@ pub const CASES: &[Case] = &[
     Case { name: "graph_pieces",       run: programs::pieces,        targets: &[("driver", Within(0.50))] },
     Case { name: "graph_chains",       run: programs::chains,        targets: &[("driver", Within(0.45))] },
     Case { name: "graph_worst",        run: programs::worst,         targets: &[("driver", Within(1.03))] },
+    Case { name: "graph_loop",         run: rounds::run,            targets: &[("driver", Within(0.72))] },
     Case { name: "small_copy",         run: calls::small_copy,      targets: &[("driver", Within(1.06))] },
     Case { name: "torch_op",           run: torch_op::run,          targets: &[("driver", Within(1.5))] },
     Case { name: "gemm",               run: gemm::run,              targets: &[("driver", Within(1.08))] },

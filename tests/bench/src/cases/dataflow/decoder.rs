@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use cuda_safe::{ContextRegion, DeviceBuffer, SharedBuffer};
 
-use super::{Bench, RawSpan, threads};
+use super::{Bench, RawSpan, race, threads};
 use crate::cases::Outcome;
 use crate::raw::{self, RawGraph, parameter};
 use crate::rig::{Rig, mix};
@@ -213,8 +213,9 @@ fn measure(rig: &Rig, shape: Shape) -> Result<Outcome> {
         })
     }?;
 
-    let times = decoder.bench.race(
-        (&ours, &theirs),
+    let times = race(
+        || decoder.bench.run(&ours),
+        || theirs.run(stream),
         rig.rounds(1.0, 51),
         || Ok(stream.copy(state.region_mut(..)?, &token)?),
         || {

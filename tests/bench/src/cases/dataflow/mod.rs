@@ -3,13 +3,13 @@
 pub mod decoder;
 mod program;
 pub mod programs;
+pub mod rounds;
 
 use anyhow::{Result, ensure};
 use cuda_safe::{Function, Graph, LaunchConfig, Stream};
 
 use crate::contest::{Contest, Rounds, Times, settled};
 use crate::dataflow::Kernels;
-use crate::raw::RawGraph;
 use crate::rig::Rig;
 
 /// A `cuda_safe::Span`, as the driver takes it: its address and its length.
@@ -39,33 +39,35 @@ impl Bench {
         Ok(unsafe { self.kernels.module() }.function(name)?)
     }
 
-    /// Times a replay of each graph to its end. First each must give the same `result` after a `reset`.
-    fn race<R: PartialEq>(
-        &self,
-        (ours, theirs): (&Graph, &RawGraph),
-        rounds: Rounds,
-        mut reset: impl FnMut() -> Result<()>,
-        result: impl Fn() -> Result<R>,
-    ) -> Result<Times> {
-        let stream = &self.stream;
-        let ours = || Ok(stream.replay(ours).and_then(|()| stream.synchronize())?);
-        let theirs = || theirs.run(stream);
-
-        reset()?;
-        let before = result()?;
-        theirs()?;
-        let expected = result()?;
-        ensure!(expected != before, "nothing was computed");
-        reset()?;
-        ours()?;
-        ensure!(result()? == expected, "the contenders' results differ");
-
-        let mut nothing = ();
-        let mut contest = Contest::new(&mut nothing);
-        contest.add("ours", |()| settled(ours));
-        contest.add("driver", |()| settled(theirs));
-        contest.run(rounds)
+    /// Replays our graph to its end.
+    fn run(&self, graph: &Graph) -> Result<()> {
+        self.stream.replay(graph)?;
+        Ok(self.stream.synchronize()?)
     }
+}
+
+/// Times two ways to do the same work. First each must give the same `result` after a `reset`.
+fn race<R: PartialEq>(
+    ours: impl Fn() -> Result<()>,
+    theirs: impl Fn() -> Result<()>,
+    rounds: Rounds,
+    reset: impl Fn() -> Result<()>,
+    result: impl Fn() -> Result<R>,
+) -> Result<Times> {
+    reset()?;
+    let before = result()?;
+    theirs()?;
+    let expected = result()?;
+    ensure!(expected != before, "nothing was computed");
+    reset()?;
+    ours()?;
+    ensure!(result()? == expected, "the contenders' results differ");
+
+    let mut nothing = ();
+    let mut contest = Contest::new(&mut nothing);
+    contest.add("ours", |()| settled(&ours));
+    contest.add("driver", |()| settled(&theirs));
+    contest.run(rounds)
 }
 
 /// Returns the launch of at least so many threads, which both sides use.

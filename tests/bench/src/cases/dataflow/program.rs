@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use cuda_safe::SharedBuffer;
 
-use super::{Bench, RawSpan, threads};
+use super::{Bench, RawSpan, race, threads};
 use crate::contest::{Rounds, Times};
 use crate::raw::{self, RawGraph, cu, parameter};
 
@@ -95,7 +95,8 @@ impl Program {
             }
             Ok(stream.download(&digests)?)
         };
-        bench.race((&ours, &theirs), rounds, reset, digests)
+        let (ours, theirs) = (|| bench.run(&ours), || theirs.run(stream));
+        race(ours, theirs, rounds, reset, digests)
     }
 
     /// Queues the steps through the library.
