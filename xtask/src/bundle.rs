@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS, UNPACKED};
 use cuda_safe_runner::{
-    BENCH, CUBLAS, EXAMPLES, MPI, NCCL, PROBE, SERVE, SUITES, TORCH_CHECK, TOUR,
+    BENCH, CUBLAS, EXAMPLES, MPI, NCCL, POISSON, PROBE, SERVE, SUITES, TORCH_CHECK, TOUR,
 };
 
 use crate::compile::{WORKSPACE, one_suite, programs};
@@ -47,6 +47,7 @@ enum Part {
     Bench,
     Cublas,
     Serve,
+    Poisson,
     Nccl,
     Torch,
     /// Against the MPI on `PATH`, which the node must have too.
@@ -144,6 +145,7 @@ fn selection(args: &Args) -> Result<Vec<&str>> {
         (Part::Bench, &["--bin", BENCH]),
         (Part::Cublas, &["--bin", CUBLAS]),
         (Part::Serve, &["--bin", SERVE]),
+        (Part::Poisson, &["--bin", POISSON]),
         (Part::Nccl, &["--bin", NCCL]),
     ] {
         if args.has(part) {

@@ -35,6 +35,10 @@ fn with_methods(name: &str) -> Option<KernelFile> {
         | "tests/suites/ordering/mix.cu"
         | "tests/suites/graphs/steps.cu"
         | "tests/bench/src/unchecked.cu" => file,
+        "tests/clients/poisson/src/cg.cu" => {
+            file.block("choose_step", [256, 1, 1], 0)
+                .block("judge_step", [256, 1, 1], 0)
+        }
         "tests/suites/build/kinds.cu" => (file
             .instantiate("fill<float, 2>")
             .instantiate("fill<int, 3>"))

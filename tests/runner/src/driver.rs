@@ -55,6 +55,14 @@ impl Driver {
         })
     }
 
+    /// Returns whether its release is older than this major and minor one.
+    pub fn is_before(&self, release: [u32; 2]) -> bool {
+        let numbers = self.release.split('.');
+        numbers
+            .map(|number| number.parse().unwrap_or(u32::MAX))
+            .lt(release)
+    }
+
     /// Makes `command` use this driver.
     pub fn apply<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.envs(self.env.clone())

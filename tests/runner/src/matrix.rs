@@ -3,7 +3,9 @@
 use tempfile::TempDir;
 
 use crate::driver::SYSTEM;
-use crate::{DEMO, Driver, HOST, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests};
+use crate::{
+    DEMO, Driver, HOST, POISSON, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests,
+};
 
 /// The large examples with their arguments. An example checks its own result.
 pub const EXAMPLES: [(&str, &[&str]); 3] = [
@@ -114,8 +116,9 @@ impl<'a> Matrix<'a> {
 
     /// Runs all that is chosen on one driver.
     fn run_on(&self, driver: &Driver, ledger: Option<&TempDir>, report: &mut Report) {
-        let is_client =
-            |name| name == "examples" || name == "serve" || clients::GROUPS.contains(&name);
+        let is_client = |name| {
+            ["examples", "serve", "poisson"].contains(&name) || clients::GROUPS.contains(&name)
+        };
         if (self.args.suite.as_deref()).is_none_or(|suite| !is_client(suite)) {
             self.suites(driver, ledger, report);
         }
@@ -128,9 +131,17 @@ impl<'a> Matrix<'a> {
                 self.demo_on_one_gpu(driver, report);
             }
         }
+        let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
         if self.args.wants("serve") {
-            let size: &[&str] = if driver.simulated { &["--small"] } else { &[] };
             self.program("serve", SERVE, size, driver, report);
+        }
+        if self.args.wants("poisson") {
+            if driver.is_before([12, 4]) {
+                let reason = "loops on the device need a CUDA 12.4 driver";
+                report.skip("poisson", &driver.name, POISSON, reason);
+            } else {
+                self.program("poisson", POISSON, size, driver, report);
+            }
         }
         for group in self.groups_that_need_a_gpu().filter(|_| !driver.simulated) {
             clients::run(self.site, group, driver, report);

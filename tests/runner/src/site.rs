@@ -28,6 +28,8 @@ pub const TORCH: &str = "libcuda_safe_torch.so";
 pub const TORCH_CHECK: &str = "check.py";
 /// The client that is an inference server.
 pub const SERVE: &str = "cuda-safe-serve-client";
+/// The client that is a solver.
+pub const POISSON: &str = "cuda-safe-poisson-client";
 
 /// The programs and drivers at hand.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use std::thread;
 
 use anyhow::Result;
 use cuda_safe_runner::{
-    CUBLAS, HOST, MPI, Matrix, NCCL, PROBE, Report, SERVE, Shipped, Site, TOUR, TestArgs,
+    CUBLAS, HOST, MPI, Matrix, NCCL, POISSON, PROBE, Report, SERVE, Shipped, Site, TOUR, TestArgs,
 };
 
 use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, site};
@@ -136,6 +136,7 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<(Site, Libraries)
         Some("compat" | "readme") => in_workspace(&["--example", TOUR]),
         Some("nvrtc") => one_suite(nvrtc::SUITE)?,
         Some("serve") => in_workspace(&["--bin", SERVE]),
+        Some("poisson") => in_workspace(&["--bin", POISSON]),
         Some("cublas") => in_workspace(&["--bin", CUBLAS]),
         Some("nccl") => in_workspace(&["--bin", NCCL]),
         Some(group) if is_host_group(group) || ["mpi", "torch"].contains(&group) => {
