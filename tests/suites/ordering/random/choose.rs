@@ -4,6 +4,7 @@ use super::op::{Memories, Op, Passing};
 use super::part::{Part, SIDE, random_shape};
 use cuda_safe::{CopyOptions, SourceOrder};
 use cuda_safe_tests::{Rng, driver_is_at_least};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// What a stream refuses.
@@ -14,23 +15,34 @@ pub enum Limits {
     Legacy,
     /// Those, and fills of arrays.
     Capture,
+    /// All use of arrays.
+    Body,
 }
 
 pub struct Chooser<'a> {
     pub rng: &'a mut Rng,
-    pub memories: &'a Memories,
+    /// For each memory that can be chosen.
+    pub is_array: BTreeMap<usize, bool>,
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
+    pub fn new(rng: &'a mut Rng, memories: &Memories) -> Self {
+        let is_array = memories
+            .iter()
+            .map(|(&id, it)| (id, it.is_array()))
+            .collect();
+        Self { rng, is_array }
+    }
+
     pub fn op(&mut self, limits: Limits) -> Op {
         let shape = random_shape(self.rng);
-        match self.rng.u8(..19) {
+        match self.rng.u8(..25) {
             0..=4 => {
-                let (dst, src) = self.pair(shape, true);
+                let (dst, src) = self.pair(shape, limits != Limits::Body);
                 Op::Copy(dst, src, self.options().filter(|_| limits == Limits::None))
             }
             5 | 6 => {
-                let memory = self.memory(limits != Limits::Capture, None);
+                let memory = self.memory(matches!(limits, Limits::None | Limits::Legacy), None);
                 // Zero is filled by bytes, and most other values by words.
                 Op::Fill(
                     self.part(memory, shape),
@@ -74,8 +86,19 @@ impl Chooser<'_> {
                     self.delay(),
                 )
             }
-            _ => Op::Spin(self.delay()),
+            17 | 18 => Op::Spin(self.delay()),
+            _ => {
+                let (dst, src) = self.pair(shape, false);
+                self.mix(dst, src)
+            }
         }
+    }
+
+    /// An `Affine` by the generated kernel.
+    pub fn mix(&mut self, dst: Part, src: Part) -> Op {
+        let passing = [Passing::Generated, Passing::Dependent][self.rng.usize(..2)];
+        let factors = [self.rng.u32(..) | 1, self.rng.u32(..)];
+        Op::Affine(dst, src, factors, self.delay(), passing)
     }
 
     /// Up to several times what the host takes to queue an operation.
@@ -85,15 +108,15 @@ impl Chooser<'_> {
 
     pub fn memory(&mut self, arrays: bool, not: Option<usize>) -> usize {
         let fit = self
-            .memories
+            .is_array
             .iter()
-            .filter(|&(&id, memory)| Some(id) != not && (arrays || !memory.is_array()));
+            .filter(|&(&id, &is_array)| Some(id) != not && (arrays || !is_array));
         let ids: Vec<_> = fit.map(|(&id, _)| id).collect();
         ids[self.rng.usize(..ids.len())]
     }
 
     pub fn part(&mut self, memory: usize, shape: [usize; 3]) -> Part {
-        Part::random(self.rng, memory, shape, self.memories[&memory].is_array())
+        Part::random(self.rng, memory, shape, self.is_array[&memory])
     }
 
     pub fn pair(&mut self, shape: [usize; 3], arrays: bool) -> (Part, Part) {

@@ -3,10 +3,16 @@
 mod choose;
 mod op;
 mod part;
+mod plan;
 mod program;
+
+mod mix {
+    include!("../generated/mix.rs");
+}
 
 use super::support::Rig;
 use anyhow::{Context as _, ensure};
+use cuda_safe::Stream;
 use cuda_safe_tests::{TestResult, child, count, is_simulated, rng, seed, sim, tests};
 use program::Program;
 use std::ops::RangeInclusive;
@@ -51,19 +57,32 @@ fn programs_with_graphs_over_two_contexts_match_the_sequence() -> TestResult {
     check(2, 2..=8, true)
 }
 
-fn rigs(contexts: usize) -> cuda_safe::Result<Vec<Rig>> {
-    [Rig::primary, Rig::second][..contexts]
-        .iter()
-        .map(|rig| rig())
-        .collect()
+/// A context with its kernels.
+pub struct Site {
+    rig: Rig,
+    generated: mix::Kernels,
+}
+
+fn sites(contexts: usize) -> cuda_safe::Result<Vec<Site>> {
+    let site = |rig: Rig| {
+        // SAFETY: the kernel only indexes its views.
+        unsafe { mix::Kernels::load(rig.context()) }.map(|generated| Site { rig, generated })
+    };
+    let rigs = [Rig::primary, Rig::second].into_iter().take(contexts);
+    rigs.map(|rig| site(rig()?)).collect()
+}
+
+fn site_of<'a>(sites: &'a [Site], stream: &Stream) -> &'a Site {
+    let found = sites.iter().find(|it| it.rig.context() == stream.context());
+    found.expect("every stream is in one of the contexts")
 }
 
 fn check(contexts: usize, streams: RangeInclusive<usize>, graphs: bool) -> TestResult {
-    let (rigs, mut rng) = (rigs(contexts)?, rng());
+    let (sites, mut rng) = (sites(contexts)?, rng());
     for streams in streams.cycle().take(count(15, 15)) {
         let seed = rng.u64(..);
         let name = || format!("program {seed} on {streams} streams");
-        let wrong = Program::run(seed, &rigs, streams, graphs).with_context(name)?;
+        let wrong = Program::run(seed, &sites, streams, graphs).with_context(name)?;
         let faults = if is_simulated() {
             sim().take_faults()
         } else {

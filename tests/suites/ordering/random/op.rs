@@ -1,8 +1,11 @@
 //! The operations that a random program queues, each with its meaning on the CPU.
 
+use super::Site;
 use super::part::{Memory, Part, with_part};
-use crate::rig::{Rig, succeeds};
-use cuda_safe::{Arg, CopyBatch, CopyOptions, DynViewMut, Indirect, Partial, Result, Stream, View};
+use crate::rig::succeeds;
+use cuda_safe::{
+    Arg, CopyBatch, CopyOptions, DynViewMut, Indirect, LaunchConfig, Partial, Result, Stream, View,
+};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -37,6 +40,10 @@ pub enum Passing {
     Indirect,
     /// With a box, and a list of elements, in place of the views' own claims.
     Partial,
+    /// To a generated method.
+    Generated,
+    /// The same, as a dependent launch.
+    Dependent,
 }
 
 /// Returns the words of a view's struct.
@@ -53,42 +60,35 @@ fn words(
 }
 
 impl Op {
-    /// Returns whether all the memory that it names is among `memories`.
-    pub fn is_possible(&self, memories: &Memories) -> bool {
-        let parts = match self {
+    /// Returns the parts that it touches, and whether each is written.
+    pub fn accesses(&self) -> Vec<(Part, bool)> {
+        let both = |dst: &Part, src: &Part| [(*dst, true), (*src, false)];
+        match self {
             Self::Copy(dst, src, _)
             | Self::Affine(dst, src, ..)
             | Self::Lend(dst, src)
             | Self::Loan(dst, src)
-            | Self::Via(dst, src) => vec![*dst, *src],
-            Self::Fill(dst, _) | Self::FromZeros(dst, ..) => vec![*dst],
-            Self::Batch(pairs) => pairs.iter().flat_map(|(dst, src)| [*dst, *src]).collect(),
+            | Self::Via(dst, src) => both(dst, src).into(),
+            Self::Fill(dst, _) | Self::FromZeros(dst, ..) => vec![(*dst, true)],
+            Self::Batch(pairs) => pairs.iter().flat_map(|(dst, src)| both(dst, src)).collect(),
             Self::Spin(_) => Vec::new(),
-        };
-        parts.iter().all(|part| memories.contains_key(&part.memory))
+        }
     }
 
-    pub fn queue(&self, rig: &Rig, stream: &Stream, memories: &mut Memories) -> Result<()> {
-        let target = match self {
-            Self::Spin(time) => return rig.gpu.spin(stream, *time),
-            Self::Copy(dst, ..)
-            | Self::Fill(dst, _)
-            | Self::Affine(dst, ..)
-            | Self::Lend(dst, _)
-            | Self::Loan(dst, _)
-            | Self::Via(dst, _)
-            | Self::FromZeros(dst, ..) => dst.memory,
-            Self::Batch(pairs) => pairs[0].0.memory,
-        };
+    pub fn queue(&self, site: &Site, stream: &Stream, memories: &mut Memories) -> Result<()> {
+        if let Self::Spin(time) = self {
+            return site.rig.gpu.spin(stream, *time);
+        }
+        let target = self.accesses()[0].0.memory;
         let mut written = memories.remove(&target).expect("the memory is alive");
-        let queued = self.write(rig, stream, &mut written, memories);
+        let queued = self.write(site, stream, &mut written, memories);
         memories.insert(target, written);
         queued
     }
 
     fn write(
         &self,
-        rig: &Rig,
+        Site { rig, generated }: &Site,
         stream: &Stream,
         written: &mut Memory,
         others: &Memories,
@@ -120,6 +120,14 @@ impl Op {
                     }
                     Passing::Indirect => {
                         rig.affine(stream, (to, Arg((raw, Indirect(from)))), factors, delay)
+                    }
+                    Passing::Generated | Passing::Dependent => {
+                        let ([a, b], mut config) = (factors, LaunchConfig::new(2, 32));
+                        if matches!(passing, Passing::Dependent) {
+                            // SAFETY: the kernel begins with the wait.
+                            config = unsafe { config.dependent() };
+                        }
+                        generated.mix(stream, config, to, from, a, b, delay.as_nanos() as u32)
                     }
                     Passing::Partial => {
                         let (layout, first) = (to.layout(), src.indices().next().unwrap_or(0));
@@ -186,6 +194,12 @@ impl Op {
 pub struct Model(pub Vec<Vec<u32>>);
 
 impl Model {
+    /// Returns the new memory's number.
+    pub fn add(&mut self, values: Vec<u32>) -> usize {
+        self.0.push(values);
+        self.0.len() - 1
+    }
+
     pub fn read(&self, part: &Part) -> Vec<u32> {
         part.indices().map(|at| self.0[part.memory][at]).collect()
     }

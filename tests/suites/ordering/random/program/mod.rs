@@ -5,10 +5,11 @@ mod graphs;
 use super::choose::{Chooser, Limits};
 use super::op::{Memories, Model, Op};
 use super::part::{CUBE, Memory, Part, VOLUME, random_shape, with_part};
+use super::{Site, site_of};
 use crate::common::block_on;
-use crate::rig::{Lender, Rig, host_read, host_write};
+use crate::rig::{Lender, host_read, host_write};
 use anyhow::{Context as _, Result};
-use cuda_safe::{Context, GraphPool, SharedBuffer, Stream};
+use cuda_safe::{GraphPool, SharedBuffer, Stream};
 use cuda_safe_tests::Rng;
 use graphs::Captured;
 
@@ -24,7 +25,7 @@ enum Kind {
 
 pub struct Program<'a> {
     rng: Rng,
-    rigs: &'a [Rig],
+    sites: &'a [Site],
     graphs: Vec<Captured>,
     pool: GraphPool,
     // In this order, so that a borrowed stream is dropped before its lender.
@@ -38,17 +39,12 @@ pub struct Program<'a> {
     wrong: Vec<Part>,
 }
 
-fn rig_of<'a>(rigs: &'a [Rig], context: &Context) -> &'a Rig {
-    let found = rigs.iter().find(|rig| rig.context() == context);
-    found.expect("every stream is in one of the contexts")
-}
-
 impl<'a> Program<'a> {
     /// Runs the program of `seed`, and returns the parts that it read wrong values from.
-    pub fn run(seed: u64, rigs: &'a [Rig], streams: usize, graphs: bool) -> Result<Vec<Part>> {
+    pub fn run(seed: u64, sites: &'a [Site], streams: usize, graphs: bool) -> Result<Vec<Part>> {
         let mut this = Self {
             rng: Rng::with_seed(seed),
-            rigs,
+            sites,
             graphs: Vec::new(),
             pool: GraphPool::new(),
             streams: Vec::new(),
@@ -102,10 +98,7 @@ impl<'a> Program<'a> {
     }
 
     fn choose(&mut self) -> Chooser<'_> {
-        Chooser {
-            rng: &mut self.rng,
-            memories: &self.memories,
-        }
+        Chooser::new(&mut self.rng, &self.memories)
     }
 
     fn any_stream(&mut self) -> usize {
@@ -125,12 +118,16 @@ impl<'a> Program<'a> {
     }
 
     fn add_stream(&mut self) -> Result<()> {
-        let context = self.rigs[self.rng.usize(..self.rigs.len())].context();
+        let context = self.sites[self.rng.usize(..self.sites.len())].rig.context();
         let (stream, kind) = match self.rng.u8(..10) {
             0 => (context.legacy_stream()?, Kind::Legacy),
             1 => (context.per_thread_stream()?, Kind::PerThread),
             2 => Lender::lend(context)
                 .map(|(stream, _lender)| (stream, Kind::Borrowed { _lender }))?,
+            3..6 => {
+                let priority = self.rng.i32(context.stream_priorities()?);
+                (context.new_stream_with_priority(priority)?, Kind::Owned)
+            }
             _ => (context.new_stream()?, Kind::Owned),
         };
         self.streams.push(stream);
@@ -168,8 +165,7 @@ impl<'a> Program<'a> {
             }
             _ => Memory::Device(stream.zeroed(VOLUME)?),
         };
-        self.memories.insert(self.model.0.len(), memory);
-        self.model.0.push(values);
+        self.memories.insert(self.model.add(values), memory);
         Ok(())
     }
 
@@ -187,13 +183,7 @@ impl<'a> Program<'a> {
         };
         let op = self.choose().op(limits);
         let stream = &self.streams[index];
-        let mut queue = || {
-            op.queue(
-                rig_of(self.rigs, stream.context()),
-                stream,
-                &mut self.memories,
-            )
-        };
+        let mut queue = || op.queue(site_of(self.sites, stream), stream, &mut self.memories);
         let queued = match self.kinds[index] {
             // There its handle means another stream.
             Kind::PerThread if self.rng.bool() => {
