@@ -3,7 +3,7 @@
 use crate::link::{Form, Link, Stopped};
 use crate::{Bridge, Memory};
 use cuda_safe::__private::lend_locked;
-use cuda_safe::Result;
+use cuda_safe::{ContextRegionMut, Result};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -57,7 +57,15 @@ impl Bridge {
     /// # Errors
     /// Those of [`Stream::loan`](cuda_safe::Stream::loan).
     pub unsafe fn loan<M: Memory>(&self, memory: M) -> Result<Loan<'_, M>> {
-        self.guard(memory.lens(), self.stream().loan(memory)?, Form::Loan)
+        let (lens, memory) = (memory.lens(), self.stream().loan((memory, None))?);
+        // Several of these may be open, so none can have the workspace to itself.
+        let lend = |all| self.stream().ordered_loan(all);
+        Ok(Loan {
+            link: Link::new(self.cuda_stream(), Form::Loan),
+            lens,
+            memory,
+            _workspace: self.workspace_region()?.map(lend).transpose()?,
+        })
     }
 
     /// Like [`loan`](Self::loan), for a library that queues its work at once. As with
@@ -70,27 +78,16 @@ impl Bridge {
     /// # Errors
     /// Those of [`Stream::loan`](cuda_safe::Stream::loan).
     pub unsafe fn ordered_loan<M: Memory>(&self, memory: M) -> Result<Loan<'_, M>> {
-        let lens = memory.lens();
-        self.guard(lens, self.stream().ordered_loan(memory)?, Form::OrderedLoan)
-    }
-
-    fn guard<'a, M: Memory>(
-        &'a self,
-        lens: M::Lens,
-        memory: cuda_safe::Loan<'a, M>,
-        form: Form,
-    ) -> Result<Loan<'a, M>> {
-        // Several guards may be open, so none can have the workspace to itself.
-        let lend = |all| Ok(self.stream().ordered_loan(all)?.into_parts().1);
-        let workspace: Option<Result<_>> = self.workspace_region()?.map(lend);
         Ok(Loan {
-            link: Link::new(self.cuda_stream(), form),
-            lens,
-            memory,
-            _workspace: workspace.transpose()?,
+            link: Link::new(self.cuda_stream(), Form::OrderedLoan),
+            lens: memory.lens(),
+            memory: (self.stream()).ordered_loan((memory, self.workspace_region()?))?,
+            _workspace: None,
         })
     }
 }
+
+type Workspace<'a> = ContextRegionMut<'a, u8>;
 
 /// Memory that cudarc's libraries may use until this is dropped. See [`Bridge::loan`] and [`Bridge::ordered_loan`].
 #[must_use = "the memory is lent only while the guard lives"]
@@ -98,8 +95,9 @@ pub struct Loan<'a, M: Memory> {
     /// First, so that the loan's stream waits for any others before the loan closes.
     link: Link<'a>,
     lens: M::Lens,
-    memory: cuda_safe::Loan<'a, M>,
-    _workspace: Option<cuda_safe::Loan<'a>>,
+    memory: cuda_safe::Loan<'a, (M, Option<Workspace<'a>>)>,
+    /// Where `memory` does not have it.
+    _workspace: Option<cuda_safe::Loan<'a, Workspace<'a>>>,
 }
 
 impl<M: Memory> Loan<'_, M> {
@@ -109,7 +107,7 @@ impl<M: Memory> Loan<'_, M> {
     /// A library's call with one of them does if its handle is [on another stream](Bridge#a-handle-on-another-stream), and
     /// one of the two is being captured.
     pub fn slices(&mut self) -> M::Slices<'_> {
-        M::slices(self.memory.raw(), &self.lens, &self.link)
+        M::slices(&self.memory.raw().0, &self.lens, &self.link)
     }
 }
 

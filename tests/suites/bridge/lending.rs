@@ -5,7 +5,7 @@ use crate::common::{graph_of, graph_over};
 use crate::rig::{Cost, cost};
 use cuda_safe::{Context, DeviceBuffer, Error};
 use cuda_safe_cudarc::Bridge;
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 use cudarc::driver::{DevicePtr, DeviceSlice};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -14,6 +14,8 @@ use std::thread;
 tests![
     a_call_is_ordered_against_other_streams.isolated(),
     a_call_in_a_capture_is_replayed_in_order.isolated(),
+    a_call_that_may_move_in_a_capture_follows_its_conflicts.isolated(),
+    a_call_in_the_body_of_a_loop_is_repeated.isolated(),
     a_call_places_no_event_and_never_blocks.sim_only(),
     every_kind_of_memory_arrives_with_its_address_and_length,
     only_an_ordered_loan_lets_our_own_work_go_on.isolated(),
@@ -54,6 +56,51 @@ fn a_call_in_a_capture_is_replayed_in_order() -> TestResult {
         rig.slow_fill(&other, &mut from, 10 * value)?;
         bridge.stream().replay(&graph)?;
         assert_eq!(other.download(&to)?, [10 * value; LEN], "{form:?}");
+    }
+    Ok(())
+}
+
+fn a_call_that_may_move_in_a_capture_follows_its_conflicts() -> TestResult {
+    let rig = Rig::primary()?;
+    let (stream, bridge) = (&rig.gpu.stream, Bridge::new(&rig.gpu.stream)?);
+    let library = Library::on(bridge.cuda_stream())?;
+    let [mut from, mut to, mut unrelated, mut last] = buffers(stream);
+    bridge.workspace()?;
+    for (value, form) in (1..).zip(FORMS) {
+        let (graph, ()) = stream.capture(|capture| {
+            // SAFETY: all of it touches only what it is given.
+            unsafe { capture.trust_claims() };
+            rig.slow_fill(stream, &mut from, value)?;
+            stream.fill(&mut unrelated, 9)?;
+            form.copy(&bridge, &library, (&mut to, &from))?;
+            stream.fill(&mut from, 0)?;
+            stream.copy(&mut last, &to)
+        })?;
+        stream.replay(&graph)?;
+        assert_eq!(stream.download(&last)?, [value; LEN], "{form:?}");
+    }
+    Ok(())
+}
+
+fn a_call_in_the_body_of_a_loop_is_repeated() -> TestResult {
+    if !driver_is_at_least(12, 4) {
+        skip!("loops need driver 12.4");
+    }
+    let bridge = Bridge::new(&Rig::primary()?.gpu.stream)?;
+    let (stream, library) = (bridge.stream(), Library::on(bridge.cuda_stream())?);
+    let goes_on = stream.upload(&[1u32])?;
+    bridge.workspace()?;
+    for form in FORMS {
+        let mut numbers = stream.upload(&Vec::from_iter(0..LEN as u32))?;
+        let graph = graph_of(stream, |stream| {
+            stream.repeat_while(&goes_on, 3).body(|| {
+                let [mut before] = buffers(stream);
+                form.copy(&bridge, &library, (&mut before, &numbers))?;
+                stream.copy(numbers.region_mut(..LEN - 1)?, before.region(1..)?)
+            })
+        })?;
+        stream.replay(&graph)?;
+        assert_eq!(stream.download(numbers.region(..2)?)?, [3, 4], "{form:?}");
     }
     Ok(())
 }

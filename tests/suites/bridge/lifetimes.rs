@@ -5,7 +5,8 @@ use crate::common::{assert_refused, graph_of};
 use cuda_safe::Context;
 use cuda_safe_cudarc::Bridge;
 use cuda_safe_tests::{TestResult, tests};
-use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
+use std::sync::Arc;
 
 // cudarc leaves its context current, which other tests of the process would find.
 tests![
@@ -38,7 +39,12 @@ fn making_a_bridge_leaves_the_current_context_as_it_is() -> TestResult {
 }
 
 fn a_stream_of_cudarcs_serves_both_crates() -> TestResult {
-    let (rig, theirs) = (Rig::primary()?, CudaContext::new(0)?.new_stream()?);
+    let (rig, context) = (Rig::primary()?, CudaContext::new(0)?);
+    let both = [context.default_stream(), context.new_stream()?];
+    both.into_iter().try_for_each(|theirs| share(&rig, theirs))
+}
+
+fn share(rig: &Rig, theirs: Arc<CudaStream>) -> TestResult {
     // SAFETY: the stream is never cloned.
     let bridge = unsafe { Bridge::from_cudarc(&theirs) }?;
     let (library, from) = (Library::on(&theirs)?, theirs.clone_htod(&[6u32; LEN])?);

@@ -4,7 +4,7 @@ mod libraries;
 mod products;
 
 use anyhow::{Result, ensure};
-use cuda_safe::{Context, Device, DeviceBuffer};
+use cuda_safe::{Context, Device, DeviceBuffer, Error};
 use cuda_safe_cudarc::Bridge;
 use cudarc::driver::{CudaContext, DevicePtr};
 use products::{M, N};
@@ -22,6 +22,10 @@ const CHECKS: &[Check] = &[
         products::on_another_stream,
     ),
     ("a product is captured and replayed", products::in_a_capture),
+    (
+        "so is one in the body of a loop, with a workspace",
+        products::in_a_loop,
+    ),
     (
         "cuBLASLt adds a bias, also in a capture",
         libraries::cublaslt,
@@ -41,6 +45,9 @@ fn main() -> Result<()> {
         match check(&context) {
             Ok(()) => println!("ok: {name}"),
             Err(error) if error.is::<libraries::Missing>() => println!("skipped: {name}: {error}"),
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Unsupported { .. })) => {
+                println!("skipped: {name}: {error}");
+            }
             Err(error) => {
                 eprintln!("FAILED: {name}: {error:?}");
                 failures += 1;

@@ -1,6 +1,6 @@
 //! cuBLAS on our buffers.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use cuda_safe::{Context, DeviceBuffer, LaunchConfig, Stream};
 use cuda_safe_cudarc::Bridge;
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
@@ -130,5 +130,56 @@ pub fn in_a_capture(context: &Context) -> Result<()> {
     let capture = stream.begin_capture()?;
     all.multiply(&bridge, &blas)?;
     let graph = capture.end()?;
+    all.check(&other, |_| Ok(other.replay(&graph)?))?;
+
+    // Here the product runs beside one fill, and after another.
+    let (mut unrelated, capture) = (stream.zeroed::<u8>(1)?, stream.begin_capture()?);
+    // SAFETY: cuBLAS touches only what is lent, and the workspace.
+    unsafe { capture.trust_claims() };
+    stream.fill(&mut all.c, f32::NAN)?;
+    stream.fill(&mut unrelated, 1)?;
+    all.multiply(&bridge, &blas)?;
+    stream.fill(&mut all.b, f32::NAN)?;
+    let graph = capture.end()?;
     all.check(&other, |_| Ok(other.replay(&graph)?))
+        .context("with trusted claims")
+}
+
+/// Adds up a product for a few rounds. Its sums are long, so that cuBLAS splits them and needs its workspace.
+pub fn in_a_loop(context: &Context) -> Result<()> {
+    const ROUNDS: u32 = 5;
+    let (side, depth) = (16, 1 << 15);
+    let config = GemmConfig {
+        m: side,
+        n: side,
+        k: depth,
+        lda: side,
+        ldb: depth,
+        beta: 1.0,
+        ldc: side,
+        ..CONFIG
+    };
+    let stream = context.new_stream()?;
+    let bridge = Bridge::new(&stream)?;
+    let (blas, goes_on) = (bridge.new_cublas()?, stream.upload(&[1u32])?);
+    let ones = stream.upload(&vec![1f32; (side * depth) as usize])?;
+    let mut sums = stream.zeroed::<f32>((side * side) as usize)?;
+    // SAFETY: the matrices have the sizes in `config`.
+    let mut add = || unsafe {
+        let memory = (&ones, &mut sums);
+        anyhow::Ok(bridge.lend(memory, |(ones, mut sums)| {
+            blas.gemm(config, &ones, &ones, &mut sums)
+        })??)
+    };
+    add()?;
+    let capture = stream.begin_capture()?;
+    stream.repeat_while(&goes_on, ROUNDS).body(add)?;
+    let graph = capture.end()?;
+    context.new_stream()?.replay(&graph)?;
+    let (found, expected) = (stream.download(&sums)?, (1 + ROUNDS) as f32 * depth as f32);
+    ensure!(
+        found.iter().all(|&sum| sum == expected),
+        "the sums are {found:?}, and not {expected}"
+    );
+    Ok(())
 }
