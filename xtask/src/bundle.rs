@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cuda_safe_runner::bundle::{ARCHIVE, COMPAT, PROGRAMS, UNPACKED};
 use cuda_safe_runner::{
-    BENCH, CUBLAS, EXAMPLES, MPI, NCCL, POISSON, PROBE, SERVE, SUITES, TORCH_CHECK, TOUR,
+    BENCH, CUBLAS, EXAMPLES, LLAMA, MPI, NCCL, POISSON, PROBE, SERVE, SUITES, TOUR,
 };
 
 use crate::compile::{WORKSPACE, one_suite, programs};
 use crate::fetch;
-use crate::test::{mpi, torch};
+use crate::test::{llama_script, mpi, torch};
 use crate::workspace::{output, root};
 
 /// The most that a bundle may weigh.
@@ -46,6 +46,7 @@ enum Part {
     Examples,
     Bench,
     Cublas,
+    Llama,
     Serve,
     Poisson,
     Nccl,
@@ -66,6 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     let old = entries_to_replace(&args.out)?;
     let compat = args.compat.as_deref().map(compat_driver).transpose()?;
     let mut built = programs(&selection(args)?)?;
+    built.extend(args.has(Part::Llama).then(llama_script));
     if args.has(Part::Torch) {
         built.extend(torch::client()?);
     }
@@ -83,7 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
     let staging = tempfile::tempdir()?;
     let bin = staging.path();
     for (name, path) in built {
-        if name == TORCH_CHECK {
+        if name.ends_with(".py") {
             copy_into(&path, bin)?;
             continue;
         }
@@ -144,6 +146,7 @@ fn selection(args: &Args) -> Result<Vec<&str>> {
         (Part::Examples, &examples),
         (Part::Bench, &["--bin", BENCH]),
         (Part::Cublas, &["--bin", CUBLAS]),
+        (Part::Llama, &["--bin", LLAMA]),
         (Part::Serve, &["--bin", SERVE]),
         (Part::Poisson, &["--bin", POISSON]),
         (Part::Nccl, &["--bin", NCCL]),

@@ -51,8 +51,23 @@ fn with_methods(name: &str) -> Option<KernelFile> {
                 "super::Particle",
                 ["position", "mass", "last"],
             ),
+        "tests/clients/llama/src/kernels.cu" => llama(file),
         _ => return None,
     })
+}
+
+/// Compiles each template of the Llama engine for both its types.
+fn llama(mut file: KernelFile) -> KernelFile {
+    for (element, suffix) in [("float", "float"), ("__nv_bfloat16", "nv_bfloat16")] {
+        for name in ["embed", "linear", "rotate", "store", "add", "swiglu"] {
+            file = file.instantiate(format!("{name}<{element}>"));
+        }
+        for name in ["rms_norm", "attend", "argmax"] {
+            file = file.instantiate(format!("{name}<{element}>"));
+            file = file.block(format!("{name}_{suffix}"), [32, 1, 1], 0);
+        }
+    }
+    file
 }
 
 /// Compiles every `.cu` file to the `.ptx` beside it, or to a module in the folder `generated` there.

@@ -72,6 +72,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
         "cuda-sys",
         "cuda-safe/compile",
         "cuda-safe/cudarc",
+        "tests/clients/llama",
         "tests/sim",
     ]
     .map(|folder| files(folder, "md"));

@@ -18,6 +18,6 @@ pub use libtest::run_tests;
 pub use matrix::{EXAMPLES, Matrix, TestArgs};
 pub use report::{HOST, Outcome, Report};
 pub use site::{
-    BENCH, CUBLAS, DEMO, MPI, NCCL, POISSON, PROBE, SERVE, SUITES, Shipped, Site, TORCH,
-    TORCH_CHECK, TOUR,
+    BENCH, CUBLAS, DEMO, LLAMA, LLAMA_COMPARE, MPI, NCCL, POISSON, PROBE, SERVE, SUITES, Shipped,
+    Site, TORCH, TORCH_CHECK, TOUR,
 };

@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use crate::driver::SYSTEM;
 use crate::{
-    DEMO, Driver, HOST, POISSON, Report, SERVE, SUITES, Site, TOUR, clients, process, run_tests,
+    DEMO, Driver, HOST, LLAMA, POISSON, Report, SERVE, SUITES, Site, TOUR, clients, process,
+    run_tests,
 };
 
 /// The large examples with their arguments. An example checks its own result.
@@ -137,11 +138,13 @@ impl<'a> Matrix<'a> {
         }
         if self.args.wants("poisson") {
             if driver.is_before([12, 4]) {
-                let reason = "loops on the device need a CUDA 12.4 driver";
-                report.skip("poisson", &driver.name, POISSON, reason);
+                report.skip("poisson", &driver.name, POISSON, clients::NEEDS_LOOPS);
             } else {
                 self.program("poisson", POISSON, size, driver, report);
             }
+        }
+        if self.args.wants("llama") {
+            self.llama(driver, report);
         }
         for group in self.groups_that_need_a_gpu().filter(|_| !driver.simulated) {
             clients::run(self.site, group, driver, report);
@@ -186,6 +189,17 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// Has the Llama engine check itself against the CPU: with its plain kernel, and on a GPU also with cuBLAS.
+    fn llama(&self, on: &Driver, report: &mut Report) {
+        if on.is_before([12, 4]) {
+            return report.skip("llama", &on.name, "the check", clients::NEEDS_LOOPS);
+        }
+        self.program("llama", LLAMA, &["check", "--plain"], on, report);
+        if !on.simulated {
+            self.program("llama", LLAMA, &["check"], on, report);
+        }
+    }
+
     /// Runs the demo on simulated machines that have one GPU. The usual one has two.
     fn demo_on_one_gpu(&self, on: &Driver, report: &mut Report) {
         for (test, exclusive) in [
@@ -226,12 +240,12 @@ mod tests {
     #[test]
     fn a_missing_driver_that_was_asked_for_is_a_failure() {
         let asked = ["system", "sim-9.9"];
-        assert_eq!(totals(&asked, false), "0 passed, 2 failed, 4 skipped");
+        assert_eq!(totals(&asked, false), "0 passed, 2 failed, 5 skipped");
     }
 
     #[test]
     fn a_missing_gpu_is_a_failure_only_where_one_is_needed() {
-        assert_eq!(totals(&[], false), "0 passed, 0 failed, 4 skipped");
-        assert_eq!(totals(&[], true), "0 passed, 1 failed, 4 skipped");
+        assert_eq!(totals(&[], false), "0 passed, 0 failed, 5 skipped");
+        assert_eq!(totals(&[], true), "0 passed, 1 failed, 5 skipped");
     }
 }

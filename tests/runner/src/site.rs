@@ -18,6 +18,10 @@ pub const TOUR: &str = "tour";
 pub const BENCH: &str = "cuda-safe-bench";
 /// The cuBLAS client.
 pub const CUBLAS: &str = "cuda-safe-cublas-client";
+/// The Llama engine.
+pub const LLAMA: &str = "cuda-safe-llama-client";
+/// The script that compares it with transformers.
+pub const LLAMA_COMPARE: &str = "compare.py";
 /// The NCCL client.
 pub const NCCL: &str = "cuda-safe-nccl-client";
 /// The MPI client.

@@ -10,17 +10,19 @@ mod rebuild;
 pub mod torch;
 mod unit;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
 use anyhow::Result;
 use cuda_safe_runner::{
-    CUBLAS, HOST, MPI, Matrix, NCCL, POISSON, PROBE, Report, SERVE, Shipped, Site, TOUR, TestArgs,
+    CUBLAS, HOST, LLAMA, LLAMA_COMPARE, MPI, Matrix, NCCL, POISSON, PROBE, Report, SERVE, Shipped,
+    Site, TOUR, TestArgs,
 };
 
 use crate::compile::{WORKSPACE, build, newest_simulator, one_suite, site};
 use crate::libraries::Libraries;
-use crate::workspace::cargo;
+use crate::workspace::{cargo, root};
 use crate::{bindings_checks, kernels};
 
 /// Runs the task.
@@ -101,6 +103,7 @@ fn other_checks(args: &TestArgs, mut site: Site, libraries: &Libraries, report: 
         let client = mpi::run(simulator, report);
         site.programs.extend(client.map(|path| (MPI.into(), path)));
     });
+    site.programs.extend([llama_script()]);
     if args.wants("torch") && args.has_gpu(&site) {
         report.group("torch", |report| {
             let built = torch::client().map(|files| site.programs.extend(files));
@@ -116,6 +119,12 @@ fn other_checks(args: &TestArgs, mut site: Site, libraries: &Libraries, report: 
             matrix.run(report);
         }
     }
+}
+
+/// Returns the script that compares the Llama engine with transformers, by its name.
+pub fn llama_script() -> (String, PathBuf) {
+    let folder = root().join("tests/clients/llama");
+    (LLAMA_COMPARE.into(), folder.join(LLAMA_COMPARE))
 }
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.
@@ -138,6 +147,7 @@ fn prepare(suite: Option<&str>, report: &mut Report) -> Result<(Site, Libraries)
         Some("serve") => in_workspace(&["--bin", SERVE]),
         Some("poisson") => in_workspace(&["--bin", POISSON]),
         Some("cublas") => in_workspace(&["--bin", CUBLAS]),
+        Some("llama") => in_workspace(&["--bin", LLAMA]),
         Some("nccl") => in_workspace(&["--bin", NCCL]),
         Some(group) if is_host_group(group) || ["mpi", "torch"].contains(&group) => {
             vec!["--package", PROBE]

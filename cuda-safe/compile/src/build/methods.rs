@@ -93,7 +93,9 @@ fn by_method_name(kernels: Vec<Kernel<'_>>) -> BTreeMap<String, Vec<Kernel<'_>>>
     for kernel in kernels {
         let name = kernel.1.name.replace("(anonymous namespace)", "");
         // Otherwise `shift<-1>` would get the name of `shift<1>`.
-        let name = names::joined(&name.replace('-', " minus "));
+        let name = name.replace('-', " minus ");
+        // Nor should `sum<__half>` become `sum___half`.
+        let name = names::joined(&name.replace("<__", "<").replace(" __", " "));
         plain.entry(name).or_default().push(kernel);
     }
     for (name, overloads) in plain {
@@ -112,6 +114,7 @@ fn by_method_name(kernels: Vec<Kernel<'_>>) -> BTreeMap<String, Vec<Kernel<'_>>>
             let types = String::from_iter(
                 types.map(|(_, of)| format!(" {}", of.element().unwrap_or(of).name)),
             );
+            let types = types.replace(" __", " ");
             let name = names::escaped(&names::joined(&format!("{name}{types}")), &OWN_METHODS);
             named
                 .entry(name.replace("r#", ""))
