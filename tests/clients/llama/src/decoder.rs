@@ -17,6 +17,8 @@ pub struct Completion {
     pub tokens: Vec<u32>,
     /// The logits that chose the last of them.
     pub last_logits: Vec<f32>,
+    /// How many passes through the model its batch took.
+    pub rounds: u32,
 }
 
 /// Texts that are decoded together. The cache has all but the last token of each prompt.
@@ -34,6 +36,7 @@ struct State {
     /// How many tokens each text may still get.
     left: DeviceBuffer<u32>,
     tables: DeviceBuffer<u32>,
+    rounds: DeviceBuffer<u32>,
 }
 
 impl State {
@@ -43,6 +46,7 @@ impl State {
             positions: stream.zeroed(count)?,
             left: stream.zeroed(count)?,
             tables: stream.zeroed(count * max_pages)?,
+            rounds: stream.zeroed(1)?,
         })
     }
 
@@ -60,6 +64,7 @@ impl State {
         stream.copy(&mut self.tokens, &tokens)?;
         stream.copy(&mut self.positions, &positions)?;
         stream.copy(&mut self.tables, &tables)?;
+        stream.fill(&mut self.rounds, 0)?;
         Ok(stream.fill(&mut self.left, batch.new_tokens as u32)?)
     }
 
@@ -109,21 +114,15 @@ impl Decoder {
                 logits.copy_from(stream, &model.logits(ops, cache, state.rows()?)?)?;
                 let next = ops.argmax(&logits)?;
                 stream.fill(&mut goes_on, 0)?;
-                let State {
-                    tokens,
-                    positions,
-                    left,
-                    ..
-                } = &mut state;
-                let chosen = chosen.view_mut([count, max_len])?;
-                (ops.kernels).advance(
+                ops.kernels.advance(
                     stream,
                     count,
-                    chosen,
-                    tokens,
-                    positions,
-                    left,
+                    chosen.view_mut([count, max_len])?,
+                    &mut state.tokens,
+                    &mut state.positions,
+                    &mut state.left,
                     &mut goes_on,
+                    &mut state.rounds,
                     &next,
                     &stops,
                 )?;
@@ -152,17 +151,15 @@ impl Decoder {
         // SAFETY: the kernels reach the cache only through the state's tables, which list just these pages.
         unsafe { stream.replay_partial(&self.graph, &[cache.only(tables)?]) }?;
 
-        let (chosen, logits) = (
-            stream.download(&self.chosen)?,
-            self.last_logits.to_vec(stream)?,
-        );
-        let (chosen, logits) = (
-            chosen.chunks(chosen.len() / tables.len()),
-            logits.chunks(logits.len() / tables.len()),
-        );
+        let rounds = stream.download(&self.state.rounds)?[0];
+        let chosen = stream.download(&self.chosen)?;
+        let logits = self.last_logits.to_vec(stream)?;
+        let chosen = chosen.chunks(chosen.len() / tables.len());
+        let logits = logits.chunks(logits.len() / tables.len());
         let completion = |(chosen, logits): (&[u32], &[f32])| Completion {
             tokens: chosen.iter().copied().filter(|&it| it != NONE).collect(),
             last_logits: logits.to_vec(),
+            rounds,
         };
         Ok(chosen.zip(logits).map(completion).collect())
     }

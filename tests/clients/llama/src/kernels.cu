@@ -124,8 +124,10 @@ __global__ void argmax(Span<unsigned> tokens, View<const T, 2> logits) {
 // Notes each row's next token, and moves the row on to it unless that ends it. A row that has ended stays where it is,
 // so later rounds compute its last step again. `left` is how many tokens a row may still get.
 __global__ void advance(View<unsigned, 2> chosen, Span<unsigned> tokens, Span<unsigned> positions, Span<unsigned> left,
-                        Span<unsigned> goes_on, Span<const unsigned> next, Span<const unsigned> stops) {
+                        Span<unsigned> goes_on, Span<unsigned> rounds, Span<const unsigned> next,
+                        Span<const unsigned> stops) {
     size_t row = thread_index();
+    if (row == 0) rounds[0] += 1;
     if (row >= left.len || left[row] == 0) return;
     chosen(row, positions[row]) = next[row];
     left[row] -= 1;

@@ -39,6 +39,15 @@ pub fn run(plain: bool) -> Result<()> {
             lens.len() == prompts.len() && lens[..2] == [1, NEW_TOKENS],
             "in {dtype}, the texts got {lens:?} tokens"
         );
+        for (batch, lens) in
+            (completions.chunks(settings.max_batch)).zip(lens.chunks(settings.max_batch))
+        {
+            let rounds = batch[0].rounds as usize;
+            ensure!(
+                Some(&rounds) == lens.iter().max(),
+                "in {dtype}, the loop took {rounds} rounds for {lens:?} tokens"
+            );
+        }
         for (prompt, completion) in prompts.iter().zip(&completions) {
             compare(&model, prompt, completion, stop, bound).with_context(|| {
                 format!(

@@ -23,7 +23,7 @@ impl Kernels {
         let kernels = &[
             ("_Z3addIfEvN9cuda_safe4SpanIT_EENS1_IKS2_EE", None, [false, false, false]),
             ("_Z3addI13__nv_bfloat16EvN9cuda_safe4SpanIT_EENS2_IKS3_EE", None, [false, false, false]),
-            ("_Z7advance4ViewIjLi2EEN9cuda_safe4SpanIjEES3_S3_S3_NS2_IKjEES5_", None, [false, false, false]),
+            ("_Z7advance4ViewIjLi2EEN9cuda_safe4SpanIjEES3_S3_S3_S3_NS2_IKjEES5_", None, [false, false, false]),
             ("_Z6argmaxIfEvN9cuda_safe4SpanIjEE4ViewIKT_Li2EE", Some(([32, 1, 1], 0)), [false, false, false]),
             ("_Z6argmaxI13__nv_bfloat16EvN9cuda_safe4SpanIjEE4ViewIKT_Li2EE", Some(([32, 1, 1], 0)), [false, false, false]),
             ("_Z6attendIfEv4ViewIT_Li3EES0_IKS1_Li3EES0_IS3_Li4EES5_N9cuda_safe4SpanIKjEES0_IS8_Li2EE", Some(([32, 1, 1], 0)), [false, true, true]),
@@ -81,7 +81,7 @@ impl Kernels {
         unsafe { self.loaded.launch(1, stream, grid, arguments) }
     }
 
-    /// Launches `advance(View<unsigned int, 2> chosen, Span<unsigned int> tokens, Span<unsigned int> positions, Span<unsigned int> left, Span<unsigned int> goes_on, Span<const unsigned int> next, Span<const unsigned int> stops)`.
+    /// Launches `advance(View<unsigned int, 2> chosen, Span<unsigned int> tokens, Span<unsigned int> positions, Span<unsigned int> left, Span<unsigned int> goes_on, Span<unsigned int> rounds, Span<const unsigned int> next, Span<const unsigned int> stops)`.
     #[inline]
     pub fn advance(
         &self,
@@ -92,10 +92,11 @@ impl Kernels {
         positions: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<u32>>,
         left: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<u32>>,
         goes_on: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<u32>>,
+        rounds: impl ::cuda_safe::typed::Writes<::cuda_safe::typed::SpanOf<u32>>,
         next: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u32>>,
         stops: impl ::cuda_safe::typed::Reads<::cuda_safe::typed::SpanOf<u32>>,
     ) -> ::cuda_safe::Result<()> {
-        let arguments = (::cuda_safe::typed::memory(chosen), ::cuda_safe::typed::memory(tokens), ::cuda_safe::typed::memory(positions), ::cuda_safe::typed::memory(left), ::cuda_safe::typed::memory(goes_on), ::cuda_safe::typed::memory(next), ::cuda_safe::typed::memory(stops));
+        let arguments = (::cuda_safe::typed::memory(chosen), ::cuda_safe::typed::memory(tokens), ::cuda_safe::typed::memory(positions), ::cuda_safe::typed::memory(left), ::cuda_safe::typed::memory(goes_on), ::cuda_safe::typed::memory(rounds), ::cuda_safe::typed::memory(next), ::cuda_safe::typed::memory(stops));
         // SAFETY: the types are the compiler's own, and the caller of `load` vouches for the kernel.
         unsafe { self.loaded.launch(2, stream, grid, arguments) }
     }
