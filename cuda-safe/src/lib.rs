@@ -52,7 +52,7 @@
 //! | sample images | [`Array`], [`MipmappedArray`], [`Texture`], [`Surface`] | [`ArrayRegion`], [`ArrayRegionMut`], [`TextureOptions`], [`AddressMode`], [`Texel`] |
 //! | load tiles with the tensor accelerator | [`TensorMap`] | [`TensorMapOptions`] |
 //! | time, await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
-//! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`] |
+//! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`], [`Conditional`] |
 //! | work with other libraries | [`Stream::lend`], [`Loan`], [`sys`], each type's `as_raw` and `from_raw` | [`Lend`], [`ContextGuard`] |
 //! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `element`, `dlpark` |
 //! | share with other processes | [`Export`], [`IpcEvent`] | [`IpcHandle`] |

@@ -1,5 +1,6 @@
 //! `cargo xtask kernels`: compiles each `.cu` file to the PTX or the Rust module that is committed beside it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -96,7 +97,8 @@ pub fn run(args: &Args) -> Result<()> {
         "*.cu",
     ]))?;
     let mut failures = Vec::new();
-    for name in listing.split_terminator('\0') {
+    // NVRTC numbers the calls in its comments through the whole process, and git lists new files first.
+    for name in BTreeSet::from_iter(listing.split_terminator('\0')) {
         // Git still lists a file whose removal is not staged.
         if Path::new(name).exists()
             && let Err(error) = update(nvrtc, name, args.check)

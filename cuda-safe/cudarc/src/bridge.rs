@@ -123,17 +123,26 @@ impl Bridge {
     /// during a capture, which the body of a loop forbids. The handle's `set_stream` takes it away again. Only the
     /// loans of this bridge order the workspace, so make all the handle's calls in those.
     ///
-    /// Like `CudaBlas::new`, it makes the context current and panics if cudarc cannot load cuBLAS.
+    /// Like `CudaBlas::new`, it makes the context current.
     ///
     /// # Errors
-    /// Those of [`workspace`](Self::workspace), and [`Error::Other`] with cuBLAS's.
+    /// Those of [`workspace`](Self::workspace), and [`Error::Other`] with cuBLAS's, or if cudarc cannot load it.
     #[cfg(feature = "cublas")]
     #[doc(alias = "cublasSetWorkspace")]
     pub fn new_cublas(&self) -> Result<cudarc::cublas::CudaBlas> {
         use cudarc::cublas::{CudaBlas, sys::cublasSetWorkspace_v2};
 
         let (workspace, bytes) = self.workspace()?;
-        let blas = CudaBlas::new(self.cuda_stream().clone()).map_err(Error::other)?;
+        // cudarc's only way to say that the library is missing is a panic.
+        let new = std::panic::AssertUnwindSafe(|| CudaBlas::new(self.cuda_stream().clone()));
+        let missing = |_| {
+            Error::other(
+                "cudarc could not load cuBLAS; install it, or add its folder to the library path",
+            )
+        };
+        let blas = std::panic::catch_unwind(new)
+            .map_err(missing)?
+            .map_err(Error::other)?;
         // SAFETY: the handle holds `cuda_stream`, so the drop keeps the workspace for it.
         let status = unsafe { cublasSetWorkspace_v2(*blas.handle(), workspace, bytes) };
         status.result().map(|()| blas).map_err(Error::other)

@@ -157,7 +157,7 @@ impl Graph {
     /// Writes the graph's operations and their order to a file, in the DOT language of Graphviz.
     ///
     /// # Errors
-    /// [`Error::Io`] if the file cannot be created.
+    /// [`Error::Io`](crate::Error::Io) if the file cannot be created.
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn write_dot(&self, path: impl AsRef<Path>) -> Result<()> {
         self.template.write_dot(path.as_ref())

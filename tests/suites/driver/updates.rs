@@ -55,10 +55,7 @@ fn an_update_keeps_the_kinds_of_nodes_and_their_edges() -> TestResult {
         Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED,
     ];
     assert_eq!(refusals, expected.map(Some));
-    assert!(
-        update(executable, graph(5, false, &[1, 0])?)?.is_some(),
-        "another order"
-    );
+    assert_eq!(update(executable, graph(2, false, &[1, 0])?)?, None);
     call!(cuGraphLaunch(executable, on));
     assert_eq!(read(words, 3, on)?, [2; 3]);
     call!(cuGraphExecDestroy(executable));
@@ -84,11 +81,6 @@ fn kernel_nodes_take_the_priority_of_their_stream() -> TestResult {
     };
     for flags in [0, USE_PRIORITIES] {
         let executable = instantiate(graph(-1)?, flags)?;
-        if symbol::cuGraphExecGetFlags.is_available() {
-            let mut given = 1;
-            call!(cuGraphExecGetFlags(executable, &mut given));
-            assert_eq!(given, flags);
-        }
         let refusal = (flags != 0).then_some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED);
         assert_eq!(update(executable, graph(0)?)?, refusal);
         call!(cuGraphExecDestroy(executable));

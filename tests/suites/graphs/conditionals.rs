@@ -153,8 +153,8 @@ fn events_and_raw_handles_work_across_the_ends_of_a_body() -> TestResult {
         let before = stream.record_event()?;
         let inside = stream.repeat_while(&flag, 3).body(|| {
             stream.wait(&before)?;
-            // SAFETY: the element is lent, on the stream of this handle.
             let set = |to: *mut u32| {
+                // SAFETY: the element is lent, on the stream of this handle.
                 succeeds(unsafe { cuda_sys::cuMemsetD32Async(to as u64, 2, 1, raw) })
             };
             stream.lend(&mut term, set)?;
@@ -271,12 +271,10 @@ fn a_body_that_another_library_invalidates_is_no_crash() -> TestResult {
     let (stream, kernels) = start_or_skip!();
     let [flag, mut data] = numbers(&stream, [1, 0]);
     let _current = stream.context().make_current()?;
-    // SAFETY: the stream is alive.
     let spoil = || {
-        assert_ne!(
-            unsafe { cuda_sys::cuStreamSynchronize(stream.as_raw()) },
-            Ok(cuda_sys::CUresult::CUDA_SUCCESS)
-        )
+        // SAFETY: the stream is alive.
+        let status = unsafe { cuda_sys::cuStreamSynchronize(stream.as_raw()) };
+        assert_ne!(status, Ok(cuda_sys::CUresult::CUDA_SUCCESS));
     };
     for is_inside in [true, false] {
         let captured = stream.capture(|_| {

@@ -1,9 +1,9 @@
 //! What a graph keeps: constants from the host, results from a pool, and its streams' priorities.
 
 use super::support::{numbers, start, values};
-use crate::common::{assert_refused, graph_over};
-use cuda_safe::{Graph, GraphPool, Result};
-use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
+use crate::common::assert_refused;
+use cuda_safe::{GraphPool, Result};
+use cuda_safe_tests::{TestResult, tests};
 
 tests![
     each_replay_uploads_the_bytes_that_a_host_slice_had,
@@ -58,38 +58,33 @@ fn a_result_from_a_pool_survives_the_replays_of_other_graphs() -> TestResult {
     Ok(())
 }
 
-fn uses_node_priorities(graph: &Graph) -> Result<bool> {
-    let (_current, mut flags) = (graph.context().make_current()?, 0);
-    // SAFETY: the graph is alive.
-    let asked = unsafe { cuda_sys::cuGraphExecGetFlags(graph.as_raw(), &mut flags) };
-    let by_node = cuda_sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-    cuda_safe::Error::check("cuGraphExecGetFlags", asked)
-        .map(|()| flags & u64::from(by_node.0) != 0)
-}
-
+/// The driver does not report how a graph was instantiated. But it refuses to change a priority that the graph goes by.
 fn nodes_have_priorities_only_where_the_streams_differ() -> TestResult {
-    if !driver_is_at_least(12, 0) {
-        skip!("a graph's flags can be read from CUDA 12.0 on");
-    }
     let (main, kernels) = start()?;
     let (context, [one, mut a, mut b]) = (main.context(), numbers(&main, [1, 0, 0]));
-    let urgent = context.new_stream_with_priority(*context.stream_priorities()?.start())?;
-    let mut graph = graph_over([&urgent], |[urgent]| kernels.add(urgent, 1, &mut a, &one))?;
-    assert!(!uses_node_priorities(&graph)?);
-    for (side, differs) in [
-        (&context.new_stream()?, false),
-        (&urgent, true),
-        (&main, false),
+    let urgent = *context.stream_priorities()?.start();
+    let mut record = |priorities: [i32; 2]| -> Result<_> {
+        let [first, second] = priorities.map(|it| context.new_stream_with_priority(it).unwrap());
+        let capture = first.begin_capture()?;
+        capture.add_stream(&second)?;
+        kernels.add(&first, 1, &mut a, &one)?;
+        kernels.add(&second, 1, &mut b, &one)?;
+        Ok((capture, [first, second]))
+    };
+    let (capture, _streams) = record([0, 0])?;
+    let mut graph = capture.end()?;
+    for (priorities, is_in_place) in [
+        ([urgent, urgent], true),
+        ([0, urgent], false),
+        ([0, urgent], true),
+        ([urgent, 0], false),
+        ([0, 0], false),
     ] {
-        let capture = main.begin_capture()?;
-        capture.add_stream(side)?;
-        kernels
-            .add(&main, 1, &mut a, &one)
-            .and(kernels.add(side, 1, &mut b, &one))?;
+        let (raw, (capture, _streams)) = (graph.as_raw(), record(priorities)?);
         graph.update(capture)?;
-        assert_eq!(uses_node_priorities(&graph)?, differs);
+        assert_eq!(graph.as_raw() == raw, is_in_place, "{priorities:?}");
         main.replay(&graph)?;
     }
-    assert_eq!(values(&main, [&a, &b]), [3, 3]);
+    assert_eq!(values(&main, [&a, &b]), [5, 5]);
     Ok(())
 }

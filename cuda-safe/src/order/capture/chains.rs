@@ -8,8 +8,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
-/// The driver queues each chain apart. With more of them, a replay takes the host longer than it saves the GPU.
-const CHAINS: usize = 4;
+/// The chains that any operation can go to. The driver queues each apart, so with many a replay takes the host longer
+/// than it saves the GPU.
+const COMMON: usize = 4;
+
+/// Each `Turn` has one more.
+const CHAINS: usize = COMMON + 2;
 
 /// How many small operations a large one is taken to last.
 const LARGE: u64 = 16;
@@ -19,7 +23,7 @@ type Numbers = [usize; CHAINS];
 
 pub(super) type Nodes<N> = SmallVec<[N; CHAINS]>;
 
-/// What keeps an operation in order with others that it does not conflict with.
+/// A kind of operation that has a chain of its own, and so stays in order without a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Turn {
     /// It fills the GPU. Two of those at once only evict each other's data from the cache.
@@ -44,8 +48,6 @@ pub(super) struct Chains<N> {
     /// What stands for each chain in `accesses`.
     names: [Arc<NeverRuns>; CHAINS],
     accesses: FxHashMap<usize, Accesses<NeverRuns>>,
-    /// The last operation that has taken each `Turn`.
-    turns: [Numbers; 2],
 }
 
 impl<N: Copy> Chains<N> {
@@ -54,7 +56,6 @@ impl<N: Copy> Chains<N> {
             steps: Default::default(),
             names: Default::default(),
             accesses: FxHashMap::default(),
-            turns: Default::default(),
         }
     }
 
@@ -65,7 +66,7 @@ impl<N: Copy> Chains<N> {
         claims: &[(usize, Mode, &Footprint)],
         turn: Option<Turn>,
     ) -> (Step, Nodes<N>) {
-        let mut needs = turn.map_or([0; CHAINS], |turn| self.turns[turn as usize]);
+        let mut needs = [0; CHAINS];
         for &(key, mode, bytes) in claims {
             (self.accesses.entry(key).or_default()).conflicts(
                 mode,
@@ -78,7 +79,7 @@ impl<N: Copy> Chains<N> {
                 },
             );
         }
-        let chain = self.choose(needs);
+        let chain = turn.map_or_else(|| self.choose(needs), |turn| COMMON + turn as usize);
         needs[chain] = self.steps[chain].len();
         let (mut after, starts_at) = self.after(needs);
         after[chain] += 1;
@@ -86,9 +87,6 @@ impl<N: Copy> Chains<N> {
         for &(key, mode, bytes) in claims {
             let accesses = self.accesses.entry(key).or_default();
             accesses.record(&self.names[chain], after[chain] as u64, mode, bytes);
-        }
-        if let Some(turn) = turn {
-            self.turns[turn as usize] = after;
         }
         let ends_at = starts_at + if turn == Some(Turn::Large) { LARGE } else { 1 };
         let step = Step {
@@ -108,7 +106,7 @@ impl<N: Copy> Chains<N> {
         self.latest(self.steps.each_ref().map(Vec::len))
     }
 
-    /// Prefers a chain that the operation continues, then one whose end it comes after anyway, and then the first to end.
+    /// Prefers a chain whose end the operation comes after anyway, then the first to end, and then one that it needs.
     fn choose(&self, needs: Numbers) -> usize {
         let (after, ready_at) = self.after(needs);
         let cost = |&chain: &usize| {
@@ -117,7 +115,7 @@ impl<N: Copy> Chains<N> {
             let adds_an_edge = after[chain] < steps.len();
             (adds_an_edge, free_at.max(ready_at), needs[chain] == 0)
         };
-        (0..CHAINS).min_by_key(cost).unwrap_or(0)
+        (0..COMMON).min_by_key(cost).unwrap_or(0)
     }
 
     fn each(&self, numbers: Numbers) -> impl Iterator<Item = &(N, Step)> {
@@ -145,7 +143,7 @@ impl<N: Copy> Chains<N> {
 
 #[cfg(test)]
 mod tests {
-    use super::{CHAINS, Chains, Footprint, Mode, Turn};
+    use super::{CHAINS, COMMON, Chains, Footprint, Mode, Turn};
     use proptest::prelude::*;
     use std::collections::BTreeSet;
 
@@ -199,10 +197,10 @@ mod tests {
     #[test]
     fn independent_sequences_are_spread_evenly_however_they_are_interleaved() {
         let write = |key| (vec![(key, Mode::Write, Footprint::everything())], None);
-        for key_of in [|at| at / 8, |at| at % 16] {
+        for key_of in [|at: usize| at / 8, |at: usize| at % 16] {
             let before = ancestors(&Vec::from_iter((0..128).map(key_of).map(write)));
             let longest = before[..128].iter().map(BTreeSet::len).max();
-            assert_eq!(longest, Some(128 / CHAINS - 1));
+            assert_eq!(longest, Some(128 / COMMON - 1));
         }
     }
 }

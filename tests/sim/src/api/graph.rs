@@ -170,11 +170,6 @@ pub(super) fn cuGraphInstantiateWithFlags(
 }
 
 /// Since 12.0.
-pub(super) fn cuGraphExecGetFlags(call: &mut Call, executable: Handle, flags: Out<u64>) -> Outcome {
-    let upload = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
-    flags.set(call.executables.get(executable)?.flags & !u64::from(upload.0))
-}
-
 pub(super) fn cuGraphUpload(call: &mut Call, executable: Handle, stream: Handle) -> Outcome {
     let stream = call.target(stream)?;
     call.upload_graph(executable, stream)

@@ -1,5 +1,7 @@
 //! Updating an executable graph.
 
+use std::collections::BTreeSet;
+
 use std::sync::Arc;
 
 use super::prelude::*;
@@ -43,7 +45,7 @@ impl Comparison<'_> {
     fn plans(&self, old: &Plan, new: &Plan) -> Option<Why> {
         let pairs = || old.steps.iter().zip(&new.steps);
         let has_same_edges = |(a, b): (&Step, &Step)| {
-            a.after == b.after
+            BTreeSet::from_iter(&a.after) == BTreeSet::from_iter(&b.after)
                 && (a.after.iter()).all(|&it| old.overlaps(a, it) == new.overlaps(b, it))
         };
         if old.steps.len() != new.steps.len() || !pairs().all(has_same_edges) {

@@ -19,6 +19,7 @@ fn accesses(before: &str, body: &str) -> [Access; 3] {
     let Trace {
         parameters,
         globals,
+        ..
     } = trace.unwrap();
     let of = |index: usize| parameters[index].addresses[&0].max(parameters[index].indexed);
     [of(0), of(1), globals.get("g").copied().unwrap_or_default()]
