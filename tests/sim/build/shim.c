@@ -16,7 +16,7 @@ static int open_core(const char *file) {
     return lookup != NULL;
 }
 
-/* The core of a git dependency has a hash in its name, and only the one of this build knows this build's folder. */
+/* From a registry or git, the core has a hash in its name, and only the one of this build knows this build's folder. */
 static int open_hashed_core(void) {
     DIR *folder = opendir(DEPS);
     int found = 0;

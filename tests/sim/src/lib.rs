@@ -1,7 +1,9 @@
 //! A simulated CUDA driver, and the handle through which a test controls it.
 //!
 //! [`simulate!`] makes a test program use it. [`library`] gives the file to name in `CUDA_SYS_DRIVER`, and
-//! [`Sim::attach`] reaches the simulator behind that file. `README.md`, in this crate's folder, describes what is simulated.
+//! [`Sim::attach`] reaches the simulator behind that file.
+//!
+#![cfg_attr(doc, doc = include_str!("../README.md"))]
 
 // Its tests are the suite `driver`. This spares `cargo test` a second, optimized build that would run none.
 #![cfg(not(test))]

@@ -21,7 +21,7 @@ pub fn library(release: &str) -> io::Result<PathBuf> {
     }
     let shim = Path::new(env!("OUT_DIR")).join(format!("libcuda-sim-{release}.so"));
     let deps = Path::new(env!("CUDA_SIM_DEPS"));
-    // The name has a hash if this crate is a git dependency.
+    // The name has a hash if this crate comes from a registry or from git.
     let is_core = |name: &str| name.starts_with("libcuda_safe_sim") && name.ends_with(".so");
     let has_core = deps.join("libcuda_safe_sim.so").is_file()
         || (deps.read_dir().into_iter().flatten().flatten())

@@ -1,4 +1,4 @@
-//! The types of `cuda-sys`, read from its snapshot.
+//! The types of `cuda-sys`, read from its snapshot. The two files beside this one are links, which `cargo package` follows.
 //!
 //! Cargo gives a `cdylib` one file name whatever its dependencies' features are. Depending on the crate would
 //! therefore rebuild the simulator, and all that uses it, each time a command selects other packages.
@@ -15,11 +15,10 @@ use std::ptr::without_provenance_mut;
 
 #[macro_use]
 #[rustfmt::skip]
-#[path = "../../../cuda-sys/src/macros/types.rs"]
 mod types;
 
 macro_rules! functions {
     ($($loader:tt)*) => {};
 }
 
-include!("../../../cuda-sys/snapshot/bindings.rs");
+include!("bindings.rs");

@@ -1,0 +1,1 @@
+../../../../cuda-sys/snapshot/bindings.rs

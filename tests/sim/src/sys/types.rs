@@ -1,0 +1,1 @@
+../../../../cuda-sys/src/macros/types.rs
