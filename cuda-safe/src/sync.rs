@@ -149,10 +149,7 @@ pub(crate) fn this_thread() -> ThreadId {
     ID.with(|id| *id)
 }
 
-/// Marks a branch that the usual operation does not take, so that its code is put out of the way.
-#[cold]
-#[inline(always)]
-pub(crate) fn seldom() {}
+pub(crate) use cuda_safe_plan::seldom;
 
 /// Wakes those who wait for something that happens once.
 #[derive(Default)]

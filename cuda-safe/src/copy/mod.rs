@@ -7,7 +7,6 @@ mod engine;
 mod fill;
 mod options;
 mod peer_access;
-mod plan;
 mod route;
 mod submit;
 mod transfer;
@@ -15,6 +14,7 @@ mod transfer;
 pub use batch::CopyBatch;
 pub(crate) use engine::kernel::{CONDITIONS_SINCE, decide_kernel};
 pub use options::{CopyOptions, Location, SourceOrder};
+#[doc(inline)]
 pub use plan::Engine;
 
 use crate::layout::Geometry;
@@ -23,6 +23,7 @@ use crate::order::{Claim, Freedom, OrderFlags, Queue, Resource, TrackedClaim};
 use crate::view::{Memory, Operand};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
+use cuda_safe_plan::copy as plan;
 use std::sync::Arc;
 use submit::{Blocks, submit};
 use transfer::Transfer;

@@ -1,5 +1,6 @@
 //! What a caller can ask of a copy.
 
+use super::plan::Engines;
 use crate::Device;
 
 /// When a copy may read its source. None of them lets safe code race: a source with an unfinished
@@ -54,14 +55,6 @@ pub enum Location {
 pub struct CopyOptions {
     pub(super) attributes: Option<Attributes>,
     pub(super) engines: Engines,
-}
-
-/// Which engines a copy may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Engines {
-    #[default]
-    Fastest,
-    DriverOnly,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

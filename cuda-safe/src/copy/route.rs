@@ -2,7 +2,8 @@
 
 use super::engine::kernel::Kernels;
 use super::engine::{attributes, driver, kernel, staged};
-use super::options::{Attributes, Engines};
+use super::options::Attributes;
+use super::plan::Engines;
 use super::plan::kernel::{Kernel, Launch, SmallBox, small_box};
 use super::plan::{Choice, Distance, Grid, LONG_ROW, PlanInputs, Request, Route, Side, Staging};
 use super::submit::Blocks;

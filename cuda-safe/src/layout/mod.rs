@@ -4,18 +4,13 @@
 
 mod axes;
 mod dynamic;
-mod footprint;
-mod geometry;
-mod range_list;
 mod slice;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use axes::Axes;
+pub(crate) use cuda_safe_plan::layout::{Axis, Footprint, Geometry};
 pub use dynamic::DynLayout;
-pub(crate) use footprint::{Footprint, span};
-pub(crate) use geometry::{Axis, Geometry};
-pub(crate) use range_list::RangeList;
 pub use slice::Ranges;
 pub(crate) use slice::resolve;
 

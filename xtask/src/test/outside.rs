@@ -158,7 +158,12 @@ fn from_git(parent: &Path, with_guide: bool, simulator: &Shipped) -> Result<User
 
 /// Unpacks fresh packages into `dir`, and returns the table of a manifest that leads to them.
 fn unpack_packages(dir: &Path) -> Result<String> {
-    let packages = ["cuda-safe", "cuda-safe-compile", "cuda-safe-sys"];
+    let packages = [
+        "cuda-safe",
+        "cuda-safe-compile",
+        "cuda-safe-plan",
+        "cuda-safe-sys",
+    ];
     // Cargo's own verification would only repeat the build that follows.
     let mut package = cargo();
     package.args(["package", "--allow-dirty", "--no-verify"]);

@@ -1,6 +1,5 @@
 //! Many copies as one operation.
 
-mod races;
 mod run;
 mod submit;
 

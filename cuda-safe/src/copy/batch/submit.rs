@@ -1,9 +1,9 @@
 //! Checking and ordering a batch.
 
-use super::races::{self, Touch};
 use super::run::Work;
 use super::{BatchedCopy, CopyBatch};
 use crate::copy::engine::Scratch;
+use crate::copy::plan::races::{self, Touch};
 use crate::copy::route;
 use crate::copy::submit::{Stage, submit};
 use crate::layout::Footprint;

@@ -3,12 +3,12 @@
 //! Between our calls a stream depends on the ends of all its chains. So whatever is queued without us, or must keep its
 //! place, comes after everything. The next operation that may move begins a new *section* behind it.
 
-use super::chains::{Chains, Nodes, Step, Turn};
 use crate::Result;
 use crate::driver::call;
 use crate::layout::Footprint;
 use crate::order::{Claim, Mode, Queue, Recording, Resource, Storage, Timeline};
 use crate::sync::lock;
+use cuda_safe_plan::graph::chains::{Chains, Nodes, Step, Turn};
 use cuda_sys::{
     CUgraph, CUgraphNode, CUresult, CUstream, CUstreamCaptureStatus,
     CUstreamUpdateCaptureDependencies_flags as Flags,

@@ -1,7 +1,6 @@
 //! Ordering the work inside a capture, and the replays of its graph.
 
 pub(super) mod bypass;
-mod chains;
 pub(super) mod dataflow;
 pub(super) mod guests;
 pub(super) mod recording;

@@ -362,7 +362,7 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::{Footprint, Footprints, Index, Mode};
-    use crate::order::resource::accesses::tests::LOOKS;
+    use crate::order::resource::accesses::LOOKS;
 
     #[test]
     fn work_beside_a_capture_does_not_look_at_all_that_it_has_recorded() {

@@ -1,12 +1,12 @@
 //! Something on the GPU that work uses, and that is freed only after its last use.
 
-pub(super) mod accesses;
 pub(super) mod free;
 pub(super) mod holds;
 pub(super) mod links;
-pub(super) mod movement;
 pub(super) mod outgoing;
 pub(super) mod tracker;
+
+pub(super) use cuda_safe_plan::{accesses, movement};
 
 use super::capture::temporaries::Temporary;
 use super::{Claim, Holds, Mode, Operation, Point};

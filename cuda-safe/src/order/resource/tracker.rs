@@ -240,7 +240,7 @@ fn has_part(parts: &Intervals<Vec<Footprint>>, bytes: &Footprint) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::accesses::tests::LOOKS;
+    use super::super::accesses::LOOKS;
     use super::{Footprint, Link, Mode, OpenId, State, has_part};
     use crate::sync::{Mutex, lock};
     use std::sync::Arc;

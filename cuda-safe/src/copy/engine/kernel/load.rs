@@ -22,6 +22,25 @@ const HOPELESS: [CUresult; 5] = [
     CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
 ];
 
+/// Returns a module's text, which `cargo xtask kernels` has made, with a NUL at the end.
+fn ptx(module: Module) -> &'static str {
+    macro_rules! text {
+        ($file:literal) => {
+            concat!(include_str!(concat!("../../../../kernels/", $file)), "\0")
+        };
+    }
+    match module {
+        Module::Units => text!("units.ptx"),
+        Module::Rows => text!("rows.ptx"),
+        Module::Tiles1 => text!("tiles_1.ptx"),
+        Module::Tiles2 => text!("tiles_2.ptx"),
+        Module::TilesWide => text!("tiles_wide.ptx"),
+        Module::Batch => text!("batch.ptx"),
+        Module::Fill => text!("fill.ptx"),
+        Module::Condition => text!("condition.ptx"),
+    }
+}
+
 #[derive(Default)]
 pub(in crate::copy) struct Kernels {
     /// Null until they are loaded.
@@ -122,7 +141,7 @@ impl Kernels {
             return Ok(());
         }
         // SAFETY: the context is current, and the text ends in a NUL.
-        let raw = unsafe { fetch!(|out| cuModuleLoadData(out, module.ptx().as_ptr().cast())) }?;
+        let raw = unsafe { fetch!(|out| cuModuleLoadData(out, ptx(module).as_ptr().cast())) }?;
         let mut found = [ptr::null_mut(); Kernel::ALL.len()];
         for &kernel in kernels() {
             // SAFETY: the module is new, and the name ends in a NUL.
@@ -138,5 +157,28 @@ impl Kernels {
             self.functions[kernel as usize].store(found[kernel as usize], Ordering::Release);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Kernel, Module, ptx};
+    use crate::copy::plan::kernel::{Params, SmallBox, tiles::Tiles};
+
+    #[test]
+    fn ptx_has_every_kernel_with_an_argument_of_our_size() {
+        let entries = (Module::ALL.iter()).map(|&module| ptx(module).matches(".entry ").count());
+        assert_eq!(entries.sum::<usize>(), Kernel::ALL.len());
+        for kernel in Kernel::ALL {
+            let name = kernel.name().to_str().unwrap();
+            let argument = match name {
+                "decide" => "4".into(),
+                "copy_small_box" => format!("0[{}]", size_of::<SmallBox>()),
+                _ if name.starts_with("tile") => format!("0[{}]", size_of::<Tiles>()),
+                _ => format!("0[{}]", size_of::<Params>()),
+            };
+            let argument = format!(" {name}_param_{argument}");
+            assert!(ptx(kernel.module()).contains(&argument), "{argument}");
+        }
     }
 }

@@ -7,13 +7,12 @@
 //! Large segments are virtual memory. When no free place fits a buffer, the free mappings of old segments are
 //! mapped again as a new one. They stay mapped in the old ones too, for as long as a graph names those.
 
-mod free_list;
 mod temporary;
 
 use crate::order::Resource;
 use crate::sync::{Mutex, lock, lock_unless_forked};
 use crate::{Context, Error, Result};
-use free_list::{Fit, FreeList, Miss, PAGE, Piece};
+use cuda_safe_plan::graph::free_list::{Fit, FreeList, Miss, PAGE, Piece};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};

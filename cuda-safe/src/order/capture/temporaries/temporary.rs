@@ -1,13 +1,13 @@
 //! A buffer that is cut from a segment, during its capture and after it.
 
 use super::Temporaries;
-use super::free_list::Piece;
 use crate::context::Current;
 use crate::layout::Footprint;
 use crate::order::resource::tracker::RESERVED;
 use crate::order::{Freeing, Kind, Mode, Point, Resource, Storage, Tracked, Uses};
 use crate::sync::lock_unless_forked;
 use crate::{Context, Error, Result};
+use cuda_safe_plan::graph::free_list::Piece;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 

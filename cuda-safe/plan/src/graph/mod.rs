@@ -1,0 +1,4 @@
+//! Where a capture's operations and temporaries go.
+
+pub mod chains;
+pub mod free_list;
