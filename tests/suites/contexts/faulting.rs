@@ -1,19 +1,18 @@
 //! Kernels that fault on purpose.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Duration;
+use std::thread;
 
 use cuda_safe::{Device, Error, LaunchConfig, Result};
-use cuda_safe_tests::{TestResult, is_simulated, sim, tests};
+use cuda_safe_tests::{TestResult, sim, tests};
 
-use super::handles::one_of_each;
+use super::handles::{Handle, one_of_each};
 use super::support::{current, primary_site, site};
 use crate::common::{Gpu, assert_refused};
 
 tests![
     a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic.isolated(),
     handles_drop_before_anyone_has_noticed_the_fault.isolated(),
-    a_per_thread_stream_leaves_allocating_to_another_and_still_reuses_its_memory.isolated(),
     memory_of_a_healthy_gpu_outlives_a_fault_on_another.sim_only(),
     a_fault_does_not_lose_the_pending_write_of_another_gpu.sim_only(),
 ];
@@ -22,6 +21,11 @@ fn launch_fault(gpu: &Gpu) -> Result<()> {
     let (fault, none) = (gpu.kernel("fault")?, &[][..]);
     // SAFETY: the kernel stores to an address that is never mapped, so it changes no memory.
     unsafe { gpu.stream.launch(&fault, LaunchConfig::new(1, 1), none) }
+}
+
+/// After a fault, driver 13.0 may never end a thread whose per-thread stream has used a pool. This one ends before.
+fn made_on_another_thread(site: &Gpu) -> Result<Vec<Handle>> {
+    thread::scope(|scope| scope.spawn(|| one_of_each(site, 1)).join().unwrap())
 }
 
 #[track_caller]
@@ -35,7 +39,10 @@ fn assert_fault<T>(what: &str, outcome: Result<T>) {
 
 fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResult {
     let site = primary_site(0)?;
-    let (mut handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    let (mut handles, gpu) = (
+        made_on_another_thread(&site)?,
+        Gpu::new(site.context.clone())?,
+    );
     launch_fault(&gpu)?;
     assert_refused(
         gpu.stream.synchronize(),
@@ -62,26 +69,12 @@ fn a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic() -> TestResul
 
 fn handles_drop_before_anyone_has_noticed_the_fault() -> TestResult {
     let site = site(Device::get(0)?.create_context()?)?;
-    let (handles, gpu) = (one_of_each(&site, 1)?, Gpu::new(site.context.clone())?);
+    let (handles, gpu) = (
+        made_on_another_thread(&site)?,
+        Gpu::new(site.context.clone())?,
+    );
     launch_fault(&gpu)?;
     drop((handles, site));
-    assert_fault("the stream", gpu.stream.synchronize());
-    Ok(())
-}
-
-/// After a fault, driver 13.0 never ends a thread whose per-thread stream has allocated.
-fn a_per_thread_stream_leaves_allocating_to_another_and_still_reuses_its_memory() -> TestResult {
-    const BYTES: usize = 16 << 20;
-    let gpu = Gpu::primary()?;
-    let stream = gpu.context.per_thread_stream()?;
-    let first = stream.zeroed::<u8>(1)?;
-    assert!(!is_simulated() || sim().count("cuStreamWaitEvent") == 1);
-    gpu.spin(&stream, Duration::from_millis(200))?;
-    (0..40).try_for_each(|_| stream.zeroed::<u8>(BYTES).map(drop))?;
-    let reserved = gpu.context.pool().usage()?.reserved();
-    assert!(reserved <= 4 * BYTES, "{reserved}");
-    assert_eq!(stream.download(&first)?, [0]);
-    launch_fault(&gpu)?;
     assert_fault("the stream", gpu.stream.synchronize());
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::state::in_any_context;
 use crate::context::Current;
 use crate::driver::{call, fetch};
-use crate::order::{Freeing, Kind, Operation, Queue, Resource, Storage, StreamKind, Tracked};
+use crate::order::{Freeing, Kind, Operation, Queue, Resource, Storage, Tracked};
 use crate::{Context, Error, Result};
 use cuda_sys::CUstream;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -27,14 +27,9 @@ pub(in crate::memory) fn allocate(
         #[inline(always)]
         |operation| {
             // SAFETY: the pool is alive, and the stream running.
-            let on = |stream| unsafe {
-                fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), stream))
-            };
-            let allocated = match queue.timeline().kind() {
-                StreamKind::PerThread => queue.allocate_aside(operation, &on),
-                _ => on(queue.raw()),
-            };
-            let address = match allocated {
+            let address = match unsafe {
+                fetch!(|out| cuMemAllocFromPoolAsync(out, bytes, pool.raw(), queue.raw()))
+            } {
                 Err(Error::OutOfMemory { .. }) if pool.is_small => return Ok(None),
                 other => other?,
             };

@@ -1,16 +1,13 @@
-//! Keeping a thread's end from hanging on its per-thread streams.
+//! Letting a thread's per-thread streams finish before the thread ends.
 //!
-//! The driver destroys such a stream with its thread. It has been seen to hang there for good if the stream is still
-//! waiting for another context, and after a fault if the stream has ever allocated from a pool. Our thread-locals are
-//! dropped before the driver's.
+//! The driver destroys such a stream with its thread, and has been seen to hang there for good if
+//! the stream is still waiting for another context. Our thread-locals are dropped before the driver's.
 
 use super::Point;
-use crate::Result;
+use crate::driver::retry_once;
 use crate::driver::scope::run_or_defer;
-use crate::driver::{call, retry_once};
-use crate::order::{Operation, Queue, Timeline, Timelines};
+use crate::order::Timeline;
 use crate::sync::forked;
-use cuda_sys::CUstream;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -48,33 +45,5 @@ impl Drop for Unfinished {
             // After a failure there is nothing left to wait for, and nobody to tell.
             let _ = retry_once(|| timeline.wait_on_host(*seq));
         }
-    }
-}
-
-impl Queue<'_> {
-    /// Runs `allocate` on a stream of ours, for which `operation` then waits. That is the stream which frees this one's
-    /// memory, so the pool can still reuse that at once.
-    #[cold]
-    pub(crate) fn allocate_aside(
-        &self,
-        operation: &mut Operation<'_>,
-        allocate: &dyn Fn(CUstream) -> Result<u64>,
-    ) -> Result<u64> {
-        let (timelines, uses) = (
-            self.context().extension::<Timelines>(),
-            [(self.timeline(), u64::MAX)],
-        );
-        let aside = timelines.take_free_stream(self.context(), &uses, self.current())?;
-        let mut theirs = Operation::lock(&aside, self.current());
-        let (seq, allocated) = (theirs.number(), allocate(aside.raw()));
-        drop(theirs);
-        let awaited = allocated.and_then(|address| match operation.wait_for(&aside, seq) {
-            Ok(_) => Ok(address),
-            // SAFETY: nothing has used the memory, and the stream is running.
-            Err(error) => unsafe { call!(cuMemFreeAsync(address, aside.raw())) }.and(Err(error)),
-        });
-        // Closing a surplus stream has nothing to do with this memory, which an error would leak.
-        let _ = timelines.put_free_stream(aside, self.current());
-        awaited
     }
 }
