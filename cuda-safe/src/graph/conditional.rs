@@ -4,8 +4,8 @@ use super::session::Session;
 use crate::copy::{CONDITIONS_SINCE, decide_kernel};
 use crate::driver::{call, too_old};
 use crate::error::invalid;
-use crate::memory::scratch;
-use crate::order::{Claim, OrderFlags, Resource, TrackedClaim};
+use crate::memory::{Reserved, scratch};
+use crate::order::{Claim, Hold, OrderFlags, Resource, TrackedClaim};
 use crate::sync::this_thread;
 use crate::view::{Memory, Operand};
 use crate::{Error, Result, Source, Stream};
@@ -16,7 +16,7 @@ use std::{fmt, ptr};
 
 /// A loop or a branch that lacks its [`body`](Self::body), from [`Stream::repeat_while`] or [`Stream::run_if`].
 ///
-/// It does not borrow its flag, so the body can write that.
+/// It does not borrow its flag, so the body can write that. Like a graph, it keeps the flag's memory.
 #[must_use = "it records nothing until it is given a body"]
 pub struct Conditional<'s> {
     stream: &'s Stream,
@@ -25,8 +25,12 @@ pub struct Conditional<'s> {
     node_type: NodeType,
 }
 
-/// The memory of a flag, and its address in that.
-struct Flag(Arc<Resource>, u64);
+struct Flag {
+    memory: Arc<Resource>,
+    address: u64,
+    /// It is not borrowed, so nothing else keeps a growable buffer from shrinking before the body is given.
+    _hold: Option<Hold>,
+}
 
 impl Stream {
     /// In a capture, repeats a body while `flag` is not zero, at most `most_rounds` times. The host takes no part.
@@ -73,7 +77,12 @@ impl Flag {
     fn new(flag: &Operand<'_>, stream: &Stream) -> Result<Self> {
         match (flag.memory, flag.dims.len()) {
             (Memory::Linear(memory), 1) if memory.is_reachable_from(stream.context()) => {
-                Ok(Self(memory.clone(), flag.address))
+                let end = flag.address + size_of::<u32>() as u64;
+                Ok(Self {
+                    memory: memory.clone(),
+                    address: flag.address,
+                    _hold: memory.kind().map(|it: &Reserved| it.holds.up_to(end)),
+                })
             }
             (_, 1) => Err(invalid!(
                 "the flag of a loop or a branch must be in device or pinned memory that the stream's kernels can reach"
@@ -82,6 +91,10 @@ impl Flag {
                 "the flag of a loop or a branch is one element, not {len}; pass a region"
             )),
         }
+    }
+
+    fn claim(&self) -> Claim<'_> {
+        Claim::reading(&self.memory, self.address, size_of::<u32>())
     }
 }
 
@@ -152,7 +165,7 @@ fn prepare(stream: &Stream, flag: &Flag) -> Result<(Arc<Session>, Arc<Resource>)
         ))?;
     session.check_no_loans()?;
     decide_kernel(queue.context())?;
-    let claim = Claim::reading(&flag.0, flag.1, size_of::<u32>());
+    let claim = flag.claim();
     let claims = &mut [TrackedClaim::new(&claim)];
     queue.order(claims, OrderFlags::default(), &mut |_| Ok(()))?;
     Ok((session, scratch(&queue, size_of::<u32>())?))
@@ -162,19 +175,19 @@ fn prepare(stream: &Stream, flag: &Flag) -> Result<(Arc<Session>, Arc<Resource>)
 fn decide(
     stream: &Stream,
     handle: CUgraphConditionalHandle,
-    Flag(flag, address): &Flag,
+    flag: &Flag,
     rounds: &Arc<Resource>,
     mut values: [u32; 2],
 ) -> Result<()> {
     let queue = stream.enter()?;
     let (kernel, raw) = (decide_kernel(queue.context())?, queue.raw());
     let claims = [
-        Claim::reading(flag, *address, size_of::<u32>()),
+        flag.claim(),
         Claim::writing(rounds, rounds.base, rounds.bytes),
     ];
     let mut words = [
         handle,
-        Memory::Linear(flag).for_kernel(*address),
+        Memory::Linear(&flag.memory).for_kernel(flag.address),
         rounds.base,
     ];
     let ([a, b, c], [d, e]) = (

@@ -146,6 +146,7 @@ fn in_capture(
                 bytes,
                 can_remap,
                 avoids_recent: false,
+                depth: 0,
             };
             recording.temporary(request, |segment| match segment.is_virtual {
                 true => virtual_segment(queue, segment),

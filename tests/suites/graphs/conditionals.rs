@@ -13,6 +13,8 @@ tests![
     a_branch_runs_only_if_its_flag_is_set_at_that_point,
     bodies_nest_and_use_several_streams,
     a_temporary_from_outside_keeps_its_place_for_all_rounds,
+    a_place_that_is_left_in_a_body_is_free_after_it,
+    a_flag_keeps_its_buffer_from_shrinking_until_the_body_is_given,
     a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches,
     events_and_raw_handles_work_across_the_ends_of_a_body,
     bad_input_is_refused_and_the_capture_goes_on,
@@ -130,6 +132,34 @@ fn a_temporary_from_outside_keeps_its_place_for_all_rounds() -> TestResult {
     stream.replay(&graph)?;
     assert_eq!(values(&stream, [&sum]), [15]);
     Ok(())
+}
+
+fn a_place_that_is_left_in_a_body_is_free_after_it() -> TestResult {
+    let (stream, _) = start_or_skip!();
+    let ([flag], new) = (numbers(&stream, [1]), || stream.zeroed::<u32>(1 << 19));
+    let _capture = stream.begin_capture()?;
+    let outer = new()?;
+    let first = outer.as_raw();
+    let second = stream.run_if(&flag).body(|| {
+        drop(outer);
+        let inner = new()?.as_raw();
+        assert!(inner != first && new()?.as_raw() == inner);
+        Ok::<_, Error>(inner)
+    })?;
+    // A third place has counted the rounds.
+    let later = [new()?, new()?, new()?].map(|it| it.as_raw());
+    assert!(later.contains(&first) && later.contains(&second));
+    Ok(())
+}
+
+fn a_flag_keeps_its_buffer_from_shrinking_until_the_body_is_given() -> TestResult {
+    let (stream, _) = start_or_skip!();
+    let mut flags = stream.zeroed_growable::<u32>(4, 4)?;
+    let branch = stream.run_if(flags.region(2..3)?);
+    assert_refused(flags.shrink(2), &["cannot shrink"]);
+    flags.shrink(3)?;
+    drop(branch);
+    Ok(flags.shrink(0)?)
 }
 
 fn a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches() -> TestResult {

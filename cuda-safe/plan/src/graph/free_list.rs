@@ -42,8 +42,8 @@ pub struct FreeList {
     free: Vec<Piece>,
     /// The length, the segment and the start of each, sorted.
     by_size: Vec<(usize, usize, usize)>,
-    /// Places that have been given back, the oldest first. They still count as taken.
-    resting: VecDeque<Piece>,
+    /// Places that have been given back, the oldest first, by the depth at which they were taken. They still count as taken.
+    resting: Vec<VecDeque<Piece>>,
     segments: usize,
     /// The memory behind the segments, how much of it is taken, and the most that has been.
     total: usize,
@@ -167,27 +167,41 @@ impl FreeList {
         }
     }
 
-    pub fn give_back(&mut self, piece: Piece) {
-        self.resting.push_back(piece);
+    /// Returns the depth of the last `wake`, which `give_back` needs for what is taken now.
+    pub fn depth(&self) -> usize {
+        self.resting.len() - 1
+    }
+
+    pub fn give_back(&mut self, piece: Piece, depth: usize) {
+        let depth = depth.min(self.depth());
+        self.resting[depth].push_back(piece);
     }
 
     /// Frees the places that have been given back, before `bytes` are taken. If it `avoids_recent` ones, those stay.
-    pub fn wake(&mut self, bytes: usize, avoids_recent: bool) {
+    ///
+    /// `depth` is how many loops and branches are open. A place from outside one stays too, or its next round would
+    /// read another buffer's bytes.
+    pub fn wake(&mut self, bytes: usize, avoids_recent: bool, depth: usize) {
+        while self.resting.len() > depth + 1
+            && let Some(inner) = self.resting.pop()
+        {
+            self.resting[depth].extend(inner);
+        }
+        self.resting.resize_with(depth + 1, VecDeque::new);
         let mut room = PAGE * usize::from(avoids_recent && bytes <= PAGE / 2);
         let fits = |piece: &&Piece| {
             room.checked_sub(piece.bytes.len())
                 .map(|rest| room = rest)
                 .is_some()
         };
-        let stay = self
-            .resting
+        let stay = self.resting[depth]
             .iter()
             .rev()
             .take(RESTING)
             .take_while(fits)
             .count();
-        while self.resting.len() > stay
-            && let Some(piece) = self.resting.pop_front()
+        while self.resting[depth].len() > stay
+            && let Some(piece) = self.resting[depth].pop_front()
         {
             self.taken -= piece.bytes.len();
             self.insert(piece);
@@ -234,10 +248,10 @@ mod tests {
             let (mut list, mut live, mut segments) = (FreeList::default(), Vec::<Piece>::new(), Vec::new());
             for (bytes, which, frees) in steps {
                 if frees && !live.is_empty() {
-                    list.give_back(live.swap_remove(which.index(live.len())));
+                    list.give_back(live.swap_remove(which.index(live.len())), bytes % 3);
                     continue;
                 }
-                list.wake(bytes, bytes % 4 > 0);
+                list.wake(bytes, bytes % 4 > 0, bytes % 3);
                 let piece = list.take(bytes, Fit::Close).unwrap_or_else(|_| {
                     segments.push(list.add(bytes, bytes, 0));
                     segments[segments.len() - 1].clone()
@@ -247,8 +261,8 @@ mod tests {
                 prop_assert!(live.iter().all(is_apart));
                 live.push(piece);
             }
-            live.into_iter().for_each(|piece| list.give_back(piece));
-            list.wake(0, false);
+            live.into_iter().for_each(|piece| list.give_back(piece, 0));
+            list.wake(0, false, 0);
             prop_assert_eq!(list.by_size.len(), segments.len());
             prop_assert_eq!(list.free, segments);
         }
@@ -259,10 +273,10 @@ mod tests {
             let (mut list, mut live, mut segments) = (FreeList::default(), Vec::<Piece>::new(), Vec::<Vec<usize>>::new());
             for (bytes, which, frees) in steps {
                 if frees && !live.is_empty() {
-                    list.give_back(live.swap_remove(which.index(live.len())));
+                    list.give_back(live.swap_remove(which.index(live.len())), bytes % 3);
                     continue;
                 }
-                list.wake(bytes, false);
+                list.wake(bytes, false, 0);
                 live.push(list.take(bytes, Fit::Any).unwrap_or_else(|_| {
                     let (gathered, _) = list.plan_segment(bytes, 1, |segment| Vec::from_iter((0..segments[segment].len()).map(|at| at..at + 1)));
                     let old = Vec::from_iter(gathered.iter().map(|piece| segments[piece.segment][piece.bytes.start]));

@@ -69,9 +69,8 @@ struct State {
     temporaries: Arc<Temporaries>,
     /// The buffers that it has allocated, of which some have been dropped.
     buffers: Vec<Weak<Resource>>,
-    /// For each loop or branch that is open, the buffers from outside it. If one gave its place away, the next round
-    /// would read another's bytes.
-    outer_buffers: Vec<Vec<Arc<Resource>>>,
+    /// For each loop or branch that is open, those from outside it.
+    outer_buffers: Vec<Vec<Weak<Resource>>>,
     /// The memory behind its buffers, which is allocated outside the capture.
     allocations: Vec<Weak<Resource>>,
 }
@@ -223,11 +222,12 @@ impl Recording {
         request: Request<'_>,
         allocate: impl FnOnce(&SegmentPlan) -> Result<Segment>,
     ) -> Result<Arc<Resource>> {
+        let (avoids_recent, mut state) = (self.is_in_section(), lock(&self.state));
         let request = Request {
-            avoids_recent: self.is_in_section(),
+            avoids_recent,
+            depth: state.outer_buffers.len(),
             ..request
         };
-        let mut state = lock(&self.state);
         state.temporaries.admit(&self.is_over)?;
         let (buffer, written) = match state.temporaries.take(request, self.id, false) {
             Ok(taken) => taken,
@@ -262,7 +262,7 @@ impl Recording {
 
     pub(crate) fn begin_body(&self) {
         let mut state = lock(&self.state);
-        let outer = Vec::from_iter(state.buffers.drain(..).filter_map(|it| it.upgrade()));
+        let outer = std::mem::take(&mut state.buffers);
         state.outer_buffers.push(outer);
     }
 
@@ -271,10 +271,10 @@ impl Recording {
     pub(crate) fn end_body(&self) -> Option<bool> {
         let mut state = lock(&self.state);
         let outer = state.outer_buffers.pop()?;
-        let is_outlived = state.buffers.iter().any(|it| it.strong_count() > 0);
-        state.buffers.retain(|it| it.strong_count() > 0);
-        state.buffers.extend(outer.iter().map(Arc::downgrade));
-        drop(state);
+        let mut inner = std::mem::replace(&mut state.buffers, outer);
+        inner.retain(|it| it.strong_count() > 0);
+        let is_outlived = !inner.is_empty();
+        state.buffers.extend(inner);
         Some(is_outlived)
     }
 

@@ -66,6 +66,8 @@ pub(crate) struct Request<'a> {
     pub(crate) can_remap: bool,
     /// Its users could run beside those of the latest buffers, unless it takes one of their places.
     pub(crate) avoids_recent: bool,
+    /// How many loops and branches are open.
+    pub(crate) depth: usize,
 }
 
 /// A new buffer. In virtual memory, it comes with the pages and the alias root, which its graph counts as writing.
@@ -134,6 +136,7 @@ impl Temporaries {
             bytes,
             can_remap,
             avoids_recent,
+            depth,
         } = request;
         let arenas = &mut lock(&self.state).arenas;
         let suits = |arena: &Arena| arena.context == *context && arena.can_remap == can_remap;
@@ -153,7 +156,7 @@ impl Temporaries {
             (false, true) => Fit::Close,
             (false, false) => Fit::Whole,
         };
-        arena.list.wake(size, avoids_recent && !is_short);
+        arena.list.wake(size, avoids_recent && !is_short, depth);
         let miss = match arena.list.take(size, fit) {
             Ok(piece) => return Ok(self.cut(arena, at, piece, bytes, capture)),
             Err(miss) => miss,
@@ -223,10 +226,11 @@ impl Temporaries {
         capture: u64,
     ) -> Taken {
         let Segment { addresses, pages } = &arena.segments[&piece.segment];
+        let depth = arena.list.depth();
         let written = (pages.as_ref().zip(arena.alias_root.get()))
             .map(|(pages, root)| [pages.clone(), root.clone()]);
         (
-            Temporary::track(self, at, addresses, piece, bytes, capture),
+            Temporary::track(self, at, addresses, piece, depth, bytes, capture),
             written,
         )
     }

@@ -18,6 +18,7 @@ pub(crate) struct Temporary {
     from: Weak<Temporaries>,
     arena: usize,
     piece: Piece,
+    depth: usize,
     is_shared: bool,
     /// The capture that it is reserved for, or 0 once it has left that.
     capture: AtomicU64,
@@ -30,6 +31,7 @@ impl Temporary {
         arena: usize,
         segment: &Arc<Resource>,
         piece: Piece,
+        depth: usize,
         bytes: usize,
         capture: u64,
     ) -> Arc<Resource> {
@@ -40,6 +42,7 @@ impl Temporary {
             from: Arc::downgrade(from),
             arena,
             piece,
+            depth,
             is_shared: from.is_shared,
             capture: AtomicU64::new(capture),
         };
@@ -139,7 +142,9 @@ impl Kind for Temporary {
             && let Some(from) = self.from.upgrade()
             && let Some(mut state) = lock_unless_forked(&from.state)
         {
-            state.arenas[self.arena].list.give_back(self.piece.clone());
+            state.arenas[self.arena]
+                .list
+                .give_back(self.piece.clone(), self.depth);
         }
     }
 
