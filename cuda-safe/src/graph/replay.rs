@@ -23,7 +23,8 @@ impl Stream {
     /// Like [`replay`](Self::replay), where this replay touches only some parts of some of its memory.
     ///
     /// A graph that finds its pages in a table has to be captured with the whole cache. With this call, other streams
-    /// can use the other pages meanwhile. Memory that no `Partial` is made of is claimed as it was captured.
+    /// can use the other pages meanwhile. Memory that no `Partial` is made of is claimed as it was captured. So is
+    /// a buffer that the capture has allocated, since its temporaries may have had the same place.
     ///
     /// ```
     /// # cuda_safe_sim::install();

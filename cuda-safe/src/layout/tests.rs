@@ -52,6 +52,15 @@ fn footprint() -> impl Strategy<Value = (Footprint, BTreeSet<u64>)> {
     })
 }
 
+/// Any ranges, with their bytes.
+fn list() -> impl Strategy<Value = (Footprint, BTreeSet<u64>)> {
+    let range = (BASE..BASE + 60, 1..20u64).prop_map(|(start, len)| start..start + len);
+    vec(range, 1..5).prop_map(|all| {
+        let bytes = all.iter().cloned().flatten().collect();
+        (Footprint::list(all).unwrap(), bytes)
+    })
+}
+
 /// An axis of a field, innermost first: its length, its padding, and a range of each of two boxes.
 fn field_axis(most: usize) -> impl Strategy<Value = (usize, usize, [Range<usize>; 2])> {
     let pad = prop_oneof![Just(0usize), 0..4usize];
@@ -98,6 +107,19 @@ proptest! {
             for at in first.hull().start - 1..=next.hull().end {
                 prop_assert_eq!(is_in(&both, at), bytes.contains(&at) || bytes.contains(&(at - shift)));
             }
+        }
+    }
+
+    #[test]
+    fn taking_bytes_away_leaves_all_the_others_and_is_exact_without_boxes(
+        (ours, in_ours) in prop_oneof![footprint(), list()],
+        (theirs, in_theirs) in prop_oneof![footprint(), list()],
+    ) {
+        let (left, is_exact) = (ours.without(&theirs), !ours.is_box() && !theirs.is_box());
+        for at in ours.hull().start - 1..=ours.hull().end {
+            let is_left = left.as_ref().is_some_and(|it| it.overlaps(&Footprint::range(at..at + 1)));
+            let must_be = in_ours.contains(&at) && !in_theirs.contains(&at);
+            prop_assert!(is_left == must_be || (is_left && !is_exact));
         }
     }
 

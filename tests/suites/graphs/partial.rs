@@ -11,6 +11,7 @@ tests![
     a_swap_finishes_while_a_replay_of_other_pages_is_held_up.isolated(),
     whole_and_partial_replays_alternate.sim_only(),
     the_rest_of_an_allocation_is_claimed_as_it_was_captured.sim_only(),
+    an_output_is_claimed_whole_since_a_temporary_may_have_had_its_place.sim_only(),
     only_a_guard_on_a_part_or_memory_that_the_graph_lacks_is_refused,
     a_graph_is_uploaded_without_running,
 ];
@@ -132,6 +133,23 @@ fn the_rest_of_an_allocation_is_claimed_as_it_was_captured() -> TestResult {
             "{index}"
         );
     }
+    Ok(())
+}
+
+fn an_output_is_claimed_whole_since_a_temporary_may_have_had_its_place() -> TestResult {
+    let [stream] = Rig::primary()?.streams()?;
+    let (graph, output) = stream.capture(|_| {
+        let place = stream.zeroed::<u32>(2 * LEN)?.as_raw();
+        stream.record_event()?;
+        // SAFETY: nothing is read before it is written.
+        let output = unsafe { stream.uninit::<u32>(2 * LEN) }?.into_shared();
+        assert_eq!(output.as_raw(), place);
+        stream.fill(output.region_mut(page(0))?, 1).map(|()| output)
+    })?;
+    let parts = Partial::new(output.region_mut(..)?).writes([page(0)])?;
+    // SAFETY: the one operation that is given the output writes just that page.
+    unsafe { stream.replay_partial(&graph, &[parts]) }?;
+    assert!(waits(&stream, &output, 1, true)?);
     Ok(())
 }
 

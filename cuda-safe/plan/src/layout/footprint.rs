@@ -170,21 +170,19 @@ impl Footprint {
 
     /// Returns its bytes that `other` lacks, if there are any. Where either is a box, that may be all of them.
     pub fn without(&self, other: &Self) -> Option<Self> {
-        let (hull, gap) = ([self.hull()], other.hull());
-        if self == other || other.covers(&hull[0]) {
-            return None;
+        if other.is_box() {
+            return (self != other).then(|| self.clone());
         }
-        if self.is_box() || !other.is_range() {
-            return Some(self.clone());
+        let (hull, gap, mut left) = ([self.hull()], [other.hull()], Vec::new());
+        for mut rest in (self.as_list().map_or(&hull[..], RangeList::ranges).iter()).cloned() {
+            for gap in (other.as_list()).map_or(&gap[..], |gaps| gaps.within(rest.clone())) {
+                left.push(rest.start..rest.end.min(gap.start));
+                rest.start = rest.start.max(gap.end);
+            }
+            left.push(rest);
         }
-        let ranges = self.as_list().map_or(&hull[..], RangeList::ranges).iter();
-        let sides = ranges.flat_map(|it| {
-            [
-                it.start..it.end.min(gap.start),
-                it.start.max(gap.end)..it.end,
-            ]
-        });
-        Self::list(sides.filter(|side| !side.is_empty()).collect())
+        left.retain(|range| !range.is_empty());
+        Self::list(left).map(|left| if self.is_box() { self.clone() } else { left })
     }
 
     pub fn as_list(&self) -> Option<&RangeList> {

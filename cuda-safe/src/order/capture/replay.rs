@@ -100,12 +100,14 @@ impl Replays {
         placed.sort_unstable_by_key(|(index, ..)| *index);
         let narrow = |same: &[(usize, Claim<'_>, &[_])]| {
             let mut rest = self.usage[same[0].0].1.footprints.clone();
-            for (_, whole, _) in same {
-                rest.retain(|(_, bytes)| {
-                    bytes
-                        .without(&whole.footprint)
-                        .map(|left| *bytes = left)
-                        .is_some()
+            let wholes = same.iter().map(|(_, whole, _)| &whole.footprint);
+            let (boxes, ranges): (Vec<_>, Vec<_>) = wholes.partition(|it| it.is_box());
+            let ranges = Footprint::list(ranges.iter().map(|it| it.hull()).collect());
+            for whole in ranges.iter().chain(boxes) {
+                // An output of the graph stays written whole: its caller cannot know which temporaries had its place.
+                rest.retain(|(mode, bytes)| {
+                    (*mode == Mode::Write && *bytes == Footprint::everything())
+                        || bytes.without(whole).map(|left| *bytes = left).is_some()
                 });
             }
             rest.extend(same.iter().flat_map(|(.., parts)| parts.iter().cloned()));
