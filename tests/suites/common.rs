@@ -10,6 +10,7 @@ use cuda_safe::{
 use cuda_safe_tests::{is_simulated, sim};
 use std::ops::{Deref, DerefMut};
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -84,6 +85,22 @@ pub fn graph_over<const N: usize>(
     capture.refuse_other_work();
     (streams.iter()).try_for_each(|stream| capture.add_stream(stream))?;
     record(streams).and_then(|()| capture.end())
+}
+
+/// Returns the edges of a graph without loops, between its nodes as they are counted in the order of the capture.
+pub fn edges(graph: &Graph) -> Vec<[usize; 2]> {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let name = (std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+    let path = std::env::temp_dir().join(format!("cuda-safe-edges-{name:?}.dot"));
+    graph.write_dot(&path).unwrap();
+    let text = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    let number = |side: &str| side.split_once("_node_")?.1.split('"').next()?.parse().ok();
+    let sides = text.lines().filter_map(|line| line.split_once(" -> "));
+    let mut edges =
+        Vec::from_iter(sides.map(|(from, to)| [from, to].map(|it| number(it).unwrap())));
+    edges.sort_unstable();
+    edges
 }
 
 /// Returns the message of the error that a call must have failed with.

@@ -1,7 +1,7 @@
 //! The edges that a capture gives to work which is written on one stream.
 
-use super::support::{ancestors, edges, numbers, start, values};
-use crate::common::{Gpu, graph_of};
+use super::support::{ancestors, numbers, start, values};
+use crate::common::{Gpu, edges, graph_of};
 use crate::rig::{LEN, Rig, succeeds};
 use cuda_safe::{DeviceBuffer, LaunchConfig, Result, Stream, without_ordering};
 use cuda_safe_tests::{TestResult, sim, tests};

@@ -12,6 +12,7 @@ use std::ptr::null_mut;
 tests![
     their_graph_replays_our_work_and_keeps_its_memory_and_kernels.isolated(),
     operations_share_a_pool_and_a_failed_one_still_keeps_its_memory.isolated(),
+    nothing_moves_in_their_capture.isolated(),
     without_a_capture_of_theirs_the_work_just_runs_or_is_ours,
     other_threads_and_later_calls_are_still_refused.isolated(),
     work_that_bypasses_their_capture_cannot_conflict_with_it.isolated(),
@@ -128,6 +129,25 @@ fn operations_share_a_pool_and_a_failed_one_still_keeps_its_memory() -> TestResu
     assert_eq!(stream.download(&results)?, [1, 2, 3]);
     drop((theirs, results, stream));
     assert_all_is_freed(context)
+}
+
+fn nothing_moves_in_their_capture() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let mut data = stream.zeroed::<u32>(2)?;
+    let (_theirs, ends) = Theirs::capture(&stream, || {
+        join(&stream, None, || {
+            (0..2).try_for_each(|at| stream.fill(data.region_mut(at..=at)?, 1))
+        })?;
+        let (mut status, mut nodes, mut ends) = (Default::default(), std::ptr::null(), 0);
+        let (raw, id, graph) = (stream.as_raw(), null_mut(), null_mut());
+        // SAFETY: the stream is alive, and the pointers that are not null are valid for the call.
+        succeeds(unsafe {
+            cuda_sys::cuStreamGetCaptureInfo_v2(raw, &mut status, id, graph, &mut nodes, &mut ends)
+        });
+        Ok(ends)
+    })?;
+    assert_eq!(ends, 1);
+    Ok(())
 }
 
 fn without_a_capture_of_theirs_the_work_just_runs_or_is_ours() -> TestResult {

@@ -1,8 +1,8 @@
 //! Memory and events that are shared with real child processes.
 
 use super::SLOW;
-use crate::common::{Gate, Gpu, assert_refused, block_on, poll_once};
-use cuda_safe::{DeviceBuffer, IpcEvent, IpcHandle, LaunchConfig};
+use crate::common::{Gate, Gpu, assert_refused, block_on, edges, graph_of, poll_once};
+use cuda_safe::{DeviceBuffer, IpcEvent, IpcHandle, LaunchConfig, Stream};
 use cuda_safe_tests::{TestResult, child, skip, tests};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -16,6 +16,7 @@ tests![
     doubling_partner.scenario(),
     memory_by_descriptor_outlives_its_killed_exporter.isolated(),
     doomed_exporter.scenario(),
+    work_on_imported_pieces_keeps_its_place_in_a_capture,
     an_export_keeps_its_memory,
     bad_handles_are_refused,
     bad_pieces_are_refused,
@@ -119,7 +120,30 @@ fn doubling_partner() -> TestResult {
         .upload(buffer.view([2, 2])?.permute([1, 0])?)?;
     assert_eq!(stream.download(&turned)?, [TURNS; 4]);
     drop(graph);
+    assert!(keeps_its_place(stream, &mut buffer)?);
     Ok(buffer.close()?)
+}
+
+/// Returns whether a capture leaves two fills of different elements in their order.
+fn keeps_its_place(stream: &Stream, buffer: &mut DeviceBuffer<u32>) -> TestResult<bool> {
+    let graph = graph_of(stream, |stream| {
+        (0..2).try_for_each(|at| stream.fill(buffer.region_mut(at..=at)?, 1))
+    })?;
+    Ok(edges(&graph) == [[0, 1]])
+}
+
+fn work_on_imported_pieces_keeps_its_place_in_a_capture() -> TestResult {
+    let Gpu {
+        stream, context, ..
+    } = Gpu::primary()?;
+    let buffer = stream.zeroed_growable::<u32>(2, 2)?;
+    // SAFETY: the graphs are never replayed, so nothing uses either handle.
+    let export = unsafe { buffer.export_fds() }?;
+    // SAFETY: as above.
+    let mut imported = unsafe { DeviceBuffer::import_fds(&context, export.handle(), 2) }?;
+    assert!(keeps_its_place(&stream, &mut imported)?);
+    assert!(!keeps_its_place(&stream, &mut stream.zeroed(2)?)?);
+    Ok(())
 }
 
 /// Sends a descriptor with a number, or with no descriptor receives them.

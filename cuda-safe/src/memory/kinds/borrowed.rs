@@ -46,11 +46,11 @@ impl Kind for Borrowed {
                 && is_open_to(resource, other).unwrap_or(false))
     }
 
-    /// The lender may free it as soon as the drop returns, so that is never put off.
     fn is_foreign(&self) -> bool {
         true
     }
 
+    /// The lender may free it as soon as the drop returns, so that is never put off.
     fn freeing(&self) -> Freeing {
         Freeing::Quietly
     }
