@@ -1,4 +1,4 @@
-// The guide, whose text is in the folder `guide`.
+// The guide, whose text is in the folder `guide`, and the manual's reference pages.
 //
 // Each file ends with the targets that its links have in the repository. Markdown takes the first
 // definition of a link, so `rustdoc-links.md` goes in front and replaces them here. Tests go without
@@ -30,4 +30,23 @@ chapters! {
     #[cfg(any(feature = "dlpack", not(doctest)))]
     _10_tensors "10-tensors.md"
     _11_testing "11-testing.md"
+    _12_recipes "12-recipes.md"
+}
+
+// Most of their blocks are fragments. The repository's tests run the whole ones.
+#[cfg(not(doctest))]
+chapters! {
+    bindings "../docs/bindings.md"
+    building "../docs/building.md"
+    compiling "../docs/compiling.md"
+    copies "../docs/copies.md"
+    devices "../docs/devices.md"
+    from_cudarc "../docs/from-cudarc.md"
+    graphs "../docs/graphs.md"
+    interop "../docs/interop.md"
+    kernels "../docs/kernels.md"
+    memory "../docs/memory.md"
+    ordering "../docs/ordering.md"
+    safety "../docs/safety.md"
+    sharing "../docs/sharing.md"
 }

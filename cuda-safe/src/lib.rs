@@ -1,6 +1,7 @@
 //! A safe, fast library over the CUDA driver API.
 //!
-//! New here? The [guide] goes from a first kernel to streams, graphs and testing without a GPU.
+//! New here? The [guide] goes from a first kernel to streams, graphs and testing without a GPU. It also has
+//! [recipes](guide::_12_recipes), and [reference pages](guide#reference-pages) with the rules and the limits.
 //!
 //! ```
 //! # cuda_safe_sim::install();

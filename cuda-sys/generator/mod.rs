@@ -1,7 +1,11 @@
 //! Turns `cuda.h` into the crate's bindings. `build.rs` and `cargo xtask bindgen` share it.
 //!
 //! bindgen reads the header, `parse` reduces its output to the plain data of `api`, and `render`
-//! writes that out. So the text depends on no formatter, and on no version of one.
+//! writes that out. So the text depends on no formatter, and on no version of one. Clang's target is fixed, and no
+//! system header is read.
+//!
+//! Signatures come from `cuda.h`, read with the macro that makes it declare every exported form. Releases come from the
+//! names in `cudaTypedefs.h`. A function that is not listed there is given the header's own release.
 
 pub mod api;
 pub mod clang;

@@ -36,6 +36,7 @@ fn with_methods(name: &str) -> Option<KernelFile> {
         | "tests/suites/ordering/mix.cu"
         | "tests/suites/graphs/steps.cu"
         | "tests/bench/src/unchecked.cu" => file,
+        "cuda-safe/examples/kernels/sum.cu" => file.block("sum", [256, 1, 1], 0),
         "tests/clients/poisson/src/cg.cu" => {
             file.block("choose_step", [256, 1, 1], 0)
                 .block("judge_step", [256, 1, 1], 0)

@@ -4,7 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
 pub use cuda_safe_runner::process::output;
+use serde_json::Value;
 
 /// The folder of the workspace's manifest.
 pub fn root() -> &'static Path {
@@ -38,4 +40,15 @@ pub fn forget_package(command: &mut Command) {
             command.env_remove(&name);
         }
     }
+}
+
+/// What `cargo metadata` says of the workspace's own packages.
+pub fn metadata() -> Result<Value> {
+    let text = output(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    Ok(serde_json::from_str(&text)?)
+}
+
+/// The items of a JSON array. Any other value has none.
+pub fn items(array: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
 }

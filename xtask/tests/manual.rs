@@ -29,6 +29,13 @@ fn guide_pages() -> Vec<PathBuf> {
     pages
 }
 
+/// The guide, and the pages of `docs` that are in rustdoc with it.
+fn rustdoc_pages() -> Vec<PathBuf> {
+    let (module, mut pages) = (read("cuda-safe/src/guide.rs"), files("docs", "md"));
+    pages.retain(|page| module.contains(&format!("/docs/{}", page.file_name().unwrap().display())));
+    [guide_pages(), pages].concat()
+}
+
 /// The lines outside blocks of code.
 fn prose(page: &str) -> impl Iterator<Item = &str> {
     page.split("```").step_by(2).flat_map(str::lines)
@@ -72,6 +79,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
         "cuda-sys",
         "cuda-safe/compile",
         "cuda-safe/cudarc",
+        "tests/bench",
         "tests/clients/llama",
         "tests/sim",
     ]
@@ -88,17 +96,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
-fn every_link_of_the_guide_has_a_target_in_both_places() {
+fn every_link_in_rustdoc_has_a_target_in_both_places() {
     let labels = |page: &str| Vec::from_iter(definitions(page).map(|(label, _)| label.to_owned()));
     let in_rustdoc = BTreeSet::from_iter(labels(&read(Path::new(GUIDE).join(RUSTDOC_LINKS))));
     let mut in_repository = BTreeSet::new();
-    for page in guide_pages() {
+    for page in rustdoc_pages() {
         let (text, name) = (read(&page), page.display());
-        assert_eq!(
-            inline_targets(&text).next(),
-            None,
-            "only one target, in {name}"
-        );
+        let inline = inline_targets(&text)
+            .find(|target| !target.starts_with('#') && !target.contains("://"));
+        assert_eq!(inline, None, "only one target, in {name}");
         let defined = labels(&text);
         for label in &in_rustdoc {
             let is_used = prose(&text).any(|line| line.contains(&format!("[{label}]")));
@@ -125,6 +131,24 @@ fn every_step_of_the_port_from_cudarc_is_code_that_the_tests_run() {
         .filter_map(|part| part.strip_prefix("rust\n"));
     let (found, lost): (Vec<_>, Vec<_>) = blocks.partition(|block| code.contains(&bare(block)));
     assert!(lost.is_empty() && !found.is_empty(), "{lost:#?}");
+}
+
+#[test]
+fn the_readme_and_the_guide_show_the_same_commands_and_the_tested_kernels() {
+    let block = |page: &str, start: &str| {
+        let text = read(page);
+        let (_, rest) = text.split_once(start).unwrap();
+        rest.split_once("```").unwrap().0.to_owned()
+    };
+    let commands = ["README.md", "cuda-safe/guide/README.md"].map(|page| block(page, "```sh\n"));
+    assert_eq!(commands[0], commands[1]);
+    for (chapter, kernel) in [("01-first-kernel", "axpy"), ("12-recipes", "sum")] {
+        let shown = block(&format!("{GUIDE}/{chapter}.md"), "```cpp\n");
+        assert!(
+            read(format!("cuda-safe/examples/kernels/{kernel}.cu")).contains(&shown),
+            "{kernel}"
+        );
+    }
 }
 
 #[test]

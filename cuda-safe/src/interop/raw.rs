@@ -43,6 +43,14 @@ impl<T: Pod> DeviceBuffer<T> {
     /// [`close`](Self::close) waits. After a reset it is still dropped, and must know that its address may
     /// be stale. After a fault or a fork it may be leaked.
     ///
+    /// Since dropping `owner` runs your code, mind these cases:
+    ///
+    /// - It waits for our captures that are open in the context when the buffer is dropped. A drop that synchronizes the
+    ///   context can still end a capture that begins later, or another library's.
+    /// - A drop that blocks holds up the other owners of that context, and [`Device::reset`](crate::Device::reset). So do not
+    ///   reset while you hold a lock that it takes, such as Python's.
+    /// - An owner that is still waiting when the process exits is never dropped.
+    ///
     /// # Safety
     /// - `address` must point to `len` initialized elements that the kernels of `context` can read and write,
     ///   on its GPU.

@@ -1,4 +1,4 @@
-//! Times cuda-safe against the raw driver, cudarc and PyTorch. `docs/performance.md` has the method.
+//! Times cuda-safe against the raw driver, cudarc and PyTorch. This crate's `README.md` has the method.
 
 mod block;
 mod cases;

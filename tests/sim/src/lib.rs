@@ -4,7 +4,6 @@
 //! [`Sim::attach`] reaches the simulator behind that file.
 //!
 #![cfg_attr(doc, doc = include_str!("../README.md"))]
-
 // Its tests are the suite `driver`. This spares `cargo test` a second, optimized build that would run none.
 #![cfg(not(test))]
 

@@ -1,67 +1,56 @@
-//! Runs the guide's Rust blocks as a user has them: from the packaged crate, and from a git URL.
+//! Follows the guide as a user has it: from the packages, in a crate outside the workspace.
 
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use cuda_safe_runner::Shipped;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::outside::{SHARED_PROFILE, first_block};
-use crate::workspace::{cargo, output, root};
+use super::outside::{SHARED_PROFILE, write_files};
+use super::packages::{self, VERSION};
+use crate::workspace::{cargo, output};
 
-/// Makes the crate's library the `cuda_safe_sim` that the blocks call, since a package does not depend on the simulator.
-const LIBRARY: &str = "[lib]\nname = \"cuda_safe_sim\"\n[dev-dependencies]\npollster = \"0.4\"\n";
-
-/// That library's code. It has nothing to do, because the driver's variable is set.
-const INSTALL: &str = "pub fn install() {}\n#[macro_export]\nmacro_rules! simulate { () => {}; }\n";
-
-/// Checks the guide in the unpacked `package`, from the crate `user` that depends on it.
-///
-/// The chapters that need a feature are rendered here, and run with the workspace's doctests.
-pub fn check(user: &Path, package: &Path, simulator: &Shipped) -> Result<()> {
-    let manifest = user.join("Cargo.toml");
-    fs::write(&manifest, fs::read_to_string(&manifest)? + LIBRARY)?;
-    let guide = json!(package.join("src/guide.rs"));
-    let source = format!("{INSTALL}#[cfg(doctest)]\n#[path = {guide}]\nmod guide;\n");
-    fs::write(user.join("src/lib.rs"), source)?;
-    copy_kernels(package, user)?;
-
-    let run = |arguments: &[&str]| {
-        let mut command = cargo();
-        command.args(arguments).arg(SHARED_PROFILE);
-        command
-            .env("CUDA_SYS_DRIVER", &simulator.path)
-            .env_remove("CUDA_SAFE_NVCC");
-        output(command.current_dir(user))
+/// Turns the crate `user`, which has the README's program, into the library that the guide lays out, and tests it on the
+/// packaged simulator. Its doctests are the guide's blocks, but for those of chapters that need a feature.
+pub fn check(user: &Path) -> Result<()> {
+    let package = packages::folder("cuda-safe");
+    write_files(
+        &package.join("guide/11-testing.md"),
+        &["tests/gpu.rs"],
+        user,
+    )?;
+    write_files(&package.join("guide/12-recipes.md"), &["src/lib.rs"], user)?;
+    let append = |file, text: String| {
+        let file = user.join(file);
+        fs::write(&file, fs::read_to_string(&file)? + &text)
     };
-    let tested = run(&["test", "--doc"])?;
-    ensure!(
-        tested.contains("guide::_01_first_kernel"),
-        "the guide's blocks did not run:\n{tested}"
+    let needs = format!(
+        "[dev-dependencies]\ncuda-safe-sim = \"={VERSION}\"\nbytemuck = \"1\"\npollster = \"0.4\"\n"
     );
-    let deny = "--config=build.rustdocflags=['-Dwarnings']";
-    run(&["doc", "--no-deps", "--package=cuda-safe", deny]).map(drop)
-}
-
-/// Follows the chapter on testing in the crate `user`, with the simulator from the git `url`.
-pub fn test_as_told(user: &Path, url: &str) -> Result<()> {
-    let package = root().join("cuda-safe");
-    let chapter = fs::read_to_string(package.join("guide/11-testing.md"))?;
-    let block = |language| first_block(&chapter, language).context("the chapter lacks a block");
-    let manifest = user.join("Cargo.toml");
-    let dependency = block("toml")?.replace("\"<this repository's URL>\"", url);
-    fs::write(&manifest, fs::read_to_string(&manifest)? + &dependency)?;
-    fs::create_dir_all(user.join("tests"))?;
-    fs::write(user.join("tests/gpu.rs"), block("rust")?)?;
+    append("Cargo.toml", needs)?;
+    let guide = json!(package.join("src/guide.rs"));
+    append(
+        "src/lib.rs",
+        format!("#[cfg(doctest)]\n#[path = {guide}]\nmod guide;\n"),
+    )?;
     copy_kernels(&package, user)?;
 
-    let mut command = cargo();
-    command.args(["test", "--test=gpu", SHARED_PROFILE]);
-    command.env_remove("CUDA_SAFE_NVCC");
-    let tested = output(command.env_remove("CUDA_SYS_DRIVER").current_dir(user))?;
-    ensure!(tested.contains(" 1 passed"), "no test ran:\n{tested}");
-    Ok(())
+    let plain = || {
+        let mut command = cargo();
+        command
+            .env_remove("CUDA_SYS_DRIVER")
+            .env_remove("CUDA_SAFE_NVCC");
+        command
+    };
+    let tested = output(plain().args(["test", SHARED_PROFILE]).current_dir(user))?;
+    for test in [
+        "axpy_adds_a_multiple",
+        "scaling_keeps_the_input",
+        "guide::_01_first_kernel",
+    ] {
+        ensure!(tested.contains(test), "{test} did not run:\n{tested}");
+    }
+    packages::document(&mut plain(), user, "cuda-safe")
 }
 
 /// The blocks load their kernels from the folder that they run in.

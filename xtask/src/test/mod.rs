@@ -3,9 +3,11 @@
 mod compat;
 mod cross;
 mod guide;
+mod links;
 pub mod mpi;
 mod nvrtc;
 mod outside;
+mod packages;
 mod rebuild;
 pub mod torch;
 mod unit;
@@ -86,6 +88,9 @@ fn cargo_checks(args: &TestArgs, simulator: &Shipped) -> Report {
             outside::package(args, simulator, report)
         });
     }
+    if args.suite.as_deref() == Some(packages::PUBLISH) {
+        report.group(packages::PUBLISH, packages::run);
+    }
     report
 }
 
@@ -129,10 +134,10 @@ pub fn llama_script() -> (String, PathBuf) {
 
 /// Whether `name` is a group of checks that does not depend on `--driver`.
 fn is_host_group(name: &str) -> bool {
-    [
+    let usual = [
         "unit", "bindings", "ptx", "package", "compat", "nvrtc", "cross",
-    ]
-    .contains(&name)
+    ];
+    usual.contains(&name) || name == packages::PUBLISH
 }
 
 /// Builds what `suite` needs and no more, so that work on one is not held up by another.

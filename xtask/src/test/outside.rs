@@ -10,16 +10,14 @@ use cuda_safe_runner::process::check;
 use cuda_safe_runner::{Driver, HOST, Report, Shipped, TestArgs};
 use serde_json::json;
 
+use super::packages::{self, VERSION};
 use super::{guide, rebuild};
 use crate::compile::build;
 use crate::libraries::Libraries;
 use crate::workspace::{cargo, output, root, target_dir};
 
-/// The version of the published crates, which is the workspace's.
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
 /// The README's file of kernels.
-const KERNEL: &str = "kernels/solver.cu";
+const KERNEL: &str = "kernels/axpy.cu";
 
 /// Builds dependencies as the workspace does, so that those are shared.
 pub const SHARED_PROFILE: &str = "--config=profile.dev.debug=false";
@@ -51,8 +49,8 @@ pub fn readme(libraries: &Libraries, drivers: &[Driver], report: &mut Report) {
     }
 }
 
-/// Packages the crates, and runs the program from the packages and from a git URL. The group `package` also checks
-/// the guide from the packages, and its chapter on testing from the URL. The suite `build` edits each crate's kernels.
+/// Packages the crates, and runs the program from the packages and from a git URL. The group `package` also follows
+/// the guide from the packages. The suite `build` edits each crate's kernels.
 pub fn package(args: &TestArgs, simulator: &Shipped, report: &mut Report) {
     let ways = [
         ("the packages", from_packages as Way, Compiler::Nvrtc),
@@ -64,7 +62,7 @@ pub fn package(args: &TestArgs, simulator: &Shipped, report: &mut Report) {
         "build"
     };
     for (from, way, compiler) in ways {
-        let test = format!("the README and the guide from {from}");
+        let test = format!("a user's crate works from {from}");
         if compiler == Compiler::Nvcc && !root().join(".git").exists() {
             report.skip(row, HOST, &test, "needs a git checkout");
             continue;
@@ -93,20 +91,15 @@ pub struct User {
     pub dir: PathBuf,
     /// The name of its program.
     pub name: &'static str,
-    /// What to build, for its dependencies to have the features that they were last built with.
-    pub targets: &'static [&'static str],
 }
 
 impl User {
     /// Builds the program, and runs it on `simulator`.
     fn run(self, simulator: &Shipped) -> Result<Self> {
         // This one starts much faster than nvcc.
-        let program = program(
-            cargo().env_remove("CUDA_SAFE_NVCC"),
-            &self.dir,
-            self.targets,
-            self.name,
-        )?;
+        let mut cargo = cargo();
+        cargo.env_remove("CUDA_SAFE_NVCC");
+        let program = program(&mut cargo, &self.dir, &["--bins"], self.name)?;
         check(Command::new(program).env("CUDA_SYS_DRIVER", &simulator.path)).map(|()| self)
     }
 }
@@ -116,72 +109,20 @@ type Way = fn(&Path, bool, &Shipped) -> Result<User>;
 
 fn from_packages(parent: &Path, with_guide: bool, simulator: &Shipped) -> Result<User> {
     let (name, version) = ("from-packages", format!("\"={VERSION}\""));
-    let dir = write_crate(parent, name, &version, &unpack_packages(parent)?)?;
-    let user = User {
-        dir,
-        name,
-        targets: &["--bins"],
-    }
-    .run(simulator)?;
+    let dir = write_crate(parent, name, &version, &packages::unpack()?)?;
+    let user = User { dir, name }.run(simulator)?;
     if with_guide {
-        guide::check(
-            &user.dir,
-            &parent.join(format!("cuda-safe-{VERSION}")),
-            simulator,
-        )?;
+        guide::check(&user.dir)?;
+        // It names a module that the edits which follow remove.
+        fs::remove_file(user.dir.join("src/lib.rs"))?;
     }
     Ok(user)
 }
 
-fn from_git(parent: &Path, with_guide: bool, simulator: &Shipped) -> Result<User> {
-    let (name, url) = (
-        "from-git",
-        json!(format!("file://{}", root().display())).to_string(),
-    );
+fn from_git(parent: &Path, _: bool, simulator: &Shipped) -> Result<User> {
+    let (name, url) = ("from-git", json!(format!("file://{}", root().display())));
     let dir = write_crate(parent, name, &format!("{{ git = {url} }}"), "")?;
-    if !with_guide {
-        return User {
-            dir,
-            name,
-            targets: &["--bins"],
-        }
-        .run(simulator);
-    }
-    guide::test_as_told(&dir, &url)?;
-    User {
-        dir,
-        name,
-        targets: &["--bins", "--test=gpu"],
-    }
-    .run(simulator)
-}
-
-/// Unpacks fresh packages into `dir`, and returns the table of a manifest that leads to them.
-fn unpack_packages(dir: &Path) -> Result<String> {
-    let packages = [
-        "cuda-safe",
-        "cuda-safe-compile",
-        "cuda-safe-plan",
-        "cuda-safe-sys",
-    ];
-    // Cargo's own verification would only repeat the build that follows.
-    let mut package = cargo();
-    package.args(["package", "--allow-dirty", "--no-verify"]);
-    output(package.args(packages.map(|name| format!("--package={name}"))))?;
-    let mut patches = String::new();
-    for name in packages {
-        let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
-        output(
-            Command::new("tar")
-                .arg("-xzf")
-                .arg(archive)
-                .arg("-C")
-                .arg(dir),
-        )?;
-        let folder = json!(dir.join(format!("{name}-{VERSION}")));
-        patches += &format!("{name} = {{ path = {folder} }}\n");
-    }
-    Ok(format!("[patch.crates-io]\n{patches}"))
+    User { dir, name }.run(simulator)
 }
 
 /// Writes the README's program under `parent` as the crate `name`, which has both our crates as `dependency`.
@@ -207,18 +148,26 @@ pub fn program(cargo: &mut Command, dir: &Path, targets: &[&str], name: &str) ->
     (built.programs.remove(name)).with_context(|| format!("{} has no `{name}`", dir.display()))
 }
 
-/// Writes the files of the program in the checkout's README. Each is a block that starts with its path, in a comment.
+/// Writes the files of the program in the checkout's README.
 fn write_todays_program(dir: &Path) -> Result<()> {
-    let readme = fs::read_to_string(root().join("README.md")).context("cannot read README.md")?;
-    for name in [KERNEL, "build.rs", "src/main.rs"] {
-        let block = readme.split_once(&format!("\n// {name}\n"));
+    write_files(
+        &root().join("README.md"),
+        &[KERNEL, "build.rs", "src/main.rs"],
+        dir,
+    )
+}
+
+/// Writes the files `names` of a Markdown `page` into `dir`. Each is a block that starts with its path, in a comment.
+pub fn write_files(page: &Path, names: &[&str], dir: &Path) -> Result<()> {
+    let text =
+        fs::read_to_string(page).with_context(|| format!("cannot read {}", page.display()))?;
+    for name in names {
+        let block = text.split_once(&format!("\n// {name}\n"));
         let code = block.and_then(|(_, rest)| rest.split_once("```"));
+        let code = code.with_context(|| format!("{} has no {name}", page.display()))?;
         let file = dir.join(name);
         fs::create_dir_all(file.with_file_name(""))?;
-        fs::write(
-            file,
-            code.with_context(|| format!("README.md has no {name}"))?.0,
-        )?;
+        fs::write(file, code.0)?;
     }
     Ok(())
 }
@@ -229,7 +178,7 @@ pub fn readme_program(readme: &str) -> Result<&str> {
 }
 
 /// The code of the first block that is marked as `language`.
-pub fn first_block<'a>(markdown: &'a str, language: &str) -> Option<&'a str> {
+fn first_block<'a>(markdown: &'a str, language: &str) -> Option<&'a str> {
     let (_, rest) = markdown.split_once(&format!("\n```{language}"))?;
     let (_, code) = rest.split_once('\n')?;
     Some(code.split_once("\n```")?.0)

@@ -40,9 +40,7 @@ pub fn check(user: &User, compiler: Compiler, simulator: &Shipped) -> Result<()>
     let write = |name: &str, text: &str| fs::write(user.dir.join(name), text);
     let build = || {
         let mut command = cargo();
-        command
-            .args(["build", SHARED_PROFILE, "--color=never"])
-            .args(user.targets);
+        command.args(["build", "--bins", SHARED_PROFILE, "--color=never"]);
         let ran = command.current_dir(&user.dir).output()?;
         anyhow::Ok((ran.status.success(), String::from_utf8(ran.stderr)?))
     };

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use cuda_safe_runner::{HOST, Report, SUITES, Shipped, run_tests};
-use serde_json::Value;
 
 use crate::compile::WORKSPACE;
-use crate::workspace::{cargo, output};
+use crate::workspace::{cargo, items, metadata};
 
 /// Runs all that `cargo test` would but the suites, which the matrix runs.
 pub fn run(simulator: &Shipped, verbose: bool, report: &mut Report) {
@@ -29,8 +28,7 @@ pub fn run(simulator: &Shipped, verbose: bool, report: &mut Report) {
 
 /// Selects every test binary but the suites. Cargo has no flag that leaves one out.
 fn targets() -> Result<Vec<String>> {
-    let metadata = output(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
+    let metadata = metadata()?;
     let named = (items(&metadata["packages"]).flat_map(|package| items(&package["targets"])))
         .filter(|target| target["kind"][0] == "test" && target["name"] != SUITES)
         .filter_map(|target| Some(format!("--test={}", target["name"].as_str()?)));
@@ -39,9 +37,4 @@ fn targets() -> Result<Vec<String>> {
         .into_iter()
         .chain(named)
         .collect())
-}
-
-/// The items of a JSON array.
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
 }

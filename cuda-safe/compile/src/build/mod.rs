@@ -1,4 +1,14 @@
 //! Compiling kernels in a build script, and generating the Rust that calls them.
+//!
+//! - **A method is a plain launch with typed arguments.** So it is ordered and checked by the same code, and adds only a comparison
+//!   of its arguments' resources. What decides its types and its safety needs no driver, and is in this crate.
+//! - **Types and layouts come from the compiler, as symbols in the PTX,** so there is no parser of C++, and nvcc and NVRTC share
+//!   one path. Only the names of parameters are guessed from the source, where a wrong guess can do no harm.
+//! - **The author lists a struct's fields, and both compilers check the list.** C++ cannot enumerate them, but a structured binding
+//!   fails unless it has them all, so no pointer can hide.
+//! - **A bad read stops the kernel by a predicated store to the null address, and only a bad write by a branch to `trap`.** A branch for
+//!   each access makes a stencil wait for each load before it issues the next.
+//! - **Committed output does not depend on our version.** A library's users choose that, and would otherwise need a compiler.
 
 #![forbid(unsafe_code)]
 

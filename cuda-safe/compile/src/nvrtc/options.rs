@@ -32,6 +32,27 @@ pub enum Target<'a> {
 ///     .header("radius.h", "#define RADIUS 2")
 ///     .include_dir("kernels/include");
 /// ```
+///
+/// # Standard headers
+///
+/// NVRTC comes with no C or C++ library, so this crate has the parts that kernels use. Each header also has its C++ name,
+/// such as `<cstdint>`, and declares its names both globally and in `std`.
+///
+/// | Header | Has |
+/// |---|---|
+/// | `stdint.h`, `inttypes.h` | The integer types, their limits, and macros such as `UINT64_C` and `PRIu64`. `int64_t` is `long long`, as in NVIDIA's headers under NVRTC. |
+/// | `stddef.h` | `size_t`, `ptrdiff_t`, `nullptr_t`, `max_align_t`, `offsetof` |
+/// | `limits.h`, `float.h` | The limits of the integers, `float` and `double` |
+/// | `math.h` | The GPU's functions, which compute in `double` for integers and mixed types; `INFINITY`, `NAN`, and constants such as `M_PI` |
+/// | `stdlib.h` | `malloc`, `free`, `abs`, and the types `ushort`, `uint` and `ulong` |
+/// | `assert.h` | `assert`, which follows `NDEBUG` as it is at each `#include` |
+/// | `stdio.h`, `string.h`, `stdbool.h` | `printf`, `memcpy`, `memset` |
+///
+/// As with nvcc, `<cuda_runtime.h>` brings `stdint.h`, `stdlib.h`, `limits.h`, `math.h` and `string.h` along. Outside `std`,
+/// NVRTC's own `pow(float, int)` gives a `float`, and its `isnan`, `isinf`, `isfinite` and `signbit` give an `int`.
+///
+/// NVIDIA's headers come from NVRTC's own installation, another toolkit or Python environment, or `/usr/include`: whichever is
+/// nearest to NVRTC's release, and among equals the first. Those of a library come in a wheel of its own, such as `nvidia-curand`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct CompileOptions {
@@ -93,8 +114,17 @@ impl CompileOptions {
     /// Processes may share the folder. Those results that were used longest ago are removed to keep
     /// it within `max_bytes`. Its contents are loaded as code, so nobody whom you do not trust may be
     /// able to write there. A damaged entry is compiled again, and a folder that cannot be written only
-    /// logs a warning. So does a program whose inputs only the compiler can tell, as with an `#include`
-    /// of a macro, which is never cached.
+    /// logs a warning. Other files in the folder are left alone.
+    ///
+    /// Where only the compiler can tell what a program depends on, it is compiled every time, with a warning:
+    ///
+    /// - It has `#include_next`, or gives a macro to `#include`. Thrust does so only among its own files, and is
+    ///   cached by the sizes and times of NVIDIA's headers.
+    /// - It has a `__has_include` that is inside a macro, is given one, or could be pasted together by one.
+    /// - It uses `__DATE__` or `__TIME__`.
+    /// - It might hide an `#include`: it has a trigraph, or the word in a raw string or in a comment of several lines
+    ///   that starts after code.
+    /// - An option may read other files, as `-pch` does, or is one that this crate does not know.
     pub fn cache(mut self, folder: impl AsRef<Path>, max_bytes: u64) -> Self {
         // An empty path cannot be listed.
         let folder = Path::new(".").join(folder);

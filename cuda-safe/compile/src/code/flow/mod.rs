@@ -2,6 +2,14 @@
 //!
 //! `outline` finds the functions and variables of a module. `body` boils a function down to a few kinds of `steps`.
 //! `trace` runs those on `value`s, which say where an address came from, until nothing changes.
+//!
+//! - **Writes come from the PTX, and not from `const`,** which many kernels omit and some cast away. This module
+//!   follows each word of a parameter and each global to the stores. It keeps sums with their signs, so that
+//!   `out[p - in]` is no write of `in`.
+//! - **That analysis has limits on its passes, on its copies of functions and on the addresses that it follows.** They keep it linear.
+//!   Past one, an address counts as unknown, which leaves a parameter to its borrow and makes a global written.
+//! - **A kernel that is seen to write a `&` argument gets a second claim, and no error.** Such a program is right on one stream, and so
+//!   stays right on two.
 
 mod body;
 mod copy_loops;
