@@ -53,8 +53,17 @@ fn leads_somewhere(page: &Path, target: &str) -> bool {
         "" => page.to_owned(),
         _ => page.with_file_name(file),
     };
-    let has_id = |text: String| text.contains(&format!(" id=\"{id}\""));
-    file.is_file() && (id.is_empty() || fs::read_to_string(file).is_ok_and(has_id))
+    let Ok(text) = fs::read_to_string(&file) else {
+        return false;
+    };
+    // A link to another crate names the item's private module, where a page leads on.
+    let next = text
+        .split_once("content=\"0;URL=")
+        .and_then(|it| it.1.split_once('"'));
+    match next {
+        Some((next, _)) => leads_somewhere(&file, &format!("{next}#{id}")),
+        None => id.is_empty() || text.contains(&format!(" id=\"{id}\"")),
+    }
 }
 
 #[cfg(test)]
