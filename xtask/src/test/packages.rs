@@ -94,9 +94,16 @@ pub fn unpack() -> Result<String> {
 
 /// Runs the group [`PUBLISH`].
 pub fn run(report: &mut Report) {
-    let verified = published().and_then(|packages| pack(&packages, &[SHARED_PROFILE]));
-    report.check(PUBLISH, HOST, "cargo verifies each package", verified);
+    report.check(PUBLISH, HOST, "cargo verifies each package", verify());
     report.check(PUBLISH, HOST, "docs.rs could build each", document_all());
+}
+
+/// Has cargo build each package from its archive.
+fn verify() -> Result<()> {
+    // In a folder that it has used before, cargo would take the earlier archives of this version for the dependencies.
+    let fresh = tempfile::tempdir_in(target_dir())?;
+    let folder = format!("--target-dir={}", fresh.path().display());
+    pack(&published()?, &[SHARED_PROFILE, &folder])
 }
 
 /// Documents each package with its settings for docs.rs, and like that with no network. Cargo's verification has shown that
