@@ -1,10 +1,10 @@
 //! Loops and branches that the GPU decides.
 
-use super::support::{numbers, start, steps::Kernels, values};
-use crate::common::{Gpu, assert_refused};
-use crate::rig::{LEN, Rig, succeeds};
-use cuda_safe::{DeviceBuffer, Error, Result, Stream};
-use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
+use super::support::{numbers, raw_fill, raw_follow, start, steps::Kernels, values};
+use crate::common::{Gpu, Log, assert_refused};
+use crate::rig::{LEN, Lender, Rig, succeeds};
+use cuda_safe::{Device, DeviceBuffer, Error, GraphPool, Result, Stream};
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
 use std::panic::{self, AssertUnwindSafe};
 
 tests![
@@ -16,10 +16,17 @@ tests![
     a_place_that_is_left_in_a_body_is_free_after_it,
     a_flag_keeps_its_buffer_from_shrinking_until_the_body_is_given,
     a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches,
+    a_flag_is_tested_after_all_that_the_other_streams_have,
+    a_flag_or_a_kernel_that_cannot_be_had_leaves_the_capture_as_it_is.sim_only(),
     events_and_raw_handles_work_across_the_ends_of_a_body,
     bad_input_is_refused_and_the_capture_goes_on,
     a_body_that_fails_gives_no_graph_and_nothing_runs,
     a_capture_can_be_abandoned_inside_a_body,
+    a_body_that_is_given_up_leaks_no_graph.isolated(),
+    a_pools_buffer_from_a_failed_body_can_be_dropped_at_any_time,
+    a_body_that_another_library_leaves_forked_is_no_crash
+        .sim_only()
+        .may_leak(),
     a_body_that_another_library_invalidates_is_no_crash.may_leak(),
     a_body_has_the_streams_of_one_context,
     a_body_runs_on_a_partition,
@@ -176,6 +183,43 @@ fn a_replay_is_ordered_by_the_flag_and_by_what_the_body_touches() -> TestResult 
     Ok(())
 }
 
+fn a_flag_is_tested_after_all_that_the_other_streams_have() -> TestResult {
+    let (stream, _) = start_or_skip!();
+    let (side, [flag, mut data]) = (stream.context().new_stream()?, numbers(&stream, [0; 2]));
+    let (graph, ()) = stream.capture(|capture| {
+        capture.add_stream(&side)?;
+        raw_fill(&side, flag.as_raw() as *mut u32);
+        stream.run_if(&flag).body(|| stream.fill(&mut data, 5))
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&data]), [5]);
+    Ok(())
+}
+
+fn a_flag_or_a_kernel_that_cannot_be_had_leaves_the_capture_as_it_is() -> TestResult {
+    let (stream, _) = start_or_skip!();
+    let other_gpu = Device::get(1)?.primary_context()?.new_stream()?;
+    let (side, [far]) = (stream.context().new_stream()?, numbers(&other_gpu, [1]));
+    let [mut flag] = numbers(&stream, [1]);
+    let _other_capture = side.begin_capture()?;
+    let reserved = side.zeroed::<u32>(1)?;
+    let (graph, ()) = stream.capture(|_| {
+        let branch = |flag| stream.run_if(flag).body(|| Ok(()));
+        sim().fail_nth_of(
+            "cuModuleLoadData",
+            1,
+            cuda_sys::CUresult::CUDA_ERROR_UNKNOWN.0,
+        );
+        assert_refused(branch(&flag), &["cuModuleLoadData"]);
+        assert_refused(branch(&far), &["kernels can reach"]);
+        assert_refused(branch(&reserved), &["only that capture"]);
+        stream.fill(&mut flag, 2)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&flag]), [2]);
+    Ok(())
+}
+
 fn events_and_raw_handles_work_across_the_ends_of_a_body() -> TestResult {
     let (stream, kernels) = start_or_skip!();
     let ([flag, mut term, mut sum], raw) = (numbers(&stream, [1, 0, 0]), stream.as_raw());
@@ -268,6 +312,9 @@ fn a_body_that_fails_gives_no_graph_and_nothing_runs() -> TestResult {
             .for_each(|it| assert_refused(it, &[cause]));
         assert_refused(stream.fill(&mut data, 6), &["has failed"]);
         assert_refused(capture.end(), &["has failed"]);
+        if let Some(buffer) = &escaped.0 {
+            assert_eq!(values(&stream, [buffer]), [0]);
+        }
         drop(escaped);
         assert_usable(&side, &kernels, &mut data)?;
     }
@@ -295,6 +342,61 @@ fn a_capture_can_be_abandoned_inside_a_body() -> TestResult {
         assert_usable(&stream, &kernels, &mut data)?;
     }
     Ok(())
+}
+
+fn a_body_that_is_given_up_leaks_no_graph() -> TestResult {
+    let (stream, _) = start_or_skip!();
+    let (side, [flag, mut data]) = (stream.context().new_stream()?, numbers(&stream, [1, 0]));
+    let log = Log::start(log::LevelFilter::Warn);
+    for is_aborted in [false, true] {
+        let capture = stream.begin_capture()?;
+        capture.add_stream(&side)?;
+        let outcome = stream.run_if(&flag).body(|| {
+            side.fill(&mut data, 5)?;
+            match is_aborted {
+                true => stream.abort_capture(),
+                false => Err(Error::other("the body has failed")),
+            }
+        });
+        assert!(outcome.is_err() && capture.end().is_err());
+        assert_eq!(log.take(), [""; 0]);
+    }
+    Ok(())
+}
+
+fn a_pools_buffer_from_a_failed_body_can_be_dropped_at_any_time() -> TestResult {
+    let ((stream, _), pool) = (start_or_skip!(), GraphPool::new());
+    let ([flag], mut escaped) = (numbers(&stream, [1]), None);
+    let failed = stream.capture(|capture| {
+        capture.share_temporaries(&pool);
+        (stream.run_if(&flag)).body(|| stream.zeroed::<u32>(1).map(|it| escaped = Some(it)))
+    });
+    assert_refused(failed, &["cannot outlive it"]);
+    let (graph, output) = stream.capture(|capture| {
+        capture.share_temporaries(&pool);
+        let copy = stream.upload(&flag)?;
+        drop(escaped);
+        stream.keep_output(&copy)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&output]), [1]);
+    Ok(())
+}
+
+fn a_body_that_another_library_leaves_forked_is_no_crash() -> TestResult {
+    let (stream, kernels) = start_or_skip!();
+    let (theirs, _lender) = Lender::lend(stream.context())?;
+    let ([flag, mut data], helper) = (numbers(&stream, [1, 0]), theirs.as_raw());
+    let _current = stream.context().make_current()?;
+    let fork = || {
+        raw_follow(helper, stream.as_raw());
+        raw_fill(&theirs, data.as_raw() as *mut u32);
+        Ok(())
+    };
+    let captured = stream.capture(|_| stream.run_if(&flag).body(fork));
+    assert_refused(captured, &["cuStreamEndCapture"]);
+    drop(theirs);
+    assert_usable(&stream, &kernels, &mut data)
 }
 
 fn a_body_that_another_library_invalidates_is_no_crash() -> TestResult {
@@ -375,10 +477,18 @@ fn other_threads_take_part_only_where_they_are_allowed() -> TestResult {
             capture.allow_other_threads();
             add()
         })?;
+        stream.run_if(&one).body(|| Ok::<_, Error>(()))?;
         add()
     })?;
-    stream.replay(&graph)?;
-    assert_eq!(values(&stream, [&sum]), [4]);
+    let (only_inside, ()) = stream.capture(|capture| {
+        stream.run_if(&one).body(|| {
+            capture.allow_other_threads();
+            Ok::<_, Error>(())
+        })?;
+        add()
+    })?;
+    stream.replay(&graph).and(stream.replay(&only_inside))?;
+    assert_eq!(values(&stream, [&sum]), [5]);
     Ok(())
 }
 

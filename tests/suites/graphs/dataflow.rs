@@ -1,22 +1,27 @@
 //! The edges that a capture gives to work which is written on one stream.
 
-use super::support::{ancestors, numbers, start, values};
-use crate::common::{Gpu, edges, graph_of};
-use crate::rig::{LEN, Rig, succeeds};
+use super::support::{ancestors, numbers, raw_fill, raw_follow, start, values};
+use crate::common::{Gpu, assert_refused, edges, graph_of};
+use crate::rig::{LEN, Lender, Rig, succeeds};
 use cuda_safe::{DeviceBuffer, LaunchConfig, Result, Stream, without_ordering};
-use cuda_safe_tests::{TestResult, sim, tests};
-use cuda_sys::CUresult;
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, tests};
+use cuda_sys::{CUdevice_attribute, CUresult};
 
 tests![
     an_operation_waits_only_for_what_it_conflicts_with,
     parts_of_one_buffer_and_globals_count_like_buffers,
     there_are_at_most_four_chains,
     work_that_fills_the_gpu_stays_in_order_and_other_work_runs_beside_it,
+    a_launch_is_large_by_its_threads_and_writes_and_its_streams_share_of_the_gpu,
     work_whose_claims_may_be_incomplete_keeps_its_place,
     memory_that_may_have_a_second_handle_keeps_its_place,
     nothing_moves_while_a_loan_is_open_or_other_threads_are_allowed,
     with_trust_plain_launches_and_loans_move_and_loans_keep_their_order,
     work_during_a_loan_that_has_moved_comes_after_everything,
+    a_capture_cannot_end_during_a_loan,
+    moved_loans_on_two_streams_lose_no_edge,
+    later_work_follows_all_branches_of_a_moved_loan.sim_only(),
+    another_streams_operation_leaves_the_ends_of_the_chains_alone,
     another_stream_waits_for_all_chains_and_they_for_it,
     a_temporary_avoids_the_places_that_were_just_left,
     remapped_memory_comes_after_the_users_of_its_old_addresses,
@@ -83,6 +88,33 @@ fn work_that_fills_the_gpu_stays_in_order_and_other_work_runs_beside_it() -> Tes
     Ok(())
 }
 
+fn a_launch_is_large_by_its_threads_and_writes_and_its_streams_share_of_the_gpu() -> TestResult {
+    use CUdevice_attribute as A;
+    const MUCH: usize = 1 << 19;
+    let (whole, kernels) = start()?;
+    let ask = |attribute| whole.context().device().attribute(attribute);
+    let warps_each = ask(A::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)? as u32 / 32;
+    let room = ask(A::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32 * warps_each;
+    let is_large = |stream: &Stream, warps: u32, written| -> Result<bool> {
+        // What a buffer may grow to does not count.
+        let new = || stream.zeroed_growable::<u32>(written, MUCH);
+        let (buffers, flags) = (&mut [new()?, new()?], &mut numbers(stream, [0; 2]));
+        let graph = graph_of(stream, |stream| {
+            (buffers.iter_mut().zip(flags)).try_for_each(|(buffer, flag)| {
+                kernels.count(stream, LaunchConfig::new(warps, 32), buffer, flag, 0)
+            })
+        })?;
+        Ok(edges(&graph) == [[0, 1]])
+    };
+    assert!(is_large(&whole, room, 1)? && !is_large(&whole, room - 1, 1)?);
+    assert!(is_large(&whole, room / 8, MUCH)? && !is_large(&whole, room / 8 - 1, MUCH)?);
+    if driver_is_at_least(12, 8) {
+        let (part, _rest) = whole.context().split(2)?;
+        assert!(is_large(&part.new_stream()?, room - 1, 1)?);
+    }
+    Ok(())
+}
+
 /// Checks that `nodes` nodes come after two independent fills, and before two more.
 #[track_caller]
 fn assert_in_place(stream: &Stream, nodes: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -98,13 +130,6 @@ fn assert_in_place(stream: &Stream, nodes: usize, work: impl FnOnce() -> Result<
     }
     assert_eq!(ancestors(&edges, last), Vec::from_iter(0..last - 1));
     Ok(())
-}
-
-/// Queues a node as another library would.
-fn raw_fill(stream: &Stream, address: *mut u32) {
-    let _current = stream.context().make_current();
-    // SAFETY: the callers pass an element that nothing else uses.
-    succeeds(unsafe { cuda_sys::cuMemsetD32Async(address as u64, 7, 1, stream.as_raw()) });
 }
 
 fn work_whose_claims_may_be_incomplete_keeps_its_place() -> TestResult {
@@ -203,6 +228,74 @@ fn work_during_a_loan_that_has_moved_comes_after_everything() -> TestResult {
         stream.fill(&mut c, 1)
     })?;
     assert_eq!(edges(&graph), [[0, 2], [1, 2], [2, 3], [3, 4]]);
+    Ok(())
+}
+
+fn a_capture_cannot_end_during_a_loan() -> TestResult {
+    let (stream, _) = start()?;
+    let [lent] = numbers(&stream, [0]);
+    let captured = stream.capture(|_| stream.loan(&lent));
+    assert_refused(captured, &["a loan must be dropped"]);
+    Ok(stream.capture(|_| stream.lend(&lent, drop)).map(drop)?)
+}
+
+fn moved_loans_on_two_streams_lose_no_edge() -> TestResult {
+    let (stream, _) = start()?;
+    let side = stream.context().new_stream()?;
+    let [mut a, mut first, mut second, mut b, mut c] = numbers(&stream, [0; 5]);
+    let (graph, ()) = stream.capture(|capture| {
+        // SAFETY: each loan's work touches only what is lent.
+        unsafe { capture.trust_claims() };
+        capture.add_stream(&side)?;
+        stream.fill(&mut a, 1)?;
+        let loans = (stream.loan(&mut first)?, side.loan(&mut second)?);
+        raw_fill(&stream, *loans.0.raw());
+        raw_fill(&side, *loans.1.raw());
+        drop(loans);
+        stream.copy(&mut b, &a).and(side.copy(&mut c, &second))
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(values(&stream, [&b, &first, &c]), [1, 7, 7]);
+    Ok(())
+}
+
+fn later_work_follows_all_branches_of_a_moved_loan() -> TestResult {
+    let (stream, _) = start()?;
+    let (theirs, _lender) = Lender::lend(stream.context())?;
+    let (mut lent, mut seen) = (stream.zeroed::<u32>(2)?, stream.zeroed::<u32>(2)?);
+    let (main, helper, [mut beside]) = (stream.as_raw(), theirs.as_raw(), numbers(&stream, [0]));
+    let (graph, ()) = stream.capture(|capture| {
+        // SAFETY: the loan's work touches only what is lent.
+        unsafe { capture.trust_claims() };
+        stream.fill(&mut beside, 1)?;
+        stream.lend(&mut lent, |first| {
+            raw_follow(helper, main);
+            for (at, on) in [main, helper].into_iter().enumerate() {
+                let address = first.wrapping_add(at) as u64;
+                // SAFETY: the element is lent, and the loan's stream waits for the helper.
+                succeeds(unsafe { cuda_sys::cuMemsetD32Async(address, 7, 1, on) });
+            }
+            raw_follow(main, helper);
+        })?;
+        stream.copy(&mut seen, &lent)
+    })?;
+    assert_eq!(ancestors(&edges(&graph), 3), [0, 1, 2]);
+    drop(theirs);
+    Ok(())
+}
+
+fn another_streams_operation_leaves_the_ends_of_the_chains_alone() -> TestResult {
+    let (stream, _) = start()?;
+    let side = stream.context().new_stream()?;
+    let [mut a, mut b, c] = numbers(&stream, [0; 3]);
+    let (graph, ()) = stream.capture(|capture| {
+        capture.add_stream(&side)?;
+        stream.fill(&mut a, 1).and(stream.fill(&mut b, 2))?;
+        side.fill(&mut b, 3)?;
+        raw_fill(&stream, c.as_raw() as *mut u32);
+        Ok::<_, cuda_safe::Error>(())
+    })?;
+    assert_eq!(ancestors(&edges(&graph), 3), [0, 1]);
     Ok(())
 }
 

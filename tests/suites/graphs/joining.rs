@@ -4,7 +4,7 @@ use super::bypassing::assert_bypasses;
 use crate::common::{Gpu, assert_refused, eventually};
 use crate::rig::{LEN, Lender, Rig, succeeds};
 use cuda_safe::{Context, Device, Error, GraphPool, Result, Stream};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 use cuda_sys::{CUgraphExec, CUstreamCaptureMode};
 use std::ptr::null_mut;
 
@@ -13,6 +13,8 @@ tests![
     their_graph_replays_our_work_and_keeps_its_memory_and_kernels.isolated(),
     operations_share_a_pool_and_a_failed_one_still_keeps_its_memory.isolated(),
     nothing_moves_in_their_capture.isolated(),
+    their_capture_takes_no_loop.isolated(),
+    constants_have_arrived_before_their_first_replay.isolated(),
     without_a_capture_of_theirs_the_work_just_runs_or_is_ours,
     other_threads_and_later_calls_are_still_refused.isolated(),
     work_that_bypasses_their_capture_cannot_conflict_with_it.isolated(),
@@ -147,6 +149,44 @@ fn nothing_moves_in_their_capture() -> TestResult {
         Ok(ends)
     })?;
     assert_eq!(ends, 1);
+    Ok(())
+}
+
+fn their_capture_takes_no_loop() -> TestResult {
+    if !driver_is_at_least(12, 4) {
+        skip!("loops and branches need CUDA 12.4");
+    }
+    let stream = Gpu::primary()?.stream;
+    let mut flag = stream.zeroed::<u32>(1)?;
+    Theirs::capture(&stream, || {
+        join(&stream, None, || {
+            let refused = stream.repeat_while(&flag, 1).body(|| Ok(()));
+            assert_refused(refused, &["Stream::capture or begin_capture"]);
+            stream.fill(&mut flag, 1)
+        })
+    })?;
+    Ok(())
+}
+
+fn constants_have_arrived_before_their_first_replay() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    let mut data = stream.zeroed::<u32>(2)?;
+    // With a pool that is ready, the constants are all that there is to wait for.
+    let pool = GraphPool::new();
+    stream.capture(|capture| {
+        capture.share_temporaries(&pool);
+        stream.zeroed::<u32>(2).map(drop)
+    })?;
+    stream.context().synchronize()?;
+    let (theirs, ()) = Theirs::capture(&stream, || {
+        join(&stream, Some(&pool), || {
+            stream.copy(&mut data, &stream.upload(&[1, 2])?)
+        })
+    })?;
+    let _current = stream.context().make_current()?;
+    // SAFETY: the graph is alive, and all else that uses `data` is on this stream.
+    succeeds(unsafe { cuda_sys::cuGraphLaunch(theirs.1, stream.as_raw()) });
+    assert_eq!(stream.download(&data)?, [1, 2]);
     Ok(())
 }
 

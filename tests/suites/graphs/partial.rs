@@ -12,6 +12,8 @@ tests![
     whole_and_partial_replays_alternate.sim_only(),
     the_rest_of_an_allocation_is_claimed_as_it_was_captured.sim_only(),
     an_output_is_claimed_whole_since_a_temporary_may_have_had_its_place.sim_only(),
+    views_and_several_allocations_are_narrowed_in_any_order.sim_only(),
+    only_the_parts_count_beside_an_open_capture,
     only_a_guard_on_a_part_or_memory_that_the_graph_lacks_is_refused,
     a_graph_is_uploaded_without_running,
 ];
@@ -150,6 +152,41 @@ fn an_output_is_claimed_whole_since_a_temporary_may_have_had_its_place() -> Test
     // SAFETY: the one operation that is given the output writes just that page.
     unsafe { stream.replay_partial(&graph, &[parts]) }?;
     assert!(waits(&stream, &output, 1, true)?);
+    Ok(())
+}
+
+fn views_and_several_allocations_are_narrowed_in_any_order() -> TestResult {
+    let [stream] = Rig::primary()?.streams()?;
+    let new = || stream.zeroed::<u32>(4 * LEN).map(|it| it.into_shared());
+    let [a, b, other] = [new()?, new()?, new()?];
+    let column = |of| SharedBuffer::view_mut(of, [4, LEN])?.slice((.., ..1));
+    let graph = graph_of(&stream, |stream| {
+        stream.lend((column(&a)?, column(&b)?), drop)?;
+        stream.fill(other.region_mut(..)?, 1)
+    })?;
+    stream.synchronize()?;
+    for [first, second] in [[&a, &b], [&b, &a]] {
+        let untouched = [column(first)?, column(second)?].map(Partial::new);
+        // SAFETY: the graph touches neither buffer.
+        unsafe { stream.replay_partial(&graph, &untouched) }?;
+        assert!(!waits(&stream, &a, 0, true)? && !waits(&stream, &b, 0, true)?);
+    }
+    Ok(())
+}
+
+fn only_the_parts_count_beside_an_open_capture() -> TestResult {
+    let rig = Rig::primary()?;
+    let [stream, captured] = rig.streams()?;
+    let pages = stream.zeroed(4 * LEN)?.into_shared();
+    let graph = decoder(&rig, &pages)?;
+    let _capture = captured.begin_capture()?;
+    captured.fill(pages.region_mut(page(2))?, 1)?;
+    decode(&stream, &graph, &pages)?;
+    captured.fill(pages.region_mut(page(0))?, 1)?;
+    assert_refused(
+        decode(&stream, &graph, &pages),
+        &["not part of the capture"],
+    );
     Ok(())
 }
 

@@ -15,6 +15,7 @@ tests![
     memory_that_an_update_keeps_is_still_ordered,
     another_shape_is_instantiated_anew_and_the_log_says_why.isolated(),
     a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them.isolated(),
+    an_update_notices_other_contexts_where_the_nodes_do_not_show_them.sim_only(),
     a_graph_whose_context_is_gone_can_be_updated.isolated(),
     a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded,
     after_two_failures_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
@@ -231,6 +232,30 @@ fn a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them() -
     Ok(())
 }
 
+fn an_update_notices_other_contexts_where_the_nodes_do_not_show_them() -> TestResult {
+    let device = cuda_safe::Device::get(0)?;
+    let doomed = device.primary_context()?.new_stream()?;
+    let new = || device.create_context()?.new_stream();
+    let (first, second) = (new()?, new()?);
+    let empty = |streams: &[&Stream]| {
+        let capture = streams[0].begin_capture()?;
+        (streams.iter().try_for_each(|it| capture.add_stream(it))).map(|()| capture)
+    };
+    let mut graph = empty(&[&first, &second])?.end()?;
+    graph.update(empty(&[&second, &first])?)?;
+    second.replay(&graph)?;
+
+    graph.update(empty(&[&second, &doomed])?)?;
+    // SAFETY: no other thread uses the device.
+    unsafe { device.reset() }?;
+    assert!(matches!(
+        second.replay(&graph),
+        Err(Error::ContextDestroyed)
+    ));
+    graph.update(empty(&[&second])?)?;
+    Ok(second.replay(&graph)?)
+}
+
 fn a_graph_whose_context_is_gone_can_be_updated() -> TestResult {
     let device = cuda_safe::Device::get(0)?;
     let (doomed, stream) = (
@@ -295,7 +320,9 @@ fn after_two_failures_of_the_driver_it_is_not_replayed_until_an_update_succeeds(
     );
     log::set_max_level(log::LevelFilter::Off);
     assert_refused(stream.replay(&graph), &["update it again"]);
+    let half_updated = graph.as_raw();
     update(&mut graph, stream, || stream.fill(&mut data, 3))?;
+    assert_ne!(graph.as_raw(), half_updated);
     stream.replay(&graph)?;
     assert_eq!(stream.download(&data)?, [3]);
     Ok(())

@@ -193,6 +193,24 @@ mod tests {
     }
 
     #[test]
+    fn a_small_operation_takes_the_chain_that_delays_it_least() {
+        let write = |keys: &[usize], turn| {
+            let claim = |&key| (key, Mode::Write, Footprint::everything());
+            (keys.iter().map(claim).collect(), turn)
+        };
+        let small = |keys: std::ops::Range<usize>| keys.map(move |key| write(&[key], None));
+        let last = |all: Vec<Operation>| Vec::from_iter(ancestors(&all).swap_remove(all.len() - 1));
+        let large = [write(&[2, 99], Some(Turn::Large)), write(&[99], None)];
+
+        // One whose end it follows anyway, and else one in which it needs something.
+        assert_eq!(last(small(0..4).chain(large.clone()).collect()), [2, 4]);
+        assert_eq!(last(small(0..8).chain(small(2..3)).collect()), [2, 6]);
+        // Not one that waits for a large operation.
+        let before = ancestors(&Vec::from_iter(large.into_iter().chain(small(10..22))));
+        assert!(before[2..14].iter().all(|it| !it.contains(&0)));
+    }
+
+    #[test]
     fn independent_sequences_are_spread_evenly_however_they_are_interleaved() {
         let write = |key| (vec![(key, Mode::Write, Footprint::everything())], None);
         for key_of in [|at: usize| at / 8, |at: usize| at % 16] {
