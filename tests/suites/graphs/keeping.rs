@@ -3,11 +3,12 @@
 use super::support::{numbers, start, values};
 use crate::common::assert_refused;
 use cuda_safe::{GraphPool, Result};
-use cuda_safe_tests::{TestResult, tests};
+use cuda_safe_tests::{TestResult, sim, tests};
 
 tests![
     each_replay_uploads_the_bytes_that_a_host_slice_had,
     a_result_from_a_pool_survives_the_replays_of_other_graphs,
+    many_outputs_take_one_stream_to_be_zeroed.sim_only(),
     nodes_have_priorities_only_where_the_streams_differ,
 ];
 
@@ -55,6 +56,20 @@ fn a_result_from_a_pool_survives_the_replays_of_other_graphs() -> TestResult {
     stream.replay(&first.0).and(stream.replay(&second.0))?;
     assert_eq!(values(&stream, [&first.1, &second.1]), [11, 21]);
     assert_eq!(stream.download(&stream.keep_output(&input)?)?, [1]);
+    Ok(())
+}
+
+fn many_outputs_take_one_stream_to_be_zeroed() -> TestResult {
+    let (stream, _) = start()?;
+    let outputs = |_: &_| {
+        (0..50)
+            .map(|_| stream.zeroed::<u32>(1))
+            .collect::<Result<Vec<_>>>()
+    };
+    sim().reset_calls();
+    let (_graph, outputs) = stream.capture(outputs)?;
+    assert_eq!(sim().count("cuStreamCreateWithPriority"), 1);
+    assert_eq!(values(&stream, [&outputs[0], &outputs[49]]), [0; 2]);
     Ok(())
 }
 

@@ -14,6 +14,8 @@ use crate::stream::{Abort, CaptureState};
 use crate::sync::{Mutex, MutexGuard, lock, lock_unless_forked};
 use crate::{Context, Error, Result, Stream};
 use cuda_sys::{CUctx_st, CUgraph, CUgraph_st, CUstreamCaptureMode, CUstreamCaptureStatus};
+use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 /// One of its streams. It does not keep the stream alive, whose end aborts the capture instead.
@@ -326,13 +328,17 @@ impl Session {
         // This changes mappings that several of them may lie in, so it comes before any is used.
         let pages = outputs.iter().map(|output| Mapped::around(output));
         let pages = pages.collect::<Result<Vec<_>>>()?;
+        // A spare stream's return is put off here, so each output would otherwise get a new one.
+        let mut spares = FxHashMap::<Context, Stream>::default();
         let release = |(output, pages): (&Arc<Resource>, _)| {
-            let zero = |segment: &_| {
-                let work = |stream: &Stream| {
-                    set_to_zero(&stream.enter()?, segment, output.base, output.bytes)
+            let mut work = |segment: &_| {
+                let stream = match spares.entry(output.context.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(place) => place.insert(output.context.spare_stream()?),
                 };
-                retry_once(|| output.context.outside_capture(work))
+                set_to_zero(&stream.enter()?, segment, output.base, output.bytes)
             };
+            let zero = |segment: &_| retry_once(|| ignoring_captures(|| work(segment)));
             output.leave_capture(pages, zero)
         };
         (outputs.iter().zip(pages).map(release)).fold(Ok(()), Result::and)
