@@ -3,7 +3,7 @@
 use crate::common::{Gate, Log, assert_refused};
 use crate::rig::{LEN, Rig};
 use cuda_safe::{DeviceBuffer, Error, Graph, Result, Stream};
-use cuda_safe_tests::{TestResult, count, is_simulated, rng, sim, tests};
+use cuda_safe_tests::{TestResult, count, driver_is_at_least, is_simulated, rng, sim, skip, tests};
 use cuda_sys::CUresult;
 
 tests![
@@ -233,6 +233,9 @@ fn a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them() -
 }
 
 fn an_update_notices_other_contexts_where_the_nodes_do_not_show_them() -> TestResult {
+    if !driver_is_at_least(12, 0) {
+        skip!("a reset needs CUDA 12.0");
+    }
     let device = cuda_safe::Device::get(0)?;
     let doomed = device.primary_context()?.new_stream()?;
     let new = || device.create_context()?.new_stream();
@@ -257,6 +260,9 @@ fn an_update_notices_other_contexts_where_the_nodes_do_not_show_them() -> TestRe
 }
 
 fn a_graph_whose_context_is_gone_can_be_updated() -> TestResult {
+    if !driver_is_at_least(12, 0) {
+        skip!("a reset needs CUDA 12.0");
+    }
     let device = cuda_safe::Device::get(0)?;
     let (doomed, stream) = (
         device.primary_context()?.new_stream()?,

@@ -169,7 +169,6 @@ pub(super) fn cuGraphInstantiateWithFlags(
     executable.set(call.executables.insert(context, made))
 }
 
-/// Since 12.0.
 pub(super) fn cuGraphUpload(call: &mut Call, executable: Handle, stream: Handle) -> Outcome {
     let stream = call.target(stream)?;
     call.upload_graph(executable, stream)
