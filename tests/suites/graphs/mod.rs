@@ -5,6 +5,7 @@ mod bypassing;
 mod conditionals;
 mod dataflow;
 mod exclusive;
+mod failed_bodies;
 mod growing;
 mod joining;
 mod keeping;
@@ -22,6 +23,7 @@ cuda_safe_tests::suite![
     conditionals,
     dataflow,
     exclusive,
+    failed_bodies,
     growing,
     joining,
     keeping,

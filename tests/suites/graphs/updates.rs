@@ -15,7 +15,9 @@ tests![
     memory_that_an_update_keeps_is_still_ordered,
     another_shape_is_instantiated_anew_and_the_log_says_why.isolated(),
     a_new_instantiation_does_not_wait_for_queued_replays_and_comes_after_them.isolated(),
-    an_update_notices_other_contexts_where_the_nodes_do_not_show_them.sim_only(),
+    an_update_notices_other_contexts_where_the_nodes_do_not_show_them
+        .sim_only()
+        .isolated(),
     a_graph_whose_context_is_gone_can_be_updated.isolated(),
     a_strided_copy_is_updated_whenever_the_kernels_have_been_loaded,
     after_two_failures_of_the_driver_it_is_not_replayed_until_an_update_succeeds.sim_only(),
