@@ -329,10 +329,10 @@ impl Session {
         let pages = outputs.iter().map(|output| Mapped::around(output));
         let pages = pages.collect::<Result<Vec<_>>>()?;
         // A spare stream's return is put off here, so each output would otherwise get a new one.
-        let mut spares = FxHashMap::<Context, Stream>::default();
+        let mut spares = FxHashMap::<_, Stream>::default();
         let release = |(output, pages): (&Arc<Resource>, _)| {
             let mut work = |segment: &_| {
-                let stream = match spares.entry(output.context.clone()) {
+                let stream = match spares.entry(output.context.as_raw()) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(place) => place.insert(output.context.spare_stream()?),
                 };
