@@ -52,7 +52,8 @@
 //! | pass structs and parts to a kernel | [`Describe`], [`Arg`], [`Partial`], [`Indirect`] | [`KernelArg`], [`KernelArgs`], [`ArgList`], [`Fields`], [`kernel_arg!`], [`Dim3`] |
 //! | sample images | [`Array`], [`MipmappedArray`], [`Texture`], [`Surface`] | [`ArrayRegion`], [`ArrayRegionMut`], [`TextureOptions`], [`AddressMode`], [`Texel`] |
 //! | load tiles with the tensor accelerator | [`TensorMap`] | [`TensorMapOptions`] |
-//! | time, await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
+//! | await, or order by hand | [`Event`], [`Completion`], [`without_ordering`] | |
+//! | see what overlapped, why a stream waited, and how long one thing took | [`trace`], [`Stream::time`] | [`Timing`] |
 //! | record work once, and replay it | [`Stream::capture`], [`Graph`] | [`Capture`], [`GraphPool`], [`Conditional`] |
 //! | work with other libraries | [`Stream::lend`], [`Loan`], [`sys`], each type's `as_raw` and `from_raw` | [`Lend`], [`ContextGuard`] |
 //! | exchange tensors (feature `dlpack`) | `DlpackTensor` | `element`, `dlpark` |
@@ -69,6 +70,7 @@
 //! | `nvrtc` | `Context::compile`, for CUDA C++ at run time |
 //! | `ndarray` | its arrays and views as sources and destinations |
 //! | `dlpack` | `DlpackTensor` and `into_dlpack`, to exchange tensors with PyTorch and others |
+//! | `nvtx` | a named range for each operation in NVIDIA's profilers; it needs a C compiler |
 //! | `half` | `f16` and `bf16` elements |
 
 // The tests of schedules build this source again, and its unit tests are not theirs.
@@ -94,6 +96,7 @@ mod order;
 mod properties;
 mod stream;
 mod sync;
+pub mod trace;
 mod tuples;
 mod view;
 
@@ -132,7 +135,7 @@ pub use memory::{
     DeviceBuffer, GrowableBuffer, Pinnable, PinnedBuffer, PinnedPool, PinnedRead, PinnedSource,
     PinnedWrite, PitchedBuffer, Pool, PoolUsage, SharedBuffer,
 };
-pub use stream::{Completion, Event, Partition, Stream};
+pub use stream::{Completion, Event, Partition, Stream, Timing};
 pub use view::{ContextRegion, ContextRegionMut, DynView, DynViewMut, View, ViewCell, ViewMut};
 
 /// What [`kernel_arg!`] expands to, and what `cuda-safe-cudarc` calls. It is no part of the API.

@@ -30,6 +30,8 @@ mod memory;
 mod ordering;
 #[cfg(any(feature = "ordering", feature = "graphs", feature = "bridge"))]
 mod rig;
+#[cfg(feature = "tracing")]
+mod tracing;
 
 cuda_safe_tests::suite![
     #[cfg(feature = "driver")]
@@ -54,6 +56,8 @@ cuda_safe_tests::suite![
     build,
     #[cfg(feature = "bridge")]
     bridge,
+    #[cfg(feature = "tracing")]
+    tracing,
 ];
 
 fn main() -> std::process::ExitCode {

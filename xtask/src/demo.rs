@@ -6,6 +6,7 @@ use anyhow::Result;
 use cuda_safe_runner::{DEMO, Driver, Launch, PROBE};
 
 use crate::compile::{WORKSPACE, newest_simulator, programs, site};
+use crate::workspace::target_dir;
 
 /// Runs the task.
 pub fn run(launch: &Launch) -> Result<ExitCode> {
@@ -26,5 +27,7 @@ pub fn run(launch: &Launch) -> Result<ExitCode> {
     if driver.simulated && !launch.arguments.contains(&"--small".into()) {
         halo.arg("--small");
     }
+    halo.arg("--timeline")
+        .arg(target_dir().join("timeline.svg"));
     launch.run(halo, &driver)
 }

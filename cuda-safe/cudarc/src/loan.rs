@@ -27,6 +27,7 @@ impl Bridge {
     /// Those of [`Stream::lend`](cuda_safe::Stream::lend). [`Error::Capture`](cuda_safe::Error::Capture) for a handle on
     /// another stream, if one of the two is being captured.
     #[inline]
+    #[track_caller]
     pub unsafe fn lend<M: Memory, R>(
         &self,
         memory: M,
@@ -56,6 +57,7 @@ impl Bridge {
     ///
     /// # Errors
     /// Those of [`Stream::loan`](cuda_safe::Stream::loan).
+    #[track_caller]
     pub unsafe fn loan<M: Memory>(&self, memory: M) -> Result<Loan<'_, M>> {
         let (lens, memory) = (memory.lens(), self.stream().loan((memory, None))?);
         // Several of these may be open, so none can have the workspace to itself.

@@ -44,12 +44,15 @@ pub fn contexts() -> Result<[Context; 2]> {
 /// Returns each context's stream for the interior, and then its more urgent one for the face.
 pub fn streams([left, right]: &[Context; 2]) -> Result<[Stream; 4]> {
     let urgent = |on: &Context| on.new_stream_with_priority(*on.stream_priorities()?.start());
-    Ok([
+    let streams = [
         left.new_stream()?,
         urgent(left)?,
         right.new_stream()?,
         urgent(right)?,
-    ])
+    ];
+    let names = ["left interior", "left face", "right interior", "right face"];
+    (streams.iter().zip(names)).for_each(|(stream, name)| stream.set_name(name));
+    Ok(streams)
 }
 
 /// One context's part of the field. Its first and last columns are a border and a ghost.
@@ -66,10 +69,12 @@ pub struct Half {
 
 impl Half {
     /// Uploads `part`.
-    fn new(stream: &Stream, part: View<f64, 3>) -> Result<Self> {
+    fn new(side: &str, stream: &Stream, part: View<f64, 3>) -> Result<Self> {
         // Unlike pool memory, plain memory can be in a graph between GPUs that have no peer access.
         let mut now = stream.zeroed_plain(part.len())?;
         let mut next = stream.zeroed_plain(part.len())?;
+        now.set_name(&format!("{side} even"));
+        next.set_name(&format!("{side} odd"));
         stream.copy(&mut now, part)?;
         stream.copy(&mut next, &now)?;
         Ok(Self {
@@ -109,8 +114,8 @@ impl Field {
     pub fn upload(cells: View<f64, 3>, [left, right]: [&Stream; 2]) -> Result<Self> {
         let middle = cells.shape()[2] / 2;
         Ok(Self([
-            Half::new(left, cells.slice((.., .., ..middle + 1))?)?,
-            Half::new(right, cells.slice((.., .., middle - 1..))?)?,
+            Half::new("left", left, cells.slice((.., .., ..middle + 1))?)?,
+            Half::new("right", right, cells.slice((.., .., middle - 1..))?)?,
         ]))
     }
 

@@ -2,11 +2,13 @@
 //!
 //! The same work then runs in one context, since two contexts on one GPU spend most of their time
 //! taking turns. `--graph` captures the loop and replays it. `--small` is a size for the simulator.
+//! `--timeline FILE` traces two steps in one context, prints their summary, and saves them as `.svg` or `.json`.
 
 mod cpu;
 mod gpu;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
+use cuda_safe::trace::{self, Trace};
 use cuda_safe::{Context, Stream, View, ViewMut};
 use std::time::{Duration, Instant};
 
@@ -15,21 +17,27 @@ struct Job {
     shape: [usize; 3],
     steps: usize,
     as_graph: bool,
+    timeline: Option<String>,
 }
 
 fn main() -> Result<()> {
     let (mut shape, mut steps, mut as_graph) = ([256; 3], 100, false);
-    for argument in std::env::args().skip(1) {
+    let (mut arguments, mut timeline) = (std::env::args().skip(1), None);
+    while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--small" => (shape, steps) = ([10, 12, 16], 8),
             "--graph" => as_graph = true,
-            _ => bail!("unknown argument {argument}; usage: halo [--small] [--graph]"),
+            "--timeline" => timeline = Some(arguments.next().context("--timeline needs a file")?),
+            _ => bail!(
+                "unknown argument {argument}; usage: halo [--small] [--graph] [--timeline FILE]"
+            ),
         }
     }
     let job = Job {
         shape,
         steps,
         as_graph,
+        timeline,
     };
 
     let [left, right] = gpu::contexts()?;
@@ -48,17 +56,27 @@ fn main() -> Result<()> {
     let expected = cpu::diffuse(&initial, shape, steps);
     let report = |title: &str, contexts: [&Context; 2]| {
         let mut cells = initial.clone();
-        let each = diffuse(&job, contexts.map(Context::clone), &mut cells)?;
+        let (each, trace) = diffuse(&job, contexts.map(Context::clone), &mut cells)?;
         let error = cpu::max_error(&cells, &expected);
         println!("  in {title}: {each:.1?} per step, largest error {error:.1e}");
         ensure!(error <= cpu::TOLERANCE, "the result differs from the CPU's");
-        Ok(())
+        Ok(trace)
     };
     if left != right {
         report("two contexts", [&left, &right])?;
     }
-    report("one context", [&left, &left])?;
+    let trace = report("one context", [&left, &left])?;
     println!("{}", explanation(&left, &right));
+    if let Some((file, trace)) = job.timeline.as_ref().zip(trace) {
+        trace
+            .save(file)
+            .with_context(|| format!("cannot write {file}"))?;
+        println!("\nTwo steps in one context:\n{trace}\n");
+        println!(
+            "Their timeline is in {}",
+            std::path::absolute(file)?.display()
+        );
+    }
     Ok(())
 }
 
@@ -73,8 +91,12 @@ fn explanation(left: &Context, right: &Context) -> &'static str {
     }
 }
 
-/// Advances `cells` with a half in each context, and returns the time of a step.
-fn diffuse(job: &Job, contexts: [Context; 2], cells: &mut [f64]) -> Result<Duration> {
+/// Advances `cells` with a half in each context, and returns the time of a step, and a trace if one is wanted.
+fn diffuse(
+    job: &Job,
+    contexts: [Context; 2],
+    cells: &mut [f64],
+) -> Result<(Duration, Option<Trace>)> {
     let streams = gpu::streams(&contexts)?;
     let whole = View::from_slice(cells, job.shape)?;
     let mut field = gpu::Field::upload(whole, [&streams[0], &streams[2]])?;
@@ -105,13 +127,21 @@ fn diffuse(job: &Job, contexts: [Context; 2], cells: &mut [f64]) -> Result<Durat
         streams.iter().try_for_each(Stream::synchronize)
     };
 
-    // The first steps load code, and are not timed.
+    // The first steps load code, and the last may be traced. Neither are timed.
     run(2)?;
     let start = Instant::now();
-    run(job.steps - 2)?;
-    let each = start.elapsed() / (job.steps - 2) as u32;
+    run(job.steps - 4)?;
+    let each = start.elapsed() / (job.steps - 4) as u32;
+    let (trace, last) = match job.timeline {
+        Some(_) => {
+            let (trace, last) = trace::record(|| run(2));
+            (Some(trace), last)
+        }
+        None => (None, run(2)),
+    };
+    last?;
 
     let whole = ViewMut::from_slice(cells, job.shape)?;
     field.download(whole, [&streams[0], &streams[2]])?;
-    Ok(each)
+    Ok((each, trace))
 }

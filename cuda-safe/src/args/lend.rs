@@ -6,6 +6,8 @@ use crate::driver::scope::{self, Closure};
 use crate::order::{Mode, OpenLoan, OrderFlags, TrackedClaim};
 use crate::{Result, Stream};
 use bytemuck::Pod;
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use cuda_sys::CUarray;
 use smallvec::SmallVec;
 use std::ffi::c_void;
@@ -156,13 +158,16 @@ impl Stream {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a view of ordinary host memory.
     /// [`Error::HostGuard`](crate::Error::HostGuard) and [`Error::Lent`](crate::Error::Lent) for a conflict
     /// with a guard or a loan.
+    #[track_caller]
     pub fn lend<L: Lend, R>(&self, memory: L, foreign: impl FnOnce(L::Raw) -> R) -> Result<R> {
         // A guard, so that the closure may drop one of the caller's without disturbing the stack.
         let _guard = self.context().make_current()?;
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
         let queue = self.enter()?;
-        let _open = queue.open(&fields.claims, OrderFlags::LOAN)?;
+        let _open = queue.open(&fields.claims, OrderFlags::LOAN, &|| {
+            Some(Activity::Other(Kind::Loan))
+        })?;
         Ok(scope::in_closure(Closure::Loan, || foreign(raw)))
     }
 
@@ -196,6 +201,7 @@ impl Stream {
     ///
     /// # Errors
     /// Those of [`lend`](Self::lend).
+    #[track_caller]
     pub fn loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
         self.open_loan(memory, false)
     }
@@ -222,10 +228,12 @@ impl Stream {
     ///
     /// # Errors
     /// Those of [`lend`](Self::lend).
+    #[track_caller]
     pub fn ordered_loan<L: Lend>(&self, memory: L) -> Result<Loan<'_, L>> {
         self.open_loan(memory, true)
     }
 
+    #[track_caller]
     fn open_loan<L: Lend>(&self, memory: L, is_ordered: bool) -> Result<Loan<'_, L>> {
         let mut fields = Fields::new();
         let raw = memory.collect(&mut fields)?;
@@ -246,6 +254,7 @@ impl Stream {
 /// # Safety
 /// `foreign` must leave the thread's stack of contexts as it is, and not wait for another thread's call into this crate.
 #[inline]
+#[track_caller]
 pub unsafe fn lend_locked<L: Lend, R>(
     stream: &Stream,
     memory: L,
@@ -256,11 +265,16 @@ pub unsafe fn lend_locked<L: Lend, R>(
     let queue = stream.enter()?;
     let claims = (fields.claims.iter()).filter(|claim| queue.counts_claim(claim));
     let mut claims = SmallVec::<[_; 6]>::from_iter(claims.map(TrackedClaim::new));
-    queue.order(&mut claims, OrderFlags::LOAN, &mut |_| {
-        let run = || call.take().map(|(foreign, raw)| foreign(raw));
-        result = scope::in_closure(Closure::Loan, run);
-        Ok(())
-    })?;
+    queue.order(
+        &mut claims,
+        OrderFlags::LOAN,
+        &|| Some(Activity::Other(Kind::Loan)),
+        &mut |_| {
+            let run = || call.take().map(|(foreign, raw)| foreign(raw));
+            result = scope::in_closure(Closure::Loan, run);
+            Ok(())
+        },
+    )?;
     Ok(result.expect("an operation that succeeds has run its work"))
 }
 

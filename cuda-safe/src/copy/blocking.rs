@@ -25,6 +25,7 @@ fn stream_for(sides: [Memory<'_>; 2]) -> Result<Option<Stream>> {
         .transpose()
 }
 
+#[track_caller]
 fn copy(dst: Operand<'_>, src: Operand<'_>) -> Result<()> {
     let transfer = Transfer::checked(dst, src)?;
     match stream_for([transfer.dst, transfer.src])? {
@@ -36,6 +37,7 @@ fn copy(dst: Operand<'_>, src: Operand<'_>) -> Result<()> {
     Ok(())
 }
 
+#[track_caller]
 fn fill<T: Pod>(dst: Operand<'_>, value: T) -> Result<()> {
     let Some(stream) = stream_for([dst.memory; 2])? else {
         fill::on_host(&dst, &value);
@@ -53,6 +55,7 @@ macro_rules! blocking {
             /// # Errors
             /// Those of [`Stream::copy`], and [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
             #[doc(alias("cuMemcpy", "cuMemcpyPeer", "cuMemcpy3D", "cuMemcpy3DPeer"))]
+            #[track_caller]
             pub fn copy_from(&mut self, src: impl Source<T>) -> Result<()> {
                 copy(self.operand(), src.into_source())
             }
@@ -62,6 +65,7 @@ macro_rules! blocking {
             ///
             /// # Errors
             /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
+            #[track_caller]
             pub fn fill(&mut self, value: T) -> Result<()> {
                 fill(self.operand(), value)
             }

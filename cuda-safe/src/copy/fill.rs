@@ -14,6 +14,7 @@ use crate::order::{Mode, OrderFlags, Queue};
 use crate::view::{ArrayKind, Operand};
 use crate::{Array, Destination, MipmappedArray, Result, Stream, Texel};
 use bytemuck::Pod;
+use cuda_safe_trace::record::Activity;
 
 /// The most memory that a fill by copying takes for its pattern.
 const PATTERN_BYTES: usize = 16 << 20;
@@ -25,6 +26,7 @@ impl Stream {
     /// [`Error::Capture`](crate::Error::Capture) during a capture, for ordinary host memory, an
     /// array, another context's global, or another GPU's memory without peer access.
     #[doc(alias("memset", "cuMemsetD8Async", "cuMemsetD32Async"))]
+    #[track_caller]
     pub fn fill<T: Pod>(&self, dst: impl Destination<T>, value: T) -> Result<()> {
         fill(self, &dst.into_destination(), value, Purpose::Queue)
     }
@@ -35,11 +37,13 @@ impl Stream {
     /// Those of [`zeroed`](Self::zeroed), [`Error::Capture`](crate::Error::Capture) during a capture, and [`Error::InvalidArgument`](crate::Error::InvalidArgument)
     /// for a shape that is empty or beyond the GPU's limits.
     #[doc(alias("cuArrayCreate", "cuArray3DCreate"))]
+    #[track_caller]
     pub fn zeroed_array<T: Texel, const N: usize>(&self, shape: [usize; N]) -> Result<Array<T, N>> {
         self.zeroed_array_of(shape, ArrayKind::Plain)
     }
 
     /// Like [`zeroed_array`](Self::zeroed_array), where the first of two or three axes counts layers.
+    #[track_caller]
     pub fn zeroed_layered_array<T: Texel, const N: usize>(
         &self,
         shape: [usize; N],
@@ -56,18 +60,20 @@ impl Stream {
     /// Like [`zeroed_array`](Self::zeroed_array), with `levels` levels that each halve every axis,
     /// down to a length of 1.
     #[doc(alias = "cuMipmappedArrayCreate")]
+    #[track_caller]
     pub fn zeroed_mipmap<T: Texel, const N: usize>(
         &self,
         shape: [usize; N],
         levels: usize,
     ) -> Result<MipmappedArray<T, N>> {
         let mut mipmap = MipmappedArray::allocate(self, shape, levels)?;
-        mipmap
-            .levels_mut()
-            .try_for_each(|level| fill(self, &level.operand(), T::zeroed(), Purpose::Initialize))?;
+        for level in mipmap.levels_mut() {
+            fill(self, &level.operand(), T::zeroed(), Purpose::Initialize)?;
+        }
         Ok(mipmap)
     }
 
+    #[track_caller]
     fn zeroed_array_of<T: Texel, const N: usize>(
         &self,
         shape: [usize; N],
@@ -106,6 +112,7 @@ pub(super) fn on_host<T: Pod>(dst: &Operand<'_>, value: &T) {
     }
 }
 
+#[track_caller]
 pub(super) fn fill<T: Pod>(
     stream: &Stream,
     dst: &Operand<'_>,
@@ -146,6 +153,7 @@ pub(super) fn fill<T: Pod>(
     }
 }
 
+#[track_caller]
 fn by_copies(
     stream: &Stream,
     dst: &Operand<'_>,
@@ -158,7 +166,7 @@ fn by_copies(
         pattern.dims.len() * element,
         End::Dst,
     );
-    (0..chunks.count()).try_for_each(|index| {
+    for index in 0..chunks.count() {
         let geometry = chunks.legs(index, pattern.address).1;
         stream.run(
             &Transfer {
@@ -169,8 +177,9 @@ fn by_copies(
             },
             None,
             purpose,
-        )
-    })
+        )?;
+    }
+    Ok(())
 }
 
 /// Fills by a memset or a kernel. `None` means that neither can do it.
@@ -196,10 +205,16 @@ fn in_place(
     } else {
         Blocks::Never
     };
-    let run = |work: &dyn Fn() -> Result<()>| {
-        Some(submit(queue, &claim, OrderFlags::default(), blocks, |_| {
-            work().map(|()| Stage::Queued)
-        }))
+    let run = |engine, work: &dyn Fn() -> Result<()>| {
+        let describe = || Some(Activity::fill(engine, whole.bytes()));
+        Some(submit(
+            queue,
+            &claim,
+            OrderFlags::default(),
+            blocks,
+            &describe,
+            |_| work().map(|()| Stage::Queued),
+        ))
     };
 
     if let Some(period @ ..=4) = period
@@ -208,7 +223,7 @@ fn in_place(
     {
         let ([a, b, c, d, ..], count) = (pattern(&value[..period]), whole.width / period);
         // SAFETY: the range is the claimed destination, and is aligned to the period.
-        return run(&|| unsafe {
+        return run("Driver", &|| unsafe {
             match period {
                 1 => call!(cuMemsetD8Async(whole.dst, a, count, stream)),
                 2 => call!(cuMemsetD16Async(
@@ -227,7 +242,7 @@ fn in_place(
         });
     }
     let kernels = kernel::load(context, Kernel::Fill)?;
-    run(&|| match period {
+    run("Kernel", &|| match period {
         Some(period) => kernels.fill(stream, &whole, pattern(&value[..period])),
         // One pass for as much of the element as a kernel's parameters hold.
         None => (value

@@ -24,6 +24,8 @@ use crate::view::{Memory, Operand};
 use crate::{Destination, DeviceBuffer, Result, Source, Stream};
 use bytemuck::Pod;
 use cuda_safe_plan::copy as plan;
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use std::sync::Arc;
 use submit::{Blocks, submit};
 use transfer::Transfer;
@@ -73,6 +75,7 @@ impl Stream {
         "cuMemcpy3DPeerAsync"
     ))]
     #[inline]
+    #[track_caller]
     pub fn copy<T>(&self, dst: impl Destination<T>, src: impl Source<T>) -> Result<()> {
         let (dst, src) = (dst.into_destination(), src.into_source());
         let mut transfer = Transfer::of_first_elements(&dst, &src);
@@ -93,6 +96,7 @@ impl Stream {
     /// capture, [`Error::InvalidArgument`](crate::Error::InvalidArgument) on the legacy default stream, and [`Error::Unsupported`](crate::Error::Unsupported)
     /// for [`SourceOrder::DuringCall`] before 12.8.
     #[doc(alias("cuMemcpyWithAttributesAsync", "cuMemcpy3DWithAttributesAsync"))]
+    #[track_caller]
     pub fn copy_with<T>(
         &self,
         dst: impl Destination<T>,
@@ -128,6 +132,7 @@ impl Stream {
     /// # Errors
     /// Those of [`zeroed`](Self::zeroed) and of [`copy`](Self::copy).
     #[doc(alias("clone_htod", "cuMemcpyHtoDAsync"))]
+    #[track_caller]
     pub fn upload<T: Pod>(&self, src: impl Source<T>) -> Result<DeviceBuffer<T>> {
         let src = src.into_source();
         if src.memory.resource().is_none() && self.is_in_our_capture() {
@@ -138,6 +143,7 @@ impl Stream {
     }
 
     #[cold]
+    #[track_caller]
     fn upload_constants<T: Pod>(&self, src: Operand<'_>) -> Result<DeviceBuffer<T>> {
         // SAFETY: as in `upload`.
         let new = |stream: &Self, len| unsafe { stream.uninit::<T>(len) };
@@ -169,11 +175,13 @@ impl Stream {
     ///
     /// # Errors
     /// Those of [`zeroed_output`](Self::zeroed_output) and of [`copy`](Self::copy).
+    #[track_caller]
     pub fn keep_output<T: Pod>(&self, result: impl Source<T>) -> Result<DeviceBuffer<T>> {
         self.copy_into_new(result.into_source(), Self::output)
     }
 
     #[inline]
+    #[track_caller]
     fn copy_into_new<T: Pod>(
         &self,
         src: Operand<'_>,
@@ -191,6 +199,7 @@ impl Stream {
     /// # Errors
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the host has no room, and [`Error::Capture`](crate::Error::Capture) during a capture.
     #[doc(alias("clone_dtoh", "cuMemcpyDtoHAsync"))]
+    #[track_caller]
     pub fn download<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         let src = src.into_source();
         let len = src.dims.len();
@@ -203,17 +212,19 @@ impl Stream {
         Ok(elements)
     }
 
+    #[track_caller]
     fn run(
         &self,
         transfer: &Transfer<'_>,
         options: Option<CopyOptions>,
         purpose: Purpose,
     ) -> Result<()> {
+        let place = std::panic::Location::caller();
         transfer.with_claims(
             #[inline(always)]
             |claims| {
                 transfer.check_apart(claims)?;
-                let queue = self.enter()?;
+                let queue = self.enter_from(place)?;
                 let is_plain = options.is_none() && purpose == Purpose::Queue;
                 let quick = route::quick_box(self.context(), transfer).filter(|_| is_plain);
                 let (Some((kernels, launch)), [dst, src]) = (quick, claims) else {
@@ -223,7 +234,7 @@ impl Stream {
                 queue.order_inline(
                     claims,
                     OrderFlags::CHECKED,
-                    || Freedom::Copy,
+                    || (Freedom::Copy, Some(transfer.activity(Engine::Kernel))),
                     |_| kernels.launch(queue.raw(), launch),
                 )
             },
@@ -232,6 +243,7 @@ impl Stream {
 
     /// Queues a copy that `route::quick_row` has picked. Each side is its memory and an address in that.
     #[inline(never)]
+    #[track_caller]
     fn copy_row(
         &self,
         dst: (&Arc<Resource>, u64),
@@ -247,7 +259,17 @@ impl Stream {
         queue.order_inline(
             claims,
             OrderFlags::CHECKED,
-            || Freedom::Copy,
+            || {
+                (
+                    Freedom::Copy,
+                    Some(Activity::Bytes(
+                        Kind::Copy,
+                        transfer::ON_THE_GPU,
+                        "Driver",
+                        bytes as u64,
+                    )),
+                )
+            },
             #[inline(always)]
             |_| engine::driver::copy_device_row(queue.raw(), dst.1, src.1, bytes),
         )
@@ -284,6 +306,7 @@ impl Stream {
         };
         let mut scratch = engine::Scratch::default();
         let work = |may_read_ahead| plan.execute(queue, transfer, may_read_ahead, &mut scratch);
-        submit(queue, claims, flags, blocks, work)
+        let describe = || Some(transfer.activity(plan.choice.engine));
+        submit(queue, claims, flags, blocks, &describe, work)
     }
 }

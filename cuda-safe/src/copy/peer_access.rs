@@ -36,7 +36,14 @@ fn write_arrives(context: &Context, peer: &Context, way: WriteMethod) -> Result<
             false => driver::copy(context, queue.raw(), &transfer).map(|()| Stage::Queued),
         };
         transfer.with_claims(|claims| {
-            submit(&queue, claims, OrderFlags::default(), Blocks::Never, write)
+            submit(
+                &queue,
+                claims,
+                OrderFlags::default(),
+                Blocks::Never,
+                &|| None,
+                write,
+            )
         })?;
     }
     Ok(there.download(&dst)? == SAMPLE)

@@ -1,7 +1,7 @@
 //! The one function that orders a copy, a batch or a fill, and hands it to the driver.
 
 use crate::Result;
-use crate::order::{Claim, Freedom, OrderFlags, Queue, TrackedClaim};
+use crate::order::{Claim, Describe, Freedom, OrderFlags, Queue, TrackedClaim};
 
 /// What the host has to do with an operation, beyond queueing it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,10 +31,11 @@ pub(super) fn submit(
     claims: &[Claim<'_>],
     flags: OrderFlags,
     blocks: Blocks,
+    describe: Describe<'_>,
     mut work: impl FnMut(bool) -> Result<Stage>,
 ) -> Result<()> {
     if blocks != Blocks::Never {
-        return submit_open(queue, claims, flags, blocks, &mut work);
+        return submit_open(queue, claims, flags, blocks, describe, &mut work);
     }
     let flags = OrderFlags {
         freedom: Freedom::Copy,
@@ -45,12 +46,14 @@ pub(super) fn submit(
         [dst, src] => queue.order(
             &mut [TrackedClaim::new(dst), TrackedClaim::new(src)],
             flags,
+            describe,
             work,
         ),
-        [only] => queue.order(&mut [TrackedClaim::new(only)], flags, work),
+        [only] => queue.order(&mut [TrackedClaim::new(only)], flags, describe, work),
         _ => queue.order(
             &mut Vec::from_iter(claims.iter().map(TrackedClaim::new)),
             flags,
+            describe,
             work,
         ),
     }
@@ -62,9 +65,10 @@ fn submit_open(
     claims: &[Claim<'_>],
     flags: OrderFlags,
     blocks: Blocks,
+    describe: Describe<'_>,
     work: &mut dyn FnMut(bool) -> Result<Stage>,
 ) -> Result<()> {
-    let mut open = queue.open(claims, flags)?;
+    let mut open = queue.open(claims, flags, describe)?;
     let stage = work(open.may_read_ahead);
     let must_wait = match (&stage, blocks) {
         (Ok(Stage::Finished), _) | (_, Blocks::Never | Blocks::InTheDriver) => false,

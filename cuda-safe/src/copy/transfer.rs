@@ -1,9 +1,13 @@
 //! A copy whose two sides have been checked against each other.
 
+use super::Engine;
 use crate::layout::{Axis, Footprint, Geometry};
+use crate::order::Storage;
 use crate::order::{Claim, Mode};
 use crate::view::{Dims, Memory, Operand};
 use crate::{Error, Result};
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use std::sync::Arc;
 
 /// Both sides lie within their memory, and are borrowed for `'a`.
@@ -16,7 +20,31 @@ pub(super) struct Transfer<'a> {
     pub(super) element: usize,
 }
 
+pub(super) const ON_THE_GPU: &str = "copy on the GPU";
+
 impl<'a> Transfer<'a> {
+    /// Describes it for a trace.
+    #[cold]
+    pub(super) fn activity(&self, engine: Engine) -> Activity {
+        let on_gpu = |side: Memory<'a>| {
+            side.resource()
+                .filter(|it| !matches!(it.storage, Storage::Pinned { .. }))
+        };
+        let name = match [self.dst, self.src].map(|side| on_gpu(side).map(|it| &it.context)) {
+            [Some(to), Some(from)] if to == from => ON_THE_GPU,
+            [Some(_), Some(_)] => "copy between contexts",
+            [Some(_), None] => "copy to the GPU",
+            [None, Some(_)] => "copy to the host",
+            [None, None] => "copy on the host",
+        };
+        Activity::Bytes(
+            Kind::Copy,
+            name,
+            engine.name(),
+            self.geometry.bytes() as u64,
+        )
+    }
+
     /// Also checks that the sides share no byte.
     pub(super) fn checked(dst: Operand<'a>, src: Operand<'a>) -> Result<Self> {
         let this = Self::new(dst, src)?;
@@ -84,8 +112,13 @@ impl<'a> Transfer<'a> {
                 resource.base
             });
         let (dst, src) = (dst.from(base), src.from(base));
+        let name = self
+            .dst
+            .resource()
+            .and_then(|it| it.name.get().map(|_| format!(" in {}", it.name.or(""))));
+        let name = name.unwrap_or_default();
         Err(Error::Overlap(format!(
-            "the destination ({dst}) overlaps the source ({src}); copy through another buffer"
+            "the destination ({dst}) overlaps the source ({src}){name}; copy through another buffer"
         )))
     }
 

@@ -12,7 +12,7 @@ const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE
 
 /// How the names start of the calls that the mode does not matter to, and that are worth sparing the
 /// 26 ns of switching it. Every other call is relaxed, so a new one is safe by default.
-const INDIFFERENT: [&str; 12] = [
+const INDIFFERENT: [&str; 13] = [
     "cuInit",
     "cuDeviceGet",
     "cuCtxGet",
@@ -24,6 +24,7 @@ const INDIFFERENT: [&str; 12] = [
     "cuEventRecord",
     "cuStreamWaitEvent",
     "cuStreamIsCapturing",
+    "cuStreamGetCaptureInfo",
     "cuGraphLaunch",
 ];
 

@@ -1,6 +1,7 @@
 //! The one place where a `CUresult` becomes an [`Error`].
 
 pub(crate) mod capture_mode;
+mod log;
 pub(crate) mod scope;
 
 use crate::error::invalid;
@@ -87,6 +88,11 @@ const FATAL: [CUresult; 15] = [
 
 #[cold]
 fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error {
+    let plain = |code| Error::Driver {
+        call,
+        code,
+        log: log::explanation(call, code),
+    };
     match failure {
         Err(missing) => Error::unavailable(missing),
         Ok(_) if forked() => Error::Forked,
@@ -97,20 +103,18 @@ fn classify(call: &'static str, failure: Result<CUresult, Unavailable>) -> Error
         Ok(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Error::out_of_memory(call),
         // From this call it means that the memory belongs to another device, such as a camera.
         Ok(code @ CUresult::CUDA_ERROR_EXTERNAL_DEVICE) if call == "cuMemHostRegister_v2" => {
-            Error::Driver { call, code }
+            plain(code)
         }
         Ok(code @ CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
             let gap = simulators_text(code, "not simulated: ");
-            gap.map_or(Error::Driver { call, code }, |gap| {
-                Error::NotSimulated(gap.into())
-            })
+            gap.map_or_else(|| plain(code), |gap| Error::NotSimulated(gap.into()))
         }
         Ok(code) if FATAL.contains(&code) => Error::Fault {
             call,
             code,
             cause: simulators_text(code, "simulated kernel "),
         },
-        Ok(code) => Error::Driver { call, code },
+        Ok(code) => plain(code),
     }
 }
 
@@ -129,7 +133,8 @@ pub(crate) fn init() -> Result<()> {
     // SAFETY: `cuInit` may be called any number of times, and 0 is its only flag.
     unsafe { call!(cuInit(0)) }?;
     note_process();
-    Ok(())
+    cuda_safe_trace::record::trace_program(forked)
+        .map_err(|(what, cause)| Error::Io { what, cause })
 }
 
 /// Returns the CUDA release that the driver implements, such as 13.2.

@@ -50,13 +50,19 @@ pub enum Error {
     },
 
     /// A driver call failed. The context is still usable.
-    #[error("{call} failed with {code}{}", explanation(call, *.code))]
+    #[error(
+        "{call} failed with {code}{}{}",
+        explanation(call, *.code),
+        .log.as_ref().map_or(String::new(), |log| format!("; the driver says: {log}"))
+    )]
     #[non_exhaustive]
     Driver {
         /// The driver function.
         call: &'static str,
         /// What it returned.
         code: CUresult,
+        /// The reason that the driver has logged, if any. Drivers before 12.9 keep no log.
+        log: Option<String>,
     },
 
     /// The simulated driver lacks something that a GPU has, such as an instruction. The context is

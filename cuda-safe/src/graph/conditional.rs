@@ -9,6 +9,8 @@ use crate::order::{Claim, Hold, OrderFlags, Resource, TrackedClaim};
 use crate::sync::this_thread;
 use crate::view::{Memory, Operand};
 use crate::{Error, Result, Source, Stream};
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use cuda_sys::{CUgraphConditionalHandle, CUgraphConditionalNodeType as NodeType};
 use std::any::Any;
 use std::sync::Arc;
@@ -121,6 +123,7 @@ impl Conditional<'_> {
     ///
     /// The closure's, and [`Error::Capture`] if a buffer or a loan outlives it. The capture then takes no more work, and
     /// gives no graph.
+    #[track_caller]
     pub fn body<R, E: From<Error>>(self, record: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
         let (stream, flag) = (self.stream, self.flag?);
         let (session, rounds) = prepare(stream, &flag)?;
@@ -138,6 +141,17 @@ impl Conditional<'_> {
             true => steer(handle, false),
             false => Ok(()),
         })?;
+        let kind = if is_loop { Kind::Loop } else { Kind::Branch };
+        let (queue, read) = (
+            stream.enter()?,
+            Claim::reading(&flag.memory, flag.address, size_of::<u32>()),
+        );
+        (session.recording).note_operation(
+            queue.timeline(),
+            Activity::Other(kind),
+            queue.place,
+            [&read].into_iter(),
+        )?;
         std::mem::forget(unfinished);
         if had_guests || has_guests {
             session.recording.allow_guests();
@@ -167,7 +181,7 @@ fn prepare(stream: &Stream, flag: &Flag) -> Result<(Arc<Session>, Arc<Resource>)
     decide_kernel(queue.context())?;
     let claim = flag.claim();
     let claims = &mut [TrackedClaim::new(&claim)];
-    queue.order(claims, OrderFlags::default(), &mut |_| Ok(()))?;
+    queue.order(claims, OrderFlags::default(), &|| None, &mut |_| Ok(()))?;
     Ok((session, scratch(&queue, size_of::<u32>())?))
 }
 
@@ -198,7 +212,7 @@ fn decide(
     let (arguments, none) = (arguments.as_mut_ptr(), ptr::null_mut());
     let claims = &mut claims.each_ref().map(TrackedClaim::new);
     // SAFETY: the kernel takes these arguments, and touches only what is claimed.
-    queue.order(claims, OrderFlags::default(), &mut |_| unsafe {
+    queue.order(claims, OrderFlags::default(), &|| None, &mut |_| unsafe {
         call!(cuLaunchKernel(
             kernel, 1, 1, 1, 1, 1, 1, 0, raw, arguments, none
         ))

@@ -2,6 +2,7 @@
 
 mod capture;
 mod conditional;
+mod executable;
 mod join;
 mod replay;
 mod session;
@@ -11,11 +12,12 @@ pub use capture::{Capture, GraphPool};
 pub use conditional::Conditional;
 
 use crate::context::Owned;
-use crate::driver::Handle;
-use crate::driver::scope::report;
+use crate::driver::scope::{Deferring, report};
 use crate::order::{GraphMemory, Mode, Recording, Replays, Resource};
 use crate::{Context, Result, Source};
-use cuda_sys::{CUgraphExec, CUgraphExec_st};
+use cuda_safe_trace::record::Name;
+use cuda_sys::CUgraphExec;
+use executable::Executable;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -45,7 +47,7 @@ use template::Template;
 pub struct Graph {
     replays: Replays,
     template: Template,
-    exec: Handle<CUgraphExec_st>,
+    exec: Arc<Executable>,
     resource: Arc<Resource>,
     /// Dropped after the graphs that name it.
     _memory: GraphMemory,
@@ -53,6 +55,7 @@ pub struct Graph {
     contexts: Vec<Context>,
     /// An update has failed in a way that may have left it half done.
     is_broken: bool,
+    name: Name,
 }
 
 impl Graph {
@@ -65,6 +68,7 @@ impl Graph {
             _memory,
             contexts: template.contexts.clone(),
             is_broken: false,
+            name: Name::default(),
             template,
             exec,
             resource,
@@ -100,18 +104,18 @@ impl Graph {
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, capture: Capture) -> Result<()> {
         let template = capture.session.end()?;
-        let mut replaced = None;
+        let (mut replaced, name) = (None, self.name.aside());
         if let Some(obstacle) = self.update_in_place(&template) {
             report!(
                 Debug,
-                "a graph is instantiated anew for its update, because {obstacle}"
+                "a graph{name} is instantiated anew for its update, because {obstacle}"
             );
             let (exec, resource) = template.instantiate()?;
             (self.exec, self.is_broken) = (exec, false);
             self.contexts.clone_from(&template.contexts);
             replaced = Some(std::mem::replace(&mut self.resource, resource));
         } else {
-            report!(Debug, "a graph is updated in place");
+            report!(Debug, "a graph{name} is updated in place");
         }
         self.template = template;
         let memory = (capture.session.recording).give_to(&mut self.replays, &self.resource);
@@ -136,13 +140,27 @@ impl Graph {
             return Some(format!("of a context that it has used: {error}"));
         }
         // SAFETY: the graph is alive, as its contexts are, and `&mut self` keeps replays away.
-        let update = || unsafe { template.update(self.exec.0, &self.template) };
+        let update = || self.untraced(|exec| unsafe { template.update(exec, &self.template) });
         let updated = self.context().with_room(None, update);
         self.is_broken = updated.is_err();
         updated.map_or_else(
             |error| Some(format!("the driver has failed: {error}")),
             |obstacle| obstacle.map(String::from),
         )
+    }
+
+    /// Runs `action` on the graph as it is without a trace, with its contexts checked and replays kept away.
+    fn untraced<R>(&self, action: impl FnOnce(CUgraphExec) -> Result<R>) -> Result<R> {
+        self.contexts.iter().try_for_each(Context::check)?;
+        let (_deferring, _current) = (Deferring::begin(), self.context().enter()?);
+        let _no_replay = self.replays.lock();
+        self.exec.remove_twin(&self.template)?;
+        action(self.exec.plain(&self.template)?)
+    }
+
+    /// Names the graph in [traces](crate::trace), errors, the log and DOT files.
+    pub fn set_name(&self, name: &str) {
+        self.name.set(name, 0);
     }
 
     /// Returns whether a replay reads or writes any element of `memory`.
@@ -154,13 +172,14 @@ impl Graph {
             .is_some_and(|claim| self.replays.find(&claim).is_some())
     }
 
-    /// Writes the graph's operations and their order to a file, in the DOT language of Graphviz.
+    /// Writes the graph's operations and their order to a file, in the DOT language of Graphviz. Outside loops and
+    /// branches, each has its stream, its place in the source, and what it reads and writes.
     ///
     /// # Errors
     /// [`Error::Io`](crate::Error::Io) if the file cannot be created.
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn write_dot(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.template.write_dot(path.as_ref())
+        self.untraced(|_| self.template.write_dot(path.as_ref(), &self.name))
     }
 
     /// Returns the context of the capture's first stream, in which it is replayed.
@@ -170,8 +189,13 @@ impl Graph {
 
     /// Returns the driver's handle, which stays valid until `self` is dropped or [updated](Self::update). A launch through
     /// it is not ordered.
+    ///
+    /// A trace needs to replace the handle of a graph that has a loop or a branch. So after this call, the replays of such
+    /// a graph are traced only as a whole. If one has been traced before, and the driver fails to undo that, this returns null.
     pub fn as_raw(&self) -> CUgraphExec {
-        self.exec.0
+        self.exec
+            .expose()
+            .unwrap_or_else(|| self.untraced(Ok).unwrap_or(std::ptr::null_mut()))
     }
 
     /// Drops the graph, and returns any failure that a drop would only log. Both wait for the last
@@ -185,6 +209,7 @@ impl Graph {
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Graph")
+            .field("name", &self.name.get())
             .field("context", self.context())
             .finish_non_exhaustive()
     }

@@ -4,9 +4,10 @@ use super::Graph;
 use crate::args::Whole;
 use crate::driver::call;
 use crate::error::invalid;
-use crate::order::{Mode, Narrowed};
+use crate::order::{Mode, Narrowed, Queue};
 use crate::{Context, Partial, Result, Stream};
-use cuda_sys::CUstream;
+use cuda_safe_trace::record::Activity;
+use std::sync::atomic::Ordering;
 
 impl Stream {
     /// Queues everything that `graph` recorded.
@@ -16,6 +17,7 @@ impl Stream {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the stream is not in [`Graph::context`]. [`Error::Capture`](crate::Error::Capture) if
     /// the stream is being captured.
     #[doc(alias = "cuGraphLaunch")]
+    #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.launch_graph(graph, &Narrowed::default())
     }
@@ -44,6 +46,7 @@ impl Stream {
     ///
     /// # Errors
     /// Also [`Error::InvalidArgument`](crate::Error::InvalidArgument) for memory that the graph does not use.
+    #[track_caller]
     pub unsafe fn replay_partial<M: Whole>(
         &self,
         graph: &Graph,
@@ -62,24 +65,36 @@ impl Stream {
     #[doc(alias = "cuGraphUpload")]
     pub fn prepare_replay(&self, graph: &Graph) -> Result<()> {
         // SAFETY: the graph is alive, and other threads are kept out.
-        let upload = |stream| unsafe { call!(cuGraphUpload(graph.exec.0, stream)) };
+        let upload = |queue: &Queue<'_>| unsafe {
+            call!(cuGraphUpload(
+                graph.exec.plain(&graph.template)?,
+                queue.raw()
+            ))
+        };
         self.order_graph(graph, &Narrowed::default(), upload)
     }
 
     #[inline(always)]
+    #[track_caller]
     fn launch_graph(&self, graph: &Graph, narrowed: &Narrowed) -> Result<()> {
-        // SAFETY: all that the graph uses is alive and ordered, and other threads are kept out.
-        let launch = |stream| unsafe { call!(cuGraphLaunch(graph.exec.0, stream)) };
+        let launch = |queue: &Queue<'_>| match graph.exec.plain.load(Ordering::Relaxed) {
+            // SAFETY: all that the graph uses is alive and ordered, and other threads are kept out.
+            exec if !queue.is_watched && !exec.is_null() => unsafe {
+                call!(cuGraphLaunch(exec, queue.raw()))
+            },
+            _ => (graph.exec).launch(&graph.template, queue, Activity::Replay(graph.name.get())),
+        };
         self.order_graph(graph, narrowed, launch)
     }
 
     /// The benchmark `replay` rests on the inlining.
     #[inline(always)]
+    #[track_caller]
     fn order_graph(
         &self,
         graph: &Graph,
         narrowed: &Narrowed,
-        work: impl Fn(CUstream) -> Result<()>,
+        work: impl Fn(&Queue<'_>) -> Result<()>,
     ) -> Result<()> {
         let queue = self.enter()?;
         queue.refuse_in_capture(
@@ -90,14 +105,16 @@ impl Stream {
             .try_for_each(Context::check)?;
         if graph.context() != self.context() {
             return Err(invalid!(
-                "a graph of {:?} cannot be replayed in {:?}",
+                "a graph{} of {:?} cannot be replayed in {:?}",
+                graph.name.aside(),
                 graph.context(),
                 self.context()
             ));
         }
         if graph.is_broken {
             return Err(invalid!(
-                "the graph's last update failed in the driver; update it again"
+                "the graph's{} last update failed in the driver; update it again",
+                graph.name.aside()
             ));
         }
         // The driver takes memory to upload a graph, which its first replay does too.
@@ -106,7 +123,7 @@ impl Stream {
             #[inline(always)]
             || {
                 let _replay = graph.replays.order(&queue, narrowed)?;
-                work(queue.raw())
+                work(&queue)
             },
         )
     }

@@ -1,41 +1,44 @@
 //! The driver's description of a graph, from which the executable one is made or updated.
 
+use super::executable::Executable;
 use crate::driver::{Handle, call, fetch, retry_once};
 use crate::memory::Object;
-use crate::order::Resource;
-use crate::sync::{Mutex, lock};
+use crate::order::{Node, Notes, Resource};
 use crate::{Context, Error, Result};
+use cuda_safe_trace::record::Name;
 use cuda_sys::{
-    CUgraph_st, CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult, CUgraphInstantiate_flags,
-    CUresult,
+    CUgraph, CUgraph_st, CUgraphExec, CUgraphExecUpdateResult, CUgraphInstantiate_flags, CUresult,
 };
+use rustc_hash::FxHashMap;
 use std::ffi::CString;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
+use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub(super) struct Template {
-    /// The driver's calls on one graph are not thread-safe.
-    raw: Mutex<Handle<CUgraph_st>>,
+    /// The driver's calls on one graph are not thread-safe, so a graph that is shared makes them under its lock.
+    raw: Handle<CUgraph_st>,
     /// Destroys it.
     pub(super) resource: Arc<Resource>,
     /// Every context that its nodes can name. It is replayed in the first.
     pub(super) contexts: Vec<Context>,
     /// Its streams differ in priority. Otherwise that of the stream which replays it counts.
     has_priorities: bool,
+    pub(super) notes: Notes,
 }
 
 /// Returns a resource that runs `destroy` at its end. A graph's nodes are stale once any of their
 /// contexts is, and it then goes with its own context instead.
-fn track<T: 'static>(
+fn track(
     contexts: &[Context],
-    raw: Handle<T>,
-    destroy: unsafe fn(*mut T) -> Result<()>,
+    destroy: impl Fn() -> Result<()> + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
 ) -> Arc<Resource> {
-    let (named, address) = (contexts.to_vec(), raw.0.expose_provenance());
+    let named = contexts.to_vec();
     Object::track(&contexts[0], move |_| {
         (named.iter()).try_for_each(|context| retry_once(|| context.check()))?;
-        // SAFETY: the graph is ours, its last replay has finished, and its contexts are alive.
-        unsafe { destroy(std::ptr::with_exposed_provenance_mut(address)) }
+        destroy()
     })
 }
 
@@ -44,38 +47,90 @@ impl Template {
         raw: Handle<CUgraph_st>,
         contexts: Vec<Context>,
         has_priorities: bool,
+        notes: Notes,
     ) -> Self {
         Self {
-            // SAFETY: `track` passes the graph, once.
-            resource: track(&contexts, raw, |raw| unsafe { call!(cuGraphDestroy(raw)) }),
-            raw: Mutex::new(raw),
+            // SAFETY: the graph is ours, and `track` destroys it once, while its contexts are alive.
+            resource: track(&contexts, move || unsafe {
+                call!(cuGraphDestroy({ raw }.0))
+            }),
+            raw,
             contexts,
             has_priorities,
+            notes,
         }
     }
 
-    /// Returns an executable graph, and the resource that destroys it.
-    pub(super) fn instantiate(&self) -> Result<(Handle<CUgraphExec_st>, Arc<Resource>)> {
-        let by_node = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-        let (context, flags) = (
-            &self.resource.context,
-            by_node.0 * u32::from(self.has_priorities),
-        );
-        let exec = Handle(context.with_room(None, || {
-            let _current = context.enter()?;
-            // SAFETY: the contexts that it names have been checked since its capture.
-            unsafe {
-                fetch!(|out| cuGraphInstantiateWithFlags(out, lock(&self.raw).0, flags.into()))
-            }
-        })?);
-        // SAFETY: `track` passes the graph, once.
-        let destroy = |raw| unsafe { call!(cuGraphExecDestroy(raw)) };
-        Ok((exec, track(&self.contexts, exec, destroy)))
+    pub(super) fn raw(&self) -> CUgraph {
+        self.raw.0
     }
 
-    fn nodes(&self) -> Result<usize> {
-        // SAFETY: the graph is alive, and with no list the call only counts.
-        unsafe { fetch!(|out| cuGraphGetNodes(lock(&self.raw).0, std::ptr::null_mut(), out)) }
+    /// Returns an executable graph, and the resource that destroys it.
+    pub(super) fn instantiate(&self) -> Result<(Arc<Executable>, Arc<Resource>)> {
+        let raw = (self.resource.context).with_room(None, || self.new_exec())?;
+        let exec = Arc::<Executable>::default();
+        exec.plain.store(raw, Ordering::Relaxed);
+        let ours = exec.clone();
+        // SAFETY: `track` destroys it once, after its last replay, while its contexts are alive.
+        Ok((
+            exec,
+            track(&self.contexts, move || unsafe { ours.destroy() }),
+        ))
+    }
+
+    pub(super) fn new_exec(&self) -> Result<CUgraphExec> {
+        let by_node = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let flags = by_node.0 * u32::from(self.has_priorities);
+        let _current = self.resource.context.enter()?;
+        // SAFETY: the contexts that it names have been checked since its capture.
+        unsafe { fetch!(|out| cuGraphInstantiateWithFlags(out, self.raw(), flags.into())) }
+    }
+
+    /// Returns the nodes of the outermost graph, in the order of their capture.
+    pub(super) fn nodes(&self) -> Result<Vec<Node>> {
+        // SAFETY: the graph is alive. With no list the call only counts, and the list has room for that count.
+        unsafe {
+            let mut len = fetch!(|out| cuGraphGetNodes(self.raw(), null_mut(), out))?;
+            let mut nodes = vec![Node(null_mut()); len];
+            if len > 0 {
+                call!(cuGraphGetNodes(
+                    self.raw(),
+                    nodes.as_mut_ptr().cast(),
+                    &mut len
+                ))?;
+            }
+            Ok(nodes)
+        }
+    }
+
+    /// Returns the edges, between indices of `nodes`.
+    pub(super) fn edges(&self, nodes: &[Node]) -> Result<Vec<[usize; 2]>> {
+        // SAFETY: the graph is alive, and the lists are null or have room for `len`. Only the newer call gives the edges
+        // of dependent launches.
+        let list = |from, to, data, len: &mut usize| unsafe {
+            match cuda_sys::symbol::cuGraphGetEdges_v2.is_available() {
+                true => call!(cuGraphGetEdges_v2(self.raw(), from, to, data, len)),
+                false => call!(cuGraphGetEdges(self.raw(), from, to, len)),
+            }
+        };
+        let mut len = 0;
+        list(null_mut(), null_mut(), null_mut(), &mut len)?;
+        let (mut from, mut to, mut data) = (
+            vec![null_mut(); len],
+            vec![null_mut(); len],
+            vec![Default::default(); len],
+        );
+        if len > 0 {
+            list(
+                from.as_mut_ptr(),
+                to.as_mut_ptr(),
+                data.as_mut_ptr(),
+                &mut len,
+            )?;
+        }
+        let indices = FxHashMap::from_iter(nodes.iter().map(|it| it.0).zip(0..));
+        let edge = |(from, to)| Some([*indices.get(from)?, *indices.get(to)?]);
+        Ok(from.iter().zip(&to).filter_map(edge).collect())
     }
 
     /// Makes `exec` run this, or returns why the driver cannot, and leaves it as it was.
@@ -93,20 +148,13 @@ impl Template {
             return Ok(Some("its streams have other priorities"));
         }
         let _current = self.resource.context.enter()?;
-        let (raw, mut why) = (lock(&self.raw).0, R::CU_GRAPH_EXEC_UPDATE_ERROR);
+        let (raw, mut why) = (self.raw(), R::CU_GRAPH_EXEC_UPDATE_ERROR);
         // SAFETY: the caller vouches for `exec`, and the pointers are valid for the call.
-        match unsafe {
-            call!(cuGraphExecUpdate(
-                exec,
-                raw,
-                &mut std::ptr::null_mut(),
-                &mut why
-            ))
-        } {
+        match unsafe { call!(cuGraphExecUpdate(exec, raw, &mut null_mut(), &mut why)) } {
             Err(error) if error.is(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) => {
                 Ok(Some(match why {
                     // The driver does not always give that as its reason.
-                    _ if matches!((self.nodes(), old.nodes()), (Ok(new), Ok(old)) if new != old) => {
+                    _ if matches!((self.nodes(), old.nodes()), (Ok(new), Ok(old)) if new.len() != old.len()) => {
                         "it has another number of operations"
                     }
                     R::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => {
@@ -132,8 +180,7 @@ impl Template {
         }
     }
 
-    pub(super) fn write_dot(&self, path: &Path) -> Result<()> {
-        self.contexts.iter().try_for_each(Context::check)?;
+    pub(super) fn write_dot(&self, path: &Path, graph: &Name) -> Result<()> {
         let failed = |cause| Error::Io {
             what: format!("write {}", crate::error::brief(&path.to_string_lossy())),
             cause,
@@ -142,8 +189,13 @@ impl Template {
         std::fs::File::create(path).map_err(failed)?;
         let name =
             CString::new(path.as_os_str().as_encoded_bytes()).map_err(|nul| failed(nul.into()))?;
-        let _current = self.resource.context.enter()?;
         // SAFETY: the graph and its contexts are alive, and the name ends in a NUL.
-        unsafe { call!(cuGraphDebugDotPrint(lock(&self.raw).0, name.as_ptr(), 0)) }
+        unsafe { call!(cuGraphDebugDotPrint(self.raw(), name.as_ptr(), 0)) }?;
+        // A pipe or a terminal cannot be read back.
+        if !path.is_file() {
+            return Ok(());
+        }
+        let dot = std::fs::read_to_string(path).map_err(failed)?;
+        std::fs::write(path, self.notes.label_dot(&dot, graph, &self.nodes()?)).map_err(failed)
     }
 }

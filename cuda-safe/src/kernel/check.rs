@@ -36,9 +36,10 @@ pub(super) fn look_closer<'a>(
             match (parameter.access(offset), claim.resource.is_read_only()) {
                 (Access::Write, true) => {
                     return Err(invalid!(
-                        "argument {index} of {}, counting from 0, is read-only memory, and the kernel writes it; \
+                        "argument {index} of {}, counting from 0, is read-only memory{}, and the kernel writes it; \
                          pass a copy",
-                        brief(name)
+                        brief(name),
+                        claim.resource.name.aside()
                     ));
                 }
                 (access, false) if access >= Access::MayWrite || is_any_written => {

@@ -10,6 +10,7 @@ use crate::order::{Freedom, Resource};
 use crate::sync::lock;
 use crate::{Context, Result, Stream};
 use cuda_safe_compile::code::{Kernel, Parameter, Pattern, Symbols};
+use cuda_safe_trace::record::Activity;
 use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
 use std::collections::HashMap;
 use std::fmt;
@@ -35,7 +36,7 @@ pub(super) struct Known {
     required_block: Option<[u32; 3]>,
     /// The caller has set an attribute, so that the answers above may be old.
     is_changed: OnceLock<()>,
-    name: Box<str>,
+    name: Arc<str>,
     pub(super) kernel: Kernel,
     /// It is the kernel of a generated method, for whose claims its author has vouched.
     is_generated: bool,
@@ -324,6 +325,12 @@ crate::identity::by_key!(Function, |this| (
     Arc::as_ptr(&this.0.module),
     this.as_raw()
 ));
+
+impl Function {
+    pub(super) fn activity(&self) -> Option<Activity> {
+        Some(Activity::Kernel(self.0.name.clone()))
+    }
+}
 
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

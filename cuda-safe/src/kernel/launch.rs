@@ -11,12 +11,14 @@ use crate::error::{brief, invalid};
 use crate::order::{Claim, Mode, OrderFlags, Queue, TrackedClaim};
 use crate::sync::seldom;
 use crate::{Context, Error, Result, Stream, driver_version};
+use cuda_safe_trace::record::Place;
 use cuda_sys::{
     CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
     CUresult, CUstream, Version,
 };
 use smallvec::SmallVec;
 use std::ffi::c_void;
+use std::panic::Location;
 use std::ptr;
 
 /// The first driver that can capture a dependent launch.
@@ -75,14 +77,16 @@ impl Stream {
     /// run. [`Error::HostGuard`] and [`Error::Lent`] for a conflict with a guard or a loan.
     #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx"))]
     #[inline]
+    #[track_caller]
     pub unsafe fn launch(
         &self,
         function: &Function,
         config: LaunchConfig,
         args: impl KernelArgs,
     ) -> Result<()> {
+        let place = Location::caller();
         // SAFETY: the caller's promise is the same.
-        args.with_described(|all| unsafe { self.launch_described(function, &config, all) })
+        args.with_described(|all| unsafe { self.launch_described(function, &config, all, place) })
     }
 
     /// One loop serves all arguments: the driver's call evicts our code from the processor's caches, so
@@ -97,8 +101,9 @@ impl Stream {
         function: &Function,
         config: &LaunchConfig,
         arguments: &[Argument<'_>],
+        place: Place,
     ) -> Result<()> {
-        let queue = self.enter()?;
+        let queue = self.enter_from(place)?;
         let context = queue.context();
         if function.context() != context {
             return Err(loaded_elsewhere(context, function));
@@ -149,7 +154,7 @@ impl Stream {
         let launched = queue.order_inline(
             &mut claims,
             OrderFlags::CHECKED,
-            || function.freedom(config),
+            || (function.freedom(config), function.activity()),
             #[inline(always)]
             |_| {
                 // SAFETY: the module is alive and of this context. The caller vouches for the kernel.
@@ -183,7 +188,7 @@ unsafe fn launch_with_room(
 ) -> Result<()> {
     // SAFETY: the caller's promise is the same.
     let work = &mut |_| unsafe { launch(function, config, queue.raw(), values.as_mut_ptr()) };
-    let again = &mut || queue.order(claims, OrderFlags::CHECKED, work);
+    let again = &mut || queue.order(claims, OrderFlags::CHECKED, &|| function.activity(), work);
     queue.context().retry(MemorySide::Gpu, None, again)
 }
 
@@ -219,9 +224,9 @@ fn check_reach(function: &Function, index: usize, claim: &Claim<'_>) -> Result<(
     if claim.resource.is_reachable_from(function.context()) {
         return Ok(());
     }
-    let name = brief(name);
+    let (name, buffer) = (brief(name), claim.resource.name.aside());
     Err(invalid!(
-        "argument {index} of {name} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
+        "argument {index} of {name}{buffer} is in {owner:?}, out of the kernel's reach; copy it, or for a buffer \
          call Context::enable_peer_access, and have a borrowed buffer's pool opened by its owner"
     ))
 }
@@ -345,7 +350,7 @@ unsafe fn launch_with_attributes(
 #[cold]
 fn explain(error: Error, stream: &Stream, function: &Function, config: &LaunchConfig) -> Error {
     let code = match error {
-        Error::Driver { call, code } if call.starts_with("cuLaunch") => code,
+        Error::Driver { call, code, .. } if call.starts_with("cuLaunch") => code,
         _ => return error,
     };
     let mut limit = String::from(match code {

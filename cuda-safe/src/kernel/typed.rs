@@ -343,6 +343,7 @@ impl Loaded {
     /// # Safety
     /// That of [`Stream::launch`], for the kernel with this index.
     #[inline(always)]
+    #[track_caller]
     pub unsafe fn launch(
         &self,
         index: usize,
@@ -352,6 +353,7 @@ impl Loaded {
     ) -> Result<()> {
         let (function, block, indices) = &self.kernels[index];
         let config = grid.config(function, *block, indices)?;
+        let place = std::panic::Location::caller();
         arguments.with_described(
             #[inline(always)]
             |all| {
@@ -359,7 +361,7 @@ impl Loaded {
                     check_apart(function, all)?;
                 }
                 // SAFETY: the caller's promise is the same.
-                unsafe { stream.launch_described(function, &config, all) }
+                unsafe { stream.launch_described(function, &config, all, place) }
             },
         )
     }

@@ -12,6 +12,7 @@ use crate::order::{
 };
 use crate::{Error, Result, Stream};
 use bytemuck::Pod;
+use cuda_safe_trace::record::Activity;
 use std::sync::Arc;
 
 pub(crate) const ALLOCATES_IN_CAPTURE: &str =
@@ -41,6 +42,7 @@ impl Stream {
     /// # Errors
     /// [`Error::OutOfMemory`]; [`Error::InvalidArgument`] if the size overflows.
     #[doc(alias("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "alloc_zeros"))]
+    #[track_caller]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Allocation::Zeroed)
     }
@@ -49,6 +51,7 @@ impl Stream {
     /// need. Allocating it is slow, and dropping it blocks until the context is idle. It is refused
     /// during a capture.
     #[doc(alias = "cuMemAlloc")]
+    #[track_caller]
     pub fn zeroed_plain<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Allocation::ZeroedPlain)
     }
@@ -58,6 +61,7 @@ impl Stream {
     ///
     /// # Errors
     /// Also [`Error::Capture`] in the body of a loop or a branch.
+    #[track_caller]
     pub fn zeroed_output<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.allocate(len, Allocation::ZeroedOutput)
     }
@@ -75,6 +79,7 @@ impl Stream {
         self.allocate(len, Allocation::Uninit)
     }
 
+    #[track_caller]
     fn allocate<T: Pod>(&self, len: usize, allocation: Allocation) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;
         Ok(DeviceBuffer::new(
@@ -104,7 +109,12 @@ fn allocate(queue: &Queue<'_>, bytes: usize, allocation: Allocation) -> Result<A
             // So that the first use elsewhere does not wait for later work too.
             operation.wants_event = true;
             // SAFETY: these are the bytes that were just allocated, in this stream's order.
-            unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) }?;
+            let zero = || unsafe { call!(cuMemsetD8Async(resource.base, 0, bytes, queue.raw())) };
+            queue.watch(
+                || Some(Activity::fill("Driver", bytes)),
+                [].into_iter(),
+                zero,
+            )?;
         }
         Ok(resource)
     };
@@ -198,6 +208,7 @@ fn virtual_segment(queue: &Queue<'_>, plan: &SegmentPlan) -> Result<Segment> {
         queue.order(
             &mut Vec::from_iter(claims.iter().map(TrackedClaim::new)),
             OrderFlags::default(),
+            &|| None,
             &mut |_| Ok(()),
         )?;
     }
@@ -217,10 +228,16 @@ pub(crate) fn set_to_zero(
         freedom: Freedom::Copy,
         ..OrderFlags::default()
     };
-    queue.order(&mut [TrackedClaim::new(&claim)], flags, &mut |_| {
-        // SAFETY: these are the bytes that are claimed.
-        unsafe { call!(cuMemsetD8Async(address, 0, bytes, queue.raw())) }
-    })
+    let describe = || Some(Activity::fill("Driver", bytes));
+    queue.order(
+        &mut [TrackedClaim::new(&claim)],
+        flags,
+        &describe,
+        &mut |_| {
+            // SAFETY: these are the bytes that are claimed.
+            unsafe { call!(cuMemsetD8Async(address, 0, bytes, queue.raw())) }
+        },
+    )
 }
 
 /// Allocates on the host, with an error where that fails.

@@ -65,6 +65,12 @@ macro_rules! owner {
                 &self.resource.context
             }
 
+            /// Names the memory in [traces](crate::trace), errors, the log and DOT files, which then count its parts in
+            /// elements. A graph keeps the name that it was captured with.
+            pub fn set_name(&self, name: &str) {
+                self.resource.name.set(name, size_of::<T>());
+            }
+
             /// Drops the memory, and returns any failure that a drop would only log. A graph, a texture
             /// or another shared handle keeps it until that is dropped too.
             pub fn close(self) -> $crate::Result<()> {

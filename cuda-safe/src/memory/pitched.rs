@@ -39,6 +39,7 @@ owner!([T: Pod, const N: usize] PitchedBuffer<T, N>);
 impl Stream {
     /// Like [`zeroed`](Self::zeroed), with each row of `shape` padded. The last axis is the row.
     #[doc(alias = "cuMemAllocPitch")]
+    #[track_caller]
     pub fn zeroed_pitched<T: Pod, const N: usize>(
         &self,
         shape: [usize; N],

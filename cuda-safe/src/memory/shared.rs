@@ -145,6 +145,7 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     /// As for [`ContextRegion::read`].
+    #[track_caller]
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
         self.whole().read()
     }
@@ -153,6 +154,7 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     /// As for [`ContextRegionMut::write`].
+    #[track_caller]
     pub fn write(&self) -> Result<PinnedWrite<'_, T>> {
         self.region_mut(..)?.write()
     }

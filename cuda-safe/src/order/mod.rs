@@ -9,6 +9,7 @@ mod place;
 mod queue;
 mod resource;
 mod timeline;
+mod trace;
 
 pub(crate) use capture::dataflow::{Freedom, Node, dependencies};
 pub(crate) use capture::guests::CapturedCall;
@@ -31,3 +32,7 @@ pub(crate) use timeline::callbacks::PendingCallback;
 pub(crate) use timeline::forward;
 pub(crate) use timeline::waits::{WaitKey, Waits};
 pub(crate) use timeline::{CAPTURED_ELSEWHERE, Phase, Point, StreamKind, Timeline};
+pub(crate) use trace::clock::{Clock, Pair};
+pub(crate) use trace::notes::Notes;
+pub(crate) use trace::timer::Timer;
+pub(crate) use trace::{Describe, host_wait};

@@ -1,11 +1,13 @@
 //! One numbered step on a stream, with the stream's lock held.
 
 use super::timeline::{Submission, forward, thread_exit};
+use super::trace::{self, Why};
 use super::{PendingCallback, Phase, StreamKind, Timeline};
 use crate::context::Current;
 use crate::driver::{call, retry_once};
 use crate::sync::{MutexGuard, lock, poll_until, this_thread, try_lock};
 use crate::{Error, Result};
+use cuda_safe_trace::record;
 use cuda_sys::CUevent;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -116,8 +118,14 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// Makes the stream wait for operation `seq` of `other`. Returns whether that took a wait.
-    pub(super) fn wait_for(&mut self, other: &Arc<Timeline>, seq: u64) -> Result<bool> {
+    /// Makes the stream wait for operation `seq` of `other`. Returns whether that took a wait. A trace shows it only
+    /// if it has a reason.
+    pub(super) fn wait_for(
+        &mut self,
+        other: &Arc<Timeline>,
+        seq: u64,
+        why: Option<Why<'_>>,
+    ) -> Result<bool> {
         if self.passed(other) >= seq {
             return Ok(false);
         }
@@ -132,7 +140,7 @@ impl<'a> Operation<'a> {
             return Ok(false);
         };
         // SAFETY: the event's context has been checked and is kept, and the event is in use.
-        unsafe { self.wait_for_event(event.raw, Some((other, event.seq))) }.map(|()| true)
+        unsafe { self.wait_for_event(event.raw, Some((other, event.seq)), why) }.map(|()| true)
     }
 
     /// # Safety
@@ -141,6 +149,7 @@ impl<'a> Operation<'a> {
         &mut self,
         event: CUevent,
         after: Option<(&Arc<Timeline>, u64)>,
+        why: Option<Why<'_>>,
     ) -> Result<()> {
         // The event may come after a callback, in any number of steps.
         if PendingCallback::any() && self.timeline.kind() != StreamKind::Recorded {
@@ -148,11 +157,15 @@ impl<'a> Operation<'a> {
         }
         let at = self.number();
         // SAFETY: the stream is running, and the caller vouches for the event.
-        unsafe {
+        let wait = || unsafe {
             match after.filter(|(other, _)| forward::is_needed(self.timeline, other)) {
                 Some((other, seq)) => forward::wait(self.timeline.raw(), event, other, seq),
                 None => call!(cuStreamWaitEvent(self.timeline.raw(), event, 0)),
             }
+        };
+        match why.filter(|_| record::is_on()) {
+            Some(why) => trace::stream_wait(self.timeline, self.current, after, why, wait),
+            None => wait(),
         }?;
         if let Some((other, seq)) = after
             && !Arc::ptr_eq(self.timeline, other)

@@ -11,10 +11,12 @@ use super::capture::bypass;
 use super::claims::Locks;
 use super::resource::accesses::Conflict;
 use super::resource::tracker::{OpenId, State, Tracker};
+use super::trace::{self, Describe};
 use super::{Claim, Freedom, Mode, Operation, Queue, Resource, Timeline, TrackedClaim};
 use crate::Result;
 use crate::driver::scope::report;
 use crate::sync::{Signal, seldom};
+use cuda_safe_trace::record::Activity;
 use smallvec::SmallVec;
 use std::ptr;
 use std::sync::Arc;
@@ -63,44 +65,52 @@ impl Queue<'_> {
         &self,
         claims: &mut [TrackedClaim<'_>],
         flags: OrderFlags,
+        describe: Describe<'_>,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        self.order_inline(claims, flags, || flags.freedom, work)
+        self.order_inline(claims, flags, || (flags.freedom, describe()), work)
     }
 
     /// Like `order`, inlined into its caller. The benchmarks `launch` and `small_copy` rest on that, and on working out
-    /// the `freedom` only in a capture.
+    /// what it is `about` only where someone watches.
     #[inline(always)]
     pub(crate) fn order_inline(
         &self,
         claims: &mut [TrackedClaim<'_>],
         flags: OrderFlags,
-        freedom: impl FnOnce() -> Freedom,
+        about: impl FnOnce() -> (Freedom, Option<Activity>),
         mut work: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
-        if self.is_near_capture {
-            let freedom = freedom();
-            return self.order_near_capture(claims, OrderFlags { freedom, ..flags }, &mut work);
+        if self.is_watched {
+            let (freedom, activity) = about();
+            return self.order_watched(
+                claims,
+                OrderFlags { freedom, ..flags },
+                activity,
+                &mut work,
+            );
         }
         self.admit_inline(claims, flags, None, work)
     }
 
     /// A capture orders its operations among themselves, and leaves the rest to each replay.
     #[cold]
-    fn order_near_capture(
+    fn order_watched(
         &self,
         claims: &[TrackedClaim<'_>],
         flags: OrderFlags,
+        mut activity: Option<Activity>,
         work: &mut Work<'_>,
     ) -> Result<()> {
         let (entries, claims) = (claims, || claims.iter().map(|entry| entry.claim));
         let moving = self.moving(flags.freedom, claims())?;
         let work = &mut |may_read_ahead| {
+            let mut work = || self.watch(|| activity.take(), claims(), || work(may_read_ahead));
             let Some(recording) = moving else {
-                return work(may_read_ahead);
+                return work();
             };
             recording.begin_move(self, flags.freedom, claims())?;
-            work(may_read_ahead).and(recording.end_move(self.timeline()))
+            work().and(recording.end_move(self.timeline()))
         };
         // One stream needs no trackers. The benchmark `graph_update` rests on leaving them out.
         if let Some(recording) = self.recording().filter(|it| !it.needs_trackers()) {
@@ -320,17 +330,23 @@ impl Operation<'_> {
         // The latest conflict on each stream covers its earlier ones.
         conflicts.sort_unstable_by_key(|(conflict, ..)| (conflict.timeline.id(), !conflict.seq));
         for (conflict, _, claim) in conflicts {
-            if self.wait_for(&conflict.timeline, conflict.seq)? {
+            let both = [
+                (conflict.mode, &conflict.footprint),
+                (claim.mode, &claim.footprint),
+            ];
+            let why = || (conflict.seq, trace::conflict(claim.resource, both));
+            if self.wait_for(&conflict.timeline, conflict.seq, Some(&why))? {
                 let base = claim.resource.base;
                 report!(
                     Trace,
-                    "stream {} waits for stream {}: its {:?} of {} conflicts with a {:?} of {} in the allocation at {base:#x}",
-                    self.timeline.id(),
-                    conflict.timeline.id(),
+                    "stream {} waits for stream {}: its {:?} of {} conflicts with a {:?} of {} in the allocation at {base:#x}{}",
+                    self.timeline.lane.name.or(self.timeline.id()),
+                    conflict.timeline.lane.name.or(conflict.timeline.id()),
                     claim.mode,
                     claim.footprint.from(base),
                     conflict.mode,
                     conflict.footprint.from(base),
+                    claim.resource.name.aside(),
                 );
             }
         }
@@ -364,9 +380,10 @@ impl Operation<'_> {
 fn report_merge(timeline: &Timeline, claim: &Claim<'_>) {
     report!(
         Debug,
-        "stream {} has too many unfinished accesses to the allocation at {:#x}, so the oldest are \
+        "stream {} has too many unfinished accesses to the allocation at {:#x}{}, so the oldest are \
          merged, which may add waits",
-        timeline.id(),
-        claim.resource.base
+        timeline.lane.name.or(timeline.id()),
+        claim.resource.base,
+        claim.resource.name.aside()
     );
 }

@@ -1,11 +1,14 @@
 //! A stream that has been checked and is ready to take work.
 
+use super::host_wait;
 use super::{CapturedCall, Claim, Operation, Recording, StreamKind, Timeline};
 use crate::context::Current;
 use crate::driver::scope::{self, Deferring};
 use crate::driver::{call, ready, retry_once};
 use crate::sync::lock;
 use crate::{Context, Error, Result};
+use cuda_safe_trace::Cause;
+use cuda_safe_trace::record::{self, Place};
 use cuda_sys::CUstream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +18,10 @@ pub(crate) struct Queue<'s> {
     context: &'s Context,
     timeline: &'s Arc<Timeline>,
     recording: Option<CapturedCall>,
-    /// It has a recording, or this thread may have another one.
-    pub(super) is_near_capture: bool,
+    /// It has a recording, or this thread may have another one, or operations are being traced or timed.
+    pub(crate) is_watched: bool,
+    /// Where the caller has made the call.
+    pub(crate) place: Place,
     /// The handle is another library's, which may capture the stream between our calls.
     pub(super) is_borrowed: bool,
     current: Current,
@@ -51,10 +56,11 @@ impl<'s> Queue<'s> {
         timeline: &'s Arc<Timeline>,
         recording: Option<CapturedCall>,
         is_borrowed: bool,
+        place: Place,
     ) -> Result<Self> {
         let current = context.enter()?;
-        let is_near_capture = recording.is_some() || scope::most_captures() > 0;
-        if is_near_capture && recording.is_none() && scope::refuses_other_work() {
+        let is_watched = recording.is_some() || scope::most_captures() | record::watchers() > 0;
+        if is_watched && recording.is_none() && scope::refuses_other_work() {
             return Err(Error::Capture(
                 "this stream is not part of the capture, so its work would run now and never be replayed; \
                  bring it in with Capture::add_stream, or make the call before or after the capture",
@@ -68,7 +74,8 @@ impl<'s> Queue<'s> {
             context,
             timeline,
             recording,
-            is_near_capture,
+            is_watched,
+            place,
             is_borrowed,
             current,
             _deferring: Deferring::begin(),
@@ -175,7 +182,7 @@ impl<'s> Queue<'s> {
             .enter()
             .and_then(|_current| Ok(other.begin()?.number()))?;
         let _current = self.context.enter()?;
-        self.begin()?.wait_for(other.timeline, seq).map(drop)
+        self.begin()?.wait_for(other.timeline, seq, None).map(drop)
     }
 
     pub(super) fn long_call(&self) -> Result<LongCall<'s>> {
@@ -242,7 +249,9 @@ impl<'s> Queue<'s> {
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is running, and its context current.
-        let last = self.ask(|| unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true))?;
+        let wait = || self.ask(|| unsafe { call!(cuStreamSynchronize(self.raw())) }.map(|()| true));
+        let on = Some((&**self.timeline, self.timeline.handed_over()));
+        let last = host_wait(self.place, on, || Cause::Synchronize, wait)?;
         last.inspect(|&last| self.timeline.note_finished(last));
         Ok(())
     }

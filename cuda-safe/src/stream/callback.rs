@@ -8,6 +8,8 @@ use crate::driver::scope::{self, Closure, Deferring, report};
 use crate::error::brief;
 use crate::order::PendingCallback;
 use crate::{Error, Result};
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use cuda_sys::CUhostFn;
 use std::any::Any;
 use std::ffi::c_void;
@@ -54,6 +56,7 @@ impl Stream {
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) if the stream is being captured.
     #[doc(alias = "cuLaunchHostFunc")]
+    #[track_caller]
     pub fn call_on_host<F: FnOnce() + Send + 'static>(&self, callback: F) -> Result<()> {
         let queue = self.enter()?;
         queue.refuse_in_capture("a host callback runs once, so it cannot be captured")?;
@@ -69,15 +72,24 @@ impl Stream {
                 timeline.panic.note(seq, message);
             }
         };
+        let mut refused = None;
         // SAFETY: the stream is alive and not capturing, so the function is called once at most.
-        let queued = unsafe {
-            Callback::hand_over(self, callback, |run, data| {
-                call!(cuLaunchHostFunc(queue.raw(), run, data))
+        let hand_over = || unsafe {
+            let launch = |run, data| call!(cuLaunchHostFunc(queue.raw(), run, data));
+            Callback::hand_over(self, callback, launch).map_err(|(error, callback)| {
+                refused = Some(callback);
+                error
             })
         };
+        let queued = queue.watch(
+            || Some(Activity::Other(Kind::Callback)),
+            [].into_iter(),
+            hand_over,
+        );
         drop(operation);
         drop(queue);
-        queued.map_err(|(error, _callback)| error)
+        drop(refused);
+        queued
     }
 }
 

@@ -137,12 +137,14 @@ impl Stream {
         // SAFETY: it runs only during a capture, which ends before the stream does.
         let new = || unsafe {
             let real = self.timeline();
-            Timeline::new(
+            let mut recorded = Timeline::new(
                 self.context(),
                 real.raw(),
                 StreamKind::Recorded,
                 real.partition,
-            )
+            );
+            (Arc::get_mut(&mut recorded).into_iter()).for_each(|it| it.lane = real.lane.clone());
+            recorded
         };
         self.inner.capture.timeline.get_or_init(new)
     }

@@ -5,10 +5,13 @@ use crate::context::{Current, Liveness, Owned, Release};
 use crate::driver::{call, check_handle, fetch, ready, retry_once, scope};
 use crate::error::invalid;
 use crate::order::forward;
+use crate::order::host_wait;
 use crate::order::{Recording, Timeline};
 use crate::{Context, Error, Result, Stream};
+use cuda_safe_trace::Cause;
 use cuda_sys::CUevent;
 use std::fmt;
+use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -73,7 +76,7 @@ impl Stream {
     }
 
     /// Like [`record_event`](Self::record_event), and the GPU also notes the time, for
-    /// [`Event::elapsed_since`].
+    /// [`Event::elapsed_since`]. The time between two includes the waits for other streams, which [`time`](Self::time) leaves out.
     pub fn record_timing_event(&self) -> Result<Event> {
         self.record(EventPurpose::Timed)
     }
@@ -134,8 +137,9 @@ impl Stream {
         let follower = is_forwarded.then(|| event.follower()).transpose()?;
         let raw = follower.as_ref().unwrap_or(event).as_raw();
         let after = origin.map(|origin| (&origin.timeline, origin.seq));
+        let why = || (origin.map_or(0, |origin| origin.seq), Cause::Event);
         // SAFETY: the event's context has been checked, and that operation recorded it.
-        unsafe { queue.begin()?.wait_for_event(raw, after) }
+        unsafe { queue.begin()?.wait_for_event(raw, after, Some(&why)) }
     }
 }
 
@@ -252,16 +256,19 @@ impl Event {
     /// # Errors
     /// [`Error::Capture`] during a capture, or if it was recorded in one.
     #[doc(alias = "cuEventSynchronize")]
+    #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
         scope::check_may_block()?;
         // SAFETY: `self` owns the event, and `enter` has shown that its context is alive.
-        unsafe {
+        let wait = || unsafe {
             match &self.inner.origin {
                 Some(origin) => self.inner.event.sleep(&origin.timeline, origin.seq),
                 None => call!(cuEventSynchronize(self.as_raw())),
             }
-        }?;
+        };
+        let on = (self.inner.origin.as_ref()).map(|origin| (&*origin.timeline, origin.seq));
+        host_wait(Location::caller(), on, || Cause::Event, wait)?;
         self.after_wait()
     }
 
@@ -272,6 +279,7 @@ impl Event {
     /// [`Error::InvalidArgument`] unless both come from [`Stream::record_timing_event`] in one context, and
     /// if this one came first. A [borrowed](Self::from_raw) one counts too, and the driver refuses it if it has no time.
     #[doc(alias = "cuEventElapsedTime")]
+    #[track_caller]
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let _current = self.enter()?;
         let has_time = |event: &Self| {

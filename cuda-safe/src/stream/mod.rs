@@ -8,6 +8,7 @@ pub(crate) mod future;
 mod green_contexts;
 mod handles;
 mod partition;
+mod timing;
 
 pub(crate) use callback::Callback;
 pub(crate) use capture_state::{Abort, CaptureState};
@@ -15,15 +16,18 @@ pub use event::Event;
 pub(crate) use event::EventPurpose;
 pub use future::Completion;
 pub use partition::Partition;
+pub use timing::Timing;
 
 use crate::context::{Liveness, Owned, Release};
 use crate::driver::{fetch, retry_once};
 use crate::order::{Queue, StreamKind, Timeline, Timelines};
 use crate::{Context, Result};
+use cuda_safe_trace::record::Place;
 use cuda_sys::CUstream;
 use future::Waiter;
 use handles::Handles;
 use std::fmt;
+use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
 /// A queue of GPU work, which runs in order and at the same time as other streams.
@@ -86,7 +90,14 @@ impl Inner {
 impl Stream {
     /// Starts a call on the stream. The benchmarks `launch` and `small_copy` rest on inlining this.
     #[inline(always)]
+    #[track_caller]
     pub(crate) fn enter(&self) -> Result<Queue<'_>> {
+        self.enter_from(Location::caller())
+    }
+
+    /// Like `enter`, inside a closure, through which the caller's place does not pass by itself.
+    #[inline(always)]
+    pub(crate) fn enter_from(&self, place: Place) -> Result<Queue<'_>> {
         let (mut timeline, mut recording, mut is_borrowed) =
             (self.timeline(), None, self.is_borrowed);
         if self.inner.capture.is_set()
@@ -95,7 +106,7 @@ impl Stream {
             (timeline, recording, is_borrowed) = (target.0, Some(target.1), false);
         }
         // SAFETY: the timeline is of this context, and only the last handle's drop closes it.
-        unsafe { Queue::new(self.context(), timeline, recording, is_borrowed) }
+        unsafe { Queue::new(self.context(), timeline, recording, is_borrowed, place) }
     }
 
     /// Returns the context that the stream runs in.
@@ -104,9 +115,14 @@ impl Stream {
         &self.inner.context
     }
 
-    /// Returns the number by which the log names this stream.
+    /// Returns the number by which traces and the log know this stream, unless it has a name.
     pub fn id(&self) -> u64 {
         self.timeline().id()
+    }
+
+    /// Names the stream in [traces](crate::trace), the log and DOT files. All its handles share the name.
+    pub fn set_name(&self, name: &str) {
+        self.timeline().lane.name.set(name, 0);
     }
 
     /// Returns the driver's handle, which stays valid while `self` lives.
@@ -137,6 +153,7 @@ impl Stream {
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) during a capture.
     #[doc(alias = "cuStreamSynchronize")]
+    #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         let queue = self.enter()?;
         queue.check_may_block()?;
@@ -246,6 +263,7 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stream")
             .field("id", &self.id())
+            .field("name", &self.timeline().lane.name.get())
             .field("kind", &self.timeline().kind())
             .field("context", self.context())
             .finish()

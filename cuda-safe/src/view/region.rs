@@ -164,6 +164,9 @@ pub(crate) fn describe(
     address: u64,
     len: usize,
 ) -> fmt::Result {
+    if let Some(name) = resource.name.get() {
+        f.field("name", &name);
+    }
     f.field("address", &format_args!("{address:#x}"))
         .field("len", &len)
         .field("context", &resource.context)

@@ -14,7 +14,7 @@ use cuda_safe_runner::{
 enum Task {
     /// Runs the suites, the examples and the clients on each driver.
     Test(TestArgs),
-    /// Runs the halo example.
+    /// Runs the halo example, and draws two steps in `timeline.svg`.
     Demo(Launch),
     /// Runs the benchmarks; `--json FILE` saves the figures.
     Bench(Launch),
@@ -36,7 +36,11 @@ fn run(task: Task) -> Result<ExitCode> {
             Matrix::open(&site, &args, true, &mut report).run(&mut report);
             Ok(report.finish())
         }
-        Task::Demo(launch) => launch.run(site.command(DEMO)?, &launch.open(&site)?),
+        Task::Demo(launch) => {
+            let mut halo = site.command(DEMO)?;
+            halo.args(["--timeline", "timeline.svg"]);
+            launch.run(halo, &launch.open(&site)?)
+        }
         Task::Bench(launch) => launch.run(site.command(BENCH)?, &launch.open(&site)?),
         Task::Doctor(args) => args.run(&site),
     }

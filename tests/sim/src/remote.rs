@@ -33,7 +33,7 @@ unsafe extern "C" fn cuda_safe_sim_lookup(release: u32, name: *const c_char) -> 
         env!("OUT_DIR") => at_exit as *const (),
         name if settings::is_hidden(name) => ptr::null(),
         name => match NAMES.binary_search(&name) {
-            Ok(index) if release::is_at_least(SINCE[index]) => api::address(index),
+            Ok(index) if release::has(NAMES[index], SINCE[index]) => api::address(index),
             _ => ptr::null(),
         },
     }

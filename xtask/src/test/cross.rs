@@ -50,5 +50,7 @@ fn check(bin: Option<&Path>, target: &str) -> Result<()> {
     // Cargo would hold the other checks up while it has their folder.
     command.env("CARGO_TARGET_DIR", target_dir().join("cross"));
     command.args(["check", "--package=cuda-safe-sys", "--package=cuda-safe"]);
-    output(command.args(["--all-features", "--target", target])).map(drop)
+    // The feature `nvtx` would need a C compiler for the target.
+    let features = "--features=dlpack,half,ndarray,nvrtc";
+    output(command.args([features, "--target", target])).map(drop)
 }

@@ -132,6 +132,7 @@ fn method((index, method): (usize, &Method<'_>)) -> String {
     }
     text + &format!(
         "    #[inline]
+    #[track_caller]
     pub {keyword}fn {name}(
         &self,
         stream: &::cuda_safe::Stream,

@@ -37,6 +37,7 @@ impl Kernels {
 
     /// Launches `diffuse(View<double, 3> next, View<const double, 3> now, double rate)`.
     #[inline]
+    #[track_caller]
     pub fn diffuse(
         &self,
         stream: &::cuda_safe::Stream,

@@ -37,6 +37,7 @@ impl Kernels {
 
     /// Launches `axpy(Span<float> y, Span<const float> x, float a)`.
     #[inline]
+    #[track_caller]
     pub fn axpy(
         &self,
         stream: &::cuda_safe::Stream,

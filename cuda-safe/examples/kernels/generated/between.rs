@@ -37,6 +37,7 @@ impl Kernels {
 
     /// Launches `between(View<float, 2> out, cuda_safe::Texture image)`.
     #[inline]
+    #[track_caller]
     pub fn between(
         &self,
         stream: &::cuda_safe::Stream,

@@ -37,6 +37,7 @@ impl Kernels {
 
     /// Launches `advance(Span<unsigned int> after, Span<const unsigned int> before, unsigned int a, unsigned int c, unsigned int rounds)`.
     #[inline]
+    #[track_caller]
     pub fn advance(
         &self,
         stream: &::cuda_safe::Stream,

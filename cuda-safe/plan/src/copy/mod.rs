@@ -39,6 +39,20 @@ pub enum Engine {
     Host,
 }
 
+impl Engine {
+    /// Returns the name of its variant, as a trace has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Driver => "Driver",
+            Self::Peer => "Peer",
+            Self::Attributes => "Attributes",
+            Self::Kernel => "Kernel",
+            Self::Staged => "Staged",
+            Self::Host => "Host",
+        }
+    }
+}
+
 /// Which engines a copy may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Engines {

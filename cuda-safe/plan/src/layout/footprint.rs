@@ -265,6 +265,12 @@ impl Footprint {
             .then(|| Self::new(self.start, (width + more) as usize, axes))
     }
 
+    /// Returns the length of a run, and how often it is repeated at which strides. A list counts as its hull.
+    pub fn repeats(&self) -> (u64, impl Iterator<Item = (u64, u64)>) {
+        let (run, terms) = self.runs();
+        (run, terms.iter().map(|term| (term.last + 1, term.stride)))
+    }
+
     /// Returns the steps by which a box repeats, in ascending order.
     pub fn strides(&self) -> impl DoubleEndedIterator<Item = u64> {
         self.runs().1.iter().map(|term| term.stride)

@@ -9,6 +9,8 @@ use crate::copy::submit::{Stage, submit};
 use crate::layout::Footprint;
 use crate::order::{self, Claim, Mode};
 use crate::{Error, Result, Stream};
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use std::borrow::Cow;
 
 impl Stream {
@@ -22,6 +24,7 @@ impl Stream {
     /// [`Error::Overlap`] if one copy writes what another reads or writes, and whatever
     /// [`copy_with`](Self::copy_with) would refuse one of them for. Nothing is queued then.
     #[doc(alias("cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"))]
+    #[track_caller]
     pub fn copy_batch(&self, batch: &CopyBatch<'_>) -> Result<()> {
         let queue = self.enter()?;
         if let Err(race) = batch.check_races() {
@@ -40,7 +43,28 @@ impl Stream {
             work.run(&queue, may_read_ahead, &mut scratch)
                 .map(|()| Stage::Queued)
         };
-        submit(&queue, &batch.claims(), work.flags(), work.blocks(), run)
+        let bytes = || {
+            batch
+                .entries()
+                .map(|it| it.transfer.geometry.bytes() as u64)
+                .sum()
+        };
+        let describe = || {
+            Some(Activity::Bytes(
+                Kind::Copy,
+                "batch of copies",
+                "Batch",
+                bytes(),
+            ))
+        };
+        submit(
+            &queue,
+            &batch.claims(),
+            work.flags(),
+            work.blocks(),
+            &describe,
+            run,
+        )
     }
 }
 

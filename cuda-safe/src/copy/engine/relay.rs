@@ -82,7 +82,7 @@ pub(super) fn copy(
         Memory::Linear(&buffer),
     );
     let claim = [Claim::writing(&buffer, buffer.base, buffer.bytes)];
-    let open = queue.open(&claim, OrderFlags::default())?;
+    let open = queue.open(&claim, OrderFlags::default(), &|| None)?;
 
     report!(
         Trace,

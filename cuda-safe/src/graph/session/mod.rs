@@ -57,7 +57,15 @@ impl Member {
     fn queue(&self, recording: &Arc<Recording>) -> Result<Queue<'_>> {
         let call = Some(CapturedCall::by_owner(recording));
         // SAFETY: the stream's drop waits for the lock on the members.
-        unsafe { Queue::new(&self.context, &self.recorded, call, false) }
+        unsafe {
+            Queue::new(
+                &self.context,
+                &self.recorded,
+                call,
+                false,
+                std::panic::Location::caller(),
+            )
+        }
     }
 
     /// Makes it wait for all that `other` has recorded.
@@ -269,9 +277,12 @@ impl Session {
         let (raw, outputs) = self.stop(&mut streams);
         drop(streams);
         let template = match (raw, contexts) {
-            (Ok(Some((_, raw))), Ok(contexts)) => {
-                Template::new(Handle(raw), contexts, has_priorities)
-            }
+            (Ok(Some((_, raw))), Ok(contexts)) => Template::new(
+                Handle(raw),
+                contexts,
+                has_priorities,
+                self.recording.take_notes(),
+            ),
             (raw, contexts) => {
                 let failure = contexts.and(raw.map(discard));
                 return Err(failure.err().unwrap_or(Error::Capture(ABORTED)));

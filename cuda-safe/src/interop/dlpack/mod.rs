@@ -20,6 +20,7 @@ fn meet(queue: &Queue<'_>, resource: &Arc<Resource>, address: u64, bytes: usize)
         _ => queue.order(
             &mut [TrackedClaim::new(&claim)],
             OrderFlags::default(),
+            &|| None,
             &mut |_| Ok(()),
         ),
     }

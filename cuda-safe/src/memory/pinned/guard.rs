@@ -51,6 +51,7 @@ impl<'a, T: Pod> ContextRegion<'a, T> {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for device memory.
     /// [`Error::HostGuard`](crate::Error::HostGuard) and [`Error::Lent`](crate::Error::Lent) for a conflict
     /// with another guard or a loan. [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
+    #[track_caller]
     pub fn read(self) -> Result<PinnedRead<'a, T>> {
         let (request, elements) = self.request()?;
         Ok(PinnedRead::new(elements, request.wait()?))
@@ -89,6 +90,7 @@ impl<'a, T: Pod> ContextRegionMut<'a, T> {
     ///
     /// # Errors
     /// As for [`ContextRegion::read`].
+    #[track_caller]
     pub fn write(self) -> Result<PinnedWrite<'a, T>> {
         let (request, elements) = self.request()?;
         Ok(PinnedWrite::new(elements, request.wait()?))

@@ -82,6 +82,7 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
+    #[track_caller]
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
         self.whole().read()
     }
@@ -90,6 +91,7 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) for a conflict with this thread's open capture.
+    #[track_caller]
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
         self.region_mut(..)?.write()
     }

@@ -69,6 +69,7 @@ impl<T: Pod> PinnedSource<T> {
     }
 
     /// Like [`PinnedBuffer::read`]. There is never a writer to wait for.
+    #[track_caller]
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
         self.0.read()
     }

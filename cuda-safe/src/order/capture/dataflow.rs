@@ -43,6 +43,8 @@ pub(crate) struct Node(pub(crate) CUgraphNode);
 
 // SAFETY: it is only a name, which the driver takes on any thread.
 unsafe impl Send for Node {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Node {}
 
 #[derive(Default)]
 pub(in crate::order) struct Dataflow {

@@ -8,7 +8,7 @@ use crate::layout::Footprint;
 use crate::order::resource::accesses::{Accesses, NeverRuns};
 use crate::order::resource::links::Footprints;
 use crate::order::resource::tracker::Tracker;
-use crate::order::{Claim, Hold, Mode, Phase, Replays, Resource};
+use crate::order::{Claim, Hold, Mode, Notes, Phase, Replays, Resource};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Error, Result};
 use rustc_hash::FxHashMap;
@@ -58,6 +58,7 @@ pub(crate) struct Recording {
     is_over: Arc<AtomicBool>,
     pub(in crate::order) guests: Mutex<Guests>,
     pub(super) dataflow: Mutex<Dataflow>,
+    pub(in crate::order) notes: Mutex<Notes>,
     state: Mutex<State>,
 }
 
@@ -134,6 +135,7 @@ impl Recording {
             is_over: Arc::default(),
             guests: Mutex::default(),
             dataflow: Mutex::default(),
+            notes: Mutex::default(),
             state: Mutex::default(),
         })
     }
@@ -318,7 +320,7 @@ impl Recording {
     /// Lets go of all memory, which a forgotten capture would otherwise keep.
     pub(crate) fn clear(&self) {
         let state = std::mem::take(&mut *lock(&self.state));
-        drop(state);
+        drop((state, self.take_notes()));
     }
 
     /// Adds the contexts of its memory to a list.

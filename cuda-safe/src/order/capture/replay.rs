@@ -4,12 +4,14 @@
 
 use super::bypass;
 use crate::Result;
+use crate::driver::scope;
 use crate::error::invalid;
 use crate::layout::Footprint;
 use crate::order::claims::Locks;
 use crate::order::resource::links::{Footprints, Link, Record};
 use crate::order::{Claim, Mode, Operation, Queue, Resource, Tracked, TrackedClaim};
 use crate::sync::{Mutex, MutexGuard, lock};
+use cuda_safe_trace::Cause;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -75,6 +77,11 @@ impl Replays {
             }
             link.in_graph.store(index, Ordering::Relaxed);
         }
+    }
+
+    /// Keeps replays away.
+    pub(crate) fn lock(&self) -> impl Drop {
+        lock(&self.pending)
     }
 
     /// Returns the place of a claim's resource, if a replay touches a byte of the claim.
@@ -147,7 +154,7 @@ impl Replays {
         queue: &'a Queue<'_>,
         narrowed: &Narrowed,
     ) -> Result<Replay<'a>> {
-        if queue.is_near_capture {
+        if queue.is_watched && scope::most_captures() > 0 {
             self.check_not_captured(narrowed)?;
         }
         loop {
@@ -161,7 +168,7 @@ impl Replays {
             let last = record.last.clone();
             drop(record);
             if let Some((timeline, seq)) = last {
-                operation.wait_for(&timeline, seq)?;
+                operation.wait_for(&timeline, seq, Some(&|| (seq, Cause::EarlierReplay)))?;
             }
 
             // The resources are in address order, and so are their trackers.

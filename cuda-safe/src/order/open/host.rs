@@ -3,11 +3,14 @@
 use crate::Result;
 use crate::driver::scope;
 use crate::layout::Footprint;
+use crate::order::resource::accesses::Conflict;
 use crate::order::resource::movement::HOST;
 use crate::order::resource::tracker::{OpenId, State};
-use crate::order::{Claim, Mode, Point, Resource, Timeline};
+use crate::order::trace::{conflict, host_wait};
+use crate::order::{Claim, Mode, Resource, Timeline};
 use crate::sync::Signal;
 use std::ops::Range;
+use std::panic::Location;
 use std::sync::Arc;
 
 /// Stays in the tracker as an open access until it is dropped. Every operation is checked against it.
@@ -23,7 +26,7 @@ pub(crate) struct HostAccess<'a> {
 pub(crate) struct HostRequest<'a> {
     access: HostAccess<'a>,
     /// What it has to wait for, latest first. It is known once no conflicting call is in progress.
-    earlier: Option<Vec<Point>>,
+    earlier: Option<Vec<Conflict<Timeline>>>,
 }
 
 /// What a request is still waiting for.
@@ -91,17 +94,12 @@ impl<'a> HostRequest<'a> {
         self.earlier.as_ref().is_some_and(Vec::is_empty)
     }
 
-    fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<Point> {
+    fn conflicts(&self, state: &mut State, bytes: &Footprint) -> Vec<Conflict<Timeline>> {
         let mut found = Vec::new();
         if state.orders(self.access.resource, bytes) {
-            (state.accesses).conflicts(
-                self.access.mode,
-                bytes,
-                |_| 0,
-                |one| found.push((one.timeline, one.seq)),
-            );
+            (state.accesses).conflicts(self.access.mode, bytes, |_| 0, |one| found.push(one));
         }
-        found.sort_unstable_by_key(|(_, seq)| !seq);
+        found.sort_unstable_by_key(|one| !one.seq);
         found
     }
 
@@ -119,14 +117,30 @@ impl<'a> HostRequest<'a> {
     }
 
     /// Blocks until every earlier access that conflicts has finished.
+    #[track_caller]
     pub(crate) fn wait(mut self) -> Result<HostAccess<'a>> {
         let mut call = self.enter(false)?;
         while let Some(ended) = call {
             ended.wait();
             call = self.open_call();
         }
-        for (timeline, seq) in self.earlier.iter().flatten() {
-            timeline.wait_on_host(*seq)?;
+        let HostAccess {
+            resource,
+            mode,
+            ref bytes,
+            ..
+        } = self.access;
+        let unfinished =
+            (self.earlier.iter().flatten()).filter(|it| !it.timeline.has_finished(it.seq));
+        for (it, bytes) in unfinished.zip(bytes.iter().cycle()) {
+            let cause = || conflict(resource, [(it.mode, &it.footprint), (mode, bytes)]);
+            let wait = || it.timeline.wait_on_host(it.seq);
+            host_wait(
+                Location::caller(),
+                Some((&it.timeline, it.seq)),
+                cause,
+                wait,
+            )?;
         }
         self.grant()
     }
@@ -134,7 +148,7 @@ impl<'a> HostRequest<'a> {
     /// Like `wait`, or `None` if that would block. It then has never been in anyone's way.
     pub(crate) fn try_now(mut self) -> Result<Option<HostAccess<'a>>> {
         if self.enter(true)?.is_none() && !self.is_clear() && self.blocker()?.is_none() {
-            (self.earlier.iter().flatten()).try_for_each(|(on, seq)| on.panic.check(*seq))?;
+            (self.earlier.iter().flatten()).try_for_each(|it| it.timeline.panic.check(it.seq))?;
             self.enter(true)?;
         }
         Ok(self.is_clear().then_some(self.access))
@@ -152,7 +166,7 @@ impl<'a> HostRequest<'a> {
             return Ok(Some(Blocker::Call));
         }
         let mut blocker = None;
-        for (timeline, seq) in self.earlier.iter().flatten() {
+        for Conflict { timeline, seq, .. } in self.earlier.iter().flatten() {
             if !timeline.is_done(*seq)? {
                 blocker.get_or_insert_with(|| Blocker::Work(timeline.clone(), *seq));
             }
@@ -163,7 +177,7 @@ impl<'a> HostRequest<'a> {
     /// Returns the access of a request that has begun and has no blocker left.
     pub(crate) fn grant(self) -> Result<HostAccess<'a>> {
         // Work also counts as finished after a fault, which is reported once, and perhaps to the thread that woke us.
-        for (timeline, seq) in self.earlier.iter().flatten() {
+        for Conflict { timeline, seq, .. } in self.earlier.iter().flatten() {
             timeline.check_fault()?;
             timeline.panic.check(*seq)?;
         }

@@ -5,12 +5,15 @@ use crate::driver::retry_once;
 use crate::driver::scope::{Deferring, report};
 use crate::layout::Footprint;
 use crate::order::resource::tracker::{OpenId, Tracker};
+use crate::order::trace::Span;
 use crate::order::{
     Claim, Freedom, Mode, Operation, OrderFlags, Phase, Queue, Recording, Resource, Timeline,
     TrackedClaim,
 };
 use crate::sync::{lock, this_thread};
 use crate::{Context, Error, Result};
+use cuda_safe_trace::Kind;
+use cuda_safe_trace::record::Activity;
 use std::mem;
 use std::sync::Arc;
 
@@ -23,6 +26,7 @@ pub(crate) struct OpenLoan {
     wants_event: bool,
     /// The capture in which it has been moved.
     moving: Option<Arc<Recording>>,
+    span: Option<Box<(Span, Option<Arc<Recording>>)>>,
 }
 
 impl Queue<'_> {
@@ -37,10 +41,16 @@ impl Queue<'_> {
         });
         let mut entries = TrackedClaim::with(claims, &capture_trackers);
         let moving = self.moving(Freedom::Loan, claims.iter())?;
+        let mut span = None;
         let work = &mut |_| {
             moving.map_or(Ok(()), |it| {
                 it.begin_move(self, Freedom::Loan, claims.iter())
-            })
+            })?;
+            if self.is_watched {
+                let begun = self.begin_span(Activity::Other(Kind::Loan))?;
+                span = Some(Box::new((begun, self.recording().cloned())));
+            }
+            Ok(())
         };
         if let Err(error) = self.admit(&mut entries, flags, Some(id), work) {
             close(&mut entries, id, self.timeline(), None);
@@ -56,6 +66,7 @@ impl Queue<'_> {
             timeline: self.timeline().clone(),
             wants_event: self.is_borrowed,
             moving: moving.cloned(),
+            span,
         })
     }
 }
@@ -98,7 +109,7 @@ impl OpenLoan {
     ///
     /// # Safety
     /// `context` must be the stream's, and the stream alive.
-    pub(crate) unsafe fn close(self, context: &Context) {
+    pub(crate) unsafe fn close(mut self, context: &Context) {
         let _deferring = Deferring::begin();
         let current = match retry_once(|| context.enter()) {
             Ok(current) => Some(current),
@@ -114,6 +125,11 @@ impl OpenLoan {
                 return mem::forget(self);
             }
         };
+        let claims = Vec::from_iter(self.accesses.iter().map(|(resource, mode, bytes)| Claim {
+            resource,
+            mode: *mode,
+            footprint: bytes.clone(),
+        }));
         let operation = current
             .as_ref()
             .map(|current| Operation::lock(&self.timeline, current));
@@ -123,19 +139,23 @@ impl OpenLoan {
             .zip(current.as_ref())
             .map(|(mut operation, current)| {
                 operation.wants_event |= self.wants_event;
-                // A failure has ended the capture, which its next call reports.
-                let _ = (self.moving.as_ref()).map(|it| it.end_move(&self.timeline));
                 // SAFETY: the caller vouches for the stream.
                 let is_free = unsafe { self.timeline.check_not_captured(current) }.is_ok();
                 // Another library may have begun a capture, which an event would become part of.
                 operation.forbids_event = !is_free;
+                // A failure has ended the capture, which its next call reports. A timing says itself that it lacks its end.
+                if let Some((span, recording)) = self.span.take().filter(|_| is_free).map(|it| *it)
+                {
+                    let _ = span.end(
+                        &self.timeline,
+                        recording.as_ref(),
+                        Some(operation.number()),
+                        claims.iter(),
+                    );
+                }
+                let _ = (self.moving.as_ref()).map(|it| it.end_move(&self.timeline));
                 operation
             });
-        let claims = Vec::from_iter(self.accesses.iter().map(|(resource, mode, bytes)| Claim {
-            resource,
-            mode: *mode,
-            footprint: bytes.clone(),
-        }));
         let entries = &mut TrackedClaim::with(&claims, &self.capture_trackers);
         close(entries, self.id, &self.timeline, operation);
         lock(&self.timeline.events).loans -= 1;

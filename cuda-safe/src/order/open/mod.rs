@@ -6,9 +6,11 @@ pub(super) mod loan;
 use super::claims::Locks;
 use super::queue::LongCall;
 use super::resource::tracker::{OpenId, Tracker};
+use super::trace::{Describe, Span};
 use super::{Claim, Mode, Operation, OrderFlags, Phase, Queue, Timeline, TrackedClaim};
 use crate::Result;
 use crate::driver::retry_once;
+use cuda_safe_trace::record::Range;
 use std::sync::Arc;
 
 /// It closes when it is dropped, and only then gets its number: also after a failure or a panic,
@@ -23,6 +25,7 @@ pub(crate) struct OpenAccess<'a> {
     pub(crate) may_read_ahead: bool,
     /// Cleared by a caller that has seen its work finish, which then needs no number.
     pub(crate) is_pending: bool,
+    span: Option<Box<(Span, Option<Range>)>>,
     _no_capture: LongCall<'a>,
 }
 
@@ -33,6 +36,7 @@ impl Queue<'_> {
         &'a self,
         claims: &'a [Claim<'a>],
         flags: OrderFlags,
+        describe: Describe<'_>,
     ) -> Result<OpenAccess<'a>> {
         let mut open = OpenAccess {
             _no_capture: self.long_call()?,
@@ -43,6 +47,7 @@ impl Queue<'_> {
             initializes: flags.initializes,
             may_read_ahead: false,
             is_pending: false,
+            span: None,
         };
         let moving = self.moving(flags.freedom, claims.iter())?;
         self.admit(
@@ -53,7 +58,12 @@ impl Queue<'_> {
                 (open.may_read_ahead, open.is_pending) = (may_read_ahead, true);
                 moving.map_or(Ok(()), |it| {
                     it.begin_move(self, flags.freedom, claims.iter())
-                })
+                })?;
+                if let Some(activity) = self.is_watched.then(describe).flatten() {
+                    let range = Range::begin(&activity, &self.timeline().lane);
+                    open.span = Some(Box::new((self.begin_span(activity)?, range)));
+                }
+                Ok(())
             },
         )?;
         Ok(open)
@@ -65,6 +75,16 @@ impl Drop for OpenAccess<'_> {
         // Another library's code may have left another context current.
         let _current = (self.is_pending).then(|| retry_once(|| self.queue.context().enter()));
         let mut operation = self.is_pending.then(|| self.queue.lock());
+        if let Some(span) = self.span.take() {
+            let seq = operation.as_mut().map_or(0, Operation::number);
+            // A timing says itself that it lacks its end.
+            let _ = (span.0).end(
+                self.queue.timeline(),
+                self.queue.recording(),
+                Some(seq),
+                self.claims.iter(),
+            );
+        }
         if let Some(operation) = &mut operation {
             operation.wants_event |= self.initializes;
             // A failure has ended the capture, which its next call reports.

@@ -50,7 +50,8 @@ fn on_free_stream(
     let timelines = context.extension::<Timelines>();
     let stream = timelines.take_free_stream(context, uses, current).ok()?;
     let mut operation = Operation::lock(&stream, current);
-    let waited = (uses.iter()).try_for_each(|(on, seq)| operation.wait_for(on, *seq).map(drop));
+    let waited =
+        (uses.iter()).try_for_each(|(on, seq)| operation.wait_for(on, *seq, None).map(drop));
     let freed = waited.ok().map(|()| free(&mut operation));
     drop(operation);
     let kept = timelines.put_free_stream(stream, current);

@@ -16,6 +16,7 @@ use crate::driver::scope;
 use crate::error::invalid;
 use crate::layout::Footprint;
 use crate::{Context, Result};
+use cuda_safe_trace::record::Name;
 use cuda_sys::CUstream;
 use smallvec::SmallVec;
 use std::any::Any;
@@ -126,6 +127,7 @@ pub(crate) struct Tracked {
     pub(super) unordered: AtomicBool,
     pub(super) unordered_scopes: AtomicUsize,
     pub(super) kind: Box<dyn Kind>,
+    pub(crate) name: Name,
 }
 
 impl Resource {
@@ -145,6 +147,7 @@ impl Resource {
             unordered: AtomicBool::new(false),
             unordered_scopes: AtomicUsize::new(0),
             kind: Box::new(kind),
+            name: Name::default(),
         })
     }
 

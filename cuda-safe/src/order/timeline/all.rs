@@ -3,12 +3,16 @@
 use super::Point;
 use crate::context::{Current, Extension, MemorySide};
 use crate::driver::{call, fetch, retry_once, scope};
+use crate::order::{Clock, host_wait};
 use crate::order::{Operation, Phase, StreamKind, Timeline};
 use crate::sync::{Mutex, lock};
 use crate::{Context, Result};
+use cuda_safe_trace::Cause;
 use cuda_sys::{CUstream, CUstream_flags};
 use std::collections::VecDeque;
 use std::mem;
+use std::panic::Location;
+use std::sync::OnceLock;
 use std::sync::{Arc, Weak};
 
 /// How many dropped streams each drop looks at. More than one, so that the list shrinks.
@@ -23,6 +27,7 @@ pub(crate) struct Timelines {
     spare: Mutex<Vec<Arc<Timeline>>>,
     /// For frees that have to wait for several streams. The last has had the latest.
     pub(in crate::order) free_streams: Mutex<Vec<Arc<Timeline>>>,
+    pub(super) clock: OnceLock<Arc<Clock>>,
 }
 
 impl Timelines {
@@ -152,15 +157,25 @@ impl Extension for Timelines {
         (self.close_own(current)).and(self.retire(usize::MAX, current))
     }
 
-    fn quiesce(&self, _current: &Current) -> Result<()> {
-        wait_for_all(&self.unfinished(Timeline::handed_over))
+    fn quiesce(&self, current: &Current) -> Result<()> {
+        wait_for_all(&self.unfinished(Timeline::handed_over))?;
+        self.clock.get().inspect(|clock| clock.read_last(current));
+        Ok(())
+    }
+
+    unsafe fn before_reset(&self, _context: &Context, current: &Current) -> Result<()> {
+        self.clock.get().inspect(|clock| clock.read_last(current));
+        Ok(())
     }
 
     unsafe fn release(&mut self, current: Option<&Current>) -> Result<()> {
         let Some(current) = current else {
             return Ok(());
         };
-        let closed = self.close_own(current);
+        // SAFETY: nobody keeps the context alive any more.
+        let of_traces =
+            (self.clock.get()).map_or(Ok(()), |it| unsafe { it.destroy_events(current) });
+        let closed = self.close_own(current).and(of_traces);
         // SAFETY: all work has finished, and nobody keeps the context alive any more.
         let destroy = |timeline: &Arc<Timeline>| unsafe { timeline.destroy_events(current) };
         let dropped = lock(&self.dropped);
@@ -178,13 +193,15 @@ impl Context {
     /// # Errors
     /// [`Error::Capture`](crate::Error::Capture) during a capture of ours in the context, which goes on.
     #[doc(alias = "cuCtxSynchronize")]
+    #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.enter()?;
         let _no_capture = self.may_synchronize()?;
         let timelines = self.extension::<Timelines>();
         let covered = timelines.unfinished(Timeline::handed_over);
         // SAFETY: the context is alive and current.
-        unsafe { call!(cuCtxSynchronize()) }?;
+        let wait = || unsafe { call!(cuCtxSynchronize()) };
+        host_wait(Location::caller(), None, || Cause::Synchronize, wait)?;
         // Driver 13.0 does not always wait for a graph on a partition's stream.
         let (apart, waited): (Vec<_>, Vec<_>) = covered
             .into_iter()

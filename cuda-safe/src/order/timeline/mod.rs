@@ -16,12 +16,14 @@ pub(super) mod thread_exit;
 pub(super) mod waits;
 
 use super::resource::accesses::Progress;
+use super::{Clock, Timelines};
 use crate::context::{Current, KeptAlive, Liveness};
 use crate::driver::{Handle, call, fetch, ready, retry_once};
 use crate::sync::{AtomicU64, Mutex, ThreadId, lock, poll_until, try_lock};
 use crate::{Context, Error, Result};
 use awaited::Awaited;
 use callbacks::CallbackPanic;
+use cuda_safe_trace::record::{Lane, Name};
 use cuda_sys::{CUevent, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus};
 use event_ring::{EventRing, RingEvent};
 use std::ptr;
@@ -104,6 +106,9 @@ pub(crate) struct Timeline {
     liveness: Arc<Liveness>,
     pub(super) events: Mutex<Events>,
     pub(crate) panic: CallbackPanic,
+    /// The stream's number and name. A recording timeline shares that of the real one.
+    pub(crate) lane: Arc<Lane>,
+    pub(crate) clock: Arc<Clock>,
 }
 
 #[derive(Default)]
@@ -162,8 +167,17 @@ impl Timeline {
         partition: Option<u32>,
     ) -> Arc<Self> {
         static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        let clock = &context.extension::<Timelines>().clock;
+        let clock = clock.get_or_init(|| Clock::new(context.liveness()));
         Arc::new(Self {
-            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            id,
+            lane: Arc::new(Lane {
+                id,
+                name: Name::default(),
+                clock: Arc::downgrade(clock) as _,
+            }),
+            clock: clock.clone(),
             raw: Handle(raw),
             kind,
             partition,

@@ -73,6 +73,20 @@ pub fn launch_by_name(rig: &Rig, _: &str) -> Result<Outcome> {
     launch_with(rig, &find()?, find, false)
 }
 
+/// Like [`launch`] in a trace. That is soon long enough for our time to include reading the earlier launches' events.
+pub fn launch_traced(rig: &Rig, _: &str) -> Result<Outcome> {
+    let add = rig.module.function("add")?;
+    // With the usual limit, a quick host would fill the trace, and its last launches would cost less.
+    let (trace, outcome) =
+        cuda_safe::trace::record_up_to(usize::MAX, || launch_of(rig, &add, false));
+    let is_whole = trace.operations().len() >= BURST as usize && trace.untimed() == 0;
+    ensure!(
+        is_whole || outcome.is_err(),
+        "the trace lacks launches: {trace}"
+    );
+    outcome
+}
+
 /// Like [`launch`], with the kernel `add` of any module.
 pub fn launch_of(rig: &Rig, add: &Function, with_cudarc: bool) -> Result<Outcome> {
     launch_with(rig, add, || Ok(add), with_cudarc)

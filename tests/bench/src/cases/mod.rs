@@ -118,6 +118,7 @@ pub const ON_REQUEST: [&str; 1] = ["layouts_compiled"];
 pub const CASES: &[Case] = &[
     Case { name: "launch",             run: calls::launch,          targets: &[("driver", Within(1.06))] },
     Case { name: "launch_by_name",     run: calls::launch_by_name,  targets: &[("driver", Within(1.12))] },
+    Case { name: "launch_traced",      run: calls::launch_traced,   targets: &[("driver", Within(2.2))] },
     Case { name: "launch_chain",       run: loops::chain,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_typed",       run: loops::typed,           targets: &[("driver", Within(1.08))] },
     Case { name: "launch_arena",       run: loops::arena,           targets: &[("driver", Within(1.08))] },

@@ -40,6 +40,7 @@ impl Kernels {
 
     /// Launches `add(Span<unsigned int> sum, Span<const unsigned int> a, Span<const unsigned int> b)`.
     #[inline]
+    #[track_caller]
     pub fn add(
         &self,
         stream: &::cuda_safe::Stream,
@@ -55,6 +56,7 @@ impl Kernels {
 
     /// Launches `axpy(Span<double> y, Span<const double> x, double a)`.
     #[inline]
+    #[track_caller]
     pub fn axpy(
         &self,
         stream: &::cuda_safe::Stream,
@@ -70,6 +72,7 @@ impl Kernels {
 
     /// Launches `matvec(Span<double> y, View<const double, 2> matrix, Span<const double> x)`.
     #[inline]
+    #[track_caller]
     pub fn matvec(
         &self,
         stream: &::cuda_safe::Stream,
@@ -85,6 +88,7 @@ impl Kernels {
 
     /// Launches `stencil(View<double, 3> out, View<const double, 3> in)`.
     #[inline]
+    #[track_caller]
     pub fn stencil(
         &self,
         stream: &::cuda_safe::Stream,

@@ -48,6 +48,7 @@ impl Kernels {
 
     /// Launches `activate(Span<float> y, Span<const float> gate, Span<const float> up)`.
     #[inline]
+    #[track_caller]
     pub fn activate(
         &self,
         stream: &::cuda_safe::Stream,
@@ -63,6 +64,7 @@ impl Kernels {
 
     /// Launches `add_residual(Span<float> y, Span<const float> x)`.
     #[inline]
+    #[track_caller]
     pub fn add_residual(
         &self,
         stream: &::cuda_safe::Stream,
@@ -77,6 +79,7 @@ impl Kernels {
 
     /// Launches `attend(Span<float> y, Span<const float> query, Span<const float> key, Span<const float> value)`.
     #[inline]
+    #[track_caller]
     pub fn attend(
         &self,
         stream: &::cuda_safe::Stream,
@@ -93,6 +96,7 @@ impl Kernels {
 
     /// Launches `combine(Span<unsigned int> y, Span<const unsigned int> a, Span<const unsigned int> b, Span<const unsigned int> c)`.
     #[inline]
+    #[track_caller]
     pub fn combine(
         &self,
         stream: &::cuda_safe::Stream,
@@ -109,6 +113,7 @@ impl Kernels {
 
     /// Launches `copy_piece(Span<double> dst, Span<const double> src, unsigned int count, unsigned int stride)`.
     #[inline]
+    #[track_caller]
     pub fn copy_piece(
         &self,
         stream: &::cuda_safe::Stream,
@@ -125,6 +130,7 @@ impl Kernels {
 
     /// Launches `digest(Span<unsigned long long> total, Span<const unsigned int> words)`.
     #[inline]
+    #[track_caller]
     pub fn digest(
         &self,
         stream: &::cuda_safe::Stream,
@@ -139,6 +145,7 @@ impl Kernels {
 
     /// Launches `end_round(Span<unsigned int> y, Span<const unsigned int> x, Span<unsigned int> rounds, Span<unsigned int> goes_on, unsigned int limit)`.
     #[inline]
+    #[track_caller]
     pub fn end_round(
         &self,
         stream: &::cuda_safe::Stream,
@@ -156,6 +163,7 @@ impl Kernels {
 
     /// Launches `noise(Span<unsigned int> words, unsigned int seed, unsigned int random, unsigned int fixed)`.
     #[inline]
+    #[track_caller]
     pub fn noise(
         &self,
         stream: &::cuda_safe::Stream,
@@ -172,6 +180,7 @@ impl Kernels {
 
     /// Launches `normalize(Span<float> y, Span<const float> x)`.
     #[inline]
+    #[track_caller]
     pub fn normalize(
         &self,
         stream: &::cuda_safe::Stream,
@@ -186,6 +195,7 @@ impl Kernels {
 
     /// Launches `project(Span<float> y, Span<const unsigned int> matrix, Span<const float> x)`.
     #[inline]
+    #[track_caller]
     pub fn project(
         &self,
         stream: &::cuda_safe::Stream,
@@ -201,6 +211,7 @@ impl Kernels {
 
     /// Launches `relax(View<double, 3> next, View<const double, 3> now)`.
     #[inline]
+    #[track_caller]
     pub fn relax(
         &self,
         stream: &::cuda_safe::Stream,
@@ -215,6 +226,7 @@ impl Kernels {
 
     /// Launches `rotate(Span<float> y)`.
     #[inline]
+    #[track_caller]
     pub fn rotate(
         &self,
         stream: &::cuda_safe::Stream,

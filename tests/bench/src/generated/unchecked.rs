@@ -46,6 +46,7 @@ impl Kernels {
     /// - `a` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     /// - `b` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     #[inline]
+    #[track_caller]
     pub unsafe fn add(
         &self,
         stream: &::cuda_safe::Stream,
@@ -66,6 +67,7 @@ impl Kernels {
     /// - `y` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     /// - `x` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     #[inline]
+    #[track_caller]
     pub unsafe fn axpy(
         &self,
         stream: &::cuda_safe::Stream,
@@ -87,6 +89,7 @@ impl Kernels {
     /// - `matrix` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     /// - `x` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     #[inline]
+    #[track_caller]
     pub unsafe fn matvec(
         &self,
         stream: &::cuda_safe::Stream,
@@ -107,6 +110,7 @@ impl Kernels {
     /// - `out` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     /// - `r#in` is not checked, since CUDA_SAFE_UNCHECKED is defined.
     #[inline]
+    #[track_caller]
     pub unsafe fn stencil(
         &self,
         stream: &::cuda_safe::Stream,

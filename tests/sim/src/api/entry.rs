@@ -39,10 +39,13 @@ fn run(
     body: &mut dyn FnMut(&mut Call) -> Outcome,
 ) -> CUresult {
     let mut call = Call::new(NAMES[function]);
-    if !call.name.starts_with("cuGetError") {
+    // Reading the log belongs to the failure before it, so it is neither counted nor made to fail.
+    let reads_log = call.name == "cuLogsDumpToMemory";
+    if !call.name.starts_with("cuGetError") && !reads_log {
         gap::set_last(None);
     }
-    if let Some(code) = call.calls.note(function) {
+    if let Some(code) = (!reads_log).then(|| call.calls.note(function)).flatten() {
+        call.log(&code.into());
         excuse(&mut call, gives_back);
         return code;
     }
@@ -57,9 +60,11 @@ fn run(
             "the simulator panicked".into(),
         ))
     };
-    let Err(Failure { code, misuse }) = outcome.unwrap_or_else(panicked) else {
+    let Err(failure) = outcome.unwrap_or_else(panicked) else {
         return CUresult::CUDA_SUCCESS;
     };
+    call.log(&failure);
+    let Failure { code, misuse, .. } = failure;
     if let Some(misuse) = misuse {
         call.faults.report(format!("{}: {misuse}", NAMES[function]));
     }

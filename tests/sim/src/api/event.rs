@@ -3,7 +3,7 @@
 use super::ipc;
 use super::prelude::*;
 use crate::model::context::Site;
-use crate::model::queue::Point;
+use crate::model::queue::{Action, Point};
 use crate::model::shared::SharedFile;
 use crate::model::stream::{Event, Record, Role};
 
@@ -76,6 +76,25 @@ pub(super) fn cuEventRecord(call: &mut Call, event: Handle, stream: Handle) -> O
     (event.record, event.asked) = (Some(record), 0);
     event.follows_per_thread = follows_per_thread;
     Ok(())
+}
+
+pub(super) fn cuEventRecordWithFlags(
+    call: &mut Call,
+    event: Handle,
+    stream: Handle,
+    flags: u32,
+) -> Outcome {
+    valid(flags <= CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0)?;
+    if flags == 0 {
+        return cuEventRecord(call, event, stream);
+    }
+    let stream = call.target(stream)?;
+    ensure(stream.capture.is_some(), CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
+    ensure(
+        site_of(call, event)?.context == stream.site.context,
+        INVALID_HANDLE,
+    )?;
+    call.submit(stream, Action::Record(event))
 }
 
 pub(super) fn cuEventQuery(call: &mut Call, event: Handle) -> Outcome {

@@ -57,16 +57,39 @@ pub(super) fn cuGraphGetEdges(
     to: List<Handle>,
     count: &mut usize,
 ) -> Outcome {
-    valid(from.is_null() == to.is_null())?;
+    cuGraphGetEdges_v2(call, graph, from, to, List::at(0), count)
+}
+
+/// Since 12.3.
+pub(super) fn cuGraphGetEdges_v2(
+    call: &mut Call,
+    graph: Handle,
+    from: List<Handle>,
+    to: List<Handle>,
+    mut data: List<CUgraphEdgeData>,
+    count: &mut usize,
+) -> Outcome {
+    valid(from.is_null() == to.is_null() && (data.is_null() || !from.is_null()))?;
     let (nodes, mut tails, mut heads) = (&call.graphs.get(graph)?.nodes, Vec::new(), Vec::new());
     for node in nodes {
         for before in node.after.iter().map(|&index| &nodes[index]) {
             let has_data =
                 launch_of(node).is_some_and(|it| it.dependent) && launch_of(before).is_some();
             ensure(
-                !has_data || from.is_null(),
+                !has_data || from.is_null() || !data.is_null(),
                 CUresult::CUDA_ERROR_LOSSY_QUERY,
             )?;
+            if !data.is_null() && tails.len() < *count {
+                let (from_port, type_) = (has_data.into(), has_data.into());
+                data.put(
+                    tails.len(),
+                    CUgraphEdgeData {
+                        from_port,
+                        type_,
+                        ..Default::default()
+                    },
+                )?;
+            }
             tails.push(before.handle);
             heads.push(node.handle);
         }

@@ -81,7 +81,9 @@ impl Comparison<'_> {
                     false => Some(PARAMETERS),
                 }
             }
-            (Action::Callback(_), Action::Callback(_)) => None,
+            (Action::Callback(_), Action::Callback(_)) | (Action::Record(_), Action::Record(_)) => {
+                None
+            }
             _ => Some(Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED),
         }
     }

@@ -41,7 +41,11 @@ impl Shape {
         let within = |sizes: [u32; 3], limits: [u32; 3]| {
             (0..3).all(|axis| (1..=limits[axis]).contains(&sizes[axis]))
         };
-        valid(within(self.grid, MAX_GRID) && within(self.block, MAX_BLOCK))?;
+        let is_within = within(self.grid, MAX_GRID) && within(self.block, MAX_BLOCK);
+        valid_because(
+            is_within,
+            "the grid or the block has dimensions past the limits",
+        )?;
         valid(
             function
                 .kernel()

@@ -16,11 +16,13 @@ mod event;
 mod function;
 mod graph;
 mod graph_contents;
+mod graph_events;
 mod graph_update;
 mod host;
 mod ipc;
 mod launch;
 mod link;
+mod log;
 mod mapping;
 mod memory;
 mod module;
@@ -41,7 +43,9 @@ mod prelude {
 
     pub(super) use super::ipc::IpcName;
     pub(super) use super::pointer::{List, Out, Text};
-    pub(super) use crate::model::failure::{INVALID_VALUE, Outcome, ensure, misuse, valid};
+    pub(super) use crate::model::failure::{
+        INVALID_VALUE, Outcome, ensure, misuse, valid, valid_because,
+    };
     pub(super) use crate::model::gap::{not_simulated, simulated};
     pub(super) use crate::model::lock::Call;
     pub(super) use crate::model::table::Handle;

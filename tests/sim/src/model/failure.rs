@@ -8,19 +8,28 @@ pub(crate) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
 pub(crate) struct Failure {
     pub code: CUresult,
     pub misuse: Option<String>,
+    /// What a real driver would explain in its log.
+    pub reason: Option<&'static str>,
 }
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 impl From<CUresult> for Failure {
     fn from(code: CUresult) -> Self {
-        Failure { code, misuse: None }
+        Failure {
+            code,
+            misuse: None,
+            reason: None,
+        }
     }
 }
 
 pub(crate) fn misuse(code: CUresult, description: String) -> Failure {
     let misuse = Some(description);
-    Failure { code, misuse }
+    Failure {
+        misuse,
+        ..code.into()
+    }
 }
 
 pub(crate) fn ensure(holds: bool, otherwise: CUresult) -> Outcome {
@@ -30,6 +39,12 @@ pub(crate) fn ensure(holds: bool, otherwise: CUresult) -> Outcome {
 /// Checks an argument.
 pub(crate) fn valid(holds: bool) -> Outcome {
     ensure(holds, INVALID_VALUE)
+}
+
+/// Like `valid`, with a reason for the driver's log.
+pub(crate) fn valid_because(holds: bool, reason: &'static str) -> Outcome {
+    let reason = Some(reason);
+    valid(holds).map_err(|failure| Failure { reason, ..failure })
 }
 
 /// The races and misuses so far.

@@ -24,7 +24,7 @@ pub(crate) enum Content {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub handle: Handle,
-    /// The indices of the nodes that it depends on, in the order of its edges. All are below its own.
+    /// The indices of the nodes that it depends on, in the order of its edges.
     pub after: Vec<usize>,
     pub content: Content,
 }

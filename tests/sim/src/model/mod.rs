@@ -42,6 +42,7 @@ pub(crate) struct State {
     /// The kernel and the index, if a bad one was the cause of the last `LAUNCH_FAILED`.
     pub bad_index: Option<String>,
     /// Whether this is the child of a process that had called `cuInit`.
+    pub log: std::collections::VecDeque<String>,
     pub forked: bool,
     pub ignore_waits: bool,
     pub host_kernels: BTreeMap<String, Kernel>,
@@ -83,6 +84,7 @@ impl State {
             gaps: Default::default(),
             bad_index: None,
             faults: Default::default(),
+            log: Default::default(),
             forked: false,
             ignore_waits: false,
             host_kernels: BTreeMap::new(),

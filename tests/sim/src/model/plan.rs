@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::State;
 use super::conditional::Conditional;
 use super::failure::{Outcome, ensure, valid};
-use super::graph::{Condition, Content, UserObject};
+use super::graph::{Condition, Content, Node, UserObject};
 use super::queue::{Action, Work};
 use super::table::Handle;
 use super::transfer::{Side, Source};
@@ -23,7 +23,7 @@ pub(crate) struct Step {
     pub work: Arc<Work>,
 }
 
-/// The nodes of one graph or body, in the order in which they were added.
+/// The nodes of one graph or body, in the order in which they were added as far as their edges allow.
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
     pub chains: usize,
@@ -105,6 +105,30 @@ impl Plan {
     }
 }
 
+/// Returns the indices of some nodes, each after those that it depends on, and the place of each node in that list.
+fn sorted(nodes: &[Node]) -> Outcome<(Vec<usize>, Vec<usize>)> {
+    let (mut order, mut places) = (Vec::new(), vec![usize::MAX; nodes.len()]);
+    for first in 0..nodes.len() {
+        let mut path = vec![first];
+        while let Some(&last) = path.last().filter(|_| places[first] == usize::MAX) {
+            // Only a cycle is longer.
+            valid(path.len() <= nodes.len())?;
+            match nodes[last]
+                .after
+                .iter()
+                .find(|&&it| places[it] == usize::MAX)
+            {
+                Some(&before) => path.push(before),
+                None => {
+                    places[last] = order.len();
+                    order.extend(path.pop());
+                }
+            }
+        }
+    }
+    Ok((order, places))
+}
+
 impl State {
     pub fn instance_of(&self, graph: Handle) -> Outcome<Instance> {
         valid(self.graphs.get(graph)?.parent.is_none())?;
@@ -129,7 +153,8 @@ impl State {
     /// `lanes` counts the chains of the bodies so far, within the outermost conditional node.
     fn plan_of(&self, graph: Handle, lanes: &mut usize) -> Outcome<Plan> {
         let (graph, mut steps) = (self.graphs.get(graph)?, Vec::new());
-        for node in &graph.nodes {
+        let (order, places) = sorted(&graph.nodes)?;
+        for node in order.into_iter().map(|index| &graph.nodes[index]) {
             let work = match node.content {
                 Content::Work(ref work) => work.clone(),
                 Content::Conditional {
@@ -162,7 +187,7 @@ impl State {
             };
             steps.push(Step {
                 chain: 0,
-                after: node.after.clone(),
+                after: node.after.iter().map(|&it| places[it]).collect(),
                 work,
             });
         }

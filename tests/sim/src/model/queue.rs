@@ -49,6 +49,8 @@ pub(crate) enum Action {
     Free {
         base: u64,
     },
+    /// A node of a graph, with its event.
+    Record(Handle),
     /// Gets the status of the device.
     Callback(Box<dyn Fn(CUresult) + Send + Sync>),
 }
@@ -58,6 +60,7 @@ impl Action {
         match self {
             Action::Transfer(all) => 2_000 + all.iter().map(Transfer::bytes).sum::<u64>() / 100,
             Action::Launch(launch) => 5_000 + launch.threads().min(1 << 40) / 10,
+            Action::Record(_) => 0,
             _ => 1_000,
         }
     }

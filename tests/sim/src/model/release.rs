@@ -40,6 +40,15 @@ pub(crate) fn is_at_least(first: u32) -> bool {
     is_so
 }
 
+/// Whether the release has a function that came with `first`. The log only adds to the text of a failure, so reading it is
+/// not relying on it.
+pub(crate) fn has(function: &str, first: u32) -> bool {
+    match function {
+        "cuLogsDumpToMemory" => RELEASE.load(Ordering::Relaxed) >= first,
+        _ => is_at_least(first),
+    }
+}
+
 /// The release, as `cuDriverGetVersion` gives it.
 pub(crate) fn release() -> u32 {
     let release = RELEASE.load(Ordering::Relaxed);

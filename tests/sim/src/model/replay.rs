@@ -1,13 +1,14 @@
 //! Executable graphs, and their replay.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::State;
 use super::conditional::Conditions;
 use super::failure::Outcome;
 use super::plan::Instance;
-use super::queue::{Point, Surroundings};
-use super::stream::Target;
+use super::queue::{Action, Point, Surroundings};
+use super::stream::{Record, Target};
 use super::table::Handle;
 
 pub(crate) struct Executable {
@@ -15,6 +16,8 @@ pub(crate) struct Executable {
     pub flags: u64,
     /// When the graph that it was made from was born.
     pub source: u64,
+    /// The events that have been put in the place of those of some nodes, by the tickets of their work.
+    pub events: BTreeMap<u64, Handle>,
     /// The lane of each chain.
     lanes: Vec<usize>,
     /// The end of the last replay, which the next one follows.
@@ -31,6 +34,7 @@ impl State {
                 .collect(),
             instance: Arc::new(instance),
             flags,
+            events: BTreeMap::new(),
             source,
             end: Point::default(),
             uploaded: Point::default(),
@@ -75,7 +79,13 @@ impl State {
                 conditions: conditions.clone(),
             };
             self.enqueue(lane, stream.handle, step.work.clone(), surroundings);
-            ends.push(self.queue.lanes[lane].end.clone());
+            let end = self.queue.lanes[lane].end.clone();
+            if let Action::Record(first) = step.work.action {
+                let given = self.executables.get(handle)?.events.get(&step.work.ticket);
+                let event = self.events.get_mut(given.copied().unwrap_or(first))?;
+                (event.record, event.asked) = (Some(Record::Queued(end.clone())), 0);
+            }
+            ends.push(end);
         }
         let mut end = origin;
         for lane in lanes {

@@ -64,6 +64,7 @@ impl Kernels {
 
     /// Launches `axpy(Span<float> y, Span<const float> x, float a)`.
     #[inline]
+    #[track_caller]
     pub fn axpy(
         &self,
         stream: &::cuda_safe::Stream,
@@ -79,6 +80,7 @@ impl Kernels {
 
     /// Launches `bump_in_small_blocks(View<int, 2> x)`.
     #[inline]
+    #[track_caller]
     pub fn bump_in_small_blocks(
         &self,
         stream: &::cuda_safe::Stream,
@@ -92,6 +94,7 @@ impl Kernels {
 
     /// Launches `bump_rows(View<int, 2> x)`.
     #[inline]
+    #[track_caller]
     pub fn bump_rows(
         &self,
         stream: &::cuda_safe::Stream,
@@ -105,6 +108,7 @@ impl Kernels {
 
     /// Launches `copy_image(cuda_safe::Surface out, cuda_safe::Texture in)`.
     #[inline]
+    #[track_caller]
     pub fn copy_image(
         &self,
         stream: &::cuda_safe::Stream,
@@ -119,6 +123,7 @@ impl Kernels {
 
     /// Launches `count(Span<unsigned long> out, DynView<const int> view)`.
     #[inline]
+    #[track_caller]
     pub fn count(
         &self,
         stream: &::cuda_safe::Stream,
@@ -133,6 +138,7 @@ impl Kernels {
 
     /// Launches `fill<float, 2>(Span<float> out)`.
     #[inline]
+    #[track_caller]
     pub fn fill_float_2(
         &self,
         stream: &::cuda_safe::Stream,
@@ -146,6 +152,7 @@ impl Kernels {
 
     /// Launches `fill<int, 3>(Span<int> out)`.
     #[inline]
+    #[track_caller]
     pub fn fill_int_3(
         &self,
         stream: &::cuda_safe::Stream,
@@ -159,6 +166,7 @@ impl Kernels {
 
     /// Launches `flatten(Span<int> out, DynView<const int> in)`.
     #[inline]
+    #[track_caller]
     pub fn flatten(
         &self,
         stream: &::cuda_safe::Stream,
@@ -173,6 +181,7 @@ impl Kernels {
 
     /// Launches `lengths(Span<unsigned long> out, Span<const int> span, View<const int, 2> view)`.
     #[inline]
+    #[track_caller]
     pub fn lengths(
         &self,
         stream: &::cuda_safe::Stream,
@@ -188,6 +197,7 @@ impl Kernels {
 
     /// Launches `load(Span<int> out, int a, int b, int c, int d, int e, int f, int g, int h, int i, int j, int k, int l, int m, int n, int o, int p)`.
     #[inline]
+    #[track_caller]
     pub fn load_(
         &self,
         stream: &::cuda_safe::Stream,
@@ -221,6 +231,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - `map` is a tensor map, whose tile must suit the kernel, and must be `&mut` to be written.
     #[inline]
+    #[track_caller]
     pub unsafe fn mapped(
         &self,
         stream: &::cuda_safe::Stream,
@@ -239,6 +250,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - `mask` holds `bool`s, whose bytes must be 0 or 1.
     #[inline]
+    #[track_caller]
     pub unsafe fn masked(
         &self,
         stream: &::cuda_safe::Stream,
@@ -253,6 +265,7 @@ impl Kernels {
 
     /// Launches `match(Span<int> self_, int type, int stream_, int arg3)`.
     #[inline]
+    #[track_caller]
     pub fn r#match(
         &self,
         stream: &::cuda_safe::Stream,
@@ -269,6 +282,7 @@ impl Kernels {
 
     /// Launches `names::twice(Span<float> x)`.
     #[inline]
+    #[track_caller]
     pub fn names_twice_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -282,6 +296,7 @@ impl Kernels {
 
     /// Launches `names::twice(Span<int> x)`.
     #[inline]
+    #[track_caller]
     pub fn names_twice_int(
         &self,
         stream: &::cuda_safe::Stream,
@@ -295,6 +310,7 @@ impl Kernels {
 
     /// Launches `peek(Span<int> out, View<const int, 2> in, int y, int x)`.
     #[inline]
+    #[track_caller]
     pub fn peek(
         &self,
         stream: &::cuda_safe::Stream,
@@ -316,6 +332,7 @@ impl Kernels {
     /// - `out` is a pointer, which has no length.
     /// - `maybe` is a pointer, which has no length.
     #[inline]
+    #[track_caller]
     pub unsafe fn pointers(
         &self,
         stream: &::cuda_safe::Stream,
@@ -330,6 +347,7 @@ impl Kernels {
 
     /// Launches `poke(Span<int> out, long long index)`.
     #[inline]
+    #[track_caller]
     pub fn poke(
         &self,
         stream: &::cuda_safe::Stream,
@@ -348,6 +366,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - It may take a texture or a surface as a number, and not as the type of `cuda_safe.cuh`.
     #[inline]
+    #[track_caller]
     pub unsafe fn raw_handle(
         &self,
         stream: &::cuda_safe::Stream,
@@ -364,6 +383,7 @@ impl Kernels {
     ///
     /// Its blocks have `[8, 1, 1]` threads, and 32 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn reverse(
         &self,
         stream: &::cuda_safe::Stream,
@@ -377,6 +397,7 @@ impl Kernels {
 
     /// Launches `scalars(Span<double> out, bool flag, signed char tiny, unsigned long count, unsigned long long seed, Mode mode, __half half, float3 three)`.
     #[inline]
+    #[track_caller]
     pub fn scalars(
         &self,
         stream: &::cuda_safe::Stream,
@@ -397,6 +418,7 @@ impl Kernels {
 
     /// Launches `sum_lanes(Span<float> sums, Span<const float4> vectors)`.
     #[inline]
+    #[track_caller]
     pub fn sum_lanes(
         &self,
         stream: &::cuda_safe::Stream,
@@ -416,6 +438,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - `table` holds addresses.
     #[inline]
+    #[track_caller]
     pub unsafe fn through_table(
         &self,
         stream: &::cuda_safe::Stream,
@@ -429,6 +452,7 @@ impl Kernels {
 
     /// Launches `transpose(View<int, 2> out, View<const int, 2> in)`.
     #[inline]
+    #[track_caller]
     pub fn transpose(
         &self,
         stream: &::cuda_safe::Stream,
@@ -447,6 +471,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - Its author has marked it.
     #[inline]
+    #[track_caller]
     pub unsafe fn tuned(
         &self,
         stream: &::cuda_safe::Stream,
@@ -464,6 +489,7 @@ impl Kernels {
     /// The kernel must stay within its arguments and its own memory, which no check can show:
     /// - It uses shared memory, and has no `KernelFile::block`.
     #[inline]
+    #[track_caller]
     pub unsafe fn undeclared_block(
         &self,
         stream: &::cuda_safe::Stream,

@@ -37,6 +37,7 @@ impl Kernels {
 
     /// Launches `advance(Span<physics::Particle> all, Step step)`.
     #[inline]
+    #[track_caller]
     pub fn advance(
         &self,
         stream: &::cuda_safe::Stream,

@@ -41,6 +41,7 @@ impl Kernels {
 
     /// Launches `add(Span<unsigned int> sum, Span<const unsigned int> term)`.
     #[inline]
+    #[track_caller]
     pub fn add(
         &self,
         stream: &::cuda_safe::Stream,
@@ -55,6 +56,7 @@ impl Kernels {
 
     /// Launches `allocates(Span<unsigned int> out)`.
     #[inline]
+    #[track_caller]
     pub fn allocates(
         &self,
         stream: &::cuda_safe::Stream,
@@ -68,6 +70,7 @@ impl Kernels {
 
     /// Launches `count(Span<unsigned int> number, Span<unsigned int> flag, unsigned int limit)`.
     #[inline]
+    #[track_caller]
     pub fn count(
         &self,
         stream: &::cuda_safe::Stream,
@@ -83,6 +86,7 @@ impl Kernels {
 
     /// Launches `prints(Span<unsigned int> out)`.
     #[inline]
+    #[track_caller]
     pub fn prints(
         &self,
         stream: &::cuda_safe::Stream,
@@ -96,6 +100,7 @@ impl Kernels {
 
     /// Launches `tally(Span<unsigned int> seen)`.
     #[inline]
+    #[track_caller]
     pub fn tally(
         &self,
         stream: &::cuda_safe::Stream,

@@ -38,6 +38,7 @@ impl Kernels {
 
     /// Launches `mix(View<unsigned int, 3> dst, View<const unsigned int, 3> src, unsigned int a, unsigned int b, unsigned int delay_ns)`.
     #[inline]
+    #[track_caller]
     pub fn mix(
         &self,
         stream: &::cuda_safe::Stream,

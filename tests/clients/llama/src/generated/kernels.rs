@@ -55,6 +55,7 @@ impl Kernels {
 
     /// Launches `add<float>(Span<float> sum, Span<const float> term)`.
     #[inline]
+    #[track_caller]
     pub fn add_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -69,6 +70,7 @@ impl Kernels {
 
     /// Launches `add<__nv_bfloat16>(Span<__nv_bfloat16> sum, Span<const __nv_bfloat16> term)`.
     #[inline]
+    #[track_caller]
     pub fn add_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -83,6 +85,7 @@ impl Kernels {
 
     /// Launches `advance(View<unsigned int, 2> chosen, Span<unsigned int> tokens, Span<unsigned int> positions, Span<unsigned int> left, Span<unsigned int> goes_on, Span<unsigned int> rounds, Span<const unsigned int> next, Span<const unsigned int> stops)`.
     #[inline]
+    #[track_caller]
     pub fn advance(
         &self,
         stream: &::cuda_safe::Stream,
@@ -105,6 +108,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn argmax_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -121,6 +125,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn argmax_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -137,6 +142,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn attend_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -157,6 +163,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn attend_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -175,6 +182,7 @@ impl Kernels {
 
     /// Launches `embed<float>(View<float, 2> out, View<const float, 2> table, Span<const unsigned int> tokens)`.
     #[inline]
+    #[track_caller]
     pub fn embed_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -190,6 +198,7 @@ impl Kernels {
 
     /// Launches `embed<__nv_bfloat16>(View<__nv_bfloat16, 2> out, View<const __nv_bfloat16, 2> table, Span<const unsigned int> tokens)`.
     #[inline]
+    #[track_caller]
     pub fn embed_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -205,6 +214,7 @@ impl Kernels {
 
     /// Launches `linear<float>(View<float, 2> out, View<const float, 2> x, View<const float, 2> weight)`.
     #[inline]
+    #[track_caller]
     pub fn linear_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -220,6 +230,7 @@ impl Kernels {
 
     /// Launches `linear<__nv_bfloat16>(View<__nv_bfloat16, 2> out, View<const __nv_bfloat16, 2> x, View<const __nv_bfloat16, 2> weight)`.
     #[inline]
+    #[track_caller]
     pub fn linear_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -237,6 +248,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn rms_norm_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -255,6 +267,7 @@ impl Kernels {
     ///
     /// Its blocks have `[32, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn rms_norm_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -271,6 +284,7 @@ impl Kernels {
 
     /// Launches `rotate<float>(View<float, 3> x, View<const float2, 2> turns, Span<const unsigned int> positions)`.
     #[inline]
+    #[track_caller]
     pub fn rotate_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -287,6 +301,7 @@ impl Kernels {
 
     /// Launches `rotate<__nv_bfloat16>(View<__nv_bfloat16, 3> x, View<const float2, 2> turns, Span<const unsigned int> positions)`.
     #[inline]
+    #[track_caller]
     pub fn rotate_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -303,6 +318,7 @@ impl Kernels {
 
     /// Launches `store<float>(View<float, 4> pages, View<const float, 3> x, Span<const unsigned int> positions, View<const unsigned int, 2> tables)`.
     #[inline]
+    #[track_caller]
     pub fn store_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -319,6 +335,7 @@ impl Kernels {
 
     /// Launches `store<__nv_bfloat16>(View<__nv_bfloat16, 4> pages, View<const __nv_bfloat16, 3> x, Span<const unsigned int> positions, View<const unsigned int, 2> tables)`.
     #[inline]
+    #[track_caller]
     pub fn store_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,
@@ -335,6 +352,7 @@ impl Kernels {
 
     /// Launches `swiglu<float>(Span<float> gate, Span<const float> up)`.
     #[inline]
+    #[track_caller]
     pub fn swiglu_float(
         &self,
         stream: &::cuda_safe::Stream,
@@ -349,6 +367,7 @@ impl Kernels {
 
     /// Launches `swiglu<__nv_bfloat16>(Span<__nv_bfloat16> gate, Span<const __nv_bfloat16> up)`.
     #[inline]
+    #[track_caller]
     pub fn swiglu_nv_bfloat16(
         &self,
         stream: &::cuda_safe::Stream,

@@ -41,6 +41,7 @@ impl Kernels {
 
     /// Launches `apply_operator(View<double, 3> q, View<double, 2> row_sums, View<const double, 3> p)`.
     #[inline]
+    #[track_caller]
     pub fn apply_operator(
         &self,
         stream: &::cuda_safe::Stream,
@@ -58,6 +59,7 @@ impl Kernels {
     ///
     /// Its blocks have `[256, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn choose_step(
         &self,
         stream: &::cuda_safe::Stream,
@@ -75,6 +77,7 @@ impl Kernels {
     ///
     /// Its blocks have `[256, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn judge_step(
         &self,
         stream: &::cuda_safe::Stream,
@@ -93,6 +96,7 @@ impl Kernels {
 
     /// Launches `take_step(View<double, 3> u, View<double, 3> r, View<double, 2> row_sums, View<const double, 3> p, View<const double, 3> q, Span<const double> alpha)`.
     #[inline]
+    #[track_caller]
     pub fn take_step(
         &self,
         stream: &::cuda_safe::Stream,
@@ -111,6 +115,7 @@ impl Kernels {
 
     /// Launches `turn(View<double, 3> p, View<const double, 3> r, Span<const double> beta)`.
     #[inline]
+    #[track_caller]
     pub fn turn(
         &self,
         stream: &::cuda_safe::Stream,
