@@ -39,6 +39,7 @@ impl Kernels {
     ///
     /// Its blocks have `[256, 1, 1]` threads, and 0 bytes of dynamic shared memory.
     #[inline]
+    #[track_caller]
     pub fn sum(
         &self,
         stream: &::cuda_safe::Stream,

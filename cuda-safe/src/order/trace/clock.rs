@@ -46,11 +46,11 @@ pub(super) unsafe fn elapsed([from, to]: Pair) -> Result<f64> {
 
 /// Makes two timed events, and lists them for their destruction.
 pub(super) fn new_pair(all: &mut Vec<Handle<CUevent_st>>, _current: &Current) -> Result<Pair> {
-    // SAFETY: the context is current.
-    let mut new = || {
-        unsafe { fetch!(|out| cuEventCreate(out, 0)) }
-            .map(Handle)
-            .inspect(|it| all.push(*it))
+    let mut new = || -> Result<_> {
+        // SAFETY: the context is current.
+        let event = Handle(unsafe { fetch!(|out| cuEventCreate(out, 0)) }?);
+        all.push(event);
+        Ok(event)
     };
     Ok([new()?, new()?])
 }
