@@ -66,21 +66,16 @@ fn a_forked_child_gets_an_empty_trace() -> TestResult {
         compute, mut field, ..
     } = Bench::new()?;
     // SAFETY: the harness's other thread is only waiting, and the child leaves with `_exit`.
-    let (trace, child) = trace::record(|| {
-        compute
-            .fill(&mut field, 1)
-            .map(|()| unsafe { libc::fork() })
-    });
+    let fork = |()| unsafe { libc::fork() };
+    let (trace, child) = trace::record(|| compute.fill(&mut field, 1).map(fork));
     let (child, mut status) = (child?, -1);
     if child == 0 {
         // SAFETY: this ends the child without running the parent's exit handlers.
         unsafe { libc::_exit((trace.operations().len() + trace.untimed()) as i32) };
     }
     // SAFETY: the pointer is valid for the call.
-    assert_eq!(
-        (unsafe { libc::waitpid(child, &mut status, 0) }, status),
-        (child, 0)
-    );
+    let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+    assert_eq!((ended, status), (child, 0));
     assert_eq!(listed(&trace), ["fill on `compute`"]);
     Ok(())
 }

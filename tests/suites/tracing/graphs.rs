@@ -4,7 +4,7 @@ use super::support::{Bench, LEN, assert_causal, listed, named, stall, traced, wh
 use crate::common::{Gpu, Log, graph_of, graph_over};
 use cuda_safe::trace::{self, Cause, Kind};
 use cuda_safe::{Error, Graph, LaunchConfig, Result, sys};
-use cuda_safe_tests::{TestResult, driver_is_at_least, is_simulated, sim, skip, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 
 tests![
     a_graph_from_before_the_trace_shows_its_operations_and_the_causes_of_its_edges,
@@ -146,11 +146,10 @@ fn another_librarys_nodes_and_dependent_launches_are_traced() -> TestResult {
         ..
     } = Bench::new()?;
     let (_current, address) = (gpu.context.make_current()?, ghost.as_raw());
-    // SAFETY: each buffer has these bytes, and nothing else is using it.
     let set = |to| {
-        Error::check("memset", unsafe {
-            sys::cuMemsetD8Async(to, 1, 4, compute.as_raw())
-        })
+        // SAFETY: each buffer has these bytes, and nothing else is using it.
+        let outcome = unsafe { sys::cuMemsetD8Async(to, 1, 4, compute.as_raw()) };
+        Error::check("memset", outcome)
     };
     let (spin, one) = (gpu.kernel("spin")?, LaunchConfig::new(1, 1));
     let graph = graph_of(&compute, |on| {
@@ -176,10 +175,6 @@ fn another_librarys_nodes_and_dependent_launches_are_traced() -> TestResult {
         ]
     );
     assert_eq!(trace.waits().len(), 3);
-    if is_simulated() {
-        // The simulator cannot tell that the kernel has nothing to wait for.
-        sim().take_faults();
-    }
     Ok(())
 }
 
