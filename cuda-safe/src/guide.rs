@@ -49,4 +49,5 @@ chapters! {
     ordering "../docs/ordering.md"
     safety "../docs/safety.md"
     sharing "../docs/sharing.md"
+    tracing "../docs/tracing.md"
 }

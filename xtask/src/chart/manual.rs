@@ -11,6 +11,9 @@ use crate::workspace::{items, root};
 /// The stored results: of a whole run, and of `layouts` on another GPU.
 const STORED: [&str; 2] = ["docs/performance.json", "docs/performance-layouts.json"];
 
+/// The README shows this picture, which `demo` draws on a GPU, once it has been stored.
+const TIMELINE: &str = "docs/timeline.svg";
+
 /// The pages with figures, each of which stands between `<!-- figures: NAME -->` and [`END`].
 const PAGES: [&str; 3] = ["README.md", "docs/performance.md", "tests/bench/README.md"];
 const END: &str = "<!-- end of figures -->";
@@ -51,7 +54,13 @@ pub fn files(results: Value, other: Option<Value>) -> Result<Vec<File>> {
             .into_iter()
             .zip(runs.iter().map(|results| format!("{results:#}\n"))),
     );
-    let tables = tables(&runs);
+    let mut tables = tables(&runs);
+    let picture =
+        format!("![The streams of the halo example on a GPU, with their waits]({TIMELINE})\n");
+    tables.push((
+        "timeline",
+        String::from_iter(root().join(TIMELINE).exists().then_some(picture)),
+    ));
     for name in PAGES {
         let page = fs::read_to_string(root().join(name))?;
         files.push((root().join(name), fill(&page, &tables).context(name)?));
