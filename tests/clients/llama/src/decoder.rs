@@ -5,7 +5,7 @@ use crate::engine::Settings;
 use crate::model::Model;
 use crate::ops::{Ops, Rows};
 use crate::tensor::Tensor;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cuda_safe::{DeviceBuffer, Graph, GraphPool, Stream};
 
 /// Stands where there is no token or no page. A kernel that took it for one would stop at its check of the index.
@@ -154,6 +154,10 @@ impl Decoder {
         let rounds = stream.download(&self.state.rounds)?[0];
         let chosen = stream.download(&self.chosen)?;
         let logits = self.last_logits.to_vec(stream)?;
+        ensure!(
+            !logits.iter().any(|logit| logit.is_nan()),
+            "the model's logits are not numbers; its weights are damaged, or overflow their type"
+        );
         let chosen = chosen.chunks(chosen.len() / tables.len());
         let logits = logits.chunks(logits.len() / tables.len());
         let completion = |(chosen, logits): (&[u32], &[f32])| Completion {

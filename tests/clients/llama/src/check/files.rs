@@ -179,3 +179,12 @@ fn a_missing_or_damaged_file_is_named() {
     fs::write(file("config.json"), "{\"model_type\": \"lla").unwrap();
     assert_names(load(&folder), "config.json: EOF");
 }
+
+#[test]
+fn weights_that_are_not_numbers_give_no_text() {
+    let (mut model, folder) = (Tiny::new(true), tempfile::tempdir().unwrap());
+    model.0.get_mut("model.norm.weight").unwrap().1[0] = f32::NAN;
+    model.save(folder.path(), &[2], Dtype::F32, 1).unwrap();
+    let generated = load(&folder).unwrap().generate(&[vec![1]], 2);
+    assert_names(generated, "not numbers");
+}
