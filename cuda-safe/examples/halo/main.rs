@@ -124,7 +124,10 @@ fn diffuse(
                 None => two_steps(&streams)?,
             }
         }
-        streams.iter().try_for_each(Stream::synchronize)
+        for stream in &streams {
+            stream.synchronize()?;
+        }
+        cuda_safe::Result::Ok(())
     };
 
     // The first steps load code, and the last may be traced. Neither are timed.

@@ -11,14 +11,14 @@ unsafe extern "system" {
 
 /// Returns what the driver has logged for the call that has just failed on this thread.
 pub(super) fn explanation(call: &str, code: CUresult) -> Option<String> {
-    // That is an answer, which polling gets all the time.
-    if code == CUresult::CUDA_ERROR_NOT_READY {
+    // These are answers, which the library asks for all the time.
+    if code == CUresult::CUDA_ERROR_NOT_READY || call == "cuFuncGetParamInfo" {
         return None;
     }
-    // A buffer that is too small for the whole log gets its end.
-    let mut buffer = [0u8; 4096];
+    // The driver writes past the end of a buffer that is too small for its whole log, which has at most 25,600 bytes.
+    let mut buffer = vec![0u8; 32 << 10];
     let (all, mut len) = (std::ptr::null_mut(), buffer.len());
-    // SAFETY: the buffer has `len` bytes. Without an iterator the call takes nothing away from other readers.
+    // SAFETY: the buffer has `len` bytes, which is enough. Without an iterator the call takes nothing away from other readers.
     let _ = unsafe { cuda_sys::cuLogsDumpToMemory(all, buffer.as_mut_ptr().cast(), &mut len, 0) };
     cuda_safe_trace::record::driver_explanation(
         &super::text(&buffer),

@@ -88,14 +88,19 @@ pub(crate) fn assemble(entries: &[(Thread, Entry)], contexts: Contexts) -> Trace
     this.trace
 }
 
+/// A method that is passed by its name, as in `for_each(Stream::synchronize)`, is called by the standard library.
+fn known(place: Place) -> Option<Place> {
+    (!std::path::Path::new(place.file()).ends_with("core/src/ops/function.rs")).then_some(place)
+}
+
 impl Assembly {
     fn add(&mut self, by: &Thread, entry: &Entry) {
         match entry {
             Entry::Operation((lane, seq), times, activity, place) => {
-                let index = self.operation(by, lane, times, activity, Some(place));
+                let index = self.operation(by, lane, times, activity, known(place));
                 for wait in self.held_up.remove(&lane.id).unwrap_or_default() {
                     let wait = &mut self.trace.waits[wait];
-                    (wait.delayed, wait.place) = (index, Some(*place));
+                    (wait.delayed, wait.place) = (index, known(place));
                 }
                 (self.numbered).extend(index.filter(|_| *seq > 0).map(|it| ((lane.id, *seq), it)));
             }
@@ -116,7 +121,7 @@ impl Assembly {
                 let mut wait = self.wait(waiter, cause, on.as_ref());
                 [wait.start, wait.end] =
                     times.map(|it| it.saturating_duration_since(self.contexts.began));
-                wait.place = Some(place);
+                wait.place = known(place);
                 self.push(wait, None);
             }
         }
@@ -184,7 +189,7 @@ impl Assembly {
         let replay = self.numbered.get(&(lane.id, *seq)).copied();
         let add = |(step, times): (&Step, &Arc<Times>)| {
             let index = match &step.note {
-                Some((_, it)) => self.operation(by, &it.lane, times, &it.activity, Some(it.place)),
+                Some((_, it)) => self.operation(by, &it.lane, times, &it.activity, known(it.place)),
                 None => self.operation(by, lane, times, &Activity::Other(Kind::Other), None),
             };
             index.inspect(|&index| self.trace.operations[index].replay = replay)

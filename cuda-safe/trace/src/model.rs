@@ -57,7 +57,8 @@ pub struct Operation {
     pub stream: StreamName,
     /// The thread that queued it.
     pub thread: Arc<str>,
-    /// Where in the source it was queued or captured. That is unknown for another library's node in a graph.
+    /// Where in the source it was queued or captured. That is unknown for another library's node in a graph, and for a
+    /// method that was passed by its name.
     pub place: Option<&'static Location<'static>>,
     /// Inside a graph, the index of its replay among [`Trace::operations`].
     pub replay: Option<usize>,

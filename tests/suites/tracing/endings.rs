@@ -84,7 +84,7 @@ fn a_failure_of_the_traces_own_calls_changes_no_result() -> TestResult {
     let calls = [
         "cuEventCreate",
         "cuEventRecord",
-        "cuEventElapsedTime",
+        "cuEventElapsedTime_v2",
         "cuGraphGetNodes",
         "cuGraphNodeGetType",
         "cuGraphAddEventRecordNode",
@@ -118,7 +118,10 @@ fn a_failure_of_the_traces_own_calls_changes_no_result() -> TestResult {
             replayed.and(compute.replay(&graph))?;
             assert_eq!(compute.download(&field)?, [3; LEN], "{call} {nth}");
             if !has_failed {
-                assert!(nth > 1, "{call} is not called");
+                assert!(
+                    nth > 1 || !driver_is_at_least(12, 8),
+                    "{call} is not called"
+                );
                 break;
             }
         }

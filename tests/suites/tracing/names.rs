@@ -86,14 +86,31 @@ fn too_deep(gpu: &Gpu) -> cuda_safe::Result<()> {
 }
 
 fn a_failure_has_the_drivers_explanation_from_12_9_on() -> TestResult {
-    let message = refusal(too_deep(&Gpu::primary()?));
-    let said = message.split_once("; the driver says: ").map(|it| it.1);
-    assert_eq!(
-        said.is_some_and(|it| it.contains("dimensions")),
-        driver_is_at_least(12, 9),
-        "{message}"
-    );
+    let gpu = Gpu::primary()?;
+    // Until the driver's log has rolled over.
+    for _ in 0..60 {
+        let message = refusal(too_deep(&gpu));
+        let said = message.split_once("; the driver says: ").map(|it| it.1);
+        let is_explained = said.is_some_and(|it| it.contains("dimensions"));
+        assert_eq!(
+            is_explained,
+            driver_is_at_least(12, 9),
+            "{message}\n{}",
+            drivers_log()
+        );
+    }
     Ok(())
+}
+
+fn drivers_log() -> String {
+    let (mut buffer, mut len) = (vec![0u8; 32 << 10], 32 << 10);
+    let (all, start) = (std::ptr::null_mut(), buffer.as_mut_ptr().cast());
+    // SAFETY: the buffer has `len` bytes, more than the whole log.
+    let outcome = unsafe { cuda_safe::sys::cuLogsDumpToMemory(all, start, &mut len, 0) };
+    format!(
+        "{outcome:?}: {}",
+        String::from_utf8_lossy(&buffer[..len.min(1000)])
+    )
 }
 
 fn a_failure_does_not_get_the_explanation_of_an_earlier_one() -> TestResult {

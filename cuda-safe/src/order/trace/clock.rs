@@ -39,9 +39,14 @@ struct State {
 /// # Safety
 /// Both events must be alive.
 pub(super) unsafe fn elapsed([from, to]: Pair) -> Result<f64> {
-    // SAFETY: the caller vouches for the events.
-    unsafe { fetch!(|out| cuEventElapsedTime(out, from.0, to.0)) }
-        .map(|ms: f32| f64::from(ms) * 1e6)
+    // SAFETY: the caller vouches for the events. The benchmark `launch_traced` rests on the newer call.
+    let millis: f32 = unsafe {
+        match cuda_sys::symbol::cuEventElapsedTime_v2.is_available() {
+            true => fetch!(|out| cuEventElapsedTime_v2(out, from.0, to.0)),
+            false => fetch!(|out| cuEventElapsedTime(out, from.0, to.0)),
+        }
+    }?;
+    Ok(f64::from(millis) * 1e6)
 }
 
 /// Makes two timed events, and lists them for their destruction.

@@ -115,16 +115,16 @@ impl Canvas {
     }
 
     /// Goes from the end of one bar to the start of another.
-    fn arrow(&mut self, from: (usize, Duration), to: (usize, Duration), tip: String) {
+    fn arrow(&mut self, [from, to]: [(usize, Duration); 2], is_faint: bool, tip: String) {
         let (y1, y2) = (self.rows[from.0], self.rows[to.0]);
         let edge = (BAR / 2.0).copysign(y2 - y1);
-        let ends = Line::new()
+        let line = (Line::new()
             .set("x1", self.x(from.1))
-            .set("x2", self.x(to.1));
-        let line = ends
-            .set("y1", y1 + edge / 2.0)
-            .set("y2", y2 - edge)
-            .set("stroke", INK);
+            .set("x2", self.x(to.1)))
+        .set("y1", y1 + edge / 2.0)
+        .set("y2", y2 - edge)
+        .set("stroke", INK)
+        .set("opacity", if is_faint { 0.25 } else { 1.0 });
         (self.svg).append(line.set("marker-end", "url(#head)").add(Title::new(tip)));
     }
 
@@ -160,7 +160,7 @@ impl Canvas {
             self.svg.append(text(x + 20.0, y, "start", FAINT, word));
             x += 40.0 + word.len() as f64 * LETTER;
         }
-        let note = "an arrow goes from an operation to one that waited for it";
+        let note = "arrows lead to what waited; faint ones held nothing up";
         self.svg.append(text(RIGHT, y, "end", FAINT, note));
     }
 }
@@ -222,6 +222,22 @@ impl Trace {
             (canvas.svg).append(rectangle([12.0, y - ROW / 2.0, RIGHT - 12.0, 1.0], GRID));
             canvas.svg.append(text(12.0, y + 4.0, "start", INK, &title));
         }
+        // A wait for what had finished already held nothing up, so its arrow is faint, and behind the bars.
+        let arrows = |canvas: &mut Canvas, faint: bool| {
+            for (wait, &row) in waits.iter().zip(&rows.of_waits) {
+                let Some(awaited) = wait.awaited.filter(|&it| it < operations.len()) else {
+                    continue;
+                };
+                let from = (rows.of_operations[awaited], operations[awaited].end);
+                let to = (wait.delayed).map_or((row, wait.end), |it| {
+                    (rows.of_operations[it], operations[it].start)
+                });
+                if from.0 != to.0 && (from.1 < wait.start) == faint {
+                    canvas.arrow([from, to], faint, self.explain(wait));
+                }
+            }
+        };
+        arrows(&mut canvas, true);
         for (wait, &row) in waits
             .iter()
             .zip(&rows.of_waits)
@@ -235,17 +251,7 @@ impl Trace {
         }
         (operations.iter().zip(&rows.of_operations))
             .for_each(|(it, &row)| canvas.operation(row, it));
-        for (wait, &row) in waits.iter().zip(&rows.of_waits) {
-            let to = wait
-                .delayed
-                .map(|it| (rows.of_operations[it], operations[it].start));
-            let to = to.unwrap_or((row, wait.end));
-            let from = wait.awaited.filter(|&it| it < operations.len());
-            let from = from.map(|it| (rows.of_operations[it], operations[it].end));
-            if let Some(from) = from.filter(|from| from.0 != to.0) {
-                canvas.arrow(from, to, self.explain(wait));
-            }
-        }
+        arrows(&mut canvas, false);
         let paints = operations.iter().map(|it| paint(it.kind));
         canvas.legend(bottom + 42.0, paints.chain([WAITING]).collect());
         for (line, note) in notes.iter().enumerate() {

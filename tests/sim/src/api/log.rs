@@ -35,12 +35,10 @@ pub(super) fn cuLogsDumpToMemory(
 ) -> Outcome {
     simulated(iterator.is_null(), "reading the log from an iterator")?;
     valid(flags == 0 && *size > 0)?;
-    let mut text = String::new();
-    for line in call.log.iter().rev() {
-        if text.len() + line.len() >= *size {
-            break;
-        }
-        text.insert_str(0, line);
+    let text = String::from_iter(call.log.iter().map(String::as_str));
+    if text.len() >= *size {
+        let line = "the buffer is too small for the log, and a real driver writes past its end";
+        return Err(misuse(INVALID_VALUE, line.into()));
     }
     buffer.put_text(&text, *size)?;
     *size = text.len();
