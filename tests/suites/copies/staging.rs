@@ -11,6 +11,7 @@ use std::thread;
 
 tests![
     large_uploads_and_downloads_are_staged,
+    a_view_that_the_driver_uploads_with_its_commands_is_not_staged,
     staging_works_on_every_kind_of_stream,
     staged_copies_wait_for_earlier_work,
     threads_can_stage_at_once,
@@ -46,6 +47,15 @@ fn both_ways(rows: Rows, stream: &Stream, owner: &Stream) -> TestResult<[Engine;
         ..up
     };
     Ok([rows.check(up)?, rows.reversed().check(down)?])
+}
+
+fn a_view_that_the_driver_uploads_with_its_commands_is_not_staged() -> TestResult {
+    let stream = Gpu::primary()?.stream;
+    for (rows, is_staged) in [(4_096, false), (4_097, true)] {
+        let engine = Rows::pitched(rows, 16, 16, 32).check(Route::new(&stream, OnGpu, Host))?;
+        assert_eq!(engine == Engine::Staged, is_staged, "{rows} rows");
+    }
+    Ok(())
 }
 
 fn large_uploads_and_downloads_are_staged() -> TestResult {

@@ -23,7 +23,8 @@ const SMALL_AND_SIMPLE: usize = 256 << 10;
 const FEW_ROWS: usize = 32 << 10;
 
 /// From these sizes on, a view to download or to upload is packed in pinned memory, which saves the driver a copy.
-const STAGED_VIEW: [usize; 2] = [32 << 10, SMALL_VIEW];
+/// The driver sends a smaller upload along with its commands, so that it passes other threads' transfers.
+const STAGED_VIEW: [usize; 2] = [32 << 10, SMALL_VIEW + 1];
 
 /// The CPU copies rows of this many bytes at full speed, in any order.
 const WIDE_ROW: usize = 256;

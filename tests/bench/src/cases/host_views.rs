@@ -1,6 +1,9 @@
 //! Uploads and downloads of permuted, reversed and stepped views of ordinary host memory.
 
-use anyhow::{Context, Result, ensure};
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
 use bytemuck::{Pod, cast_slice};
 use ndarray::{Array, ArrayViewMut, Dimension, Ix1, Ix2, Ix3, s};
 use serde_json::{Value, json};
@@ -85,7 +88,35 @@ impl Points<'_> {
     }
 }
 
-/// Its own row is the worst point against packing, and `dense` the worst against a flat copy.
+/// Times small reversed views, while another thread keeps uploading a large slice.
+fn beside_staging(rig: &Rig) -> Result<Vec<(String, Times)>> {
+    let large = &cast_slice::<_, u8>(rig.random())[..rig.size(128 << 20, 256)];
+    let stream = rig.context.new_stream()?;
+    let mut buffer = stream.upload(large)?;
+    thread::scope(|scope| {
+        // Dropping the sender stops the uploads, also after an error.
+        let (running, stopped) = mpsc::channel::<()>();
+        let uploads = scope.spawn(move || {
+            while stopped.try_recv() == Err(TryRecvError::Empty) {
+                stream.copy(&mut buffer, large)?;
+                stream.synchronize()?;
+            }
+            anyhow::Ok(())
+        });
+        let mut points = Points(rig, Vec::new());
+        for &kib in rig.size(&[16, 32, 64, 80, 200][..], &[1]) {
+            points.add::<u32, _>("busy", Ix1(kib * 256), |all| all.slice_move(s![..;-1]))?;
+        }
+        drop(running);
+        uploads
+            .join()
+            .map_err(|_| anyhow!("the uploads panicked"))??;
+        Ok(points.1)
+    })
+}
+
+/// Its own row is the worst point against packing, `dense` the worst against a flat copy, and `busy` the worst
+/// beside another thread's staging.
 pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let mut points = Points(rig, Vec::new());
     for &[rows, columns] in rig.size(
@@ -117,9 +148,17 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
         point
     };
     let dense = worst(all(), "flat").context("no point is large")?;
+    let beside = beside_staging(rig)?;
+    let busy = worst(beside.iter().map(|(_, times)| times), "packed").context("no point ran")?;
     Ok(Outcome {
-        more: vec![("dense", dense, &[("flat", Goal::Within(1.5))])],
-        points: Some(("host_views", points.1.iter().map(point).collect())),
+        more: vec![
+            ("dense", dense, &[("flat", Goal::Within(1.5))]),
+            ("busy", busy, &[("packed", Goal::Within(1.2))]),
+        ],
+        points: Some((
+            "host_views",
+            points.1.iter().chain(&beside).map(point).collect(),
+        )),
         ..worst(all(), "packed").context("no point ran")?.into()
     })
 }

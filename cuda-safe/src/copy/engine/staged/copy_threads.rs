@@ -8,7 +8,7 @@ use crate::sync::BriefLock;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 /// The bytes that a thread copies at a time: 15 to 30 µs of work.
@@ -23,6 +23,8 @@ static THREADS: Threads = Threads::new("cuda-safe-stage", Duration::from_secs(1)
 struct Task {
     geometry: Geometry,
     past_cache: bool,
+    /// The thread whose copy it is part of.
+    caller: ThreadId,
     /// The tasks of its job that have not finished.
     left: Arc<AtomicUsize>,
 }
@@ -45,6 +47,7 @@ pub(super) struct CopyThreads(Arc<TaskQueue>);
 pub(super) struct CopyJob<'a> {
     shared: &'a Arc<TaskQueue>,
     left: Arc<AtomicUsize>,
+    caller: ThreadId,
     threads: usize,
     is_large: bool,
 }
@@ -55,6 +58,7 @@ impl CopyThreads {
         CopyJob {
             shared: &self.0,
             left: Arc::default(),
+            caller: thread::current().id(),
             threads,
             is_large,
         }
@@ -77,6 +81,7 @@ impl CopyJob<'_> {
             geometry: parts.get(index),
             // The GPU reads a buffer sooner from memory than from the caches of several cores.
             past_cache: !is_download || self.is_large,
+            caller: self.caller,
             left: self.left.clone(),
         }));
         self.shared.with_tasks(|all| all.extend(tasks));
@@ -84,10 +89,11 @@ impl CopyJob<'_> {
         self.shared.call_helper();
     }
 
-    /// Works until this job's copies are done.
+    /// Works until this job's copies are done. It leaves other threads' tasks alone, or a small copy would
+    /// first work through all that a large one has queued.
     pub(super) fn finish(&mut self) {
         while self.left.load(Ordering::Acquire) > 0 {
-            if !self.shared.run_one() {
+            if !self.shared.run_one(|task| task.caller == self.caller) {
                 thread::yield_now();
             }
         }
@@ -112,10 +118,11 @@ impl TaskQueue {
         self.waiting.load(Ordering::Relaxed)
     }
 
-    /// Runs the oldest task, if there is one.
-    fn run_one(&self) -> bool {
+    /// Runs the oldest task that `is_wanted`, if there is one.
+    fn run_one(&self, is_wanted: impl Fn(&Task) -> bool) -> bool {
+        let take = |all: &mut VecDeque<Task>| all.remove(all.iter().position(is_wanted)?);
         let Some(task) = (self.waiting() > 0)
-            .then(|| self.with_tasks(VecDeque::pop_front))
+            .then(|| self.with_tasks(take))
             .flatten()
         else {
             return false;
@@ -152,11 +159,37 @@ impl TaskQueue {
         while self.call_helper() {}
         let mut busy = Instant::now();
         while busy.elapsed() < AWAKE {
-            match self.run_one() {
+            match self.run_one(|_| true) {
                 true => busy = Instant::now(),
                 false => thread::yield_now(),
             }
         }
         self.helpers.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{CopyThreads, Geometry, thread};
+
+    #[test]
+    fn a_copy_does_not_wait_for_the_tasks_that_another_thread_queued_before() {
+        let (threads, src, mut dst) = (CopyThreads::default(), [7u8; 2], [0u8; 2]);
+        let (to, from) = (
+            dst.as_mut_ptr().expose_provenance() as u64,
+            src.as_ptr().expose_provenance() as u64,
+        );
+        // With one thread, a job calls no helper.
+        let start = |at| {
+            let mut job = threads.job(1, false);
+            // SAFETY: each job has a byte of its own, and is dropped before the arrays are used again.
+            unsafe { job.start(&Geometry::flat(to + at, from + at, 1), false) };
+            job
+        };
+        let others = thread::scope(|scope| scope.spawn(|| start(0)).join().unwrap());
+        drop(start(1));
+        assert_eq!(threads.0.waiting(), 1);
+        drop(others);
+        assert_eq!(dst, src);
     }
 }
