@@ -1,5 +1,5 @@
 // What all built-in kernels share. Each `.cu` file here is a module, which is loaded when one of its
-// kernels is first needed. `plan/kernel` chooses among them and fills in their arguments.
+// kernels is first needed. `plan/src/copy/kernel` chooses among them and fills in their arguments.
 // After a change, run `cargo xtask kernels` to regenerate the `.ptx` files.
 //
 // No kernel reads or writes a byte outside its views. Addresses and strides are unsigned, so a

@@ -2,7 +2,7 @@
 
 #include "common.cuh"
 
-// These have the same values in `plan/kernel`.
+// These have the same values in the planner.
 enum : u32 {
     MAX_RANK = 6,
     THREADS = 256,     // the largest block

@@ -1,6 +1,5 @@
-// Tiles of single bytes.
+// Tiles of single bytes. Those with gaps are in `tiles_wide.cu`, as this module takes longest to compile.
 
-#include "tiles.cuh"
+#include "packed.cuh"
 
 KERNEL(tile_1, 2) { packed<u8>(p); }
-KERNEL(tile_gaps_1, 3) { by_units<u8>(p); }

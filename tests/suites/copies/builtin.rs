@@ -43,7 +43,7 @@ fn layouts() -> Vec<Rows> {
         all.extend(shapes.map(|shape| Rows::transposed(shape, unit)));
     }
     all.push(Rows::transposed([33, 2, 35], 12));
-    for unit in [1, 2] {
+    for unit in [1, 2, 4] {
         let mut stepped = Rows::transposed([40, 3, 50], unit);
         stepped.src.1 = stepped.src.1.map(|stride| 2 * stride);
         all.push(stepped);

@@ -145,7 +145,7 @@ pub const CASES: &[Case] = &[
     Case { name: "pack_x_pinned",      run: strided::pack_x_pinned, targets: &[("driver", Faster(6.0))] },
     Case { name: "interior",           run: strided::interior,      targets: &[("flat", Share(0.93)), ("torch", Within(1.02))] },
     Case { name: "transpose",          run: strided::transpose,     targets: &[("torch", Within(1.0))] },
-    Case { name: "layouts",            run: layouts::run,           targets: &[("flat", Share(0.60))] },
+    Case { name: "layouts",            run: layouts::run,           targets: &[("flat", Share(0.72))] },
     Case { name: "layouts_compiled",   run: layouts::compiled,      targets: &[("compiled", Within(1.10))] },
     Case { name: "high_rank",          run: layouts::high_rank,     targets: &[("flat", Within(3.0))] },
     Case { name: "first_use",          run: first_use::run,         targets: &[("ours", Under(150.0))] },

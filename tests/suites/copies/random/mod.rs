@@ -5,6 +5,7 @@ mod operands;
 mod rig;
 mod side;
 mod stores;
+mod tiles;
 
 use super::support::{has_attributes, other_gpu};
 use crate::common::Gpu;
@@ -21,6 +22,9 @@ tests![
     copies_match_the_cpu_2,
     copies_match_the_cpu_3,
     copies_match_the_cpu_4,
+    permutations_match_the_cpu_on_every_path_of_the_tile_kernels
+        .isolated()
+        .any_release(),
     fills_match_the_cpu,
     two_gpus_match_the_cpu_before_peer_access_is_enabled,
     two_gpus_match_the_cpu_with_peer_access.sim_only(),
@@ -132,6 +136,10 @@ fn copies_match_the_cpu_3() -> TestResult {
 
 fn copies_match_the_cpu_4() -> TestResult {
     quarter(4)
+}
+
+fn permutations_match_the_cpu_on_every_path_of_the_tile_kernels() -> TestResult {
+    tiles::take_every_path()
 }
 
 fn fills_match_the_cpu() -> TestResult {

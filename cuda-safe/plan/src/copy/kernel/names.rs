@@ -35,12 +35,22 @@ kernels! {
         Line4 c"line_4" Line8 c"line_8" SmallBox c"copy_small_box"
     }
     Rows { CopyRows c"copy_rows" CopyHuge c"copy_huge" }
-    Tiles1 { Tile1 c"tile_1" TileGaps1 c"tile_gaps_1" }
+    Tiles1 { Tile1 c"tile_1" }
     Tiles2 { Tile2 c"tile_2" TileGaps2 c"tile_gaps_2" }
-    TilesWide { Tile4 c"tile_4" Tile8 c"tile_8" Tile16 c"tile_16" }
+    Tiles4 { Tile4 c"tile_4" TileGaps4 c"tile_gaps_4" }
+    TilesWide { Tile8 c"tile_8" Tile16 c"tile_16" TileGaps1 c"tile_gaps_1" }
     Batch { Batch c"batch" BatchBoxes c"batch_boxes" }
     Fill { Fill c"fill" FillRows c"fill_rows" Repeat c"repeat" }
     Condition { Decide c"decide" }
+}
+
+impl Kernel {
+    /// Returns whether `tiles::plan` gives it its argument.
+    #[inline]
+    pub fn has_tiles(self) -> bool {
+        use Module::{Tiles1, Tiles2, Tiles4, TilesWide};
+        matches!(self.module(), Tiles1 | Tiles2 | Tiles4 | TilesWide)
+    }
 }
 
 /// Each list is indexed by the logarithm of a unit's size.
@@ -52,7 +62,7 @@ impl Kernel {
         Self::Copy8,
         Self::Copy16,
     ];
-    pub const TILES: [Self; 5] = [
+    pub(super) const TILES: [Self; 5] = [
         Self::Tile1,
         Self::Tile2,
         Self::Tile4,
@@ -62,7 +72,7 @@ impl Kernel {
     pub(super) const TILES_WITH_GAPS: [Self; 5] = [
         Self::TileGaps1,
         Self::TileGaps2,
-        Self::Tile4,
+        Self::TileGaps4,
         Self::Tile8,
         Self::Tile16,
     ];

@@ -72,7 +72,7 @@ fn a_rank_that_is_too_high_for_the_others_is_tiled() {
         std::array::from_fn(|i| (32, 1024 << (6 * i), 1024 << (6 * i)));
     for (width, kernel) in [(3, "copy_huge"), (999, "copy_rows")] {
         assert_eq!(name(&copy(0, 0, width, &axes[..MAX_RANK], SMS)), kernel);
-        assert_eq!(choose(0, 0, width, &axes), Kernel::Tile1);
+        assert!(choose(0, 0, width, &axes).has_tiles());
     }
 }
 
@@ -159,7 +159,7 @@ proptest! {
         (dst, src, shift, sms) in (0..64u64, 0..64u64, 0..5, 1..200u32),
     ) {
         let (dst, src) = (dst << shift, src << shift);
-        if Kernel::TILES.contains(&choose(dst, src, width, &axes)) {
+        if choose(dst, src, width, &axes).has_tiles() {
             return Ok(());
         }
         let launch = copy(dst, src, width, &axes, sms);

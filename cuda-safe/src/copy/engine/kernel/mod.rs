@@ -39,7 +39,7 @@ pub(in crate::copy) fn copy(queue: &Queue<'_>, transfer: &Transfer<'_>) -> Resul
     let ((dst, src), Geometry { width, axes, .. }) = (addresses(transfer), &transfer.geometry);
     let (kernels, kernel) = (queue.context().extension::<Kernels>(), needed(transfer));
     let (stream, sms) = (queue.raw(), kernels.multiprocessors());
-    if !Kernel::TILES.contains(&kernel) {
+    if !kernel.has_tiles() {
         trace(kernel);
         return kernels.launch(stream, select::copy(kernel, dst, src, *width, axes, sms));
     }
@@ -51,6 +51,12 @@ pub(in crate::copy) fn copy(queue: &Queue<'_>, transfer: &Transfer<'_>) -> Resul
     match queue.context().extension::<Recent>().plan(geometry, sms) {
         Some(launch) => {
             trace(launch.kernel);
+            report!(
+                Trace,
+                "the tiles of {:?} have {:?}",
+                launch.kernel.name(),
+                Vec::from_iter(launch.params.paths())
+            );
             kernels.launch(stream, launch)
         }
         None => driver::copy(queue.context(), stream, transfer),

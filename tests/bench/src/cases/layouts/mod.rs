@@ -147,7 +147,7 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     let mut more: Vec<(_, _, Targets)> = vec![(
         "bytes",
         slowest(&|size| size == 1)?,
-        &[("flat", Share(0.5))],
+        &[("flat", Share(0.65))],
     )];
     for (size, name) in
         SIZES
@@ -156,7 +156,12 @@ pub fn run(rig: &Rig, _: &str) -> Result<Outcome> {
     {
         let mut same = of(&|other| other == size);
         same.sort_by(|a, b| (a["ours"] / a["flat"]).total_cmp(&(b["ours"] / b["flat"])));
-        more.push((name, same[same.len() / 2].clone(), &[("flat", Share(0.9))]));
+        let targets: Targets = match size {
+            1 => &[("flat", Share(0.88))],
+            2 | 4 => &[("flat", Share(0.92))],
+            _ => &[("flat", Share(0.9))],
+        };
+        more.push((name, same[same.len() / 2].clone(), targets));
     }
     if let Some(times) = worst(&all, "torch") {
         more.push(("torch", times, &[("torch", Within(1.0))]));

@@ -1,9 +1,13 @@
 //! The argument of the tile kernels, which has no padding. `tiles.cuh` describes the fields.
 
 use super::super::division;
+use super::banks::Staging;
 use super::rows::{Factor, Rows, source_corner};
 use super::shape::{Problem, Repeat, Shape};
-use super::{ALIGNMENT, CHUNK, DST, GRID_AXES, Kernel, Launch, SRC, TILE_AXES, WORD, sparseness};
+use super::{
+    ALIGNMENT, BANK, CHUNK, DST, GRID_AXES, Kernel, Launch, SHARED_BYTES, SRC, TILE_AXES, WARP,
+    WORD, sparseness,
+};
 use arrayvec::ArrayVec;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,9 +17,14 @@ pub struct Tiles {
     pub(super) inner: [u64; 2],
     pub(super) pitch: u32,
     pub(super) skew: u32,
+    pub(super) grain: u32,
+    pub(super) swap: u32,
+    pub(super) spare: u32,
+    pub(super) across: u32,
+    pub(super) is_even: u32,
     pub(super) edge_bits: u32,
     pub(super) columns: u32,
-    pub(super) rank: u64,
+    pub(super) rank: u32,
     pub(super) grid: [GridAxis; GRID_AXES],
 }
 
@@ -76,11 +85,13 @@ const NONE: [u64; 2] = [0, 0];
 /// A factor, and its stride in shared memory.
 type Staged = ArrayVec<(Factor, u32), TILE_AXES>;
 
+/// Returns `None` if the tile does not fit shared memory, or there are too many for a grid.
 pub(super) fn launch(
     kernel: Kernel,
     problem: &Problem,
     shape: &Shape,
-    rows: Rows,
+    rows: &Rows,
+    staging: Staging,
 ) -> Option<Launch<Tiles>> {
     let mut params = Tiles::default();
     let tiles = params.set_grid(problem, shape)?;
@@ -97,37 +108,47 @@ pub(super) fn launch(
     let (row, others) = staged.split_at_mut(in_row);
     nest(row, problem.unit);
     let mut shared_bytes = match rows.is_packed {
-        true => params.stage_packed(others, problem, &rows),
-        false => params.stage_units(others, problem.unit, &rows),
+        true => params.stage_packed(others, problem, rows, staging),
+        false => params.stage_units(others, problem.unit, rows),
     }
     .next_multiple_of(16);
     params.set_steps(SRC, &staged);
     // Threads on neighbouring rows then read neighbouring units.
     staged.sort_by_key(|(factor, _)| match factor.is_in_row[DST] {
-        true => (false, factor.strides[DST] as u64),
-        false => (true, sparseness(factor.strides[SRC])),
+        true => (false, factor.strides[DST] as u64, false),
+        false => (
+            true,
+            sparseness(factor.strides[SRC]),
+            !factor.is_in_row[SRC],
+        ),
     });
     params.set_steps(DST, &staged);
+    if rows.group > 1 {
+        let side = &mut params.sides[DST];
+        let Divisor(len, _) = side.steps[side.column_axes as usize].len;
+        side.steps[side.column_axes as usize].len = Divisor::new(len.next_multiple_of(rows.group));
+        (params.across, params.is_even) = (len, rows.has_even_groups().into());
+    }
 
     let at_once = [
-        rows.threads / rows.columns[DST],
+        rows.threads / WARP * rows.writers() / rows.columns[DST],
         rows.count[SRC].div_ceil(rows.loads),
     ];
     for (at, side) in params.sides.iter_mut().enumerate() {
         (side.bytes, side.columns) = (rows.bytes[at], Divisor::new(rows.columns[at]));
         (side.rows, side.rows_at_once, side.table) = (rows.count[at], at_once[at], shared_bytes);
-        shared_bytes += match at == SRC && !rows.is_packed {
-            true => 8 * at_once[SRC] * rows.loads,
-            false => 16 * side.rows,
+        shared_bytes += match (at, rows.is_packed) {
+            (SRC, false) => 8 * at_once[SRC] * rows.loads,
+            (SRC, true) => 16 * at_once[SRC] * (rows.loads + 1),
+            // Idle threads read a group of four entries past the last.
+            _ => 16 * (side.rows + 4),
         };
     }
     if rows.is_packed {
-        // The table has a spare entry at each end.
-        let entry = 4 * WORD / problem.unit + 4;
-        params.columns = shared_bytes + entry;
-        shared_bytes += entry * (rows.columns[DST] + 2);
+        params.columns = shared_bytes;
+        shared_bytes += 2 * rows.columns[DST] * WORD / problem.unit;
     }
-    Some(Launch {
+    (shared_bytes <= SHARED_BYTES).then_some(Launch {
         kernel,
         grid: [tiles, 1],
         threads: rows.threads,
@@ -152,6 +173,29 @@ impl Tiles {
         if ![ALL, NONE].contains(&self.inner) {
             self.inner = self.inner.map(|bound| bound.wrapping_add(src));
         }
+    }
+
+    /// Names the paths that a packed kernel takes, for the log.
+    pub fn paths(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let writes = match (self.across > 0, self.is_even > 0, self.edge_bits > 0) {
+            (false, _, false) => "units to aligned rows",
+            (false, _, true) => "units to shifted rows",
+            (true, true, false) => "even groups to aligned rows",
+            (true, true, true) => "even groups to shifted rows",
+            (true, false, false) => "uneven groups to aligned rows",
+            (true, false, true) => "uneven groups to shifted rows",
+        };
+        let all = [
+            (self.grain == CHUNK, "whole chunks"),
+            (self.grain == BANK, "split chunks"),
+            (self.grain > 0 && self.inner != ALL, "ragged source"),
+            (self.grain > 0, writes),
+            (self.swap > 0, "swapped halves"),
+            (self.spare > 0, "spare thread"),
+            (self.grid.iter().any(|axis| axis.trim > 0), "overlap"),
+        ];
+        all.into_iter()
+            .filter_map(|(is_taken, name)| is_taken.then_some(name))
     }
 
     /// Returns the number of tiles, unless a grid cannot have them.
@@ -187,7 +231,7 @@ impl Tiles {
                 grid.swap(0, 1);
             }
         }
-        self.rank = rank as u64;
+        self.rank = rank as u32;
         Some(tiles as u32)
     }
 
@@ -212,21 +256,24 @@ impl Tiles {
 
     /// Places the source's rows an odd number of banks apart. Returns the bytes that they take.
     fn stage_units(&mut self, others: &mut [(Factor, u32)], unit: u32, rows: &Rows) -> u32 {
-        let bank = unit.max(4);
+        let bank = unit.max(BANK);
         self.pitch = (rows.bytes[SRC].div_ceil(bank) | 1) * bank;
         nest(others, self.pitch);
         self.pitch * rows.count[SRC].next_multiple_of(rows.loads)
     }
 
-    /// Places the source's rows so that each is aligned like its address, and shares no word with another.
+    /// Places the source's rows so that each is aligned like its address, and its chunks reach no other.
     /// Returns the bytes that they take.
     fn stage_packed(
         &mut self,
         others: &mut [(Factor, u32)],
         problem: &Problem,
         rows: &Rows,
+        Staging { grain, is_padded }: Staging,
     ) -> u32 {
-        let gap = if rows.alignment[SRC] >= 4 { 0 } else { 3 };
+        (self.grain, self.spare) = (grain, rows.has_spare.into());
+        // With a smaller grain, the chunks of both neighbours may reach fully into the gap.
+        let gap = (CHUNK - rows.alignment[SRC]) * if grain == CHUNK { 1 } else { 2 };
         // How many rows one row of the destination crosses, and the padding among those.
         let (mut span, mut crossed, mut padding) = (rows.bytes[SRC], 1, 0);
         self.skew = 31;
@@ -235,9 +282,13 @@ impl Tiles {
                 span += std::mem::take(&mut padding);
             }
             let mut pitch = span + gap;
-            pitch += (factor.strides[SRC].unsigned_abs() as u32).wrapping_sub(pitch) % 4;
-            if at == 0 {
-                pitch += if pitch.is_multiple_of(8) { 4 } else { 0 };
+            pitch += (factor.strides[SRC].unsigned_abs() as u32).wrapping_sub(pitch) % grain;
+            if at == 0 && is_padded {
+                pitch += if pitch.is_multiple_of(2 * grain) {
+                    grain
+                } else {
+                    0
+                };
                 // After so many rows the banks repeat.
                 self.skew = 16 + 7 - pitch.trailing_zeros();
             }
@@ -245,7 +296,7 @@ impl Tiles {
             if factor.is_in_row[DST] {
                 *stride += crossed << 16;
                 crossed *= factor.len;
-                padding = ((crossed - 1) >> (self.skew - 16)) * 4;
+                padding = ((crossed - 1) >> (self.skew - 16)) * grain;
             }
         }
 
@@ -266,7 +317,7 @@ impl Tiles {
             let has_both_ends = !rows.bytes[DST].is_multiple_of(WORD) && !is_trimmed;
             self.edge_bits = WORD.ilog2() + u32::from(has_both_ends);
         }
-        // The first row may start three bytes into a word, and the last may end as early in one.
-        span + padding + 6
+        // The first row starts within the second chunk, and the last may end early in one.
+        span + padding + 3 * CHUNK
     }
 }

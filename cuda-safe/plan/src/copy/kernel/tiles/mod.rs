@@ -1,9 +1,11 @@
 //! Cutting a copy into tiles. `tiles.cuh` says what the kernels do with them.
 //!
-//! `shape` proposes extents for a tile, `rows` cuts such a tile into rows on each side, and `argument`
-//! lays it out in shared memory. The proposal with the lowest `cost` runs.
+//! `shape` proposes extents for a tile, `rows` cuts such a tile into rows on each side, and `argument` lays it
+//! out in shared memory, in the ways that `banks` compares. The proposal with the lowest `cost` runs.
 
 mod argument;
+mod banks;
+mod cost;
 mod rows;
 mod shape;
 #[cfg(test)]
@@ -11,18 +13,29 @@ mod tests;
 
 use super::{Kernel, Launch, Outer, SECTOR, WARP, unit_bits};
 pub use argument::Tiles;
-use rows::Rows;
+use banks::Staging;
+use cost::{Placed, cost};
+use rows::{Access, Rows};
 use shape::{Problem, Shape};
 
-// These have the same values in `tiles.cuh`.
+// These have the same values in `tiles.cuh` and `packed.cuh`.
 const MOST_THREADS: u32 = 512;
 const TILE_AXES: usize = 16;
 const GRID_AXES: usize = 28;
 const CHUNK: u32 = 16;
-const CHUNKS: u32 = 8;
 const IN_FLIGHT: u32 = 64;
 /// The bytes in a store of packed units.
 const WORD: u32 = 8;
+
+/// The bytes in a bank of shared memory.
+const BANK: u32 = 4;
+
+/// The lengths that are tried for packed rows. Short rows of the source spread over the banks, and long ones need less padding.
+const PACKED_ROWS: [[u32; 2]; 4] = [[256, 256], [256, 96], [256, 1024], [768, 256]];
+
+/// Each so many bytes of a copy pay for the time that it takes to try one more tile in full, up to `FINALISTS`.
+const WORTH_A_TRY: usize = 24 << 20;
+const FINALISTS: usize = 4;
 
 /// A plan depends on its addresses only modulo this.
 pub const ALIGNMENT: u64 = SECTOR as u64;
@@ -42,69 +55,111 @@ fn sparseness(stride: i64) -> u64 {
     stride.unsigned_abs().wrapping_sub(1)
 }
 
-/// Estimates a copy's time over that of a flat one. The figures come from timing the tiles of 1,900 random
-/// permutations on an H100. Most count how many bytes could be copied in the time that something takes.
-fn cost(problem: &Problem, shape: &Shape, rows: &Rows) -> f32 {
-    let [dst, src] = [DST, SRC].map(|side| problem.run(shape, side));
-    let bytes = (rows.bytes[DST] * rows.count[DST]) as f32;
-    let waste = problem.tiles(shape) * bytes / problem.bytes() as f32;
-
-    // Memory wants long runs and whole sectors. What tiles read twice comes from the cache.
-    let between_ends = match shape.overlap {
-        Some((at, _)) => problem.axes[at].len as f32 * problem.axes[at].strides[DST] as f32,
-        None => dst.bytes as f32,
-    };
-    let partial_sectors = (1.0 - dst.alignment as f32 / ALIGNMENT as f32) / between_ends;
-    let runs = 3.0 / dst.bytes as f32 + 5.0 / src.bytes as f32;
-    let memory = 1.0 + 0.05 * waste + runs + 80.0 * partial_sectors;
-
-    // The multiprocessors work for each unit, each row, each column that is packed, and each tile.
-    let units = match (problem.unit, rows.is_packed) {
-        (1, true) => 0.75,
-        (2, true) => 0.65,
-        (unit @ ..4, _) => 2.0 / unit as f32,
-        (unit, _) => 2.7 / unit as f32,
-    };
-    let has_loose_ends = rows.is_packed && rows.alignment[DST] < WORD && shape.overlap.is_none();
-    let tables = if has_loose_ends { 50 } else { 5 } * rows.count[DST]
-        + 7 * rows.count[SRC]
-        + 3 * u32::from(rows.is_packed) * rows.bytes[DST] / problem.unit;
-    let work = waste * (units + (300 + tables) as f32 / bytes);
-
-    // The larger counts, and the other a little.
-    (memory.powi(6) + work.powi(6)).powf(1.0 / 6.0)
-}
-
-/// Plans a copy on a device with `sms` multiprocessors. `None` means that it has too many tiles for a grid.
-pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Option<Launch<Tiles>> {
-    let bits = unit_bits(dst, src, width, axes);
-    let problem = Problem::new([dst, src], width, axes, 1 << bits);
-    // A small copy gets small tiles, so that it reaches every multiprocessor.
-    let most = (problem.bytes() / (4 * sms as usize)).clamp(4 << 10, 40 << 10);
-    let mut best = None::<(f32, &Shape, Rows)>;
-    let shapes = problem.shapes(most);
-    for shape in &shapes {
-        if best
-            .as_ref()
-            .is_some_and(|best| shape.units() < best.1.units() / 4)
-        {
-            break;
-        }
-        let packed = (bits < 2).then(|| Rows::new(&problem, shape, true));
-        if let Some(rows) = packed
-            .flatten()
-            .or_else(|| Rows::new(&problem, shape, false))
-        {
-            let cost = cost(&problem, shape, &rows);
-            if best.as_ref().is_none_or(|best| cost < best.0) {
-                best = Some((cost, shape, rows));
+/// Returns whether a copy of single bytes has runs of a whole chunk on both sides.
+pub(super) fn can_pack(width: usize, axes: &[Outer]) -> bool {
+    let has_chunk = |stride: fn(&Outer) -> isize| {
+        let mut run = width;
+        while run < CHUNK as usize {
+            let others = axes.iter().filter(|axis| stride(axis) != 0);
+            // Where axes share bytes, rows may end at either of them.
+            let mut near = others.filter(|axis| {
+                stride(axis).unsigned_abs() <= run && stride(axis).unsigned_abs() * axis.0 > run
+            });
+            match (near.next(), near.next()) {
+                (Some(axis), None) if stride(axis).unsigned_abs() == run => run *= axis.0,
+                _ => return false,
             }
         }
-    }
-    let (_, shape, rows) = best?;
-    let kernels = match rows.is_packed {
-        true => Kernel::TILES,
-        false => Kernel::TILES_WITH_GAPS,
+        true
     };
-    argument::launch(kernels[bits as usize], &problem, shape, rows)
+    has_chunk(|axis| axis.1) && has_chunk(|axis| axis.2)
+}
+
+/// Returns the tiles that are worth a closer look, from the most promising on.
+fn rank<'a>(
+    problem: &Problem,
+    shapes: &'a [Shape],
+    accesses: &[Access],
+) -> Vec<(f32, &'a Shape, Rows)> {
+    let (mut all, mut best) = (Vec::new(), (f32::MAX, 0));
+    for shape in shapes {
+        if shape.units() < best.1 / 4 {
+            break;
+        }
+        for rows in accesses
+            .iter()
+            .filter_map(|&access| Rows::new(problem, shape, access))
+        {
+            let placed = Placed::guess(&rows);
+            let cost = cost(problem, shape, &rows, placed);
+            if cost < best.0 && placed.shared_bytes < SHARED_BYTES / 2 {
+                best = (cost, shape.units());
+            }
+            all.push((cost, shape, rows));
+        }
+    }
+    all.sort_by(|a, b| a.0.total_cmp(&b.0));
+    all
+}
+
+/// Returns the best way to lay a tile out in shared memory, and its cost.
+fn place(problem: &Problem, shape: &Shape, rows: &Rows) -> Option<(f32, Launch<Tiles>)> {
+    let (kernels, stagings) = match rows.is_packed {
+        true => (Kernel::TILES, &Staging::ALL[..]),
+        false => (Kernel::TILES_WITH_GAPS, &Staging::ALL[..1]),
+    };
+    let kernel = kernels[problem.unit.ilog2() as usize];
+    let all = stagings.iter().filter_map(|&staging| {
+        let mut launch = argument::launch(kernel, problem, shape, rows, staging)?;
+        let placed = Placed {
+            shared_bytes: launch.shared_bytes,
+            grain: staging.grain,
+            passes: if rows.is_packed {
+                launch.params.choose_order(rows, problem.unit)
+            } else {
+                1.0
+            },
+        };
+        Some((cost(problem, shape, rows, placed), launch))
+    });
+    all.min_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// Plans a copy on a device with `sms` multiprocessors. `None` means that no tile suits it, as there are too many for a grid.
+pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Option<Launch<Tiles>> {
+    let unit = 1 << unit_bits(dst, src, width, axes);
+    let problem = Problem::new([dst, src], width, axes, unit);
+    // A small copy gets small tiles, so that it reaches every multiprocessor.
+    let shapes = problem.shapes((problem.bytes() / (4 * sms as usize)).clamp(4 << 10, 40 << 10));
+    let both = [Access::Packed(PACKED_ROWS[0]), Access::Units];
+    let accesses = match unit {
+        // The two kernels for bytes are in different modules, and `choose` has named one.
+        1 if can_pack(width, axes) => &both[..1],
+        2 | 4 => &both[..],
+        _ => &both[1..],
+    };
+    let tries = (problem.bytes() / WORTH_A_TRY).min(FINALISTS);
+    let ranked = rank(&problem, &shapes, accesses);
+    let finalists = ranked.iter().filter_map(|(_, shape, rows)| {
+        let (mut best, mut tried) = (place(&problem, shape, rows), vec![rows.bytes]);
+        for &lengths in PACKED_ROWS[1..]
+            .iter()
+            .filter(|_| rows.is_packed && tries > 0)
+        {
+            if let Some(rows) = Rows::new(&problem, shape, Access::Packed(lengths))
+                && !tried.contains(&rows.bytes)
+            {
+                tried.push(rows.bytes);
+                best = best
+                    .into_iter()
+                    .chain(place(&problem, shape, &rows))
+                    .min_by(|a, b| a.0.total_cmp(&b.0));
+            }
+        }
+        best
+    });
+    let best = finalists
+        .take(tries.max(1))
+        .min_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(best.1)
 }

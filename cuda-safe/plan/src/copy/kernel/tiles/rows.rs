@@ -2,8 +2,7 @@
 
 use super::shape::{Problem, Shape};
 use super::{
-    CHUNK, CHUNKS, DST, IN_FLIGHT, LONGEST_ROW, MOST_THREADS, SHARED_BYTES, SRC, TILE_AXES, WARP,
-    WORD, sparseness,
+    BANK, CHUNK, DST, IN_FLIGHT, LONGEST_ROW, MOST_THREADS, SRC, TILE_AXES, WARP, WORD, sparseness,
 };
 use arrayvec::ArrayVec;
 
@@ -16,6 +15,15 @@ pub(super) struct Factor {
 }
 
 type Factors = ArrayVec<Factor, TILE_AXES>;
+
+/// How a tile's units are moved.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    /// One in each access.
+    Units,
+    /// Several, in rows without gaps of about so many bytes.
+    Packed([u32; 2]),
+}
 
 pub(super) struct Rows {
     /// Whether several units go in one access, which needs rows without gaps.
@@ -31,11 +39,16 @@ pub(super) struct Rows {
     /// The rows of the source that each thread loads from.
     pub(super) loads: u32,
     pub(super) threads: u32,
+    /// Whether a row of the destination goes on past a warp's last thread, which then only helps its neighbour.
+    pub(super) has_spare: bool,
+    /// How many of the destination's rows a thread gathers at once, from neighbouring units.
+    pub(super) group: u32,
 }
 
 impl Rows {
-    /// Returns `None` if such a tile does not fit a block, or its rows are too short to be packed.
-    pub(super) fn new(problem: &Problem, shape: &Shape, is_packed: bool) -> Option<Self> {
+    /// Returns `None` if such a tile needs more threads than a block has, or its rows are too short to be packed.
+    pub(super) fn new(problem: &Problem, shape: &Shape, access: Access) -> Option<Self> {
+        let is_packed = matches!(access, Access::Packed(_));
         let (unit, mut alignment) = (problem.unit, [0; 2]);
         let mut factors = ArrayVec::new();
         for (at, (axis, &len)) in problem.axes.iter().zip(&shape.extents).enumerate() {
@@ -54,10 +67,10 @@ impl Rows {
         let corner = [problem.addresses[DST], source_corner(problem, shape)];
         let (units, src) = (
             shape.units() as u32,
-            take_row(&mut factors, SRC, unit, is_packed),
+            take_row(&mut factors, SRC, unit, access),
         );
         let dst = match shape.overlap {
-            None => take_row(&mut factors, DST, unit, is_packed),
+            None => take_row(&mut factors, DST, unit, access),
             Some(_) => take_run(&mut factors, problem.run(shape, DST).bytes) / unit,
         };
         let (row, bytes) = ([dst, src], [dst * unit, src * unit]);
@@ -72,16 +85,18 @@ impl Rows {
             true if bytes[DST].min(bytes[SRC]) < CHUNK => return None,
             true => (
                 [
-                    bytes[DST] / WORD,
+                    bytes[DST].div_ceil(WORD),
                     (bytes[SRC] + CHUNK - alignment[SRC]).div_ceil(CHUNK),
                 ],
-                CHUNKS / unit,
+                if unit == 1 { 8 } else { 4 },
             ),
             false => (row, IN_FLIGHT / unit.max(4)),
         };
         let count = row.map(|row| units / row);
-        let threads = (count[SRC].div_ceil(loads) * columns[SRC]).max(columns[DST]);
-        let this = Self {
+        let has_spare = is_packed && alignment[DST] < WORD && !WARP.is_multiple_of(columns[DST]);
+        let writers = columns[DST].div_ceil(WARP - u32::from(has_spare)) * WARP;
+        let threads = (count[SRC].div_ceil(loads) * columns[SRC]).max(writers);
+        let mut this = Self {
             is_packed,
             factors,
             count,
@@ -90,21 +105,37 @@ impl Rows {
             columns,
             loads,
             threads: threads.next_multiple_of(WARP),
+            has_spare,
+            group: 1,
         };
-        (threads <= MOST_THREADS && this.most_shared_bytes() <= SHARED_BYTES).then_some(this)
+        if let Some(len) = this
+            .across(unit)
+            .filter(|len| is_packed && unit < BANK && len * unit > 2)
+        {
+            this.group = BANK / unit;
+            this.count[DST] = count[DST] / len * len.next_multiple_of(this.group);
+        }
+        (threads <= MOST_THREADS).then_some(this)
     }
 
-    /// Returns a bound on what the tile and its tables take of shared memory.
-    pub(super) fn most_shared_bytes(&self) -> u32 {
-        let Self { count, bytes, .. } = *self;
-        let rows = count[SRC].next_multiple_of(self.loads);
-        let columns = if self.is_packed {
-            5 * bytes[DST] + 128
-        } else {
-            0
+    /// Returns how many of the destination's rows start at neighbouring units of a row of the source.
+    pub(super) fn across(&self, unit: u32) -> Option<u32> {
+        let is_it = |factor: &&Factor| {
+            factor.is_in_row == [false, true] && factor.strides[SRC] == unit.into()
         };
-        // Each row has its padding and its entry in a table.
-        rows * (bytes[SRC] + 32) + 16 * count[DST] + columns + 64
+        self.factors.iter().find(is_it).map(|factor| factor.len)
+    }
+
+    /// Returns whether each group's units lie in one bank.
+    pub(super) fn has_even_groups(&self) -> bool {
+        let uneven =
+            (self.factors.iter()).filter(|factor| factor.strides[SRC] % i64::from(BANK) != 0);
+        self.group > 1 && self.alignment[SRC] >= BANK && uneven.count() == 1
+    }
+
+    /// Returns the threads of a warp that write.
+    pub(super) fn writers(&self) -> u32 {
+        WARP - u32::from(self.has_spare)
     }
 }
 
@@ -127,12 +158,11 @@ fn take_run(factors: &mut Factors, bytes: u64) -> u32 {
 }
 
 /// Sorts the factors for one side, and marks those of its row. Returns the row's units.
-fn take_row(factors: &mut Factors, side: usize, unit: u32, is_packed: bool) -> u32 {
+fn take_row(factors: &mut Factors, side: usize, unit: u32, access: Access) -> u32 {
     factors.sort_by_key(|factor| sparseness(factor.strides[side]));
-    // Short rows of the source spread over the banks. Those of the destination have costly ends.
-    let (good, most) = match is_packed {
-        true => ([1024, 256][side] / unit, LONGEST_ROW as u32 / unit),
-        false => ([128, 64][side], 256),
+    let (is_packed, good, most) = match access {
+        Access::Packed(bytes) => (true, bytes[side] / unit, LONGEST_ROW as u32 / unit),
+        Access::Units => (false, [128, 64][side], 256),
     };
     let mut have = 1;
     for at in 0..factors.len() {

@@ -109,9 +109,9 @@ impl Problem {
     pub(super) fn shapes(&self, most: usize) -> Vec<Shape> {
         let mut all = Vec::<Shape>::new();
         let bytes = |shape: &Shape| shape.units() * self.unit as usize;
-        for src in (4..16).map(|bits| 1 << bits) {
-            // The destination gains more from long runs.
-            for dst in [2, 4, 6, 8, 12, 16, 24, 32, 64].map(|quarters| src * quarters / 4) {
+        for src in (4..16).map(|bits| 1 << bits).chain([96, 192]) {
+            // The destination gains more from long runs. Seven quarters leave room for an overlap.
+            for dst in [2, 4, 6, 7, 8, 12, 16, 24, 32, 64].map(|quarters| src * quarters / 4) {
                 let shapes = [false, true].map(|divides| Shape {
                     extents: self.extents([dst, src], divides),
                     overlap: None,

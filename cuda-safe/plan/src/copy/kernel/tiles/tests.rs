@@ -70,10 +70,7 @@ fn source_of(geometry: &Geometry, dst: u64) -> Option<u64> {
 
 /// Follows the units of one tile through shared memory, as the kernel does. Returns their destinations.
 fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<u64> {
-    let (p, is_packed) = (
-        &launch.params,
-        matches!(launch.kernel, Kernel::Tile1 | Kernel::Tile2),
-    );
+    let (p, is_packed) = (&launch.params, launch.params.grain > 0);
     let (mut start, mut trims) = (p.sides.map(|side| side.address), [0; 2]);
     for axis in &p.grid[..p.rank as usize] {
         let at = index % axis.len;
@@ -90,13 +87,13 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
                 start[side].wrapping_add_signed(i64::from(at) * axis.strides[side] - back);
         }
     }
-    let lead = if is_packed { start[SRC] as u32 % 4 } else { 0 };
+    let lead = if is_packed {
+        CHUNK + start[SRC] as u32 % p.grain
+    } else {
+        0
+    };
     let skewed = |staged: u32| {
-        if is_packed {
-            (staged & 0xffff) + (staged >> p.skew) * 4
-        } else {
-            staged
-        }
+        if is_packed { p.skewed(staged) } else { staged }
     };
 
     let ([columns, rows], mut shared, mut free) =
@@ -108,10 +105,11 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
             skewed(staged) + lead,
         );
         if is_packed {
-            assert!(staged >= free && address as u32 % 4 == staged % 4);
-            free = (staged + p.sides[SRC].bytes).next_multiple_of(4);
             let end = address + u64::from(p.sides[SRC].bytes);
             let chunks = address / 16 * 16..end.next_multiple_of(16);
+            let first = staged - (address - chunks.start) as u32;
+            assert!(first >= free.max(1) && first.is_multiple_of(p.grain));
+            free = first + (chunks.end - chunks.start) as u32;
             assert!(chunks.end - chunks.start <= u64::from(16 * p.sides[SRC].columns.0));
             let is_inner = (p.inner[0]..p.inner[1]).contains(&start[SRC]);
             assert!(!is_inner || chunks == (address..end) || all.covers(&chunks));
@@ -129,7 +127,10 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
     );
 
     let ([columns, rows], mut written) = (columns_and_rows(&p.sides[DST]), Vec::new());
-    for row in rows {
+    let along = p.sides[DST].steps[p.sides[DST].column_axes as usize % TILE_AXES];
+    assert!(p.across == 0 || along.staged * along.len.0 % BANK == 0 && along.staged < BANK);
+    let is_real = |(at, _): &(u32, _)| p.across == 0 || at % along.len.0 < p.across;
+    for (at, row) in (0..).zip(rows).filter(is_real) {
         let address = start[DST].wrapping_add_signed(row.0);
         let (low, bytes) = (address as u32, p.sides[DST].bytes);
         let own = low.wrapping_neg() & trims[0]..bytes - (low.wrapping_add(bytes) & trims[1]);
@@ -147,6 +148,7 @@ fn run_tile(geometry: &Geometry, launch: &Launch<Tiles>, mut index: u32) -> Vec<
                     .wrapping_add(p.sides[DST].staged)
                     .wrapping_add(column.1),
             };
+            assert!(p.is_even == 0 || staged.wrapping_add(lead) % BANK == at * along.staged % BANK);
             let dst = address.wrapping_add_signed(column.0);
             assert_eq!(
                 source_of(geometry, dst),
@@ -167,6 +169,14 @@ fn planned(geometry: &Geometry, sms: u32) -> Launch<Tiles> {
         sms,
     )
     .unwrap();
+    let Geometry {
+        dst,
+        src,
+        width,
+        ref axes,
+    } = *geometry;
+    let chosen = super::super::choose(dst, src, width, axes);
+    assert!(!chosen.has_tiles() || chosen.module() == launch.kernel.module());
     assert!(launch.shared_bytes <= SHARED_BYTES && launch.threads <= MOST_THREADS);
     assert!(
         (launch.params.sides.iter())
