@@ -57,4 +57,6 @@ mod pages {
     mod graphs {}
     #[doc = include_str!("../../docs/ordering.md")]
     mod ordering {}
+    #[doc = include_str!("../../docs/tracing.md")]
+    mod tracing {}
 }

@@ -14,7 +14,7 @@ use super::resource::tracker::{OpenId, State, Tracker};
 use super::trace::{self, Describe};
 use super::{Claim, Freedom, Mode, Operation, Queue, Resource, Timeline, TrackedClaim};
 use crate::Result;
-use crate::driver::scope::report;
+use crate::driver::scope::{self, report};
 use crate::sync::{Signal, seldom};
 use cuda_safe_trace::record::Activity;
 use smallvec::SmallVec;
@@ -93,16 +93,21 @@ impl Queue<'_> {
         self.admit_inline(claims, flags, None, work)
     }
 
-    /// A capture orders its operations among themselves, and leaves the rest to each replay.
+    /// A capture orders its operations among themselves, and leaves the rest to each replay. A trace times them.
     #[cold]
     fn order_watched(
         &self,
-        claims: &[TrackedClaim<'_>],
+        entries: &mut [TrackedClaim<'_>],
         flags: OrderFlags,
         mut activity: Option<Activity>,
         work: &mut Work<'_>,
     ) -> Result<()> {
-        let (entries, claims) = (claims, || claims.iter().map(|entry| entry.claim));
+        // Only a capture looks at the claims again. The benchmark `launch_traced` rests on this.
+        if !self.is_capturing() && scope::most_captures() == 0 {
+            let work = &mut |ahead| self.watch(|| activity.take(), [].into_iter(), || work(ahead));
+            return self.admit(entries, flags, None, work);
+        }
+        let claims = || entries.iter().map(|entry| entry.claim);
         let moving = self.moving(flags.freedom, claims())?;
         let work = &mut |may_read_ahead| {
             let mut work = || self.watch(|| activity.take(), claims(), || work(may_read_ahead));
