@@ -117,7 +117,7 @@ fn diffuse(
         }
         false => None,
     };
-    let mut run = |steps: usize| {
+    let mut run = |steps: usize| -> Result<()> {
         for _ in 0..steps / 2 {
             match &graph {
                 Some(graph) => streams[0].replay(graph)?,
@@ -127,7 +127,7 @@ fn diffuse(
         for stream in &streams {
             stream.synchronize()?;
         }
-        cuda_safe::Result::Ok(())
+        Ok(())
     };
 
     // The first steps load code, and the last may be traced. Neither are timed.

@@ -4,7 +4,7 @@ use super::support::{Bench, LEN, listed, traced};
 use crate::common::{Gpu, graph_of};
 use cuda_safe::sys::CUresult;
 use cuda_safe::{Device, Error, LaunchConfig, Result, trace};
-use cuda_safe_tests::{TestResult, driver_is_at_least, sim, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
 
 tests![
     a_context_that_ends_leaves_its_times.isolated(),
@@ -28,6 +28,9 @@ fn a_context_that_ends_leaves_its_times() -> TestResult {
 }
 
 fn a_reset_leaves_the_times_before_it_and_the_trace_goes_on() -> TestResult {
+    if !driver_is_at_least(12, 0) {
+        skip!("a reset needs a 12.0 driver");
+    }
     let device = Device::get(0)?;
     let trace = traced(|| {
         let stale = device.primary_context()?;
