@@ -278,17 +278,26 @@ impl Assembly {
                 _ => {}
             }
         }
-        // An operation waits on each edge from when the edges that ended earlier have let it go.
-        for (later, mut edges) in edges {
+        for (later, edges) in edges {
             let later = &operations[later];
-            edges.sort_by_key(|(earlier, _)| earlier.end);
-            let is_forked = edges.iter().all(|(it, _)| it.stream != later.stream);
-            let mut from = (later.replay.filter(|_| is_forked)).map(|it| operations[it].start);
-            for (earlier, wait) in edges {
-                (wait.start, wait.end) =
-                    (from.unwrap_or(earlier.end).min(earlier.end), earlier.end);
-                from = Some(earlier.end);
-            }
+            let began = later.replay.map_or(later.start, |it| operations[it].start);
+            time_edges(later, began, edges);
         }
+    }
+}
+
+/// An operation waits on each of its edges from when those that ended earlier have let it go. A stream that is still
+/// running its own work is not waiting for another.
+fn time_edges(later: &Operation, replay_began: Duration, mut edges: Vec<(&Operation, &mut Wait)>) {
+    edges.sort_by_key(|(earlier, _)| earlier.end);
+    let mut own = (edges.iter().filter(|it| it.0.stream == later.stream)).map(|it| it.0.end);
+    let from = match own.clone().count() == edges.len() {
+        true => own.next(),
+        false => own.next_back(),
+    };
+    let mut from = from.unwrap_or(replay_began);
+    for (earlier, wait) in edges {
+        (wait.start, wait.end) = (from, from.max(earlier.end));
+        from = wait.end;
     }
 }

@@ -1,6 +1,6 @@
 //! The inside of replayed graphs.
 
-use super::support::{Bench, LEN, assert_causal, listed, named, stall, traced, why};
+use super::support::{Bench, LEN, STALL, assert_causal, listed, named, stall, traced, why};
 use crate::common::{Gpu, Log, graph_of, graph_over};
 use cuda_safe::trace::{self, Cause, Kind};
 use cuda_safe::{Error, Graph, LaunchConfig, Result, sys};
@@ -8,6 +8,7 @@ use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
 
 tests![
     a_graph_from_before_the_trace_shows_its_operations_and_the_causes_of_its_edges,
+    a_stream_that_runs_its_own_work_in_a_graph_is_not_waiting,
     independent_operations_of_one_captured_stream_have_no_edge,
     a_graph_can_be_updated_between_traced_replays,
     a_graph_of_two_contexts_is_traced_in_both,
@@ -72,6 +73,26 @@ fn a_graph_from_before_the_trace_shows_its_operations_and_the_causes_of_its_edge
         "{trace}"
     );
     assert_causal(&trace);
+    Ok(())
+}
+
+fn a_stream_that_runs_its_own_work_in_a_graph_is_not_waiting() -> TestResult {
+    let Bench {
+        gpu,
+        compute,
+        halo,
+        mut field,
+        mut ghost,
+        ..
+    } = Bench::new()?;
+    let graph = graph_over([&compute, &halo], |_| {
+        compute.fill(&mut field, 1)?;
+        stall(&gpu, &halo)?;
+        halo.copy(&mut ghost, &field)
+    })?;
+    let trace = traced(|| compute.replay(&graph))?;
+    assert_eq!(trace.waits().len(), STALL + 1);
+    assert!(!trace.to_string().contains("waited"), "{trace}");
     Ok(())
 }
 
