@@ -5,8 +5,8 @@ use super::banks::Staging;
 use super::rows::{Factor, Rows, source_corner};
 use super::shape::{Problem, Repeat, Shape};
 use super::{
-    ALIGNMENT, BANK, CHUNK, DST, GRID_AXES, Kernel, Launch, SHARED_BYTES, SRC, TILE_AXES, WARP,
-    WORD, sparseness,
+    ALIGNMENT, BANK, CHUNK, DST, GRID_AXES, Kernel, Launch, SHARED_BYTES, SRC, TILE_AXES, WORD,
+    sparseness,
 };
 use arrayvec::ArrayVec;
 
@@ -130,10 +130,7 @@ pub(super) fn launch(
         (params.across, params.is_even) = (len, rows.has_even_groups().into());
     }
 
-    let at_once = [
-        rows.threads / WARP * rows.writers() / rows.columns[DST],
-        rows.count[SRC].div_ceil(rows.loads),
-    ];
+    let at_once = [rows.written_at_once(), rows.count[SRC].div_ceil(rows.loads)];
     for (at, side) in params.sides.iter_mut().enumerate() {
         (side.bytes, side.columns) = (rows.bytes[at], Divisor::new(rows.columns[at]));
         (side.rows, side.rows_at_once, side.table) = (rows.count[at], at_once[at], shared_bytes);
@@ -269,7 +266,11 @@ impl Tiles {
         others: &mut [(Factor, u32)],
         problem: &Problem,
         rows: &Rows,
-        Staging { grain, is_padded }: Staging,
+        Staging {
+            grain,
+            is_padded,
+            extra,
+        }: Staging,
     ) -> u32 {
         (self.grain, self.spare) = (grain, rows.has_spare.into());
         // With a smaller grain, the chunks of both neighbours may reach fully into the gap.
@@ -283,6 +284,7 @@ impl Tiles {
             }
             let mut pitch = span + gap;
             pitch += (factor.strides[SRC].unsigned_abs() as u32).wrapping_sub(pitch) % grain;
+            pitch += if at == 0 { extra * grain } else { 0 };
             if at == 0 && is_padded {
                 pitch += if pitch.is_multiple_of(2 * grain) {
                     grain

@@ -11,15 +11,22 @@ pub(super) struct Staging {
     pub(super) grain: u32,
     /// Whether rows are padded, so that those which a warp gathers from lie in different banks.
     pub(super) is_padded: bool,
+    /// Grains that are added between rows.
+    pub(super) extra: u32,
 }
 
 impl Staging {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 3] = [
-        Self { grain: CHUNK, is_padded: false },
-        Self { grain: CHUNK, is_padded: true },
-        Self { grain: BANK, is_padded: true },
+    pub(super) const ALL: [Self; 6] = [
+        Self { grain: CHUNK, is_padded: false, extra: 0 },
+        Self { grain: CHUNK, is_padded: true, extra: 0 },
+        Self { grain: BANK, is_padded: true, extra: 0 },
+        Self { grain: CHUNK, is_padded: false, extra: 1 },
+        Self { grain: CHUNK, is_padded: false, extra: 2 },
+        Self { grain: BANK, is_padded: true, extra: 2 },
     ];
+    /// Those that are worth the time to try for any copy.
+    pub(super) const USUAL: &[Self] = Self::ALL.split_at(3).0;
 }
 
 /// The gathers that are looked at.

@@ -103,10 +103,15 @@ fn rank<'a>(
 }
 
 /// Returns the best way to lay a tile out in shared memory, and its cost.
-fn place(problem: &Problem, shape: &Shape, rows: &Rows) -> Option<(f32, Launch<Tiles>)> {
+fn place(
+    problem: &Problem,
+    shape: &Shape,
+    rows: &Rows,
+    stagings: &[Staging],
+) -> Option<(f32, Launch<Tiles>)> {
     let (kernels, stagings) = match rows.is_packed {
-        true => (Kernel::TILES, &Staging::ALL[..]),
-        false => (Kernel::TILES_WITH_GAPS, &Staging::ALL[..1]),
+        true => (Kernel::TILES, stagings),
+        false => (Kernel::TILES_WITH_GAPS, &stagings[..1]),
     };
     let kernel = kernels[problem.unit.ilog2() as usize];
     let all = stagings.iter().filter_map(|&staging| {
@@ -139,9 +144,14 @@ pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Optio
         _ => &both[1..],
     };
     let tries = (problem.bytes() / WORTH_A_TRY).min(FINALISTS);
+    let stagings = if tries > 0 {
+        &Staging::ALL
+    } else {
+        Staging::USUAL
+    };
     let ranked = rank(&problem, &shapes, accesses);
     let finalists = ranked.iter().filter_map(|(_, shape, rows)| {
-        let (mut best, mut tried) = (place(&problem, shape, rows), vec![rows.bytes]);
+        let (mut best, mut tried) = (place(&problem, shape, rows, stagings), vec![rows.bytes]);
         for &lengths in PACKED_ROWS[1..]
             .iter()
             .filter(|_| rows.is_packed && tries > 0)
@@ -152,7 +162,7 @@ pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Optio
                 tried.push(rows.bytes);
                 best = best
                     .into_iter()
-                    .chain(place(&problem, shape, &rows))
+                    .chain(place(&problem, shape, &rows, stagings))
                     .min_by(|a, b| a.0.total_cmp(&b.0));
             }
         }

@@ -133,6 +133,10 @@ impl Rows {
         self.group > 1 && self.alignment[SRC] >= BANK && uneven.count() == 1
     }
 
+    pub(super) fn written_at_once(&self) -> u32 {
+        self.threads / WARP * self.writers() / self.columns[DST]
+    }
+
     /// Returns the threads of a warp that write.
     pub(super) fn writers(&self) -> u32 {
         WARP - u32::from(self.has_spare)
