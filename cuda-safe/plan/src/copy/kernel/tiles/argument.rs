@@ -78,6 +78,9 @@ impl Divisor {
 /// Tiles that are this many blocks apart no longer find each other's cache lines.
 const FAR_APART: u32 = 256;
 
+/// Runs of the source that are this long share few cache lines, and the destination's order is best.
+const LONG_RUN: u64 = 400;
+
 /// The values of `inner` for every tile, and for none.
 const ALL: [u64; 2] = [0, u64::MAX];
 const NONE: [u64; 2] = [0, 0];
@@ -222,7 +225,9 @@ impl Tiles {
         // Tiles that share cache lines on either side should run at about the same time.
         let grid = &mut self.grid[..rank];
         let next_in_source = (0..rank).min_by_key(|&at| sparseness(grid[at].strides[SRC]));
-        if let Some(at @ 1..) = next_in_source {
+        if let Some(at @ 1..) = next_in_source
+            && problem.run(shape, SRC).bytes < LONG_RUN
+        {
             grid[1..=at].rotate_right(1);
             if grid[0].len > FAR_APART.max(grid[1].len) {
                 grid.swap(0, 1);

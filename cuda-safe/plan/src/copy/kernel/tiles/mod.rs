@@ -30,7 +30,8 @@ const WORD: u32 = 8;
 /// The bytes in a bank of shared memory.
 const BANK: u32 = 4;
 
-/// The lengths that are tried for packed rows. Short rows of the source spread over the banks, and long ones need less padding.
+/// The lengths that are tried for packed rows. Short rows of the source spread over the banks, and long ones
+/// need less padding.
 const PACKED_ROWS: [[u32; 2]; 4] = [[256, 256], [256, 96], [256, 1024], [768, 256]];
 
 /// Each so many bytes of a copy pay for the time that it takes to try one more tile in full, up to `FINALISTS`.
@@ -58,15 +59,17 @@ fn sparseness(stride: i64) -> u64 {
 /// Returns whether a copy of single bytes has runs of a whole chunk on both sides.
 pub(super) fn can_pack(width: usize, axes: &[Outer]) -> bool {
     let has_chunk = |stride: fn(&Outer) -> isize| {
-        let mut run = width;
+        let (mut run, mut joined) = (width, 0);
         while run < CHUNK as usize {
-            let others = axes.iter().filter(|axis| stride(axis) != 0);
-            // Where axes share bytes, rows may end at either of them.
-            let mut near = others.filter(|axis| {
-                stride(axis).unsigned_abs() <= run && stride(axis).unsigned_abs() * axis.0 > run
-            });
-            match (near.next(), near.next()) {
-                (Some(axis), None) if stride(axis).unsigned_abs() == run => run *= axis.0,
+            let near = || {
+                axes.iter()
+                    .filter(|axis| (1..=run).contains(&stride(axis).unsigned_abs()))
+            };
+            // Any further axis reads some bytes again, and would end a row early.
+            match near().find(|axis| stride(axis).unsigned_abs() == run) {
+                Some(axis) if near().count() == joined + 1 => {
+                    (run, joined) = (run * axis.0, joined + 1)
+                }
                 _ => return false,
             }
         }
@@ -130,7 +133,7 @@ fn place(
     all.min_by(|a, b| a.0.total_cmp(&b.0))
 }
 
-/// Plans a copy on a device with `sms` multiprocessors. `None` means that no tile suits it, as there are too many for a grid.
+/// Plans a copy on a device with `sms` multiprocessors. `None` means that it has too many tiles for a grid.
 pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Option<Launch<Tiles>> {
     let unit = 1 << unit_bits(dst, src, width, axes);
     let problem = Problem::new([dst, src], width, axes, unit);

@@ -4,11 +4,11 @@ use crate::layout::Geometry;
 use proptest::prelude::*;
 use std::collections::HashMap;
 
-/// A permutation of up to `most` bytes, whose sides may have gaps, and whose source may reverse or repeat.
+/// A permutation of up to `most` bytes, whose sides may have gaps, and whose source may reverse, repeat or overlap itself.
 fn geometry(most: usize) -> impl Strategy<Value = Geometry> {
     let len = prop_oneof![3 => 2..5usize, 3 => 5..40usize, 1 => 40..3000usize, 2 => (1..12).prop_map(|bits| 1usize << bits)];
     let gap = || prop_oneof![9 => Just(0), 1 => 1..4usize];
-    let sign = prop_oneof![9 => Just(1), 1 => -1..1isize];
+    let sign = prop_oneof![9 => Just(1), 1 => -1..3isize];
     let axes = prop::collection::vec((len, [gap(), gap()], any::<u8>(), sign), 1..22);
     let offset = || prop_oneof![Just(0), 0..16u64];
     (0..5, axes, offset(), offset()).prop_map(move |(bits, mut drawn, dst, src)| {
@@ -24,7 +24,13 @@ fn geometry(most: usize) -> impl Strategy<Value = Geometry> {
                 if side == DST {
                     axes[at].1 = stride as isize;
                 }
-                (axes[at].2, next) = (sign * stride as isize, stride * len);
+                // A sign of 2 stands for a window that slides by a unit or a few.
+                let from = if sign == 2 {
+                    (unit * (1 + at % 3)) as isize
+                } else {
+                    sign * stride as isize
+                };
+                (axes[at].2, next) = (from, stride * len);
             }
             order.sort_by_key(|&at| drawn[at].2);
         }
