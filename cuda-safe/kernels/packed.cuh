@@ -93,13 +93,22 @@ template <class T> __device__ void read_chunks(const Tiles &p, const Tile &tile)
         }
     }
     if (is_inner) return;
-    // The units at the ends of each row, which fill no chunk.
+    // The units at the ends of each row, which fill no chunk. A thread has the same one of several rows in flight.
+    constexpr u32 LANES = 2 * CHUNK / sizeof(T), ENDS = sizeof(T) < 4 ? 4 : 1;
 #pragma unroll 1
-    for (u32 lane = threadIdx.x * sizeof(T); lane < p.src.rows_at_once * LOADS * 2 * CHUNK; lane += blockDim.x * sizeof(T)) {
-        u32 index = lane / (2 * CHUNK);
-        Row from = entry(index / LOADS, index % LOADS);
-        u32 byte = from.ends + edge<CHUNK>(lane % (2 * CHUNK), -from.ends % CHUNK, bytes);
-        if (from.ends != NO_ROW && byte < from.ends + bytes) staged<T>(from.staged + byte) = at<T>(from.address + byte);
+    for (u32 index = threadIdx.x / LANES * ENDS; index < p.src.rows_at_once * LOADS; index += blockDim.x / LANES * ENDS) {
+        T value[ENDS];
+#pragma unroll
+        for (u32 k = 0; k < ENDS; k++) {
+            Row from = entry(index / LOADS, index % LOADS + k);
+            u32 byte = from.ends + edge<CHUNK>(threadIdx.x % LANES * sizeof(T), -from.ends % CHUNK, bytes);
+            bool is_loaded = from.ends != NO_ROW && byte < from.ends + bytes;
+            to[k] = is_loaded ? from.staged + byte : 0;
+            if (is_loaded) value[k] = at<T>(from.address + byte);
+        }
+#pragma unroll
+        for (u32 k = 0; k < ENDS; k++)
+            if (to[k]) staged<T>(to[k]) = value[k];
     }
 }
 

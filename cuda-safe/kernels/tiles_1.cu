@@ -1,4 +1,4 @@
-// Tiles of single bytes. Those with gaps are in `tiles_wide.cu`, as this module takes longest to compile.
+// Tiles of single bytes.
 
 #include "packed.cuh"
 

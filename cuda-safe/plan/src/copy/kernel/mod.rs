@@ -270,8 +270,8 @@ pub fn choose(dst: u64, src: u64, width: usize, axes: &[Outer]) -> Kernel {
     let units = axes.iter().fold(width >> bits, |all, axis| all * axis.0);
     let is_narrow = width < TILED_WIDTH[usize::from(bits >= 2)];
     if axes.len() > MAX_RANK || (units >= 512 && is_narrow && is_rearranged(width, axes)) {
-        match bits == 0 && !tiles::can_pack(width, axes) {
-            true => Kernel::TileGaps1,
+        match bits < 2 && !tiles::can_pack(width, axes) {
+            true => Kernel::TILES_WITH_GAPS[bits as usize],
             false => Kernel::TILES[bits as usize],
         }
     } else if ragged(bits, width) {

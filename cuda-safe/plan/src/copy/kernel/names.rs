@@ -36,9 +36,10 @@ kernels! {
     }
     Rows { CopyRows c"copy_rows" CopyHuge c"copy_huge" }
     Tiles1 { Tile1 c"tile_1" }
-    Tiles2 { Tile2 c"tile_2" TileGaps2 c"tile_gaps_2" }
+    Tiles2 { Tile2 c"tile_2" }
     Tiles4 { Tile4 c"tile_4" TileGaps4 c"tile_gaps_4" }
-    TilesWide { Tile8 c"tile_8" Tile16 c"tile_16" TileGaps1 c"tile_gaps_1" }
+    TilesWide { Tile8 c"tile_8" Tile16 c"tile_16" }
+    TilesGaps { TileGaps1 c"tile_gaps_1" TileGaps2 c"tile_gaps_2" }
     Batch { Batch c"batch" BatchBoxes c"batch_boxes" }
     Fill { Fill c"fill" FillRows c"fill_rows" Repeat c"repeat" }
     Condition { Decide c"decide" }
@@ -48,8 +49,11 @@ impl Kernel {
     /// Returns whether `tiles::plan` gives it its argument.
     #[inline]
     pub fn has_tiles(self) -> bool {
-        use Module::{Tiles1, Tiles2, Tiles4, TilesWide};
-        matches!(self.module(), Tiles1 | Tiles2 | Tiles4 | TilesWide)
+        use Module::{Tiles1, Tiles2, Tiles4, TilesGaps, TilesWide};
+        matches!(
+            self.module(),
+            Tiles1 | Tiles2 | Tiles4 | TilesWide | TilesGaps
+        )
     }
 }
 

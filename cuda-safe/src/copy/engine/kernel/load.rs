@@ -36,6 +36,7 @@ fn ptx(module: Module) -> &'static str {
         Module::Tiles2 => text!("tiles_2.ptx"),
         Module::Tiles4 => text!("tiles_4.ptx"),
         Module::TilesWide => text!("tiles_wide.ptx"),
+        Module::TilesGaps => text!("tiles_gaps.ptx"),
         Module::Batch => text!("batch.ptx"),
         Module::Fill => text!("fill.ptx"),
         Module::Condition => text!("condition.ptx"),
@@ -65,7 +66,7 @@ impl Extension for Kernels {
 impl Context {
     /// Loads all the kernels that copies, fills and the loops of graphs use, so that none of those has to.
     ///
-    /// Otherwise each of nine small modules is loaded when it is first needed. Loading waits for every
+    /// Otherwise each of ten small modules is loaded when it is first needed. Loading waits for every
     /// kernel that is running in the context, and holds up other threads' launches meanwhile. So call
     /// this at start-up if the program has long kernels, kernels that wait for the host, or deadlines.
     /// It takes about 0.1 s for each module, until the driver has them in its cache on disk.

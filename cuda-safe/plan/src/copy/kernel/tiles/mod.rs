@@ -56,7 +56,7 @@ fn sparseness(stride: i64) -> u64 {
     stride.unsigned_abs().wrapping_sub(1)
 }
 
-/// Returns whether a copy of single bytes has runs of a whole chunk on both sides.
+/// Returns whether a copy has runs of a whole chunk on both sides.
 pub(super) fn can_pack(width: usize, axes: &[Outer]) -> bool {
     let has_chunk = |stride: fn(&Outer) -> isize| {
         let (mut run, mut joined) = (width, 0);
@@ -141,9 +141,9 @@ pub fn plan(dst: u64, src: u64, width: usize, axes: &[Outer], sms: u32) -> Optio
     let shapes = problem.shapes((problem.bytes() / (4 * sms as usize)).clamp(4 << 10, 40 << 10));
     let both = [Access::Packed(PACKED_ROWS[0]), Access::Units];
     let accesses = match unit {
-        // The two kernels for bytes are in different modules, and `choose` has named one.
-        1 if can_pack(width, axes) => &both[..1],
-        2 | 4 => &both[..],
+        // The two kernels for these are in different modules, and `choose` has named one.
+        1 | 2 if can_pack(width, axes) => &both[..1],
+        4 => &both[..],
         _ => &both[1..],
     };
     let tries = (problem.bytes() / WORTH_A_TRY).min(FINALISTS);
