@@ -137,9 +137,10 @@ impl Executable {
         if twin.is_refused {
             return Ok(None);
         }
-        let nodes = twin.exec.is_none().then(|| template.nodes()).transpose()?;
-        if let Some(nodes) = &nodes {
-            let (steps, clocks) = template.notes.steps(nodes, &template.edges(nodes)?);
+        // A full trace makes no twin, and keeps the steps to count what it drops.
+        if twin.steps.is_empty() {
+            let nodes = template.nodes()?;
+            let (steps, clocks) = template.notes.steps(&nodes, &template.edges(&nodes)?);
             let or_own = |it: Option<_>| it.unwrap_or_else(|| queue.timeline().clock.clone());
             (twin.steps, twin.clocks) = (steps.into(), clocks.into_iter().map(or_own).collect());
         }
@@ -155,7 +156,7 @@ impl Executable {
             (_, false) => Err(Error::DriverDefect(
                 "the driver has failed to make an event",
             )),
-            (None, _) => self.make_twin(twin, template, &nodes.unwrap_or_default(), &pairs),
+            (None, _) => self.make_twin(twin, template, &pairs),
             (Some(exec), _) => {
                 let mut all = twin.added.iter().zip(pairs.as_flattened());
                 // SAFETY: the nodes are of the graph that it was made from, and the events alive.
@@ -176,10 +177,10 @@ impl Executable {
         &self,
         twin: &mut Twin,
         template: &Template,
-        nodes: &[Node],
         pairs: &[Pair],
     ) -> Result<CUgraphExec> {
         use CUgraphNodeType as Type;
+        let nodes = template.nodes()?;
         // SAFETY: the nodes are alive, as their graph is.
         let types = nodes
             .iter()

@@ -4,7 +4,7 @@ use super::support::{Bench, LEN, STALL, assert_causal, listed, named, stall, tra
 use crate::common::{Gpu, Log, graph_of, graph_over};
 use cuda_safe::trace::{self, Cause, Kind};
 use cuda_safe::{Error, Graph, LaunchConfig, Result, sys};
-use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
+use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
 
 tests![
     a_graph_from_before_the_trace_shows_its_operations_and_the_causes_of_its_edges,
@@ -16,6 +16,8 @@ tests![
     a_loop_is_one_operation_and_replays_as_before_afterwards,
     a_loop_whose_handle_was_given_out_is_traced_as_a_whole.isolated(),
     a_replay_that_does_not_fit_is_dropped_and_still_runs,
+    a_loop_after_work_on_two_streams_is_one_operation,
+    a_full_trace_does_not_read_a_graph_again_at_each_replay.sim_only(),
 ];
 
 fn a_graph_from_before_the_trace_shows_its_operations_and_the_causes_of_its_edges() -> TestResult {
@@ -287,5 +289,48 @@ fn a_replay_that_does_not_fit_is_dropped_and_still_runs() -> TestResult {
         (3, 1, 4)
     );
     assert_eq!(compute.download(&ghost)?, [1; LEN]);
+    Ok(())
+}
+
+fn a_loop_after_work_on_two_streams_is_one_operation() -> TestResult {
+    if !driver_is_at_least(12, 4) {
+        skip!("loops need a 12.4 driver");
+    }
+    let Bench {
+        compute,
+        halo,
+        mut field,
+        mut ghost,
+        ..
+    } = Bench::new()?;
+    let graph = graph_over([&compute, &halo], |_| {
+        compute.fill(&mut field, 1)?;
+        halo.fill(&mut ghost, 2)?;
+        compute
+            .repeat_while(field.region(..1)?, 3)
+            .body(|| compute.copy(&mut field, &ghost))
+    })?;
+    let trace = traced(|| compute.replay(&graph))?;
+    assert_eq!(
+        Vec::from_iter(trace.operations().iter().map(|it| it.kind)),
+        [Kind::Replay, Kind::Fill, Kind::Fill, Kind::Loop]
+    );
+    assert_causal(&trace);
+    assert_eq!(compute.download(&field)?, [2; LEN]);
+    Ok(())
+}
+
+fn a_full_trace_does_not_read_a_graph_again_at_each_replay() -> TestResult {
+    let Bench {
+        compute, mut field, ..
+    } = Bench::new()?;
+    let graph = graph_of(&compute, |on| on.fill(&mut field, 1))?;
+    let (_, calls) = trace::record_up_to(0, || -> Result<_> {
+        compute.replay(&graph)?;
+        sim().reset_calls();
+        compute.replay(&graph)?;
+        Ok(sim().count("cuGraphGetNodes"))
+    });
+    assert_eq!(calls?, 0);
     Ok(())
 }

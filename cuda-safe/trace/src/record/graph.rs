@@ -52,12 +52,22 @@ pub fn steps(
     }
     // A launch is one node. Anything else may be several, and only a plain chain is sure to hold no other step.
     let mut firsts = Vec::from_iter((0..nodes).map(Some));
-    for &(last, _) in notes
+    for &(last, note) in notes
         .iter()
         .filter(|it| it.1.activity.kind() != Kind::Kernel)
     {
+        // The kernel that tests a flag is captured last before its node, and waits for all that the node waits for.
+        let has_test = matches!(note.activity.kind(), Kind::Loop | Kind::Branch);
+        let previous = |node: usize| match before[node][..] {
+            [only] => Some(only),
+            ref all => all
+                .iter()
+                .copied()
+                .max()
+                .filter(|_| has_test && node == last),
+        };
         let mut first = last;
-        while let [only] = before[first][..]
+        while let Some(only) = previous(first)
             && noted[only].is_none()
             && followers[only] == 1
         {
