@@ -98,7 +98,11 @@ impl Assembly {
         match entry {
             Entry::Operation((lane, seq), times, activity, place) => {
                 let index = self.operation(by, lane, times, activity, known(place));
-                for wait in self.held_up.remove(&lane.id).unwrap_or_default() {
+                let held_up = self.held_up.remove(&lane.id).unwrap_or_default();
+                if let Some(&first) = held_up.first() {
+                    self.blame(index, first, times.queued);
+                }
+                for wait in held_up {
                     let wait = &mut self.trace.waits[wait];
                     (wait.delayed, wait.place) = (index, known(place));
                 }
@@ -123,6 +127,23 @@ impl Assembly {
                     times.map(|it| it.saturating_duration_since(self.contexts.began));
                 wait.place = known(place);
                 self.push(wait, None);
+            }
+        }
+    }
+
+    /// A copy that blocks is noted after its thread's waits. If it was held up by another stream, those were not for the
+    /// earlier work of its own. They come after `first_wait`.
+    fn blame(&mut self, index: Option<usize>, first_wait: usize, queued: Instant) {
+        let Some(copy) = index.map(|it| &self.trace.operations[it]) else {
+            return;
+        };
+        let queued = queued.saturating_duration_since(self.contexts.began);
+        for wait in &mut self.trace.waits[first_wait..] {
+            if matches!(&wait.waiter, Waiter::Thread(it) if *it == copy.thread)
+                && wait.on.as_ref() == Some(&copy.stream)
+                && wait.start >= queued
+            {
+                wait.awaited = index;
             }
         }
     }

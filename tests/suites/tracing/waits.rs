@@ -13,6 +13,7 @@ tests![
     the_hosts_waits_have_their_cause_and_their_line,
     the_times_of_two_contexts_are_on_one_clock,
     a_trace_adds_no_wait_and_never_blocks_the_host.sim_only(),
+    a_download_that_waits_for_another_stream_does_not_blame_its_own,
 ];
 
 fn a_wait_names_both_operations_and_their_bytes_and_is_no_part_of_their_time() -> TestResult {
@@ -182,5 +183,27 @@ fn a_trace_adds_no_wait_and_never_blocks_the_host() -> TestResult {
         Ok((calls, halo.download(&ghost)?))
     };
     assert_eq!(trace::record(cost).1?, cost()?);
+    Ok(())
+}
+
+fn a_download_that_waits_for_another_stream_does_not_blame_its_own() -> TestResult {
+    let Bench {
+        gpu,
+        compute,
+        halo,
+        mut field,
+        mut ghost,
+        ..
+    } = Bench::new()?;
+    let trace = traced(|| {
+        halo.fill(&mut ghost, 1)?;
+        stall(&gpu, &compute)?;
+        compute.fill(&mut field, 2)?;
+        halo.download(&field).map(drop)
+    })?;
+    let of_host = (trace.waits().iter()).filter(|it| matches!(it.waiter, Waiter::Thread(_)));
+    let found = Vec::from_iter(of_host.map(|it| why(&trace, it)));
+    let is_right = |it: &String| it.ends_with("for a copy to the host on `halo`");
+    assert!(!found.is_empty() && found.iter().all(is_right), "{found:?}");
     Ok(())
 }
