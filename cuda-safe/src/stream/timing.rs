@@ -36,7 +36,8 @@ impl Stream {
 
 impl Timing {
     /// Waits for the operations, and returns the sum of their times. If they were captured, it is that of the graph's
-    /// latest replay. Each includes the few microseconds that the GPU takes to start it.
+    /// latest replay that had them: an [update](crate::Graph::update) needs a new timing. Each includes the few
+    /// microseconds that the GPU takes to start it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there were none, or if their graph has not been replayed.

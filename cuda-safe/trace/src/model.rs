@@ -95,7 +95,7 @@ pub enum Kind {
     Loop,
     /// A branch in a graph.
     Branch,
-    /// A node of a graph that is none of these, such as another library's.
+    /// A node of a graph that is none of these, such as another library's, or an event of `Stream::time`.
     Other,
 }
 

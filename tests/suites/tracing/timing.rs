@@ -1,9 +1,10 @@
 //! Timing single operations.
 
-use super::support::{Bench, LEN, stall};
+use super::support::{Bench, LEN, stall, traced};
 use crate::common::{assert_refused, graph_of};
 use cuda_safe::Result;
 use cuda_safe_tests::{TestResult, driver_is_at_least, skip, tests};
+use std::time::Duration;
 
 tests![
     an_operations_time_leaves_out_its_waits,
@@ -11,6 +12,7 @@ tests![
     a_captured_operation_is_timed_by_each_replay,
     a_graph_keeps_the_events_of_a_timing_that_was_dropped,
     a_timing_of_nothing_or_of_a_loops_body_is_refused,
+    a_timing_in_a_traced_graph_is_not_called_another_librarys,
 ];
 
 fn an_operations_time_leaves_out_its_waits() -> TestResult {
@@ -107,5 +109,25 @@ fn a_timing_of_nothing_or_of_a_loops_body_is_refused() -> TestResult {
             .body(|| on.time(|| on.fill(&mut field, 1)).map(drop))
     });
     assert_refused(in_body, &["inside a loop or a branch cannot be timed"]);
+    Ok(())
+}
+
+fn a_timing_in_a_traced_graph_is_not_called_another_librarys() -> TestResult {
+    let Bench {
+        gpu,
+        compute,
+        mut field,
+        ..
+    } = Bench::new()?;
+    let (graph, timing) = compute.capture(|_| -> Result<_> {
+        let (timing, ()) = compute.time(|| compute.fill(&mut field, 1))?;
+        gpu.spin(&compute, Duration::ZERO)?;
+        Ok(timing)
+    })?;
+    let trace = traced(|| compute.replay(&graph))?;
+    assert!(!timing.elapsed()?.is_zero() && !trace.waits().is_empty());
+    for sentence in trace.waits().iter().map(|it| trace.explain(it)) {
+        assert!(!sentence.contains("library"), "{sentence}");
+    }
     Ok(())
 }

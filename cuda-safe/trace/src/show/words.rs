@@ -47,7 +47,7 @@ impl Operation {
             Kind::Replay if &*self.name == "replay" => "a replay".into(),
             Kind::Replay => format!("a replay of {}", quoted(&self.name)),
             Kind::Kernel => quoted(&self.name),
-            Kind::Other => "another library's node".into(),
+            Kind::Other => "another node".into(),
             _ => format!("a {}", self.name),
         }
     }
