@@ -11,6 +11,7 @@ tests![
     the_summary_has_a_line_for_each_kernel_and_copy_and_one_for_a_repeated_wait,
     chromes_format_has_a_lane_for_each_stream_and_an_arrow_for_each_wait,
     names_stay_text_in_the_picture_and_the_summary,
+    a_legend_of_all_colours_ends_before_its_note,
 ];
 
 const ODD: &str = "</text><b a=\"&amp;\">'\\\n\u{1b}[31m\0é";
@@ -124,5 +125,37 @@ fn names_stay_text_in_the_picture_and_the_summary() -> TestResult {
     );
     assert_eq!(svg.matches("<text").count(), svg.matches("</text>").count());
     assert_eq!(svg.matches("marker-end").count(), trace.waits().len());
+    Ok(())
+}
+
+fn a_legend_of_all_colours_ends_before_its_note() -> TestResult {
+    let Bench {
+        compute,
+        mut field,
+        ghost,
+        kernels,
+        ..
+    } = Bench::new()?;
+    let graph = graph_of(&compute, |on| on.fill(&mut field, 1))?;
+    let trace = traced(|| {
+        kernels.add(&compute, LEN, &mut field, &ghost)?;
+        compute.call_on_host(|| ())?;
+        compute.replay(&graph)
+    })?;
+    let mut svg = Vec::new();
+    trace.write_svg(&mut svg)?;
+    let svg = String::from_utf8(svg)?;
+    let x = |words: &str| {
+        let text = svg.split("<text").find(|it| it.contains(words)).unwrap();
+        text.split(" x=\"")
+            .nth(1)
+            .unwrap()
+            .split('"')
+            .next()
+            .unwrap()
+            .parse::<f64>()
+    };
+    // The last word has 7 letters, and the note, which is placed by its end, has 54. Each is under 7 wide.
+    assert!(x("waiting")? + 7.0 * (7.0 + 54.0) < x("arrows lead")?);
     Ok(())
 }

@@ -154,7 +154,7 @@ impl Canvas {
     fn legend(&mut self, y: f64, mut paints: Vec<Paint>) {
         paints.sort_unstable();
         paints.dedup();
-        let mut x = LEFT;
+        let mut x = 12.0;
         for (word, colour) in paints {
             (self.svg).append(rectangle([x, y - 11.0, 14.0, 14.0], colour).set("rx", 2));
             self.svg.append(text(x + 20.0, y, "start", FAINT, word));
