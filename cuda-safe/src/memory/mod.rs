@@ -15,7 +15,6 @@ pub(crate) use allocate::{
 };
 pub use buffer::DeviceBuffer;
 pub use growable::GrowableBuffer;
-#[cfg(unix)]
 pub(crate) use kinds::Reserved;
 pub(crate) use kinds::{Mapped, Object, Plain};
 pub(crate) use pinned::Pages;

@@ -100,10 +100,10 @@ fn corner_mut(buffer: &mut DeviceBuffer<u32>) -> Result<ViewMut<'_, u32, 2>> {
 }
 
 fn staged(s: &mut Scene) -> Result<()> {
-    // Rows that would take the driver 64 calls.
-    let layout = Layout::strided([4, 4, 4, 4, 4, 16], [4607, 1151, 287, 71, 17, 1]);
-    let (mut host, stream) = (vec![7u32; 20_000], &s.here.stream);
-    let mut buffer = stream.zeroed::<u32>(1 << 14)?;
+    // Rows that would take the driver 80 calls.
+    let layout = Layout::strided([5, 4, 4, 4, 4, 16], [4607, 1151, 287, 71, 17, 1]);
+    let (mut host, stream) = (vec![7u32; 25_000], &s.here.stream);
+    let mut buffer = stream.zeroed::<u32>(5 << 12)?;
     copy_by!(
         Staged,
         stream,
