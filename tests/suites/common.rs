@@ -163,7 +163,8 @@ impl Gate {
 
 /// The logger of a test that has a process of its own.
 pub struct Log {
-    lines: Mutex<Vec<String>>,
+    /// Each line's level and target, and its message.
+    lines: Mutex<Vec<(String, String)>>,
     hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -182,8 +183,21 @@ impl Log {
         self.hook.get_or_init(|| Box::new(hook));
     }
 
+    /// Returns the lines since the last call.
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.lines.lock().unwrap())
+        let mut lines = self.lines.lock().unwrap();
+        Vec::from_iter(
+            lines
+                .drain(..)
+                .map(|(origin, message)| format!("{origin}: {message}")),
+        )
+    }
+
+    /// Like `take`, for just the messages that contain `part`.
+    pub fn take_messages(&self, part: &str) -> Vec<String> {
+        let mut lines = self.lines.lock().unwrap();
+        let messages = lines.drain(..).map(|(_, message)| message);
+        messages.filter(|it| it.contains(part)).collect()
     }
 }
 
@@ -193,7 +207,10 @@ impl log::Log for Log {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let line = format!("{} {}: {}", record.level(), record.target(), record.args());
+        let line = (
+            format!("{} {}", record.level(), record.target()),
+            record.args().to_string(),
+        );
         self.lines.lock().unwrap().push(line);
         self.hook.get().inspect(|hook| hook());
     }

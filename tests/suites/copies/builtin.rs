@@ -1,8 +1,8 @@
 //! The built-in kernels, and what happens without them.
 
 use super::rows::{Kind, Route, Rows};
-use super::support::{Log, MIB, assert_calls, assert_same, noise};
-use crate::common::{Gate, Gpu};
+use super::support::{MIB, assert_calls, assert_same, noise};
+use crate::common::{Gate, Gpu, Log};
 use cuda_safe::{CopyBatch, CopyOptions, Device, Engine, Error, Layout, Pod, Stream};
 use cuda_safe_tests::{TestResult, sim, tests};
 use cuda_sys::CUresult;
@@ -71,13 +71,13 @@ fn layouts() -> Vec<Rows> {
 }
 
 fn the_kernels_load_and_copy_every_layout() -> TestResult {
-    let (log, gpu) = (Log::install(), Gpu::primary()?);
+    let (log, gpu) = (Log::start(log::LevelFilter::Trace), Gpu::primary()?);
     for rows in layouts() {
         let engine = rows.check(Route::new(&gpu.stream, Kind::Device, Kind::Device))?;
         assert_eq!(engine, Engine::Kernel, "{rows:?}");
     }
     // The driver would have given the right bytes too.
-    assert_eq!(log.take("did not load"), [""; 0]);
+    assert_eq!(log.take_messages("did not load"), [""; 0]);
     Ok(())
 }
 
@@ -309,7 +309,7 @@ fn the_kernels_load_once_and_only_when_needed() -> TestResult {
 
 fn the_driver_takes_over_when_the_kernels_do_not_load() -> TestResult {
     let (log, stream) = (
-        Log::install(),
+        Log::start(log::LevelFilter::Trace),
         Device::get(0)?.primary_context()?.new_stream()?,
     );
     sim().fail_nth_of("cuModuleLoadData", 1, CUresult::CUDA_ERROR_INVALID_PTX.0);
@@ -327,7 +327,7 @@ fn the_driver_takes_over_when_the_kernels_do_not_load() -> TestResult {
         ["cuModuleLoadData", "cuLaunchKernel"].map(|call| sim().count(call)),
         [1, 0]
     );
-    assert_eq!(log.take("did not load").len(), 1);
+    assert_eq!(log.take_messages("did not load").len(), 1);
     Ok(())
 }
 

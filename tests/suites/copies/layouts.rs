@@ -2,8 +2,8 @@
 //!
 //! The log shows which kernels and paths ran, so a real driver proves that it reached them all.
 
-use super::support::{Log, assert_same, noise};
-use crate::common::Gpu;
+use super::support::{assert_same, noise};
+use crate::common::{Gpu, Log};
 use anyhow::ensure;
 use cuda_safe::{CopyBatch, CopyOptions, DynLayout, Result, Source, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, rng, tests};
@@ -147,10 +147,15 @@ fn until_reached(
     lines: &[&str],
     mut case: impl FnMut(&Gpu, &mut Rng) -> TestResult,
 ) -> TestResult {
-    let (log, gpu, mut rng, mut missing) = (Log::install(), Gpu::primary()?, rng(), lines.to_vec());
+    let (log, gpu, mut rng, mut missing) = (
+        Log::start(log::LevelFilter::Trace),
+        Gpu::primary()?,
+        rng(),
+        lines.to_vec(),
+    );
     for done in 1..wanted + 500 {
         case(&gpu, &mut rng)?;
-        let seen = log.take("");
+        let seen = log.take_messages("");
         ensure!(
             !seen.iter().any(|line| line.contains("did not load")),
             "{seen:?}"
@@ -284,11 +289,11 @@ fn batches_of_boxes_match_the_cpu() -> TestResult {
 }
 
 fn twenty_axes_take_one_launch() -> TestResult {
-    let (log, stream) = (Log::install(), Gpu::primary()?.stream);
+    let (log, stream) = (Log::start(log::LevelFilter::Trace), Gpu::primary()?.stream);
     let data = noise::<u8>(1 << 20);
     let (src, axes) = (stream.upload(&data)?, Vec::from_iter((0..20).rev()));
     let turned = stream.upload(src.region(..)?.dyn_view(&[2; 20][..])?.permute(&axes)?)?;
-    assert_eq!(log.take("with the kernel").len(), 1);
+    assert_eq!(log.take_messages("with the kernel").len(), 1);
     let expected = Vec::from_iter((0..1u32 << 20).map(|at| data[at.reverse_bits() as usize >> 12]));
     assert_same(&read(&stream, &turned)?, &expected, "reversed axes");
     Ok(())

@@ -1,9 +1,9 @@
 //! Copies with options: the call that each driver gets, the refusals, and the source orders.
 
 use super::support::{
-    KIB, Log, MIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise, other_gpu,
+    KIB, MIB, SLOW, assert_calls, assert_same, batch_calls, has_attributes, noise, other_gpu,
 };
-use crate::common::{Gpu, assert_refused, attribute_calls, graph_of};
+use crate::common::{Gpu, Log, assert_refused, attribute_calls, graph_of};
 use cuda_safe::{CopyBatch, CopyOptions, Engine, SourceOrder, View};
 use cuda_safe_tests::{
     TestResult, driver_is_at_least, driver_version, is_simulated, sim, skip, tests,
@@ -47,7 +47,7 @@ fn each_order() -> Vec<CopyOptions> {
 
 /// Checks that a flat and a 3D copy with options make these calls, by the log and by the simulator.
 fn check_calls(calls: [&str; 2]) -> TestResult {
-    let (log, stream) = (Log::install(), Gpu::primary()?.stream);
+    let (log, stream) = (Log::start(log::LevelFilter::Trace), Gpu::primary()?.stream);
     let src = stream.upload(&Vec::from_iter(0..27))?;
     let cube = src.view([3, 3, 3])?;
     let boxes = [cube.slice((..1, ..1, ..))?, cube.slice((1.., 1.., 1..))?];
@@ -63,7 +63,7 @@ fn check_calls(calls: [&str; 2]) -> TestResult {
         };
         assert_eq!(stream.copy_engine(&mut dst, src, Some(options))?, engine);
         assert_calls(&[call], || stream.copy_with(&mut dst, src, options))?;
-        assert_eq!(log.take("queueing"), lines);
+        assert_eq!(log.take_messages("queueing"), lines);
         assert_eq!(stream.download(&dst)?, expected);
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use super::rows::Kind::{Device as OnGpu, Host};
 use super::rows::{Route, Rows};
-use super::support::{KIB, Log, MIB, SLOW, assert_same, noise};
-use crate::common::{Gate, Gpu, eventually, threads_named};
+use super::support::{KIB, MIB, SLOW, assert_same, noise};
+use crate::common::{Gate, Gpu, Log, eventually, threads_named};
 use cuda_safe::{Context, CopyBatch, CopyOptions, Device, Engine, Stream};
 use cuda_safe_tests::{TestResult, is_simulated, sim, skip, tests};
 use cuda_sys::CUresult;
@@ -201,7 +201,7 @@ fn a_batch_stages_its_copies_together() -> TestResult {
         Gpu {
             context, stream, ..
         },
-    ) = (Log::install(), Gpu::primary()?);
+    ) = (Log::start(log::LevelFilter::Trace), Gpu::primary()?);
     needs_threads(&context)?;
     let (data, size) = (noise::<u8>(LARGE), 700 * KIB + 1);
     let (old, mut back) = (stream.upload(&data)?, vec![0; LARGE]);
@@ -212,10 +212,10 @@ fn a_batch_stages_its_copies_together() -> TestResult {
         batch.push(new.region_mut(part.clone())?, up)?;
         batch.push(down, old.region(part)?)?;
     }
-    log.take("");
+    log.take_messages("");
     stream.copy_batch(&batch)?;
     assert_eq!(
-        log.take("staging"),
+        log.take_messages("staging"),
         [format!("staging {} copies together", batch.len())]
     );
     drop(batch);
@@ -230,7 +230,7 @@ fn a_stalled_copy_does_not_hold_up_another_threads() -> TestResult {
         Gpu {
             context, stream, ..
         },
-    ) = (Log::install(), Gpu::primary()?);
+    ) = (Log::start(log::LevelFilter::Trace), Gpu::primary()?);
     needs_threads(&context)?;
     let (data, stalled, other) = (
         noise::<u8>(LARGE),
@@ -245,9 +245,9 @@ fn a_stalled_copy_does_not_hold_up_another_threads() -> TestResult {
     thread::scope(|scope| {
         let waiting = scope.spawn(|| other.copy(&mut first, &data));
         thread::sleep(SLOW);
-        log.take("");
+        log.take_messages("");
         stream.copy(&mut second, &data)?;
-        assert_eq!(log.take("staging").len(), 1);
+        assert_eq!(log.take_messages("staging").len(), 1);
         assert!(!waiting.is_finished());
         drop(gate);
         Ok(waiting.join().unwrap()?)

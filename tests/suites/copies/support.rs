@@ -2,7 +2,6 @@
 
 use cuda_safe::{Context, Device, Pod};
 use cuda_safe_tests::{TestResult, driver_is_at_least, is_simulated, rng, sim, skip};
-use std::sync::Mutex;
 use std::time::Duration;
 
 pub const KIB: usize = 1 << 10;
@@ -67,34 +66,4 @@ pub fn batch_calls() -> [&'static str; 2] {
         true => ["cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"],
         false => ["cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"],
     }
-}
-
-/// Keeps what the library logs. A process has one logger, so a test that uses it is isolated.
-pub struct Log(Mutex<Vec<String>>);
-
-impl Log {
-    pub fn install() -> &'static Self {
-        static LOG: Log = Log(Mutex::new(Vec::new()));
-        log::set_logger(&LOG).expect("the test has its own process");
-        log::set_max_level(log::LevelFilter::Trace);
-        &LOG
-    }
-
-    /// Returns the lines since the last call that contain `part`.
-    pub fn take(&self, part: &str) -> Vec<String> {
-        let mut lines = self.0.lock().unwrap();
-        lines.drain(..).filter(|line| line.contains(part)).collect()
-    }
-}
-
-impl log::Log for Log {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        self.0.lock().unwrap().push(record.args().to_string());
-    }
-
-    fn flush(&self) {}
 }

@@ -1,9 +1,9 @@
 //! Random permutations, until they have taken every path through the tile kernels.
 
 use super::side::pick;
-use crate::common::Gpu;
+use crate::common::{Gpu, Log};
 use crate::copies::rows::{Kind, Route, Rows, Side};
-use crate::copies::support::{KIB, Log, MIB};
+use crate::copies::support::{KIB, MIB};
 use anyhow::ensure;
 use cuda_safe::{Engine, Stream};
 use cuda_safe_tests::{Rng, TestResult, count, is_simulated, rng};
@@ -75,7 +75,11 @@ fn check(stream: &Stream, rows: Rows) -> TestResult {
 }
 
 pub fn take_every_path() -> TestResult {
-    let (log, stream, mut rng) = (Log::install(), Gpu::primary()?.stream, rng());
+    let (log, stream, mut rng) = (
+        Log::start(log::LevelFilter::Trace),
+        Gpu::primary()?.stream,
+        rng(),
+    );
     for unit in [1, 2, 4] {
         let (mut missing, wanted) = (paths(unit), count(20, 400));
         for case in 0..wanted + 2_000 {
@@ -85,7 +89,7 @@ pub fn take_every_path() -> TestResult {
             // Up to 64 KiB, the simulator and a GPU of any size get the same tiles.
             let bytes = rng.usize(4 * KIB..24 * KIB);
             check(&stream, permutation(&mut rng, unit, bytes))?;
-            let lines = log.take(&format!("the tiles of \"tile_{unit}\""));
+            let lines = log.take_messages(&format!("the tiles of \"tile_{unit}\""));
             missing.retain(|path| !lines.iter().any(|line| line.contains(path)));
         }
         ensure!(missing.is_empty(), "no copy by tile_{unit} had {missing:?}");
