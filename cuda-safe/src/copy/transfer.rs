@@ -105,20 +105,13 @@ impl<'a> Transfer<'a> {
         if !dst.overlaps(src) {
             return Ok(());
         }
-        let base = self
-            .dst
-            .resource()
-            .map_or(dst.hull().start.min(src.hull().start), |resource| {
-                resource.base
-            });
+        let (base, name) = match self.dst.resource() {
+            Some(buffer) => (buffer.base, buffer.name.aside()),
+            None => (dst.hull().start.min(src.hull().start), String::new()),
+        };
         let (dst, src) = (dst.from(base), src.from(base));
-        let name = self
-            .dst
-            .resource()
-            .and_then(|it| it.name.get().map(|_| format!(" in {}", it.name.or(""))));
-        let name = name.unwrap_or_default();
         Err(Error::Overlap(format!(
-            "the destination ({dst}) overlaps the source ({src}){name}; copy through another buffer"
+            "the destination ({dst}) overlaps the source ({src}) in one buffer{name}; copy through another buffer"
         )))
     }
 

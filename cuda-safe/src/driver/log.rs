@@ -11,8 +11,8 @@ unsafe extern "system" {
 
 /// Returns what the driver has logged for the call that has just failed on this thread.
 pub(super) fn explanation(call: &str, code: CUresult) -> Option<String> {
-    // These are answers, which the library asks for all the time.
-    if code == CUresult::CUDA_ERROR_NOT_READY || call == "cuFuncGetParamInfo" {
+    // It is no failure, but the answer to a query that is made all the time.
+    if code == CUresult::CUDA_ERROR_NOT_READY {
         return None;
     }
     // The driver writes past the end of a buffer that is too small for its whole log, which has at most 25,600 bytes.

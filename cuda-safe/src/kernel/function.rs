@@ -4,11 +4,11 @@ use super::config::Start;
 use super::globals::{Global, Globals};
 use super::{LaunchConfig, Module};
 use crate::context::Owned;
-use crate::driver::{Handle, call, fetch};
+use crate::driver::{Handle, call, fetch, permit};
 use crate::error::{brief, invalid};
 use crate::order::{Freedom, Resource};
 use crate::sync::lock;
-use crate::{Context, Result, Stream};
+use crate::{Context, Error, Result, Stream};
 use cuda_safe_compile::code::{Kernel, Parameter, Pattern, Symbols};
 use cuda_safe_trace::record::Activity;
 use cuda_sys::{CUdevice_attribute, CUfunc_st, CUfunction, CUfunction_attribute, CUresult};
@@ -110,15 +110,16 @@ impl Module {
 /// # Safety
 /// The function must be alive, and its context current.
 unsafe fn parameter_sizes(function: CUfunction) -> Result<Vec<usize>> {
-    let mut sizes = Vec::new();
+    let (_relaxed, mut sizes) = (permit(true)?, Vec::new());
     loop {
+        let mut size = 0;
         // SAFETY: the caller vouches for the function, and both pointers are valid for the call.
-        match unsafe { fetch!(|out| cuFuncGetParamInfo(function, sizes.len(), &mut 0, out)) } {
-            Err(past_the_last) if past_the_last.is(CUresult::CUDA_ERROR_INVALID_VALUE) => {
-                return Ok(sizes);
-            }
-            size => sizes.push(size?),
+        match unsafe { cuda_sys::cuFuncGetParamInfo(function, sizes.len(), &mut 0, &mut size) } {
+            // That is how the list ends. Making an error of it would read the driver's log.
+            Ok(CUresult::CUDA_ERROR_INVALID_VALUE) => return Ok(sizes),
+            outcome => Error::check("cuFuncGetParamInfo", outcome)?,
         }
+        sizes.push(size);
     }
 }
 

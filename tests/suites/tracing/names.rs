@@ -37,7 +37,7 @@ fn errors_and_the_log_use_names() -> TestResult {
     let shared = field.into_shared();
     assert_refused(
         halo.copy(&mut shared.clone(), &shared),
-        &["overlaps", "in `field`"],
+        &["overlaps", "in one buffer (`field`)"],
     );
     assert!(format!("{ghost:?} {halo:?}").contains("name: \"ghost\""));
     Ok(())

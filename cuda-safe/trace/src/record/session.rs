@@ -27,7 +27,7 @@ struct Log {
 
 impl Log {
     /// Once something has been dropped, so is all that follows. A trace with holes would show idle streams.
-    fn admits(&mut self, size: usize) -> bool {
+    fn admits(&self, size: usize) -> bool {
         self.dropped == 0 && size <= self.room
     }
 }
@@ -66,7 +66,7 @@ pub fn is_on() -> bool {
 /// Returns whether any trace would keep so many operations and waits. Otherwise they count as dropped.
 pub fn has_room(size: usize) -> bool {
     let mut logs = logs();
-    let has_room = logs.iter_mut().any(|log| log.admits(size));
+    let has_room = logs.iter().any(|log| log.admits(size));
     if !has_room {
         logs.iter_mut().for_each(|log| log.dropped += size);
     }

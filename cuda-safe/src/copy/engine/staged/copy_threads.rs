@@ -4,11 +4,11 @@ use crate::background::Threads;
 use crate::copy::engine::host;
 use crate::copy::plan::{Chunks, End};
 use crate::layout::Geometry;
-use crate::sync::BriefLock;
+use crate::sync::{BriefLock, ThreadId, this_thread};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, ThreadId};
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// The bytes that a thread copies at a time: 15 to 30 µs of work.
@@ -58,7 +58,7 @@ impl CopyThreads {
         CopyJob {
             shared: &self.0,
             left: Arc::default(),
-            caller: thread::current().id(),
+            caller: this_thread(),
             threads,
             is_large,
         }
