@@ -9,10 +9,11 @@ mod names;
 mod nsight;
 mod operations;
 mod program;
+mod ranges;
 mod support;
 mod timing;
 mod waits;
 
 cuda_safe_tests::suite![
-    endings, formats, graphs, halo, names, nsight, operations, program, timing, waits
+    endings, formats, graphs, halo, names, nsight, operations, program, ranges, timing, waits
 ];
