@@ -13,6 +13,7 @@ tests![
     every_kind_of_failure_is_reported_with_its_cause,
     a_skip_is_counted_with_its_reason,
     marks_take_effect,
+    under_the_sanitizer_a_test_that_faults_is_a_counted_skip,
     a_driver_that_does_not_load_fails_the_run,
     a_scenario_has_its_own_status_and_output,
     greets.scenario(),
@@ -58,6 +59,8 @@ fn every_kind_of_failure_is_reported_with_its_cause() -> TestResult {
         ("crashes", "SIGSEGV"),
         ("exits_early", "ended during the test"),
         ("hangs", "hung"),
+        #[cfg(target_env = "gnu")]
+        ("hangs", "the stack of one thread"),
         ("leaks_memory", "saw a leak"),
         ("frees_twice", "saw a fault"),
     ] {
@@ -73,6 +76,16 @@ fn a_skip_is_counted_with_its_reason() -> TestResult {
 
 fn marks_take_effect() -> TestResult {
     check("marked", true, &["2 passed; 0 failed"])
+}
+
+fn under_the_sanitizer_a_test_that_faults_is_a_counted_skip() -> TestResult {
+    check("upsets", true, &["1 passed; 0 failed; 0 ignored"])?;
+    let mut harness = harness("upsets")?;
+    harness.env("NV_SANITIZER_INJECTION_PORT_BASE", "1");
+    let report = String::from_utf8(harness.output()?.stdout)?;
+    let skip = "ignored, under compute-sanitizer, it faults a kernel on purpose";
+    assert!(report.contains(skip), "{report}");
+    Ok(())
 }
 
 fn a_driver_that_does_not_load_fails_the_run() -> TestResult {
@@ -188,6 +201,7 @@ mod samples {
         skipped_on_the_simulator.real_only(),
         marked_with_a_setting.env("SAMPLE_SETTING", "on"),
         marked_as_leaking.may_leak(),
+        upsets_the_sanitizer.faults(),
         placed_exclusive.exclusive(),
         placed_isolated.isolated(),
         placed_first,
@@ -260,6 +274,10 @@ mod samples {
 
     fn marked_as_leaking() -> TestResult {
         leaks_memory()
+    }
+
+    fn upsets_the_sanitizer() -> TestResult {
+        Ok(())
     }
 
     fn placed_first() -> TestResult {

@@ -39,6 +39,11 @@ pub fn driver_version() -> Version {
     }
 }
 
+/// Returns whether this process runs under compute-sanitizer.
+pub(crate) fn is_sanitized() -> bool {
+    std::env::var_os("NV_SANITIZER_INJECTION_PORT_BASE").is_some()
+}
+
 /// The simulator, if it is the driver.
 fn attached() -> Option<&'static Sim> {
     static SIM: OnceLock<Option<Sim>> = OnceLock::new();

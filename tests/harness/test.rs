@@ -23,6 +23,7 @@ pub struct Test {
     pub(crate) body: Box<dyn Fn() -> TestResult + Send + Sync>,
     pub(crate) isolation: Isolation,
     pub(crate) needs_simulator: Option<bool>,
+    pub(crate) why_not_sanitized: Option<&'static str>,
     pub(crate) env: Vec<(&'static str, &'static str)>,
     pub(crate) timeout: Duration,
     pub(crate) is_for_any_release: bool,
@@ -38,6 +39,7 @@ impl Test {
             body: Box::new(body),
             isolation: Isolation::Shared,
             needs_simulator: None,
+            why_not_sanitized: None,
             env: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
             is_for_any_release: false,
@@ -46,7 +48,7 @@ impl Test {
         }
     }
 
-    /// Gives the test its own process on a real driver too: for resets, faults and forks.
+    /// Gives the test its own process on a real driver too: for resets and forks.
     pub fn isolated(mut self) -> Self {
         self.isolation = self.isolation.max(Isolation::Process);
         self
@@ -69,6 +71,17 @@ impl Test {
     pub fn real_only(mut self) -> Self {
         self.needs_simulator = Some(false);
         self
+    }
+
+    /// Skips the test under compute-sanitizer, with this reason.
+    pub fn not_sanitized(mut self, reason: &'static str) -> Self {
+        self.why_not_sanitized = Some(reason);
+        self
+    }
+
+    /// Says that the test faults a kernel. That ends the use of CUDA in its process, and compute-sanitizer would report it.
+    pub fn faults(self) -> Self {
+        (self.isolated()).not_sanitized("it faults a kernel on purpose")
     }
 
     /// Runs the test on one simulator of several: for a slow one whose subject is the same on every release,
@@ -142,12 +155,16 @@ macro_rules! tests {
     };
 }
 
-/// Gathers the tests of the named modules, each of which has a [`tests!`] or a `suite!`.
+/// Gathers the tests of the named modules, each of which has a [`tests!`] or a `suite!`. A module's marks go to all its tests.
 #[macro_export]
 macro_rules! suite {
-    ($($(#[$condition:meta])* $module:ident),* $(,)?) => {
+    ($($(#[$condition:meta])* $module:ident $(.$mark:ident($($argument:expr),*))*),* $(,)?) => {
         pub(crate) fn listed_tests() -> Vec<$crate::Test> {
-            let modules: &[fn() -> Vec<$crate::Test>] = &[$($(#[$condition])* $module::listed_tests),*];
+            let modules: &[fn() -> Vec<$crate::Test>] = &[$($(#[$condition])* || {
+                let tests = $module::listed_tests();
+                $(let tests = tests.into_iter().map(|test| test.$mark($($argument),*)).collect::<Vec<_>>();)*
+                tests
+            }),*];
             modules.iter().flat_map(|tests| tests()).collect()
         }
     };

@@ -12,6 +12,9 @@ thread_local! {
     static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
+/// Why a launch allocates under compute-sanitizer.
+pub const RANGES_ALLOCATE: &str = "our NVTX ranges are on, and allocate";
+
 struct Counting;
 
 #[global_allocator]

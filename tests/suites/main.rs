@@ -35,7 +35,7 @@ mod tracing;
 
 cuda_safe_tests::suite![
     #[cfg(feature = "driver")]
-    driver,
+    driver.not_sanitized("there is nothing of the library to check"),
     #[cfg(feature = "loading")]
     loading,
     #[cfg(feature = "contexts")]

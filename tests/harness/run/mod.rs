@@ -3,13 +3,13 @@
 //! The first process only coordinates. It hands test names to workers, so that a crash or a hang
 //! costs one test, and prints the results in the form that libtest does.
 
-#[cfg(target_env = "gnu")]
-mod crash;
 mod ledger;
 mod options;
 mod process;
 mod report;
 mod schedule;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod stacks;
 mod worker;
 
 use std::env;

@@ -25,7 +25,7 @@ pub(super) struct Options {
     /// Shows the output of passing tests too.
     #[arg(long, aliases = ["no-capture", "show-output"])]
     pub nocapture: bool,
-    /// How many tests run at once [default: the number of cores].
+    /// How many tests run at once [default: the number of cores, or 1 under compute-sanitizer].
     #[arg(long, value_name = "N")]
     pub test_threads: Option<NonZeroUsize>,
     /// How many long-lived processes share the plain tests on a real driver.

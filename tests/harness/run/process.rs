@@ -68,7 +68,10 @@ impl Worker {
         self.read(deadline).unwrap_or_else(|| {
             Outcome::Failed(match self.wait(deadline) {
                 Some(status) => format!("the process ended during the test ({status})"),
-                None => format!("the test hung: no result after {} s", timeout.as_secs()),
+                None => self.hung(format!(
+                    "the test hung: no result after {} s",
+                    timeout.as_secs()
+                )),
             })
         })
     }
@@ -81,8 +84,16 @@ impl Worker {
         match self.wait(deadline) {
             Some(status) if status.success() => Ok(()),
             Some(status) => Err(format!("the process failed while exiting ({status})")),
-            None => Err("the process hung while exiting".to_owned()),
+            None => Err(self.hung("the process hung while exiting".to_owned())),
         }
+    }
+
+    /// Adds the stacks of the worker's threads to its output, and returns `cause`.
+    fn hung(&mut self, cause: String) -> String {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        super::stacks::ask(&self.process);
+        self.read(Instant::now() + Duration::from_millis(200));
+        cause
     }
 
     /// Collects output until a verdict, the end of the output or the deadline.

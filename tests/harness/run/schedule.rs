@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::ledger::Entry;
 use super::process::Worker;
 use super::{Options, Outcome, Report};
+use crate::target::is_sanitized;
 use crate::test::Isolation;
 use crate::{Test, driver_version, settings};
 
@@ -24,19 +25,9 @@ pub(super) fn run(tests: &[&Test], simulated: bool, options: &Options, report: &
     let entry = |test| ledger.map(|ledger| Entry::new(ledger, test, driver_version()));
     let (mut shared, mut isolated, mut exclusive) = (Vec::new(), Vec::new(), Vec::new());
     for &test in tests {
-        if test.needs_simulator == Some(!simulated) {
-            let needs = if simulated { "a GPU" } else { "the simulator" };
-            let skipped = Outcome::Skipped(format!("needs {needs}"));
-            report.add(test.name, skipped, "", Duration::ZERO);
-            continue;
-        }
-        if let Some(reason) = entry(test).and_then(|entry| entry.reason_to_skip(test)) {
-            report.add(
-                test.name,
-                Outcome::Skipped(reason.into()),
-                "",
-                Duration::ZERO,
-            );
+        let holds_already = || Some(entry(test)?.reason_to_skip(test)?.into());
+        if let Some(reason) = obstacle(test, simulated).or_else(holds_already) {
+            report.add(test.name, Outcome::Skipped(reason), "", Duration::ZERO);
             continue;
         }
         match (simulated, test.isolation) {
@@ -47,9 +38,9 @@ pub(super) fn run(tests: &[&Test], simulated: bool, options: &Options, report: &
     }
 
     let (shared, isolated) = (queue(shared), queue(isolated));
-    let threads = options
-        .test_threads
-        .or(thread::available_parallelism().ok());
+    // Under compute-sanitizer a graph with a loop can fault while another process uses the GPU.
+    let cores = (thread::available_parallelism().ok()).filter(|_| !is_sanitized());
+    let threads = options.test_threads.or(cores);
     thread::scope(|scope| {
         for index in 0..threads.map_or(1, NonZeroUsize::get) {
             let (shared, isolated) = (&shared, &isolated);
@@ -65,6 +56,16 @@ pub(super) fn run(tests: &[&Test], simulated: bool, options: &Options, report: &
     });
     for test in exclusive {
         run_in(&mut None, test, true, None, report);
+    }
+}
+
+/// Returns why the test's marks keep it from running here, if they do.
+fn obstacle(test: &Test, simulated: bool) -> Option<String> {
+    match (test.needs_simulator, test.why_not_sanitized) {
+        (Some(false), _) if simulated => Some("needs a GPU".into()),
+        (Some(true), _) if !simulated => Some("needs the simulator".into()),
+        (_, Some(reason)) if is_sanitized() => Some(format!("under compute-sanitizer, {reason}")),
+        _ => None,
     }
 }
 

@@ -17,8 +17,8 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// Runs the tests named on standard input, one after another.
 pub(super) fn serve(tests: &[Test]) -> Result<()> {
-    #[cfg(target_env = "gnu")]
-    super::crash::trace_crashes();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    super::stacks::install();
     let mut line = String::new();
     while io::stdin().read_line(&mut line)? > 0 {
         let verdict = match run(find(tests, line.trim_end())?)? {

@@ -10,9 +10,9 @@ tests![
     a_shape_must_not_have_an_axis_that_the_kernel_ignores,
     elements_must_be_aligned_as_in_the_kernel,
     a_view_of_the_hosts_memory_is_refused,
-    writing_past_a_span_stops_the_kernel.isolated(),
-    a_negative_index_stops_the_kernel.isolated(),
-    reading_past_one_axis_of_a_view_stops_the_kernel.isolated(),
+    writing_past_a_span_stops_the_kernel.faults(),
+    a_negative_index_stops_the_kernel.faults(),
+    reading_past_one_axis_of_a_view_stops_the_kernel.faults(),
 ];
 
 fn a_written_argument_must_not_overlap_another() -> TestResult {

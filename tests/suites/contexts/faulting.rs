@@ -11,8 +11,8 @@ use super::support::{current, primary_site, site};
 use crate::common::{Gpu, assert_refused};
 
 tests![
-    a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic.isolated(),
-    handles_drop_before_anyone_has_noticed_the_fault.isolated(),
+    a_fault_is_fatal_for_every_handle_and_they_drop_during_a_panic.faults(),
+    handles_drop_before_anyone_has_noticed_the_fault.faults(),
     memory_of_a_healthy_gpu_outlives_a_fault_on_another.sim_only(),
     a_fault_does_not_lose_the_pending_write_of_another_gpu.sim_only(),
 ];

@@ -1,7 +1,6 @@
 //! Devices, contexts, and the life of every handle: through resets, failures, threads and forks.
 //!
-//! `kinds` lists each type of handle once, and most tests run over that list. Only `faulting` and
-//! `forking` upset the real driver on purpose, so a run under compute-sanitizer skips those two.
+//! `kinds` lists each type of handle once, and most tests run over that list.
 
 mod basics;
 mod beside_capture;
@@ -26,7 +25,7 @@ mod threads;
 
 cuda_safe_tests::suite![
     basics,
-    beside_capture,
+    beside_capture.not_sanitized("looking up a kernel ends a capture in the global mode"),
     closures,
     drops,
     exchanged,

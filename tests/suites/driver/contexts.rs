@@ -18,7 +18,7 @@ tests![
     driver_host_memory_dies_with_a_reset.sim_only(),
     registered_pages_are_unregistered_by_a_reset.isolated(),
     pool_memory_outlives_a_reset_and_has_no_context.isolated(),
-    kernel_fault_outlives_a_reset.isolated(),
+    kernel_fault_outlives_a_reset.faults(),
     forked_child_is_not_initialized.isolated(),
     each_thread_has_its_own_stack_of_contexts,
     every_copy_works_between_contexts_of_one_gpu,

@@ -15,7 +15,7 @@ tests![
     stream_keeps_its_context_and_a_clamped_priority,
     inner_pointer_finds_its_allocation,
     the_older_callback_always_runs_after_a_fault
-        .isolated()
+        .faults()
         .timeout(30),
 ];
 

@@ -1,7 +1,7 @@
 //! What a kernel can be given.
 
 use super::support::{FAST, SLOW};
-use crate::allocations::count_allocations;
+use crate::allocations::{RANGES_ALLOCATE, count_allocations};
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{Device, KernelArg, LaunchConfig, Pod, View};
 use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
@@ -20,8 +20,8 @@ tests![
     memory_of_another_context_on_the_gpu_is_in_reach,
     what_the_kernel_cannot_reach_is_refused,
     memory_of_another_gpu_needs_peer_access.sim_only(),
-    a_launch_does_not_allocate,
-    a_launch_that_waits_for_another_stream_does_not_allocate,
+    a_launch_does_not_allocate.not_sanitized(RANGES_ALLOCATE),
+    a_launch_that_waits_for_another_stream_does_not_allocate.not_sanitized(RANGES_ALLOCATE),
 ];
 
 #[derive(Clone, Copy)]

@@ -17,7 +17,7 @@ tests![
     clusters_have_the_size_that_was_asked_for,
     a_cooperative_grid_is_limited_to_the_resident_blocks,
     the_blocks_of_a_cooperative_grid_can_wait_for_each_other.real_only(),
-    awaiting_a_kernel_that_faults_gives_an_error.isolated(),
+    awaiting_a_kernel_that_faults_gives_an_error.faults(),
     sizes_may_be_usize_and_those_that_do_not_fit_are_refused,
 ];
 

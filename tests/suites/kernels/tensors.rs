@@ -1,7 +1,7 @@
 //! Arguments as a framework has them: tensors over shared handles, and lists that are built step by step.
 
 use super::support::{FAST, SLOW};
-use crate::allocations::count_allocations;
+use crate::allocations::{RANGES_ALLOCATE, count_allocations};
 use crate::common::{Gpu, assert_refused};
 use cuda_safe::{
     Arg, ArgList, Describe, DeviceBuffer, DynLayout, DynView, Error, Fields, Indirect,
@@ -15,7 +15,7 @@ tests![
     a_tensor_that_does_not_fit_is_refused,
     a_written_view_must_not_overlap_itself,
     a_cut_view_claims_its_own_elements,
-    a_launch_with_tensors_does_not_allocate,
+    a_launch_with_tensors_does_not_allocate.not_sanitized(RANGES_ALLOCATE),
     a_list_owns_its_values_and_is_ordered,
     a_list_is_checked_like_a_tuple,
 ];

@@ -14,7 +14,7 @@ tests![
     streams_and_events_resolve_after_their_work,
     a_pending_future_neither_polls_nor_wakes.sim_only(),
     a_cancelled_future_frees_nothing_early,
-    a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run.isolated(),
+    a_fault_resolves_futures_with_an_error_whether_or_not_callbacks_run.faults(),
     a_captured_stream_cannot_be_awaited,
     futures_that_time_out_share_their_threads.isolated(),
     any_number_of_unfinished_events_can_be_awaited.isolated(),

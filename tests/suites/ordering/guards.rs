@@ -19,7 +19,7 @@ tests![
     a_future_resolves_while_its_stream_stays_far_behind.sim_only(),
     many_futures_share_one_thread.isolated(),
     guards_wait_for_another_threads_lend,
-    a_fault_resolves_every_future_with_an_error.isolated(),
+    a_fault_resolves_every_future_with_an_error.faults(),
     a_drop_does_not_hide_another_gpus_fault_from_a_guard.sim_only(),
     a_future_reports_a_fault_that_another_call_was_told_of_first.sim_only(),
     device_memory_and_captures_are_refused,

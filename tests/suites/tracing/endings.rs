@@ -9,7 +9,7 @@ use cuda_safe_tests::{TestResult, driver_is_at_least, sim, skip, tests};
 tests![
     a_context_that_ends_leaves_its_times.isolated(),
     a_reset_leaves_the_times_before_it_and_the_trace_goes_on.isolated(),
-    a_fault_costs_times_and_the_trace_says_so.isolated(),
+    a_fault_costs_times_and_the_trace_says_so.faults(),
     a_forked_child_gets_an_empty_trace.isolated(),
     a_failure_of_the_traces_own_calls_changes_no_result
         .sim_only()

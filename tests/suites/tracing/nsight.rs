@@ -10,6 +10,7 @@ use std::time::Duration;
 tests![
     kernels_over_100_microseconds_take_what_nsight_compute_says_within_a_tenth
         .real_only()
+        .not_sanitized("Nsight Compute cannot attach too")
         .exclusive()
         .timeout(120),
     launches.scenario(),

@@ -8,7 +8,7 @@ use cuda_safe_tests::{TestResult, child, tests};
 tests![
     functions_are_called_and_return,
     a_debug_build_gives_the_same,
-    printf_and_a_failed_assert_print,
+    printf_and_a_failed_assert_print.faults(),
     prints_and_then_fails.scenario(),
 ];
 
