@@ -45,7 +45,7 @@ pub use fastrand::Rng;
 
 pub use run::{child, main};
 pub use settings::{count, rng, seed};
-pub use target::{driver_is_at_least, driver_version, is_simulated, sim};
+pub use target::{driver_is_at_least, driver_version, is_sanitized, is_simulated, sim};
 pub use test::{Skip, Test, TestResult};
 
 // The Rust blocks of the pages in `docs`, as doctests.

@@ -40,7 +40,7 @@ pub fn driver_version() -> Version {
 }
 
 /// Returns whether this process runs under compute-sanitizer.
-pub(crate) fn is_sanitized() -> bool {
+pub fn is_sanitized() -> bool {
     std::env::var_os("NV_SANITIZER_INJECTION_PORT_BASE").is_some()
 }
 

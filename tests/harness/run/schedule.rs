@@ -12,9 +12,8 @@ use std::time::{Duration, Instant};
 use super::ledger::Entry;
 use super::process::Worker;
 use super::{Options, Outcome, Report};
-use crate::target::is_sanitized;
 use crate::test::Isolation;
-use crate::{Test, driver_version, settings};
+use crate::{Test, driver_version, is_sanitized, settings};
 
 /// How long a worker may take to exit after its last test.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(60);

@@ -3,12 +3,13 @@
 use std::ptr::null_mut;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::channel;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use cuda_safe::{Context, Device, Error, Result, Stream};
-use cuda_safe_tests::{Rng, TestResult, count, is_simulated, seed, tests};
+use cuda_safe_tests::{Rng, TestResult, count, is_sanitized, is_simulated, seed, tests};
 
 use super::kinds::{GRAPH, KINDS, filled_on, holds};
 use super::support::{current, raw, shared_sites, site};
@@ -24,14 +25,28 @@ tests![
 ];
 
 /// Runs `work` on each of `threads` threads, and returns the first failure.
+///
+/// compute-sanitizer can deadlock when a thread that has a per-thread stream ends while another calls the driver.
+/// So under it they end one by one, after all the work.
 fn together(threads: u64, work: impl Fn(u64, Rng) -> TestResult + Sync) -> TestResult {
-    let work = &work;
+    let (work, (working, all_done)) = (&work, channel::<()>());
     thread::scope(|scope| {
-        let spawn = |index| scope.spawn(move || work(index, Rng::with_seed(seed() << 8 | index)));
-        let running: Vec<_> = (0..threads).map(spawn).collect();
-        running
-            .into_iter()
-            .try_for_each(|thread| thread.join().expect("no thread panics"))
+        let running = Vec::from_iter((0..threads).map(|index| {
+            let (working, (held_back, released)) = (working.clone(), channel::<()>());
+            let thread = scope.spawn(move || {
+                let outcome = work(index, Rng::with_seed(seed() << 8 | index));
+                drop(working);
+                let _ = released.recv();
+                outcome
+            });
+            (is_sanitized().then_some(held_back), thread)
+        }));
+        drop(working);
+        let _ = all_done.recv();
+        running.into_iter().try_for_each(|(held_back, thread)| {
+            drop(held_back);
+            thread.join().expect("no thread panics")
+        })
     })
 }
 
