@@ -167,7 +167,8 @@ def bad_input_raises(ours: Any) -> None:
 
 def all_memory_comes_back(ours: Any) -> None:
     torch.from_dlpack(ours.fortran(random(2)))
-    eventually(lambda: ours.used_bytes() == 0 and torch.cuda.memory_allocated() == 0)
+    eventually(lambda: torch.cuda.memory_allocated() == 0)
+    eventually(lambda: ours.used_bytes() == 0)
 
 
 def main() -> None:
