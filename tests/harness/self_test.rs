@@ -9,11 +9,16 @@ use cuda_safe_tests::{TestResult, child, skip, tests};
 /// Makes this binary run [`samples`] in place of its own tests.
 const RUN_SAMPLES: &str = "HARNESS_RUNS_SAMPLES";
 
+/// One of the variables that compute-sanitizer sets.
+const SANITIZED: &str = "NV_SANITIZER_INJECTION_PORT_BASE";
+
 tests![
     every_kind_of_failure_is_reported_with_its_cause,
     a_skip_is_counted_with_its_reason,
     marks_take_effect,
     under_the_sanitizer_a_test_that_faults_is_a_counted_skip,
+    under_the_sanitizer_tests_take_turns,
+    a_modules_mark_goes_to_its_tests,
     a_driver_that_does_not_load_fails_the_run,
     a_scenario_has_its_own_status_and_output,
     greets.scenario(),
@@ -23,6 +28,7 @@ tests![
 
 fn main() -> ExitCode {
     cuda_safe_tests::main(match env::var_os(RUN_SAMPLES) {
+        Some(setting) if setting == "marked" => all_marked::listed_tests(),
         Some(_) => samples::listed_tests(),
         None => listed_tests(),
     })
@@ -81,10 +87,24 @@ fn marks_take_effect() -> TestResult {
 fn under_the_sanitizer_a_test_that_faults_is_a_counted_skip() -> TestResult {
     check("upsets", true, &["1 passed; 0 failed; 0 ignored"])?;
     let mut harness = harness("upsets")?;
-    harness.env("NV_SANITIZER_INJECTION_PORT_BASE", "1");
+    harness.env(SANITIZED, "1");
     let report = String::from_utf8(harness.output()?.stdout)?;
     let skip = "ignored, under compute-sanitizer, it faults a kernel on purpose";
     assert!(report.contains(skip), "{report}");
+    Ok(())
+}
+
+fn under_the_sanitizer_tests_take_turns() -> TestResult {
+    let output = harness("alone")?.env(SANITIZED, "1").output()?;
+    let report = String::from_utf8(output.stdout)?;
+    assert!(report.contains("2 passed; 0 failed"), "{report}");
+    Ok(())
+}
+
+fn a_modules_mark_goes_to_its_tests() -> TestResult {
+    let output = harness("panics")?.env(RUN_SAMPLES, "marked").output()?;
+    let report = String::from_utf8(output.stdout)?;
+    assert!(report.contains("ignored, needs a GPU"), "{report}");
     Ok(())
 }
 
@@ -182,6 +202,12 @@ fn greets() -> TestResult {
     std::process::exit(7)
 }
 
+mod all_marked {
+    use super::samples;
+
+    cuda_safe_tests::suite![samples.real_only()];
+}
+
 /// Tests for the harness under test to run.
 mod samples {
     use cuda_safe_tests::{driver_is_at_least, driver_version};
@@ -202,6 +228,8 @@ mod samples {
         marked_with_a_setting.env("SAMPLE_SETTING", "on"),
         marked_as_leaking.may_leak(),
         upsets_the_sanitizer.faults(),
+        alone,
+        alone_too,
         placed_exclusive.exclusive(),
         placed_isolated.isolated(),
         placed_first,
@@ -278,6 +306,19 @@ mod samples {
 
     fn upsets_the_sanitizer() -> TestResult {
         Ok(())
+    }
+
+    /// Fails while another test of the same run is in here.
+    fn alone() -> TestResult {
+        let run = std::os::unix::process::parent_id();
+        let taken = format!("{}/alone-{run}", env!("CARGO_TARGET_TMPDIR"));
+        std::fs::create_dir(&taken)?;
+        thread::sleep(std::time::Duration::from_millis(200));
+        Ok(std::fs::remove_dir(&taken)?)
+    }
+
+    fn alone_too() -> TestResult {
+        alone()
     }
 
     fn placed_first() -> TestResult {
