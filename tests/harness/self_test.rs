@@ -44,9 +44,9 @@ fn harness(filter: &str) -> TestResult<Command> {
     Ok(command)
 }
 
-/// Checks whether the samples that match `filter` pass, and that the report has each of `parts`.
-fn check(filter: &str, passes: bool, parts: &[&str]) -> TestResult {
-    let output = harness(filter)?.output()?;
+/// Checks whether a run of the harness passes, and that its report has each of `parts`.
+fn check(harness: &mut Command, passes: bool, parts: &[&str]) -> TestResult {
+    let output = harness.output()?;
     let report = String::from_utf8(output.stdout)?;
     assert_eq!(output.status.success(), passes, "{report}");
     for part in parts {
@@ -70,42 +70,38 @@ fn every_kind_of_failure_is_reported_with_its_cause() -> TestResult {
         ("leaks_memory", "saw a leak"),
         ("frees_twice", "saw a fault"),
     ] {
-        check(sample, false, &["0 passed; 1 failed", cause])?;
+        check(&mut harness(sample)?, false, &["0 passed; 1 failed", cause])?;
     }
     Ok(())
 }
 
 fn a_skip_is_counted_with_its_reason() -> TestResult {
     let parts = ["ignored, 2 GPUs", "ignored, needs a GPU", "2 ignored"];
-    check("skipped", true, &parts)
+    check(&mut harness("skipped")?, true, &parts)
 }
 
 fn marks_take_effect() -> TestResult {
-    check("marked", true, &["2 passed; 0 failed"])
+    check(&mut harness("marked")?, true, &["2 passed; 0 failed"])
 }
 
 fn under_the_sanitizer_a_test_that_faults_is_a_counted_skip() -> TestResult {
-    check("upsets", true, &["1 passed; 0 failed; 0 ignored"])?;
-    let mut harness = harness("upsets")?;
-    harness.env(SANITIZED, "1");
-    let report = String::from_utf8(harness.output()?.stdout)?;
+    check(
+        &mut harness("upsets")?,
+        true,
+        &["1 passed; 0 failed; 0 ignored"],
+    )?;
     let skip = "ignored, under compute-sanitizer, it faults a kernel on purpose";
-    assert!(report.contains(skip), "{report}");
-    Ok(())
+    check(harness("upsets")?.env(SANITIZED, "1"), true, &[skip])
 }
 
 fn under_the_sanitizer_tests_take_turns() -> TestResult {
-    let output = harness("alone")?.env(SANITIZED, "1").output()?;
-    let report = String::from_utf8(output.stdout)?;
-    assert!(report.contains("2 passed; 0 failed"), "{report}");
-    Ok(())
+    let both = "2 passed; 0 failed";
+    check(harness("alone")?.env(SANITIZED, "1"), true, &[both])
 }
 
 fn a_modules_mark_goes_to_its_tests() -> TestResult {
-    let output = harness("panics")?.env(RUN_SAMPLES, "marked").output()?;
-    let report = String::from_utf8(output.stdout)?;
-    assert!(report.contains("ignored, needs a GPU"), "{report}");
-    Ok(())
+    let skip = "ignored, needs a GPU";
+    check(harness("panics")?.env(RUN_SAMPLES, "marked"), true, &[skip])
 }
 
 fn a_driver_that_does_not_load_fails_the_run() -> TestResult {
